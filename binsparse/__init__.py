@@ -1,0 +1,65 @@
+"""Read and write sparse matrices and tensors in the Binsparse format."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from binsparse.api.convert import convert as convert
+    from binsparse.api.handles import open as open
+    from binsparse.api.info import info as info
+    from binsparse.api.load import load as load
+    from binsparse.api.save import save as save
+    from binsparse.api.tensor import Tensor as Tensor
+    from binsparse.api.validate import validate as validate
+    from binsparse.api.writer import writer as writer
+    from binsparse.errors import BinsparseError as BinsparseError
+    from binsparse.errors import ConversionError as ConversionError
+    from binsparse.errors import FormatError as FormatError
+    from binsparse.errors import LimitError as LimitError
+    from binsparse.model.levels import Dense as Dense
+    from binsparse.model.levels import Element as Element
+    from binsparse.model.levels import SparseCOO as SparseCOO
+    from binsparse.model.levels import SparseList as SparseList
+
+__version__ = "0.1.0"
+
+# Each name is imported on first use, so that `binsparse --help` loads neither NumPy nor h5py.
+_HOMES = {
+    **{verb: f"api.{verb}" for verb in ("convert", "info", "load", "save", "validate", "writer")},
+    "open": "api.handles",
+    "Tensor": "api.tensor",
+    **dict.fromkeys(("Dense", "Element", "SparseCOO", "SparseList"), "model.levels"),
+    **dict.fromkeys(("BinsparseError", "ConversionError", "FormatError", "LimitError"), "errors"),
+}
+# `open` is left out, so that `import *` does not hide the built-in.
+__all__ = [
+    "BinsparseError",
+    "ConversionError",
+    "Dense",
+    "Element",
+    "FormatError",
+    "LimitError",
+    "SparseCOO",
+    "SparseList",
+    "Tensor",
+    "convert",
+    "info",
+    "load",
+    "save",
+    "validate",
+    "writer",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'binsparse' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"binsparse.{_HOMES[name]}"), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return sorted([*_HOMES, "__version__"])

@@ -1,0 +1,48 @@
+"""Tensors to and from array libraries, one library a module."""
+
+from __future__ import annotations
+
+import sys
+from importlib import import_module
+from typing import Any, Protocol, cast
+
+from binsparse.adapters.request import Blocks, Request
+from binsparse.errors import OptionError
+from binsparse.model.stack import Stack
+from binsparse.model.types import DType
+
+
+class Adapter(Protocol):
+    def accepts(self, array: object) -> bool: ...
+
+    def to_stack(self, array: Any, dtype: DType | None) -> Stack | Blocks:
+        """The array, unchecked and unchanged. `dtype` rescues a type that the format lacks."""
+
+    def from_stack(self, stack: Stack, request: Request) -> Any:
+        """Read the stack, which may be in a file, as the library's own type."""
+
+
+#: The name under `to=`: our module, and the module that a user of such arrays has imported.
+LIBRARIES = {
+    "scipy": ("scipy", "scipy.sparse"),
+    "numpy": ("numpy", "numpy"),
+    "cupy": ("cupy", "cupy"),
+    "torch": ("torch", "torch"),
+    "sparse": ("pydata", "sparse"),
+    "dask": ("dask", "dask.array"),
+}
+DEVICE_LIBRARIES = ("cupy", "torch")
+
+
+def named(library: str) -> Adapter:
+    if not isinstance(library, str) or library not in LIBRARIES:
+        raise OptionError(f"to must be one of {', '.join(LIBRARIES)} or tensor, not {library!r}")
+    return cast(Adapter, import_module(f"{__name__}.{LIBRARIES[library][0]}"))
+
+
+def for_array(array: object) -> Adapter | None:
+    """No library is imported here: an array of one that nobody imported cannot exist."""
+    for library, (_, module) in LIBRARIES.items():
+        if sys.modules.get(module) and (adapter := named(library)).accepts(array):
+            return adapter
+    return None

@@ -1,0 +1,180 @@
+"""CuPy arrays and `cupyx.scipy.sparse`."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from binsparse.adapters.gpu import Channels, DeviceSource, Event
+from binsparse.adapters.request import Request
+from binsparse.adapters.upload import OnDevice, device_memory, upload
+from binsparse.errors import ConversionError, DeviceError, MissingPackageError, OptionError, require
+from binsparse.model.formats import NAMED, Layout, coordinate_layout, dense_layout
+from binsparse.model.scanning import Scanner
+from binsparse.model.stack import Stack
+from binsparse.model.types import Array, DType, is_storable, value_type
+
+PACKAGES = "'cupy-cuda12x[ctk]>=14.2' (for CUDA 13, 'cupy-cuda13x[ctk]>=14.2')"
+
+
+def _module(name: str) -> Any:
+    return require(name, "to='cupy'", PACKAGES)
+
+
+class CupyGpu:
+    def __init__(self, device: Any = None) -> None:
+        self.cupy, self.cupyx = _module("cupy"), _module("cupyx")
+        self.out_of_memory: type[BaseException] = self.cupy.cuda.memory.OutOfMemoryError
+        try:
+            count = self.cupy.cuda.runtime.getDeviceCount()
+        except self.cupy.cuda.runtime.CUDARuntimeError as error:
+            raise DeviceError(
+                f"CuPy is installed, but there is no CUDA device or driver ({error}); "
+                "install NVIDIA's driver, or load with to='scipy'"
+            ) from None
+        self.number = self._number(getattr(device, "id", device))
+        if not 0 <= self.number < count:
+            raise DeviceError(f"there is no CUDA device {self.number}; this machine has {count}")
+
+    def _number(self, device: Any) -> int:
+        text = "" if device is None else str(device).removeprefix("cuda").removeprefix(":")
+        if text and not text.isdecimal():
+            raise OptionError(f"device must be a number, 'cuda:N' or a Device, not {device!r}")
+        return int(text) if text else int(self.cupy.cuda.runtime.getDevice())
+
+    def device(self) -> AbstractContextManager[Any]:
+        """A thread does not inherit the current device, so every call enters it."""
+        device: AbstractContextManager[Any] = self.cupy.cuda.Device(self.number)
+        return device
+
+    def new_stream(self) -> Any:
+        with self.device():
+            return self.cupy.cuda.Stream(non_blocking=True)
+
+    def pinned(self, size: int) -> Array:
+        with self.device():
+            buffer: Array = self.cupyx.empty_pinned(size, np.uint8)
+        return buffer
+
+    def empty(self, size: int, dtype: DType, stream: Any = None) -> Any:
+        with self.device(), stream or nullcontext():
+            return self.cupy.empty(size, dtype)
+
+    def record(self, stream: Any = None) -> Event:
+        with self.device():
+            event: Event = (stream or self.cupy.cuda.get_current_stream()).record()
+        return event
+
+    def wait(self, stream: Any, event: Event) -> None:
+        with self.device():
+            stream.wait_event(event)
+
+    def upload(self, host: Array, target: Any, stream: Any) -> None:
+        with self.device():
+            target.data.copy_from_host_async(host.ctypes.data, host.nbytes, stream)
+
+    def assign(self, source: Any, target: Any, stream: Any = None) -> None:
+        with self.device(), stream or nullcontext():
+            drops_imaginary = source.dtype.kind == "c" and target.dtype.kind in "iuf"
+            self.cupy.copyto(target, source.real if drops_imaginary else source, casting="unsafe")
+
+    def download(self, source: Any, host: Array, stream: Any) -> None:
+        with self.device():
+            source.data.copy_to_host_async(host.ctypes.data, host.nbytes, stream)
+
+
+def accepts(array: object) -> bool:
+    sparse = sys.modules.get("cupyx.scipy.sparse")
+    return isinstance(array, _module("cupy").ndarray) or bool(sparse and sparse.issparse(array))
+
+
+def to_stack(array: Any, dtype: DType | None) -> Stack:
+    is_dense = isinstance(array, _module("cupy").ndarray)
+    gpu = CupyGpu((array if is_dense else array.data).device)
+    with gpu.device():
+        if is_dense:
+            by_column = (
+                array.ndim == 2 and array.flags.f_contiguous and not array.flags.c_contiguous
+            )
+            layout = NAMED["DMATC"] if by_column else dense_layout(array.ndim)
+            return _over(
+                gpu, layout, array.shape, [], array.ravel("F" if by_column else "C"), dtype
+            )
+        if array.format not in ("csr", "csc", "coo"):
+            array = array.tocsr()
+        stack = _sparse_stack(gpu, array, dtype)
+        if array.format == "coo" and not Scanner(stack).seekable:
+            array = array.copy()  # Summing duplicates works in place.
+            array.has_canonical_format = False
+            array.sum_duplicates()
+            stack = _sparse_stack(gpu, array, dtype)
+        return stack
+
+
+def _sparse_stack(gpu: CupyGpu, array: Any, dtype: DType | None) -> Stack:
+    layout = coordinate_layout(len(array.shape))
+    if array.format == "coo":
+        indices = [array.row, array.col]
+    else:
+        indices = [array.indptr, array.indices]
+        layout = NAMED[array.format.upper()] if layout.ndim == 2 else layout
+    return _over(gpu, layout, array.shape, indices[-layout.ndim :], array.data, dtype)
+
+
+def _over(
+    gpu: CupyGpu, layout: Layout, shape: Any, indices: list[Any], values: Any, dtype: DType | None
+) -> Stack:
+    if not is_storable(values.dtype):
+        value_type(values.dtype if dtype is None else dtype)
+        values = values.astype(np.float32)  # Exact for float16, the one such type that CuPy has.
+    arrays = [gpu.cupy.ascontiguousarray(array) for array in (*indices, values)]
+    channels = Channels(gpu)
+    *sources, last = (
+        DeviceSource(array, name, channels, gpu.download)
+        for array, name in zip(arrays, [*layout.index_arrays(), "values"], strict=True)
+    )
+    return Stack.of(layout, shape, sources, last, sums_duplicates=True)
+
+
+def from_stack(stack: Stack, request: Request) -> Any:
+    layout, dtype = request.layout(stack), request.value_type(stack)
+    _module("cupy")
+    if not layout.all_dense:
+        request.require_zero_fill(stack, "CuPy")
+        if stack.ndim > 2:
+            raise ConversionError(
+                f"CuPy has no sparse array of {stack.ndim} axes; to='torch' with device='cuda' has"
+            )
+        if dtype.kind in "iu":
+            exact = "float32" if dtype.itemsize <= 2 else "float64"
+            raise ConversionError(
+                f"CuPy's sparse arrays cannot hold {dtype} values; cast them with dtype={exact!r}"
+            )
+    gpu = CupyGpu(request.device)
+    sparse = None if layout.all_dense else _module("cupyx.scipy.sparse")
+    if sparse and not hasattr(sparse, "csr_array"):
+        raise MissingPackageError(f"to='cupy' needs CuPy 14.2 or later: pip install {PACKAGES}")
+    # Some of CuPy's solvers refuse 64-bit indices.
+    index_dtype = request.signed_index_type(stack, stack.narrowest_signed_type(), "CuPy")
+    with gpu.device(), device_memory(gpu) as destination:
+        return _assemble(sparse, upload(stack, request, destination, index_dtype), stack, layout)
+
+
+def _assemble(sparse: Any, parts: OnDevice, stack: Stack, wanted: Layout) -> Any:
+    layout, shape = parts.layout, stack.shape
+    if layout.all_dense:
+        stored = parts.values.reshape(layout.to_stored(shape))
+        return stored.transpose(layout.to_logical(range(len(shape))))
+    by_row = layout.order[0] == 0
+    if layout.is_compressed:
+        kind = sparse.csr_array if by_row else sparse.csc_array
+        array = kind((parts.values, *parts.indices[::-1]), shape=shape)
+    else:
+        array = sparse.coo_array((parts.values, layout.to_logical(parts.indices)), shape=shape)
+    # On COO the flag means row-major order.
+    if parts.canonical and (by_row or layout.is_compressed):
+        array.has_canonical_format = True
+    return array.asformat(("csr", "csc")[wanted.order[0]] if wanted.is_compressed else "coo")

@@ -1,0 +1,168 @@
+"""The seam to CUDA, and the pinned buffers and streams through which blocks cross the bus."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+import numpy as np
+
+from binsparse.model.reader import Lane, same_width
+from binsparse.model.sources import Source
+from binsparse.model.types import Array, DType
+
+# Larger than on the host, since each copy has a fixed cost on the bus.
+BLOCK_SCALE = 4
+TRANSFER_BYTES = 4 << 20
+
+
+class Event(Protocol):
+    def synchronize(self) -> Any: ...
+
+
+class Gpu(Protocol):
+    """Every CUDA call that we make. Any thread may make them; `None` is the caller's stream."""
+
+    out_of_memory: type[BaseException]
+
+    def new_stream(self) -> Any: ...
+    def pinned(self, size: int) -> Array: ...
+    def empty(self, size: int, dtype: DType, stream: Any = None) -> Any: ...
+    def record(self, stream: Any = None) -> Event: ...
+    def wait(self, stream: Any, event: Event) -> None: ...
+
+    def upload(self, host: Array, target: Any, stream: Any) -> None:
+        """Start copying bytes."""
+
+    def assign(self, source: Any, target: Any, stream: Any = None) -> None:
+        """Start casting, or broadcasting, one device array into another."""
+
+
+class _Channel:
+    """A stream and two pinned buffers, so that one fills while the other is copied."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu, self.stream = gpu, gpu.new_stream()
+        self.buffers: list[Array] = [np.empty(0, np.uint8)] * 2
+        self.in_flight: list[Event | None] = [None, None]
+        self.turn = 0
+
+    def next_buffer(self, size: int, dtype: DType) -> Array:
+        self.turn ^= 1
+        if event := self.in_flight[self.turn]:
+            event.synchronize()
+        if self.buffers[self.turn].size < size * dtype.itemsize:
+            self.buffers[self.turn] = self.gpu.pinned(size * dtype.itemsize)
+        return self.buffers[self.turn][: size * dtype.itemsize].view(dtype)
+
+    def sent(self) -> None:
+        self.in_flight[self.turn] = self.gpu.record(self.stream)
+
+
+class Channels:
+    """Channels for any number of threads, reused from one array to the next."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu = gpu
+        self._idle: list[_Channel] = []
+        self.follow_caller()
+
+    def follow_caller(self) -> None:
+        """Our streams must not overtake what the caller's has queued, even on freed memory."""
+        self._ready = self.gpu.record()
+
+    @contextmanager
+    def borrow(self) -> Iterator[_Channel]:
+        try:
+            channel = self._idle.pop()
+        except IndexError:
+            channel = _Channel(self.gpu)
+        self.gpu.wait(channel.stream, self._ready)
+        try:
+            yield channel
+        finally:
+            # After an error too: memory must not be freed while a copy still uses it.
+            self.gpu.record(channel.stream).synchronize()
+            self._idle.append(channel)
+
+
+class DeviceArray:
+    """A device array with the size and type that levels ask of theirs."""
+
+    def __init__(self, array: Any, size: int, dtype: DType) -> None:
+        self.array, self.size, self.dtype = array, size, dtype
+
+
+class _DeviceLane:
+    def __init__(self, channel: _Channel, target: DeviceArray, stored: DType, block: int) -> None:
+        self.channel, self.target, self.stored, self.block = channel, target, stored, block
+        as_stored = target.dtype == stored or same_width(target.dtype, stored)
+        self.scratch = None if as_stored else channel.gpu.empty(block, stored, channel.stream)
+
+    def buffer(self, start: int, stop: int) -> Array:
+        return self.channel.next_buffer(self.block, self.stored)[: stop - start]
+
+    def commit(self, start: int, block: Array) -> None:
+        gpu, stream = self.channel.gpu, self.channel.stream
+        part = self.target.array[start : start + block.size]
+        if self.scratch is None:
+            gpu.upload(block, part, stream)
+        else:
+            # One scratch array is enough, since a stream does its work in order.
+            gpu.upload(block, self.scratch[: block.size], stream)
+            gpu.assign(self.scratch[: block.size], part, stream)
+        self.channel.sent()
+
+
+class DeviceDestination:
+    """Makes the block reader deliver to a GPU."""
+
+    block_scale = BLOCK_SCALE
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu, self.channels = gpu, Channels(gpu)
+        self._allocated: list[DeviceArray] = []
+
+    def allocate(self, size: int, dtype: DType) -> DeviceArray:
+        self._allocated.append(DeviceArray(self.gpu.empty(size, dtype), size, dtype))
+        self.channels.follow_caller()
+        return self._allocated[-1]
+
+    def release(self) -> None:
+        """Let go of the device memory now, whatever traceback still refers to the arrays."""
+        while self._allocated:
+            self._allocated.pop().array = None
+
+    @contextmanager
+    def lane(self, target: DeviceArray, stored: DType, block: int) -> Iterator[Lane]:
+        with self.channels.borrow() as channel:
+            yield _DeviceLane(channel, target, stored, block)
+
+    def send(self, items: Array, target: DeviceArray, start: int) -> None:
+        block = max(min(TRANSFER_BYTES // items.itemsize, items.size), 1)
+        with self.lane(target, items.dtype, block) as lane:
+            for offset in range(0, items.size, block):
+                part = items[offset : offset + block]
+                buffer = lane.buffer(0, part.size)
+                buffer[:] = part
+                lane.commit(start + offset, buffer)
+
+
+class DeviceSource(Source):
+    """A CuPy array, fetched a block at a time through a pinned buffer."""
+
+    def __init__(self, array: Any, name: str, channels: Channels, download: Any) -> None:
+        self.array, self.channels, self.download = array, channels, download
+        self.name, self.dtype, self.size = name, array.dtype, array.size
+
+    def read_into(self, start: int, out: Array) -> None:
+        block = TRANSFER_BYTES // out.itemsize
+        with self.channels.borrow() as channel:
+            for offset in range(0, out.size, block):
+                part = out[offset : offset + block]
+                buffer = channel.next_buffer(part.size, self.dtype)
+                first = start + offset
+                self.download(self.array[first : first + part.size], buffer, channel.stream)
+                self.channels.gpu.record(channel.stream).synchronize()
+                part[:] = buffer

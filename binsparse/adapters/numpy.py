@@ -1,0 +1,34 @@
+"""NumPy arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from binsparse.adapters.request import Request
+from binsparse.errors import ConversionError
+from binsparse.model.limits import check_rank
+from binsparse.model.reshaping import dense_array, from_dense_array
+from binsparse.model.stack import Stack
+from binsparse.model.types import Array, DType, cast, is_storable
+
+
+def storable(values: Array, dtype: DType | None) -> Array:
+    """Values in some type of the format. Only one that the format lacks is cast here."""
+    return cast(values, None if is_storable(values.dtype) else dtype)
+
+
+def accepts(array: object) -> bool:
+    return isinstance(array, np.ndarray | np.generic)
+
+
+def to_stack(array: Any, dtype: DType | None) -> Stack:
+    if type(array) is not np.ndarray and hasattr(array, "mask") and np.any(array.mask):
+        raise ConversionError("a masked array would lose its mask; save array.filled(...) instead")
+    check_rank(array.ndim)
+    return from_dense_array(storable(np.asarray(array), dtype))
+
+
+def from_stack(stack: Stack, request: Request) -> Array:
+    return dense_array(request.read(stack))

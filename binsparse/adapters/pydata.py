@@ -1,0 +1,63 @@
+"""The `sparse` package of PyData: COO, GCXS and DOK, with any fill value."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from binsparse.adapters import numpy as numpy_adapter
+from binsparse.adapters.request import Request
+from binsparse.errors import require
+from binsparse.model.formats import NAMED, coordinate_layout
+from binsparse.model.reshaping import dense_array, reformat
+from binsparse.model.stack import Stack
+from binsparse.model.types import INT64, DType
+
+
+def _sparse() -> Any:
+    return require("sparse", "to='sparse'")
+
+
+def accepts(array: object) -> bool:
+    return isinstance(array, getattr(_sparse(), "SparseArray", ()))
+
+
+def to_stack(array: Any, dtype: DType | None) -> Stack:
+    if array.ndim == 0:
+        return numpy_adapter.to_stack(array.todense(), dtype)
+    if isinstance(array, _sparse().GCXS) and array.ndim == 2:
+        layout = NAMED["CSR" if tuple(array.compressed_axes) == (0,) else "CSC"]
+        indices = [array.indptr, array.indices]
+    else:
+        array = array.asformat("coo")
+        layout, indices = coordinate_layout(array.ndim), list(array.coords)
+    if not array.nnz:  # Then it may leave its index arrays as floats.
+        indices = [np.asarray(index, INT64) for index in indices]
+    values = numpy_adapter.storable(array.data, dtype)
+    fill = numpy_adapter.storable(np.asarray(array.fill_value, array.dtype), dtype)
+    stated = fill if any(fill.tobytes()) else None
+    return Stack.of(layout, array.shape, indices, values, fill=stated, sums_duplicates=True)
+
+
+def from_stack(stack: Stack, request: Request) -> Any:
+    sparse = _sparse()
+    index_dtype = request.signed_index_type(stack, stack.common_index_type(), "pydata/sparse")
+    stack = request.read(stack, index_dtype)
+    fill = stack.fill_or_zero[()]
+    if stack.ndim == 0:
+        return sparse.COO.from_numpy(dense_array(stack), fill_value=fill)
+    if stack.layout.is_compressed:
+        parts = stack.values(), *stack.indices[::-1]
+        return sparse.GCXS(parts, stack.shape, stack.layout.order[:1], fill_value=fill)
+    stack = reformat(stack, coordinate_layout(stack.ndim))
+    coordinates = np.stack(stack.coordinates(), dtype=index_dtype)
+    checked = bool(request.check)
+    return sparse.COO(
+        coordinates,
+        stack.values(),
+        stack.shape,
+        has_duplicates=not checked,
+        sorted=checked,
+        fill_value=fill,
+    )

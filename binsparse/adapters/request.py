@@ -1,0 +1,100 @@
+"""What a load asks for, and the steps that every adapter shares."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from binsparse.errors import ConversionError, OptionError
+from binsparse.model.formats import FormatLike, Layout, resolve
+from binsparse.model.loading import read
+from binsparse.model.reader import HOST, Destination, Reader
+from binsparse.model.reshaping import reformat, with_index_type, with_value_type
+from binsparse.model.stack import Stack
+from binsparse.model.structure import expand
+from binsparse.model.types import INT32, INT64, DType, index_type, value_type
+
+
+@dataclass
+class Blocks:
+    """A tensor that is made piece by piece, along the axis that `make` is given."""
+
+    shape: tuple[int, ...]
+    #: One block without entries, which shows the type and the layout.
+    sample: Stack
+    make: Callable[[int], Iterator[Stack]]
+
+
+@dataclass(frozen=True)
+class Request:
+    format: FormatLike | None = None
+    dtype: DTypeLike | None = None
+    index_dtype: DTypeLike | None = None
+    mmap: bool = False
+    check: bool | str = True
+    device: Any = None
+    #: Opens the same tensor again, in any process.
+    reopen: Callable[[], AbstractContextManager[Stack]] | None = None
+
+    def __post_init__(self) -> None:
+        if self.check not in (True, False, "structure"):
+            raise OptionError(f"check must be True, False or 'structure', not {self.check!r}")
+
+    @property
+    def verifies_checksums(self) -> bool:
+        return bool(self.check) and self.check != "structure"
+
+    def layout(self, stack: Stack) -> Layout:
+        return stack.layout if self.format is None else resolve(self.format, stack.ndim)
+
+    def value_type(self, stack: Stack) -> DType:
+        return stack.dtype if self.dtype is None else value_type(self.dtype)
+
+    def signed_index_type(self, stack: Stack, default: DType, library: str) -> DType:
+        """These libraries take int32 or int64, the same for pointers and indices."""
+        if self.index_dtype is None:
+            return default
+        narrowest = stack.narrowest_signed_type()
+        if isinstance(self.index_dtype, str) and self.index_dtype == "smallest":
+            return narrowest
+        dtype = index_type(self.index_dtype, 0, "indices")
+        if dtype not in (INT32, INT64):
+            raise ConversionError(f"{library} cannot hold {dtype} indices; to='tensor' can")
+        if dtype.itemsize < narrowest.itemsize:
+            raise ConversionError(f"index_dtype {dtype} is too narrow for this shape or count")
+        return dtype
+
+    def reader(
+        self, stack: Stack, index_dtype: DType | None, destination: Destination = HOST
+    ) -> Reader:
+        # Values that are still to be summed or mirrored are cast after that.
+        casts_early = destination is not HOST or not (stack.structure or stack.sums_duplicates)
+        return Reader(
+            destination,
+            # Another library's arrays may be unsorted by right, and only a check finds that.
+            check=bool(self.check) or stack.sums_duplicates,
+            checksums=self.verifies_checksums,
+            mmap=self.mmap,
+            index_dtype=index_dtype,
+            value_dtype=self.value_type(stack) if casts_early else None,
+        )
+
+    def read(self, stack: Stack, index_dtype: DType | None = None, whole: bool = True) -> Stack:
+        """The tensor on the host, as asked for. `whole` stores both triangles."""
+        layout = self.layout(stack)
+        stack = read(stack, self.reader(stack, index_dtype))
+        stack = expand(stack, layout) if whole and stack.structure else reformat(stack, layout)
+        if self.dtype is not None:
+            stack = with_value_type(stack, self.dtype)
+        return stack if index_dtype is None else with_index_type(stack, index_dtype)
+
+    def require_zero_fill(self, stack: Stack, library: str) -> None:
+        if stack.fill is not None and stack.fill != 0 and not self.layout(stack).all_dense:
+            raise ConversionError(
+                f"{library} cannot hold the fill value {stack.fill}; "
+                "to='sparse', to='numpy' or to='tensor' can"
+            )

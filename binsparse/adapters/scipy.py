@@ -1,0 +1,60 @@
+"""SciPy's sparse arrays and matrices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from binsparse.adapters.numpy import storable
+from binsparse.adapters.request import Request
+from binsparse.model.formats import NAMED, coordinate_layout
+from binsparse.model.reshaping import dense_array
+from binsparse.model.stack import Stack
+from binsparse.model.types import INT64, DType
+
+
+def _sparse() -> Any:
+    import scipy.sparse  # Slow to import, and a dense tensor does not need it.
+
+    return scipy.sparse
+
+
+def accepts(array: object) -> bool:
+    return bool(_sparse().issparse(array))
+
+
+def to_stack(array: Any, dtype: DType | None) -> Stack:
+    # The cached `has_canonical_format` may be stale, so the reader looks for itself.
+    if array.format not in ("csr", "csc", "coo"):
+        array = array.tocsr() if array.ndim == 2 else array.tocoo()
+    values = storable(array.data, dtype)
+    if array.format == "coo":
+        layout, indices = coordinate_layout(array.ndim), list(array.coords)
+    else:
+        count = max(int(array.indptr[-1]), 0)  # SciPy allows spare room after the last entry.
+        layout, indices = NAMED[array.format.upper()], [array.indptr, array.indices[:count]]
+        values = values[:count]
+        if array.ndim == 1:
+            layout, indices = NAMED["CVEC"], indices[1:]
+    return Stack.of(layout, array.shape, indices, values, sums_duplicates=True)
+
+
+def from_stack(stack: Stack, request: Request) -> Any:
+    request.require_zero_fill(stack, "SciPy")
+    if request.layout(stack).all_dense:
+        return dense_array(request.read(stack))
+    default = INT64 if stack.ndim > 2 else stack.common_index_type()
+    index_dtype = request.signed_index_type(stack, default, "SciPy")
+    stack = request.read(stack, index_dtype)
+    by_row = stack.layout.order == tuple(range(stack.ndim))
+    if stack.layout.is_compressed:
+        pointers, indices = stack.indices
+        kind = _sparse().csr_array if by_row else _sparse().csc_array
+        array = kind((stack.values(), indices, pointers), shape=stack.shape)
+    else:
+        # The constructor would check every index's range a second time.
+        array = _sparse().coo_array(stack.shape, dtype=stack.dtype)
+        array.coords = tuple(axis.astype(index_dtype, copy=False) for axis in stack.coordinates())
+        array.data, array.has_canonical_format = stack.values(), False
+    if request.check and (by_row or stack.layout.is_compressed):
+        array.has_canonical_format = True
+    return array

@@ -1,0 +1,162 @@
+"""torch tensors: dense, COO with dense trailing axes, CSR and CSC, and block layouts on save."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from binsparse.adapters.request import Request
+from binsparse.adapters.torch_cuda import TorchGpu
+from binsparse.adapters.upload import OnDevice, device_memory, upload
+from binsparse.errors import ConversionError, OptionError, require
+from binsparse.model.formats import DENSE, NAMED, SPARSE, Layout, LevelKind, coordinate_layout
+from binsparse.model.loading import read
+from binsparse.model.reshaping import from_dense_array, reformat, with_index_type
+from binsparse.model.stack import Stack
+from binsparse.model.types import INT64, TYPES, Array, DType, no_such_type
+
+TYPE_NAMES = {f"torch.{dtype.name}" for dtype in TYPES.values()}
+
+
+def _torch() -> Any:
+    return require("torch", "a torch tensor or file")
+
+
+def accepts(array: object) -> bool:
+    return isinstance(array, _torch().Tensor)
+
+
+def _host(tensor: Any) -> Array:
+    if str(tensor.dtype) not in TYPE_NAMES:  # Half precision and less, which widens exactly.
+        tensor = tensor.cfloat() if tensor.is_complex() else tensor.float()
+    array: Array = tensor.numpy(force=True)
+    return array
+
+
+def to_stack(array: Any, dtype: DType | None) -> Stack:
+    if array.is_nested or array.is_quantized or array.is_meta or array.is_mkldnn:
+        raise ConversionError("nested, quantized, MKL-DNN and meta tensors cannot be saved")
+    if str(array.dtype) not in TYPE_NAMES and dtype is None:
+        raise no_such_type(str(array.dtype), "complex64" if array.is_complex() else "float32")
+    array, kind = array.detach(), str(array.layout).removeprefix("torch.")
+    if kind == "strided" or (kind == "sparse_coo" and not array.sparse_dim()):
+        return from_dense_array(_host(array.to_dense()))
+    shape, trailing = tuple(array.shape), (DENSE,) * array.dense_dim()
+    if kind == "sparse_coo":
+        layout = Layout((LevelKind(True, array.sparse_dim()), *trailing)).named()
+        indices, values = list(_host(array._indices())), _host(array._values())
+        return Stack.of(layout, shape, indices, values.ravel(), sums_duplicates=True)
+    by_row = kind in ("sparse_csr", "sparse_bsr")
+    pointers = _host(array.crow_indices() if by_row else array.ccol_indices())
+    minor = _host(array.col_indices() if by_row else array.row_indices())
+    values = _host(array.values())
+    if kind in ("sparse_csr", "sparse_csc") and pointers.ndim == 1:
+        order = None if by_row else (1, 0, *range(2, len(shape)))
+        layout = Layout((DENSE, SPARSE, *trailing), order).named()
+        return Stack.of(layout, shape, [pointers, minor], values.ravel(), sums_duplicates=True)
+    entries = _batched_blocks(shape, by_row, len(trailing), pointers, minor, values)
+    return (
+        reformat(read(entries), NAMED["CSR" if by_row else "CSC"]) if len(shape) == 2 else entries
+    )
+
+
+def _batched_blocks(
+    shape: tuple[int, ...], by_row: bool, dense: int, pointers: Array, minor: Array, values: Array
+) -> Stack:
+    """Every element of every block as an entry. `values` is (*batch, count, *block, *dense)."""
+    batch = pointers.ndim - 1
+    if values.ndim == batch + 1 + dense:
+        values = np.expand_dims(values, (batch + 1, batch + 2))
+    lengths = np.diff(pointers)
+    if lengths.min(initial=0) < 0 or (lengths.sum(-1) != minor.shape[-1]).any():
+        raise ConversionError("the tensor's compressed indices do not rise to its count")
+    majors = np.tile(np.arange(lengths.shape[-1]), math.prod(lengths.shape[:-1]))
+    major = np.repeat(majors, lengths.ravel()).reshape(minor.shape)
+    grid = np.indices(values.shape, sparse=True)
+    inside = (..., *[np.newaxis] * (2 + dense))
+    rows, columns = (major, minor) if by_row else (minor, major)
+    coordinates = [
+        *grid[:batch],
+        rows[inside].astype(INT64) * values.shape[batch + 1] + grid[batch + 1],
+        columns[inside].astype(INT64) * values.shape[batch + 2] + grid[batch + 2],
+        *grid[batch + 3 :],
+    ]
+    flat = [np.broadcast_to(axis, values.shape).ravel() for axis in coordinates]
+    return Stack.of(
+        coordinate_layout(len(shape)), shape, flat, values.ravel(), sums_duplicates=True
+    )
+
+
+def _torch_layout(layout: Layout) -> Layout:
+    """The nearest layout that torch has."""
+    if layout.all_dense or layout.is_compressed:
+        return layout
+    tail = itertools.takewhile(lambda level: not level.sparse, reversed(layout.levels))
+    dense = sum(level.rank for level in tail)
+    sparse = layout.ndim - dense
+    if sorted(layout.order[sparse:]) != list(range(sparse, layout.ndim)):
+        return coordinate_layout(layout.ndim)
+    return Layout((LevelKind(True, sparse), *(DENSE,) * dense))
+
+
+def from_stack(stack: Stack, request: Request) -> Any:
+    torch = _torch()
+    request.require_zero_fill(stack, "torch")
+    try:
+        device = torch.device("cpu" if request.device is None else request.device)
+    except (RuntimeError, TypeError) as error:
+        raise OptionError(f"device {request.device!r}: {error}") from None
+    layout = _torch_layout(request.layout(stack))
+    index_dtype = request.signed_index_type(stack, stack.common_index_type(), "torch")
+    index_dtype = index_dtype if layout.is_compressed else INT64
+    if device.type != "cuda":
+        stack = with_index_type(reformat(request.read(stack, index_dtype), layout), index_dtype)
+        arrays = [np.require(array, requirements="W") for array in (*stack.indices, stack.values())]
+        *indices, values = map(torch.from_numpy, arrays)
+        parts = OnDevice(layout, indices, values, bool(request.check))
+        return _assemble(torch, parts, stack.shape, layout).to(device)
+    with device_memory(TorchGpu(torch, device)) as destination:
+        if not (layout.all_dense or layout.ends_sparse):
+            # Blocks of entries hold whole trailing axes in order only if they are stored so.
+            in_order = stack.layout.stores_like(layout) and not stack.structure
+            stack = stack if in_order else reformat(request.read(stack), layout)
+            request = replace(request, format=None)
+        parts = upload(stack, request, destination, index_dtype)
+        return _assemble(torch, parts, stack.shape, layout)
+
+
+def _assemble(torch: Any, parts: OnDevice, shape: tuple[int, ...], wanted: Layout) -> Any:
+    layout = parts.layout
+    if layout.all_dense:
+        stored = parts.values.reshape(layout.to_stored(shape))
+        return stored.permute(layout.to_logical(range(len(shape))))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse .* (in beta state|implicitly disabled)")
+        if layout.is_compressed:
+            make = torch.sparse_csr_tensor if layout.order == (0, 1) else torch.sparse_csc_tensor
+            tensor = make(*parts.indices, parts.values, size=shape, check_invariants=False)
+        else:
+            tensor = _coordinates(torch, parts, shape, wanted)
+        if not wanted.is_compressed:
+            return tensor if tensor.is_sparse else tensor.to_sparse_coo().coalesce()
+        return tensor.to_sparse_csr() if wanted.order == (0, 1) else tensor.to_sparse_csc()
+
+
+def _coordinates(torch: Any, parts: OnDevice, shape: tuple[int, ...], wanted: Layout) -> Any:
+    sparse = len(shape) if wanted.is_compressed else wanted.levels[0].rank
+    trailing = shape[sparse:]
+    indices = list(parts.indices)
+    if len(indices) == len(shape):  # One entry for each element, of trailing axes too.
+        step = max(math.prod(trailing), 1)
+        indices = [axis[::step] for axis in parts.layout.to_logical(indices)[:sparse]]
+    values = parts.values.reshape(len(indices[0]), *trailing)
+    canonical = parts.canonical and parts.layout.order == tuple(range(len(shape)))
+    tensor = torch.sparse_coo_tensor(
+        torch.stack(indices).long(), values, shape, check_invariants=False, is_coalesced=canonical
+    )
+    return tensor.coalesce()

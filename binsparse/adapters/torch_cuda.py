@@ -1,0 +1,57 @@
+"""The CUDA seam through torch alone, so that `device="cuda"` needs no CuPy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from binsparse.adapters.gpu import Event
+from binsparse.errors import DeviceError
+from binsparse.model.types import Array, DType
+
+
+class TorchGpu:
+    def __init__(self, torch: Any, device: Any) -> None:
+        if not torch.cuda.is_available():
+            cause = (
+                "no CUDA device or driver" if torch.version.cuda else "it is a build without CUDA"
+            )
+            raise DeviceError(f"torch cannot use {device}: {cause}; load without device=")
+        number = torch.cuda.current_device() if device.index is None else device.index
+        if number >= (count := torch.cuda.device_count()):
+            raise DeviceError(f"there is no CUDA device {number}; this machine has {count}")
+        self.torch, self.device = torch, torch.device("cuda", number)
+        self.out_of_memory: type[BaseException] = torch.cuda.OutOfMemoryError
+
+    def new_stream(self) -> Any:
+        return self.torch.cuda.Stream(self.device)
+
+    def pinned(self, size: int) -> Array:
+        with self.torch.cuda.device(self.device):
+            buffer: Array = self.torch.empty(size, dtype=self.torch.uint8, pin_memory=True).numpy()
+        return buffer
+
+    def empty(self, size: int, dtype: DType, stream: Any = None) -> Any:
+        with self.torch.cuda.stream(stream):
+            return self.torch.empty(size, dtype=getattr(self.torch, dtype.name), device=self.device)
+
+    def record(self, stream: Any = None) -> Event:
+        stream = self.torch.cuda.current_stream(self.device) if stream is None else stream
+        event: Event = stream.record_event()
+        return event
+
+    def wait(self, stream: Any, event: Event) -> None:
+        stream.wait_event(event)
+
+    def upload(self, host: Array, target: Any, stream: Any) -> None:
+        with self.torch.cuda.stream(stream):
+            raw = self.torch.from_numpy(host.view(np.uint8))
+            target.view(self.torch.uint8).copy_(raw, non_blocking=True)
+
+    def assign(self, source: Any, target: Any, stream: Any = None) -> None:
+        drops_imaginary = source.is_complex() and not target.is_complex()
+        if drops_imaginary and target.dtype != self.torch.bool:
+            source = source.real
+        with self.torch.cuda.stream(stream):
+            target.copy_(source)

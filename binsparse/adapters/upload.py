@@ -1,0 +1,112 @@
+"""Loading a tensor onto a GPU as dense, CSR, CSC or COO arrays, with no whole copy on the host."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from binsparse.adapters.gpu import DeviceDestination, Gpu
+from binsparse.adapters.request import Request
+from binsparse.errors import LimitError
+from binsparse.model.formats import Layout, coordinate_layout
+from binsparse.model.loading import read, read_levels, scan_is_ordered
+from binsparse.model.reader import Reader
+from binsparse.model.scanning import Scanner
+from binsparse.model.stack import Stack
+from binsparse.model.types import DType, cast
+
+
+@dataclass
+class OnDevice:
+    #: All dense, CSR, CSC, or coordinates in the order of `layout`'s stored axes.
+    layout: Layout
+    indices: list[Any]
+    values: Any
+    #: Whether the entries are known to be sorted in the stored order, without repeats.
+    canonical: bool
+
+
+@contextmanager
+def device_memory(gpu: Gpu) -> Iterator[DeviceDestination]:
+    """A destination of which an error leaves nothing allocated."""
+    destination = DeviceDestination(gpu)
+    try:
+        yield destination
+    except BaseException as error:
+        destination.release()
+        traceback.clear_frames(error.__traceback__)
+        if isinstance(error, gpu.out_of_memory):
+            raise LimitError(
+                f"the GPU is out of memory ({error}); load slices with binsparse.open, "
+                "or ask for a narrower dtype="
+            ) from None
+        raise
+
+
+def upload(
+    stack: Stack, request: Request, destination: DeviceDestination, index_dtype: DType
+) -> OnDevice:
+    """Indices are checked on the host before they are sent, so no kernel meets a bad one."""
+    layout = request.layout(stack)
+    if layout.all_dense != stack.layout.all_dense or (
+        layout.all_dense and layout.order != stack.layout.order
+    ):
+        stack = request.read(stack)
+    is_direct = stack.layout.all_dense or (
+        stack.ndim <= 2 and (stack.layout.is_compressed or stack.layout.is_coordinate)
+    )
+    if is_direct and not stack.structure:
+        reader = request.reader(stack, index_dtype, destination)
+        arrived = _upload_arrays(stack, reader, destination)
+        if not reader.unordered:
+            return arrived
+        del arrived
+        destination.release()
+    elif request.verifies_checksums and not stack.in_memory:
+        scan_is_ordered(stack)
+    return _upload_entries(stack, request, destination, index_dtype)
+
+
+def _upload_arrays(stack: Stack, reader: Reader, destination: DeviceDestination) -> OnDevice:
+    loaded = read_levels(stack, reader)
+    values = loaded.element.values
+    if stack.element.iso:
+        # cuSPARSE takes bare pointers, so the value must really be repeated.
+        one, values = values, destination.allocate(stack.count, values.dtype)
+        destination.gpu.assign(one.array, values.array)
+    indices = [index.array for index in loaded.indices]
+    return OnDevice(stack.layout, indices, values.array, reader.check)
+
+
+def _upload_entries(
+    stack: Stack, request: Request, destination: DeviceDestination, index_dtype: DType
+) -> OnDevice:
+    scanner = Scanner(stack)
+    if not scanner.seekable:
+        # A repeat could be anywhere, and only sorting it all on the host would find it.
+        scanner = Scanner(read(stack, Reader(checksums=False)))
+    dtype = request.value_type(stack)
+    capacity = stack.count * (2 if stack.structure else 1)
+    targets = [destination.allocate(capacity, index_dtype) for _ in stack.shape]
+    values = destination.allocate(capacity, dtype)
+    count = 0
+    for coordinates, element in scanner.entries():
+        for axis, target in zip(coordinates, targets, strict=True):
+            destination.send(axis, target, count)
+        if element.iso and element.count:
+            one = destination.allocate(1, dtype)
+            destination.send(cast(element.values, dtype), one, 0)
+            destination.gpu.assign(one.array, values.array[count : count + element.count])
+        else:
+            destination.send(cast(element.values, dtype)[: element.count], values, count)
+        count += element.count
+    by_row = stack.layout.order == tuple(range(stack.ndim))
+    return OnDevice(
+        coordinate_layout(stack.ndim),
+        [target.array[:count] for target in targets],
+        values.array[:count],
+        canonical=by_row and not stack.structure,
+    )

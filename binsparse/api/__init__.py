@@ -1,0 +1,1 @@
+"""The verbs, which wire the rooms together."""

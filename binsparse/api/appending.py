@@ -1,0 +1,175 @@
+"""Putting a tensor's arrays and header into a group, at once or a block of rows at a time."""
+
+from __future__ import annotations
+
+import math
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import IO, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from binsparse.containers.base import Compression, Group
+from binsparse.dialects.profiles import Profile
+from binsparse.errors import ConversionError
+from binsparse.model import limits
+from binsparse.model.descriptor import KEY, describe, encode_json
+from binsparse.model.levels import Element
+from binsparse.model.sources import Sink, Unread
+from binsparse.model.stack import Stack
+from binsparse.model.types import INT64, Array, DType, disk_type, index_type, same_bits, signed_type
+
+SPOOL_BYTES = 8 << 20
+
+
+def _on_disk(array: Array) -> Array:
+    return np.ascontiguousarray(array).view(disk_type(array.dtype))
+
+
+def write_array(group: Group, name: str, array: Array, compression: Compression | None) -> None:
+    items = _on_disk(array)
+    sink = group.create_array(name, items.dtype, items.size, compression)
+    sink.append(items)
+    sink.close()
+
+
+def write_header(group: Group, stack: Stack, profile: Profile) -> None:
+    if stack.fill is not None:
+        write_array(group, "fill_value", stack.fill.reshape(1), None)
+    group.set_header(KEY, encode_json({KEY: describe(stack, profile.version), **stack.attrs}))
+
+
+class Appender:
+    """Joins blocks along the leading stored axis, whose size in `shape` may be None.
+
+    Pointers are set aside and written last, when it is known whether 32 bits hold them.
+    """
+
+    def __init__(
+        self,
+        group: Group,
+        sample: Stack,
+        shape: Sequence[int | None],
+        index_dtype: DTypeLike | None,
+        compression: Compression | None,
+        profile: Profile,
+        original: Stack | None = None,
+    ) -> None:
+        self.group, self.sample, self.original = group, sample, original
+        self.index_dtype, self.compression, self.profile = index_dtype, compression, profile
+        self.declared, *self.inner = sample.layout.to_stored(shape)
+        self.rows = 0
+        self.counts = dict.fromkeys(sample.arrays, 0)
+        self.types: dict[str, DType] = {}
+        self._sinks: dict[str, Sink] = {}
+        self._spools: dict[str, IO[bytes]] = {}
+        self._closing = ExitStack()
+        for name in sample.layout.index_arrays():
+            if name.startswith("pointers"):
+                spool = self._closing.enter_context(tempfile.SpooledTemporaryFile(SPOOL_BYTES))  # noqa: SIM115
+                self._spools[name], self.counts[name] = spool, 1
+                spool.write(np.zeros(1, INT64).data)
+            else:
+                extent = [self.declared, *self.inner][_axis(name)]
+                self.types[name] = self._index_type(name, extent and extent - 1)
+                self._open(name, self.types[name], original.arrays[name].size if original else None)
+        if not sample.element.iso:
+            self._open("values", sample.dtype, self._known_count())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self._closing.close()
+
+    def _known_count(self) -> int | None:
+        if self.sample.layout.all_dense and self.declared is not None:
+            return self.declared * math.prod(self.sample.stored_shape[1:])
+        return self.original.count if self.original else None
+
+    def _index_type(self, name: str, largest: int | None) -> DType:
+        """`largest` is None for the leading index of a tensor whose size is still open."""
+        if largest is None:
+            if self.index_dtype is None or str(self.index_dtype) == "smallest":
+                return INT64
+            return index_type(self.index_dtype, 0, name)
+        if self.index_dtype is not None:
+            dtype = index_type(self.index_dtype, largest, name)
+        else:
+            dtype = self.original.arrays[name].dtype if self.original else signed_type(largest)
+        return self.profile.index_type(dtype, largest)
+
+    def _open(self, name: str, dtype: DType, count: int | None) -> Sink:
+        stored = disk_type(dtype)
+        size = count and count * (dtype.itemsize // stored.itemsize)
+        self._sinks[name] = self.group.create_array(name, stored, size, self.compression)
+        return self._sinks[name]
+
+    def check(self, block: Stack) -> None:
+        """Refuse a block before any of it is written."""
+        added, *inner = block.stored_shape
+        if inner != self.inner:
+            wanted = self.sample.layout.to_logical(["any", *self.inner])
+            raise ConversionError(f"a block of shape {block.shape} does not fit shape {wanted}")
+        if self.rows + added > (limits.EXTENT if self.declared is None else self.declared):
+            raise ConversionError(
+                f"a block of {added} after {self.rows} overruns the leading size of {self.declared}"
+            )
+        if block.dtype != self.sample.dtype:
+            raise ConversionError(f"a block holds {block.dtype}, not {self.sample.dtype}")
+        fills = block.fill_or_zero, self.sample.fill_or_zero
+        if not block.layout.all_dense and not (fills[0] == fills[1] or same_bits(*fills)):
+            raise ConversionError(f"a block has the fill value {fills[0]}, not {fills[1]}")
+        if "indices_0" in self.types:
+            dtype = self.types["indices_0"]
+            index_type(dtype, self.rows + added - 1 + self.profile.index_headroom, "indices_0")
+        for name in self._spools:
+            below = f"indices_{_axis(name)}"
+            self._index_type(name, self.counts[below] + block.arrays[below].size)
+
+    def append(self, block: Stack) -> None:
+        """`block` is checked, and has the sample's layout and type."""
+        self.check(block)
+        for name, array in block.arrays.items():
+            if name in self._spools:
+                array = array[1:].astype(INT64) + self.counts[f"indices_{_axis(name)}"]
+                self._spools[name].write(array.data)
+            elif name == "indices_0":
+                self._sinks[name].append((array.astype(INT64) + self.rows).astype(self.types[name]))
+            elif name != "values":
+                self._sinks[name].append(array.astype(self.types[name], copy=False))
+            elif name in self._sinks:
+                self._sinks[name].append(_on_disk(block.values()))
+            self.counts[name] += block.count if name == "values" else array.size
+        self.rows += block.stored_shape[0]
+
+    def finish(self) -> None:
+        if self.declared not in (None, self.rows):
+            raise ConversionError(
+                f"the leading size is {self.declared}, but {self.rows} were appended"
+            )
+        for name, spool in self._spools.items():
+            dtype = self.types[name] = self._index_type(name, self.counts[f"indices_{_axis(name)}"])
+            sink = self._open(name, dtype, self.counts[name])
+            spool.seek(0)
+            while data := spool.read(SPOOL_BYTES):
+                sink.append(np.frombuffer(data, INT64).astype(dtype))
+        for sink in self._sinks.values():
+            sink.close()
+        sample, count = self.sample, self.counts["values"]
+        values = Element(Unread("values", sample.dtype, count))
+        if sample.element.iso:
+            values = Element(sample.element.values, count=count)
+            write_array(self.group, "values", values.values, None)
+        names = sample.layout.index_arrays()
+        indices = [Unread(name, self.types[name], self.counts[name]) for name in names]
+        shape = sample.layout.to_logical([self.rows, *sample.stored_shape[1:]])
+        level = Stack.of(sample.layout, shape, indices, values).level
+        write_header(self.group, replace(sample, level=level), self.profile)
+
+
+def _axis(name: str) -> int:
+    return int(name.rpartition("_")[2])

@@ -1,0 +1,115 @@
+"""Users' arrays to stacks and back, whichever library they belong to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from binsparse import adapters
+from binsparse.adapters.request import Blocks, Request
+from binsparse.errors import ConversionError, FormatError, OptionError
+from binsparse.model.building import build
+from binsparse.model.levels import Element
+from binsparse.model.loading import read
+from binsparse.model.reshaping import dense_array, from_dense_array, with_value_type
+from binsparse.model.stack import Stack
+from binsparse.model.types import value_type
+
+
+class HoldsStack:
+    """One of our own tensors."""
+
+    _stack: Stack
+
+    def _as_stack(self) -> Stack:
+        return self._stack
+
+    @contextmanager
+    def _reading(self) -> Iterator[Any]:
+        """The context in which its arrays are read."""
+        yield None
+
+
+def stack_of(array: object, dtype: DTypeLike | None = None) -> Stack | Blocks | None:
+    """Unchecked, and None if this is no array."""
+    if isinstance(array, HoldsStack):
+        return array._as_stack()
+    if (adapter := adapters.for_array(array)) is None:
+        return None
+    try:
+        return adapter.to_stack(array, None if dtype is None else value_type(dtype))
+    except FormatError as error:
+        raise _unsound(error) from None
+
+
+def unsupported(value: object) -> ConversionError:
+    kind = type(value)
+    return ConversionError(
+        f"cannot save a {kind.__module__.partition('.')[0]}.{kind.__qualname__}; nothing is pickled"
+    )
+
+
+def _unsound(error: FormatError) -> ConversionError:
+    return ConversionError(f"the array is not sound: {error}")
+
+
+def checked(source: Stack | Blocks) -> Stack:
+    """In host memory, sorted, and in a type that the format has or can cast from."""
+    if isinstance(source, Blocks):
+        return _joined(source)
+    if not source.in_memory:
+        return read(source)
+    try:
+        return read(source)
+    except FormatError as error:
+        raise _unsound(error) from None
+
+
+def whole(array: object, dtype: DTypeLike | None = None) -> Stack:
+    """Any array, or nested lists of numbers."""
+    source = stack_of(array, dtype)
+    if source is None and isinstance(array, list | tuple | int | float | complex):
+        source = stack_of(np.asarray(array), dtype)
+    if source is None:
+        raise unsupported(array)
+    stack = checked(source)
+    return with_value_type(stack, stack.dtype if dtype is None else dtype)
+
+
+def _joined(blocks: Blocks) -> Stack:
+    sample, axis = blocks.sample, blocks.sample.layout.order[0]
+    parts = [checked(block) for block in blocks.make(axis)]
+    if sample.layout.all_dense:
+        return from_dense_array(np.concatenate([dense_array(part) for part in parts], axis))
+    listed, start = [], 0
+    for part in parts:
+        coordinates = part.coordinates()
+        coordinates[axis] = coordinates[axis].astype(np.int64) + start
+        listed.append(coordinates)
+        start += part.shape[axis]
+    values = Element(np.concatenate([part.values() for part in parts]))
+    columns = [np.concatenate(column) for column in zip(*listed, strict=True)]
+    return build(sample, sample.layout, blocks.shape, columns, values)
+
+
+def check_library(to: str, device: object) -> None:
+    if to != "tensor":
+        adapters.named(to)
+    if device is not None and to not in adapters.DEVICE_LIBRARIES:
+        raise OptionError(f"device= needs to='cupy' or to='torch', not to={to!r}")
+
+
+def for_leaf(request: Request, stack: Stack) -> Request:
+    """In a nested object, the options that reshape a tensor are for the sparse ones."""
+    if stack.layout.all_dense:
+        return replace(request, format=None, dtype=None, index_dtype=None)
+    return request
+
+
+def to_library(stack: Stack, to: str, request: Request) -> Any:
+    return adapters.named(to).from_stack(stack, request)

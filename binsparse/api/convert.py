@@ -1,0 +1,253 @@
+"""`convert`."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from binsparse.api import literals
+from binsparse.api.editing import Target
+from binsparse.api.nodes import (
+    BinsparseNode,
+    Branch,
+    DatasetNode,
+    GroupNode,
+    Node,
+    PlainNode,
+    TensorNode,
+    ValueNode,
+    Walk,
+    tensor_of,
+)
+from binsparse.api.plans import GroupPlan, LiteralPlan, PlainPlan, Plan, plan
+from binsparse.api.running import running
+from binsparse.api.save import check_profile, write_foreign
+from binsparse.api.session import ReadOptions, Session, no_single_matrix
+from binsparse.api.storing import SaveOptions, plan_tensor
+from binsparse.containers.base import Compression, Group, split_path
+from binsparse.dialects.profiles import profile
+from binsparse.errors import ConversionError, FormatError, located
+from binsparse.foreign.base import TextOptions
+from binsparse.model.formats import FormatLike
+from binsparse.model.loading import read
+from binsparse.model.reshaping import transposed
+from binsparse.model.stack import Stack
+from binsparse.model.types import Array
+
+LABELS = "labels"
+AXIS_WORDS = ("row", "column")
+# Pointers dwarf a matrix that has more rows than this for each entry, and than this in all.
+MOST_ROWS_PER_ENTRY, FEW_ROWS = 4, 1 << 16
+
+log = logging.getLogger("binsparse")
+
+
+def convert(
+    source: Any,
+    target: Any,
+    *,
+    group: str | None = None,
+    target_group: str | None = None,
+    format: FormatLike | None = None,
+    structure: str | None = None,
+    iso: bool | None = None,
+    dtype: DTypeLike | None = None,
+    index_dtype: DTypeLike | None = None,
+    compression: str | None = None,
+    attrs: Mapping[str, Any] | None = None,
+    compat: str | None = None,
+    transpose: bool = False,
+    max_bytes: int | None = None,
+    threads: int | None = None,
+    progress: bool = False,
+    dialect: str | None = None,
+    index_base: int = 1,
+    field: str | None = None,
+    symmetry: str | None = None,
+    complex_fields: Sequence[str] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> None:
+    """Convert one file to another. Between Binsparse files, every group is carried over.
+
+    A large tensor is streamed if its leading axis stays the same. The keywords that are not
+    listed here are those of `load` and `save`.
+
+    Args:
+        source: As for `load`.
+        target: As for `save`.
+        group: What to read from the source.
+        target_group: The group to add or replace in the target.
+        structure: A declared symmetry is expanded on the way to Binsparse, since several readers
+            cannot take one, and kept on the way to Matrix Market. "keep" keeps it always.
+        transpose: Swap a matrix's axes, and its labels with them.
+
+    Examples:
+        >>> import binsparse as bsp, numpy
+        >>> numpy.save("eye.npy", numpy.eye(3))
+        >>> bsp.convert("eye.npy", "eye.bsp.h5", format="CSC")
+        >>> bsp.info("eye.bsp.h5").count
+        3
+    """
+    destination = Target.of(target, storage_options)
+    reading = ReadOptions(
+        dialect, TextOptions(index_base, field, symmetry), complex_fields, storage_options
+    )
+    with running(threads, max_bytes, progress), located(destination.name):
+        packing = Compression.parse(compression)
+        options = SaveOptions(
+            format, structure, iso, dtype, index_dtype, packing, attrs, profile(compat)
+        )
+        with Session.open(source, reading) as session:
+            node = session.find(group)
+            tensor = tensor_of(node)
+            with session.at(getattr(node, "path", ())):
+                _check_source(node, tensor, needs_matrix=bool(destination.format) or transpose)
+                if tensor and destination.format:
+                    declared = (
+                        None
+                        if isinstance(tensor, BinsparseNode)
+                        else tensor.matrix.dense_symmetry()
+                    )
+                    if declared and structure in (None, "keep") and format is None:
+                        options = replace(options, structure=declared)
+                    stack = _oriented(tensor, transpose)
+            if tensor and destination.format:
+                _write_foreign(destination, tensor, stack, target_group, options)
+                return
+            check_profile(destination, options, not tensor or bool(split_path(target_group)))
+            planned = _Copier(options).plan(node, transpose, is_main=True)
+            with destination.committing(target_group) as write:
+                write(planned)
+                _let_go(session)
+
+
+def _let_go(session: Session) -> None:
+    """The source may be the target itself, which Windows replaces only once it is closed."""
+    session.check_unchanged()
+    session.close()
+
+
+def _check_source(node: Node, tensor: TensorNode | None, needs_matrix: bool) -> None:
+    if tensor:
+        return
+    if not isinstance(node, Branch):
+        if needs_matrix:
+            raise ConversionError("this is not a matrix")
+    elif needs_matrix or not (isinstance(node, GroupNode) and (node.is_ours or node.keys())):
+        raise no_single_matrix(node)
+
+
+def _oriented(tensor: TensorNode, transpose: bool) -> Stack:
+    return transposed(tensor.stack) if transpose else tensor.stack
+
+
+def _write_foreign(
+    target: Target, tensor: TensorNode, stack: Stack, group: str | None, options: SaveOptions
+) -> None:
+    with tensor.session.at(tensor.path):
+        stack = read(stack)
+    _let_go(tensor.session)
+    write_foreign(target, stack, group, options)
+
+
+class _Copier:
+    def __init__(self, options: SaveOptions) -> None:
+        self.options, self.walk = options, Walk()
+
+    def plan(self, node: Node, transpose: bool = False, is_main: bool = False) -> Plan:
+        if isinstance(node, ValueNode):
+            return LiteralPlan(literals.encode(node.value))
+        if isinstance(node, PlainNode) or (isinstance(node, DatasetNode) and not is_main):
+            return PlainPlan(partial(_read_dataset, node), getattr(node, "saved_type", None))
+        planned = GroupPlan()
+        tensor = tensor_of(node)
+        if isinstance(node, GroupNode):
+            planned = self._group(node, transpose)
+            if is_main and not tensor:
+                planned.attrs |= self.options.attrs or {}
+        elif tensor:
+            planned.members = self._labels(tensor, transpose)
+        if tensor:
+            native = node.native_attrs() if isinstance(node, GroupNode) else {}
+            planned.write_tensor = lambda group: self._write(
+                tensor, transpose, is_main, native, group
+            )
+        return planned
+
+    def _group(self, node: GroupNode, transpose: bool) -> GroupPlan:
+        with self.walk.entering(node), node.session.at(node.path):
+            if not node.tensor:
+                node.check_not_headless()
+            members = [(key, self.plan(node.child(key))) for key in node.keys()]
+        for key, member in members if transpose else ():
+            if key == LABELS and isinstance(member, GroupPlan):
+                member.members = [(_swap_axis_word(name), plan) for name, plan in member.members]
+        tree = node.tree
+        kind = "dict" if tree.is_sequence and len(members) != len(tree.listed) else tree.kind
+        return GroupPlan(
+            None, kind, members, ({} if node.tensor else node.native_attrs()) | tree.attrs
+        )
+
+    def _labels(self, tensor: TensorNode, transpose: bool) -> list[tuple[str | int, Plan]]:
+        with tensor.session.at(tensor.path):
+            labels = {}
+            for axis, (word, kinds) in enumerate(
+                zip(AXIS_WORDS, tensor.matrix.labels(), strict=False)
+            ):
+                for kind, names in kinds.items():
+                    if names.shape != tensor.stack.shape[axis : axis + 1]:
+                        raise FormatError(
+                            f"there are {names.size} {word} {kind} for shape {tensor.stack.shape}"
+                        )
+                    labels[f"{AXIS_WORDS[axis ^ transpose]}_{kind}"] = names
+            return [(LABELS, plan(labels, SaveOptions()))] if labels else []
+
+    def _write(
+        self,
+        tensor: TensorNode,
+        transpose: bool,
+        is_main: bool,
+        native: dict[str, Any],
+        group: Group,
+    ) -> None:
+        with tensor.session.at(tensor.path):
+            stack = _oriented(tensor, transpose)
+            stack = replace(stack, attrs={**native, **stack.attrs})
+            options = self.options if is_main else self.options.for_leaf(stack.layout)
+            if options.format is None and not isinstance(tensor, BinsparseNode):
+                options = replace(options, format=_format_for_foreign(stack))
+            if stack.structure and options.structure is None:
+                options = replace(options, structure="general")
+                log.info(
+                    "both triangles are stored, which every reader takes; "
+                    "structure='keep' (--structure keep) stores one"
+                )
+            plan_tensor(stack, options)(group)
+            tensor.release()
+
+
+def _read_dataset(node: PlainNode | DatasetNode) -> Array:
+    with node.session.at(node.path[:-1]):
+        return node.dataset.read()
+
+
+def _swap_axis_word(name: str | int) -> str | int:
+    swapped = dict(zip(AXIS_WORDS, AXIS_WORDS[::-1], strict=True))
+    return (
+        re.sub("^(row|column)(?=_)", lambda word: swapped[word[0]], name)
+        if isinstance(name, str)
+        else name
+    )
+
+
+def _format_for_foreign(stack: Stack) -> str | None:
+    if stack.ndim != 2 or not stack.layout.is_coordinate:
+        return None
+    fits = [size <= max(MOST_ROWS_PER_ENTRY * stack.count, FEW_ROWS) for size in stack.shape]
+    return "CSR" if fits[0] else "CSC" if fits[1] else "COOR"

@@ -1,0 +1,234 @@
+"""A tensor that stays in its file until part of it is asked for."""
+
+from __future__ import annotations
+
+import operator
+import os
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from binsparse.adapters.request import Request
+from binsparse.api.arrays import check_library
+from binsparse.api.load import read_tensor
+from binsparse.api.nodes import TensorNode
+from binsparse.api.running import running
+from binsparse.api.session import Address
+from binsparse.api.tensor import Described, deliver
+from binsparse.containers.places import LocalPlace
+from binsparse.errors import ConversionError, OptionError
+from binsparse.model.formats import FormatLike
+from binsparse.model.indexing import index, parse_key
+from binsparse.model.loading import read, read_levels
+from binsparse.model.reader import HOST, Lane, Reader
+from binsparse.model.reshaping import dense_array, from_dense_array
+from binsparse.model.stack import Stack
+from binsparse.model.types import Array, DType
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """What `open` was told, for every read through it."""
+
+    to: str
+    device: Any
+    threads: int | None
+    max_bytes: int | None
+
+
+class _Into:
+    """Makes the block reader fill the caller's buffer."""
+
+    block_scale = HOST.block_scale
+
+    def __init__(self, buffer: Array) -> None:
+        self.buffer = buffer
+
+    def allocate(self, size: int, dtype: DType) -> Array:
+        return self.buffer
+
+    def lane(self, target: Any, stored: DType, block: int) -> AbstractContextManager[Lane]:
+        return HOST.lane(target, stored, block)
+
+
+class LazyTensor(Described):
+    """A tensor in a file that `binsparse.open` opened. Index it as you would a NumPy array.
+
+    It can be pickled, and then opens the file again by itself.
+    """
+
+    def __init__(
+        self, node: TensorNode | Address, defaults: Defaults, owner: object = None
+    ) -> None:
+        self._open_node = node if isinstance(node, TensorNode) else None
+        self._address = node if isinstance(node, Address) else Address.of(node)
+        self._defaults = defaults
+        # Keeps the file open for as long as this is in use, if nobody closes it.
+        self._owner = owner
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._address is None:
+            raise ConversionError(
+                "only a tensor that was opened for reading by path or URL can be pickled"
+            )
+        return LazyTensor, (self._address, self._defaults)
+
+    @property
+    def _node(self) -> TensorNode:
+        node, address = self._open_node, self._address
+        if node and address and node.session.process != os.getpid():
+            # A descriptor survives a fork, but a connection or a library's thread does not.
+            if node.session.is_closed or not isinstance(address.place, LocalPlace):
+                node, address = None, replace(address, place=address.place.reconnected())
+        if node is None:
+            assert address
+            node = self._open_node = address.open()
+            weakref.finalize(self, node.session.close)
+        return node
+
+    @property
+    def _stack(self) -> Stack:  # type: ignore[override]
+        return self._node.stack
+
+    @contextmanager
+    def _reading(self) -> Iterator[TensorNode]:
+        node, defaults = self._node, self._defaults
+        session = node.session
+        session.check_open()
+        with running(defaults.threads, defaults.max_bytes), session.at(node.path):
+            if node.is_stale:
+                raise OptionError("this tensor has been replaced or deleted")
+            try:
+                yield node
+            finally:
+                session.check_unchanged()
+
+    def _as_stack(self) -> Stack:
+        with self._reading() as node:
+            # In a file that is being written, the assignment may remove this very tensor.
+            return node.stack if self._address else read(node.stack)
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        """Users' JSON data."""
+        return MappingProxyType(self._stack.attrs)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a tensor without axes has no length")
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.read(key)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a tensor in a file cannot become an array without a copy")
+        return np.asarray(self.read(to="numpy"), dtype)
+
+    def read(
+        self,
+        key: Any = ...,
+        *,
+        to: str | None = None,
+        format: FormatLike | None = None,
+        dtype: DTypeLike | None = None,
+        device: Any = None,
+        out: Array | None = None,
+    ) -> Any:
+        """Read `self[key]`, or the whole tensor, with the options of `load`.
+
+        Args:
+            key: Integers, slices, index lists and masks.
+            to: By default, what `open` was given.
+            format: Convert to this format.
+            dtype: Cast the values.
+            device: The GPU, for `to="cupy"` and `to="torch"`.
+            out: For a dense tensor, a NumPy array of the result's shape and type to fill.
+        """
+        if to is None:
+            to, device = self._defaults.to, self._defaults.device if device is None else device
+        check_library(to, device)
+        request = Request(format, dtype, device=device)
+        with self._reading() as node:
+            if out is not None:
+                return _read_into(node, key, out)
+            if key is ...:
+                # A text file's arrays are in memory already, and must not be handed out twice.
+                return (
+                    read_tensor(node, to, request)
+                    if not node.stack.in_memory
+                    else deliver(_copied(node.stack), to, request)
+                )
+            parsed = parse_key(key, node.stack.shape)
+            part = _part(node, key)
+            arrays = sum(np.ndim(pick) > 0 for pick in parsed.picks if not isinstance(pick, range))
+            # SciPy gives a number for one position, and a dense vector for a list of positions.
+            pointwise = arrays == node.stack.ndim > 1 and part.ndim == 1 and format is None
+            if to in ("scipy", "numpy") and (pointwise or not part.ndim):
+                return dense_array(request.read(part))[()]
+            return deliver(part, to, request)
+
+    def blocks(
+        self, size: int | None = None, *, to: str | None = None, device: Any = None
+    ) -> Iterator[Any]:
+        """Iterate along the leading stored axis: blocks of rows, or of columns for CSC.
+
+        Args:
+            size: The rows in a block. By default, blocks have about a million entries.
+            to: As for `read`.
+            device: As for `read`.
+        """
+        if not self.ndim or (size is not None and operator.index(size) < 1):
+            raise OptionError("blocks need a tensor with an axis, and a size of 1 or more")
+        with self._reading() as node:
+            axis, extent = node.stack.layout.order[0], node.scanner.extent
+            cuts = node.scanner.row_cuts() if size is None else None
+        spans = (
+            pairwise(cuts) if cuts else ((n, n + (size or 1)) for n in range(0, extent, size or 1))
+        )
+        before = (slice(None),) * axis
+        return (self.read((*before, slice(a, b)), to=to, device=device) for a, b in spans if a < b)
+
+    def __repr__(self) -> str:
+        return self._headline()
+
+
+def _copied(stack: Stack) -> Stack:
+    values = stack.element._with(stack.element.values.copy())
+    return stack.with_arrays([array.copy() for array in stack.indices], values)
+
+
+def _part(node: TensorNode, key: Any) -> Stack:
+    stack = node.stack
+    parsed = parse_key(key, stack.shape)
+    if not stack.ndim:
+        return _copied(from_dense_array(dense_array(read(stack)).reshape(parsed.shape)))
+    part = index(node.scanner, parsed)
+    return _copied(part) if stack.in_memory else part
+
+
+def _read_into(node: TensorNode, key: Any, out: Array) -> Array:
+    stack = node.stack
+    if not stack.layout.all_dense:
+        raise ConversionError(f"out= is for a dense tensor, and this one is {stack.layout.name}")
+    if not isinstance(out, np.ndarray) or not out.flags.writeable:
+        raise ConversionError("out= needs a writeable NumPy array")
+    shape = parse_key(key, stack.shape).shape
+    if (out.shape, out.dtype) != (shape, stack.dtype):
+        raise ConversionError(
+            f"out has shape {out.shape} and type {out.dtype}, but needs {shape} and {stack.dtype}"
+        )
+    stored = out.transpose(stack.layout.order) if key is ... else out
+    if key is ... and stored.flags.c_contiguous and not stack.element.iso:
+        read_levels(stack, Reader(_Into(np.asarray(stored).reshape(-1))))
+    else:
+        out[...] = dense_array(read(stack) if key is ... else _part(node, key))
+    return out

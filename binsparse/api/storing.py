@@ -1,0 +1,166 @@
+"""Writing one tensor into a group: whole from memory, or streamed in blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from binsparse.adapters.request import Blocks
+from binsparse.api.appending import Appender, write_array, write_header
+from binsparse.api.arrays import checked
+from binsparse.containers.base import Compression, Group
+from binsparse.dialects.profiles import Profile
+from binsparse.errors import OptionError
+from binsparse.model.descriptor import plain_attrs
+from binsparse.model.formats import FormatLike, Layout, resolve
+from binsparse.model.indexing import along_leading_axis
+from binsparse.model.loading import scan_is_ordered
+from binsparse.model.reshaping import reformat, with_index_type, with_iso, with_value_type
+from binsparse.model.scanning import Scanner
+from binsparse.model.stack import Stack
+from binsparse.model.structure import expand, fold, parse_structure
+from binsparse.model.types import index_type, value_type
+from binsparse.model.work import SILENT, current, working
+
+# A tensor in a file or on a GPU is copied through memory whole, up to this size.
+STREAM_FROM_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class SaveOptions:
+    format: FormatLike | None = None
+    #: None and "keep" leave it as it is, "general" stores both triangles.
+    structure: str | None = None
+    iso: bool | None = None
+    dtype: DTypeLike | None = None
+    index_dtype: DTypeLike | None = None
+    compression: Compression | None = None
+    attrs: Mapping[str, Any] | None = None
+    profile: Profile = field(default_factory=Profile)
+
+    def __post_init__(self) -> None:
+        if self.structure not in (None, "keep", "general", "auto"):
+            parse_structure(self.structure)
+        if self.iso not in (None, True, False):
+            raise OptionError(f"iso must be True, False or None, not {self.iso!r}")
+        if self.dtype is not None:
+            value_type(self.dtype)
+        if self.index_dtype is not None:
+            index_type(self.index_dtype, 0, "indices")
+        self.profile.check_options(self.structure, self.iso)
+
+    def for_leaf(self, layout: Layout) -> SaveOptions:
+        """In a nested object, the options that reshape a tensor are for the sparse ones."""
+        if layout.all_dense:
+            return SaveOptions(compression=self.compression)
+        return replace(self, attrs=None)
+
+    def layout(self, stack: Stack) -> Layout:
+        layout = stack.layout if self.format is None else resolve(self.format, stack.ndim)
+        return self.profile.layout(layout)
+
+
+def reshape(stack: Stack, options: SaveOptions) -> Stack:
+    """A checked tensor with the layout and values that it is to be written with."""
+    layout = options.layout(stack)
+    if stack.structure and options.structure == "general":
+        stack = expand(stack, layout)
+    stack = reformat(stack, layout)
+    stack = with_value_type(stack, stack.dtype if options.dtype is None else options.dtype)
+    if options.structure not in (None, "keep", "general"):
+        stack = fold(stack, options.structure)
+    if options.iso is not None:
+        stack = with_iso(stack, options.iso)
+    return options.profile.values(stack)
+
+
+def _with_attrs(stack: Stack, options: SaveOptions) -> Stack:
+    if not stack.attrs and options.attrs is None:
+        return stack
+    added = {} if options.attrs is None else plain_attrs(options.attrs)
+    return replace(stack, attrs=plain_attrs(stack.attrs) | added)
+
+
+def prepare(source: Stack | Blocks, options: SaveOptions) -> Stack:
+    """The tensor in memory, exactly as it is to be written."""
+    stack = _with_attrs(reshape(checked(source), options), options)
+    if options.index_dtype is not None:
+        stack = with_index_type(stack, options.index_dtype)
+    if not options.profile.index_headroom:
+        return stack
+    safe = [
+        array.astype(options.profile.index_type(array.dtype, largest), copy=False)
+        for array, largest in zip(stack.indices, stack.largest_items().values(), strict=True)
+    ]
+    return stack.with_arrays(safe)
+
+
+def write_whole(stack: Stack, options: SaveOptions, group: Group) -> None:
+    current().progress.stage("writing", stack.nbytes)
+    for name, array in stack.arrays.items():
+        write_array(group, name, array, options.compression)
+    write_header(group, stack, options.profile)
+
+
+def plan_tensor(source: Stack | Blocks, options: SaveOptions) -> Callable[[Group], None]:
+    """What is in memory is checked now, before anything is written. The rest waits its turn."""
+    if isinstance(source, Stack) and source.in_memory:
+        return partial(write_whole, prepare(source, options), options)
+    return partial(_write_later, source, options)
+
+
+def _write_later(source: Stack | Blocks, options: SaveOptions, group: Group) -> None:
+    # A structure, or one value for all, can be found and verified only in the whole.
+    in_blocks = options.structure in (None, "keep", "general") and not options.iso
+    if in_blocks and isinstance(source, Blocks):
+        blocks = source.make(options.layout(source.sample).order[0])
+        _write_blocks(group, source.sample, source.shape, map(checked, blocks), options, None)
+    elif in_blocks and isinstance(source, Stack) and (scanner := _streamable(source, options)):
+        # Slices cannot verify checksums, and the copy must not give damaged data new ones.
+        ordered = scan_is_ordered(source)
+        spans = pairwise(scanner.row_cuts())
+        blocks = (along_leading_axis(scanner, start, stop) for start, stop in spans)
+        sample = along_leading_axis(scanner, 0, 0)
+        _write_blocks(group, sample, source.shape, blocks, options, source if ordered else None)
+    else:
+        write_whole(prepare(source, options), options, group)
+
+
+def _streamable(stack: Stack, options: SaveOptions) -> Scanner | None:
+    if stack.nbytes < STREAM_FROM_BYTES or stack.structure or not stack.ndim:
+        return None
+    layout = options.layout(stack)
+    keeps_iso = not stack.element.iso or layout.ends_sparse or layout.stores_like(stack.layout)
+    if layout.order[0] != stack.layout.order[0] or not keeps_iso:
+        return None
+    scanner = Scanner(stack)
+    return scanner if scanner.seekable else None
+
+
+def _write_blocks(
+    group: Group,
+    sample: Stack,
+    shape: tuple[int, ...],
+    blocks: Iterable[Stack],
+    options: SaveOptions,
+    original: Stack | None,
+) -> None:
+    """`original` is a source in perfect order, whose sizes and index types may then be kept."""
+    sample = _with_attrs(reshape(sample, options), options)
+    if original and not original.layout.stores_like(sample.layout):
+        original = None
+    appender = Appender(
+        group, sample, shape, options.index_dtype, options.compression, options.profile, original
+    )
+    work, axis = current(), sample.layout.order[0]
+    work.progress.stage("writing", shape[axis])
+    with appender, working(replace(work, progress=SILENT)):
+        for block in blocks:
+            appender.append(reshape(reformat(block, sample.layout), options))
+            work.progress.advance(block.shape[axis])
+        appender.finish()

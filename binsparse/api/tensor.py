@@ -1,0 +1,182 @@
+"""`Tensor`: a stored tensor with nothing lost."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from binsparse.adapters.request import Request
+from binsparse.api import arrays
+from binsparse.errors import ConversionError, FormatError, OptionError
+from binsparse.model.descriptor import describe, plain_attrs
+from binsparse.model.formats import FormatLike, Layout, LevelKind, parse_transpose, resolve
+from binsparse.model.levels import Element, Level, Sparse, chain
+from binsparse.model.limits import check_rank
+from binsparse.model.loading import size_problems
+from binsparse.model.reshaping import logical_entries, reformat, with_index_type, with_value_type
+from binsparse.model.stack import Stack
+from binsparse.model.structure import objection, parse_structure
+from binsparse.model.types import Array, DType, exactly, value_type
+
+
+class Described(arrays.HoldsStack):
+    """What can be said of a tensor without reading its arrays."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The logical shape, whatever the order of storage."""
+        return self._stack.shape
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return self._stack.ndim
+
+    @property
+    def dtype(self) -> DType:
+        """The NumPy type of the values."""
+        return self._stack.dtype
+
+    @property
+    def format(self) -> str:
+        """One of the specification's names, or "custom"."""
+        return self._stack.layout.name
+
+    @property
+    def structure(self) -> str | None:
+        """Such as "symmetric_lower", if only one triangle is stored."""
+        return self._stack.structure
+
+    @property
+    def fill_value(self) -> Any:
+        """The value of every position that is not stored."""
+        return self._stack.fill_or_zero[()]
+
+    @property
+    def descriptor(self) -> dict[str, Any]:
+        """The JSON object that a save writes under the key `binsparse`."""
+        return describe(self._stack)
+
+    def _headline(self) -> str:
+        stack = self._stack
+        facts = [f"shape={stack.shape}", f"dtype={stack.dtype}", f"format={self.format}"]
+        if stack.layout.order != tuple(range(stack.ndim)):
+            facts.append(f"transpose={list(stack.layout.order)}")
+        facts += [f"structure={stack.structure}"] if stack.structure else []
+        facts += [] if stack.fill is None else [f"fill_value={stack.fill}"]
+        return f"{type(self).__name__}({', '.join(facts)}, stored={stack.count})"
+
+
+class Tensor(Described):
+    """A stack of levels with its transpose, structure, fill value and attributes.
+
+    The levels are checked, and sorted if need be. Their arrays are shared, not copied.
+
+    Args:
+        level: The outermost level. The shape follows from the levels' sizes.
+        transpose: Stored axis `k` is logical axis `transpose[k]`.
+        structure: Says that the levels hold one triangle, such as "symmetric_lower".
+        fill_value: The value of unstored positions, if not zero.
+        attrs: JSON data to keep beside the descriptor.
+
+    Examples:
+        >>> from binsparse import Dense, Element, SparseList, Tensor
+        >>> Tensor(Dense(SparseList(Element([1.5, 2.5]), 3, [2, 0], pointers=[0, 1, 2]), 2))
+        Tensor(shape=(2, 3), dtype=float64, format=CSR, stored=2)
+        Dense [2]
+        └─ SparseList [3] pointers=[0 1 2] indices=[2 0]
+           └─ Element float64 [1.5 2.5]
+    """
+
+    def __init__(
+        self,
+        level: Level,
+        *,
+        transpose: Sequence[int] | None = None,
+        structure: str | None = None,
+        fill_value: Any = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> None:
+        *upper, element = chain(level)
+        if not isinstance(element, Element):
+            raise OptionError(f"a stack of levels ends in an Element, not {type(element).__name__}")
+        layout = Layout(tuple(LevelKind(isinstance(one, Sparse), len(one.shape)) for one in upper))
+        check_rank(layout.ndim)
+        if transpose is not None:
+            try:
+                order = parse_transpose(np.asarray(transpose).tolist(), layout.ndim)
+            except FormatError as error:
+                raise OptionError(str(error)) from None
+            layout = replace(layout, transpose=order)
+        dtype = value_type(element.values.dtype)
+        stack = Stack(level, layout.named(), attrs=plain_attrs(attrs or {}))
+        if structure is not None:
+            stack = replace(stack, structure=parse_structure(structure))
+            if reason := objection(stack.structure, stack.shape, dtype, layout):
+                raise ConversionError(reason)
+        if fill_value is not None:
+            stack = replace(stack, fill=exactly(np.asarray(fill_value).reshape(()), dtype))
+        if problems := size_problems(stack):
+            raise ConversionError(f"the levels do not fit together: {problems[0]}")
+        self._stack = arrays.checked(stack)
+
+    @classmethod
+    def _of(cls, stack: Stack) -> Tensor:
+        tensor = cls.__new__(cls)
+        tensor._stack = replace(stack, attrs=dict(stack.attrs))
+        return tensor
+
+    @classmethod
+    def from_array(cls, obj: Any, *, dtype: DTypeLike | None = None) -> Tensor:
+        """From an array of any supported library, which is left unchanged.
+
+        Duplicates are summed and explicit zeros are kept. `dtype` casts the values.
+        """
+        return cls._of(arrays.whole(obj, dtype))
+
+    @property
+    def level(self) -> Level:
+        """The outermost level."""
+        return self._stack.level
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """Users' JSON data, which may be changed in place."""
+        assert isinstance(self._stack.attrs, dict)
+        return self._stack.attrs
+
+    def to(self, library: str, *, dtype: DTypeLike | None = None, device: Any = None) -> Any:
+        """As an array of "scipy", "numpy", "cupy", "torch", "sparse" or "dask"; see `load`."""
+        arrays.check_library(library, device)
+        return deliver(self._stack, library, Request(dtype=dtype, device=device))
+
+    def asformat(self, format: FormatLike) -> Tensor:
+        """The same tensor in another format, by way of its entries, never a dense array.
+
+        Stored zeros are kept, except that an all-dense tensor sheds what equals its fill value.
+        """
+        return Tensor._of(reformat(self._stack, resolve(format, self.ndim)))
+
+    def entries(self) -> tuple[Array, Array]:
+        """The logical entries in lexicographic order: `(ndim, n)` coordinates, and `n` values."""
+        listed = logical_entries(self._stack)
+        coordinates = np.array(listed.coordinates(), np.int64).reshape(self.ndim, listed.count)
+        return coordinates, listed.values()
+
+    def __repr__(self) -> str:
+        return f"{self._headline()}\n{self.level!r}"
+
+
+def deliver(stack: Stack, to: str, request: Request) -> Any:
+    """Read a stack as what `to=` names."""
+    if to != "tensor":
+        return arrays.to_library(stack, to, request)
+    stack = request.read(stack, whole=False)
+    stack = with_value_type(stack, stack.dtype)
+    if request.index_dtype is not None:
+        stack = with_index_type(stack, request.index_dtype)
+    return Tensor._of(stack)

@@ -1,0 +1,142 @@
+"""`validate`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from binsparse import dialects
+from binsparse.api.nodes import BinsparseNode, GroupNode, Node, Walk, descend
+from binsparse.api.running import running
+from binsparse.api.session import ReadOptions, Session
+from binsparse.dialects.draft import Draft, read_draft
+from binsparse.errors import FormatError, LimitError
+from binsparse.model.descriptor import find_typed, parse_layout
+from binsparse.model.formats import NAMED
+from binsparse.model.loading import read, read_levels, size_problems
+from binsparse.model.reader import NOWHERE, Reader
+from binsparse.model.scanning import Scanner
+from binsparse.model.stack import Stack
+
+
+def validate(
+    source: Any,
+    *,
+    group: str | None = None,
+    dialect: str | None = None,
+    threads: int | None = None,
+    progress: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+) -> list[str]:
+    """List every departure from the specification, including those that `load` forgives.
+
+    Every tensor in the file or group is read through in little memory, checksums included. The
+    arguments are those of `load`.
+
+    Returns:
+        One line for each problem, naming the file; none for a file that follows the
+        specification.
+
+    Examples:
+        >>> import binsparse as bsp, scipy.sparse
+        >>> bsp.save("eye.bsp.h5", scipy.sparse.eye_array(3, format="csr"))
+        >>> bsp.validate("eye.bsp.h5")
+        []
+    """
+    problems: list[str] = []
+    options = ReadOptions(dialect, storage_options=storage_options)
+    with (
+        running(threads, None, progress),
+        _noting(problems),
+        Session.open(source, options) as session,
+    ):
+        root = session.container_root
+        found = root and _visit(descend(root, group or "/"), Walk(), problems)
+        if not found and not problems:
+            with session.at(()):
+                other = f"; it is a {session.catalogue.kind} file" if session.catalogue else ""
+                raise FormatError(f"there is no Binsparse descriptor in it{other}")
+    return problems
+
+
+@contextmanager
+def _noting(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except (FormatError, LimitError) as error:
+        if str(error) not in problems:
+            problems.append(str(error))
+
+
+def _visit(node: Node, walk: Walk, problems: list[str]) -> bool:
+    """Whether anything of ours is here or below."""
+    if not isinstance(node, GroupNode) or node.group.identity() in walk.seen:
+        return False
+    found = False
+    with _noting(problems), walk.entering(node), node.session.at(node.path):
+        if isinstance(tensor := node.tensor, BinsparseNode):
+            where = f"{node.session.name}" + (
+                f", group {'/'.join(node.path)!r}" if node.path else ""
+            )
+            problems += [f"{where}: {problem}" for problem in _tensor_problems(tensor)]
+        else:
+            node.check_not_headless()
+        found = node.is_ours
+        for key in node.keys():
+            with _noting(problems):
+                found |= _visit(node.child(key), walk, problems)
+    return found
+
+
+def _tensor_problems(node: BinsparseNode) -> list[str]:
+    problems: list[str] = []
+    with _noting(problems):
+        draft = read_draft(node.group, node.header)
+        problems = draft.departures
+        try:
+            stack = dialects.understand(draft, node.session.options.dialect).stack
+        except FormatError as error:
+            problems.append(str(error))
+            _other_arrays(draft, problems)
+        else:
+            with _noting(problems):
+                _contents(stack, problems)
+    return problems
+
+
+def _other_arrays(draft: Draft, problems: list[str]) -> None:
+    """Loading stops at the first bad array."""
+    with suppress(FormatError):
+        for name in [*parse_layout(draft.descriptor).index_arrays(), "values"]:
+            types = draft.types
+            with _noting(problems):
+                find_typed(name, types, draft.find)
+
+
+def _contents(stack: Stack, problems: list[str]) -> None:
+    if sizes := size_problems(stack):
+        problems += sizes
+        return
+    faults: list[str] = []
+    reader = Reader(NOWHERE, problems=faults)
+    read_levels(stack, reader)
+    problems += faults
+    for name, position in reader.unordered.items():
+        problems.append(
+            f"array {name!r}: the indices are not sorted and unique, from position {position}"
+        )
+    if getattr(stack.element.values, "saw_other_bytes", False):
+        problems.append("array 'values' is bint8, but holds bytes other than 0 and 1")
+    if stack.layout.levels == NAMED["DCSR"].levels and stack.layout.name in NAMED:
+        problems += [
+            f"array {name!r}: {stack.layout.name} stores an empty row or column"
+            for name in reader.with_empty_parents
+        ]
+    if faults:
+        return
+    if reader.unordered:
+        read(stack, Reader(checksums=False))  # Only sorting tells a repeat from mere disorder.
+    elif stack.structure:
+        for _ in Scanner(stack).entries():
+            pass

@@ -1,0 +1,46 @@
+"""The `binsparse` command. It calls only the public names."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+import binsparse
+from binsparse.cli import convert, diff, inspect, spy
+from binsparse.cli.display import FAILURES, fail
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        """A user's mistake is one line, whichever command or option it is in."""
+        try:
+            return super().invoke(context)
+        except BrokenPipeError:
+            raise  # Click ends quietly on this one.
+        except click.UsageError as error:
+            path = error.ctx.command_path if error.ctx else "binsparse"
+            fail(f"{error.format_message()} (see '{path} --help')")
+        except FAILURES as error:
+            fail(error)
+        context.exit(2)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(binsparse.__version__, prog_name="binsparse")
+def main() -> None:
+    """Convert, inspect and compare sparse matrices and tensors.
+
+    Reads Binsparse (HDF5, Zarr, npz, .bspnpy), Matrix Market, FROSTT, SciPy, NumPy, MATLAB,
+    10x Genomics, AnnData and torch files.
+
+    \b
+    Examples:
+      binsparse convert bcsstk13.mtx bcsstk13.bsp.h5
+      binsparse info bcsstk13.bsp.h5
+      binsparse diff bcsstk13.mtx bcsstk13.bsp.h5
+    """
+
+
+for command in (convert.convert, inspect.info, inspect.ls, inspect.check, diff.diff, spy.spy):
+    main.add_command(command)

@@ -1,0 +1,56 @@
+"""Printing, such that text from a file stays text."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+import click
+
+import binsparse
+
+FAILURES = (binsparse.BinsparseError, OSError)
+
+
+def inert(text: object) -> str:
+    """Spell out whatever a terminal might act on: escapes, line ends, direction marks."""
+    return "".join(
+        character if character.isprintable() else character.encode("unicode_escape").decode()
+        for character in str(text)
+    )
+
+
+def say(line: str = "", error: bool = False) -> None:
+    """Print a line in which everything from outside has been made `inert`."""
+    encoding = getattr(sys.stderr if error else sys.stdout, "encoding", None) or "utf-8"
+    click.echo(line.encode(encoding, "replace").decode(encoding), err=error)
+
+
+def explain(error: object) -> str:
+    if isinstance(error, OSError) and error.strerror and error.filename is not None:
+        return f"{os.fsdecode(error.filename)}: {error.strerror}"
+    return str(error)
+
+
+def fail(error: object) -> None:
+    say(f"binsparse: {inert(explain(error))}", error=True)
+
+
+def bold(text: str) -> str:
+    return click.style(text, bold=True)
+
+
+def dim(text: str) -> str:
+    return click.style(text, dim=True)
+
+
+def byte_size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.1f} TB"
+
+
+def shape_text(shape: tuple[int, ...]) -> str:
+    return " x ".join(map(str, shape)) or "scalar"

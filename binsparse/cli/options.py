@@ -1,0 +1,47 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def _pair(context: click.Context, option: click.Parameter, text: str | None) -> list[str] | None:
+    return None if text is None else [name.strip() for name in text.split(",")]
+
+
+def lower_case(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
+    return text and text.strip().lower()
+
+
+group = click.option("-g", "--group", help="The group, MATLAB variable or AnnData matrix to read.")
+dialect = click.option("--dialect", help="Override the guess of which tool wrote a Binsparse file.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+threads = click.option("--threads", type=click.IntRange(min=1), help="By default, one a core.")
+complex_fields = click.option(
+    "--complex-fields",
+    metavar="RE,IM",
+    callback=_pair,
+    help="The fields of a compound type that is a complex number.",
+)
+_TEXT = (
+    click.option(
+        "--index-base",
+        type=click.IntRange(0, 1),
+        default=1,
+        help="0 for text whose indices count from 0.",
+    ),
+    click.option("--field", help="Override a Matrix Market banner's field, such as with 'real'."),
+    click.option("--symmetry", help="Override its symmetry, such as with 'general'."),
+)
+
+
+def reading(command: Command) -> Command:
+    """The options that say how to understand a source, under the names of `load`'s keywords."""
+    for option in reversed((*_TEXT, dialect, complex_fields)):
+        command = option(command)
+    return command

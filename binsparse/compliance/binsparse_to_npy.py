@@ -1,0 +1,23 @@
+"""A Binsparse file to a dense array, its pattern and its fill."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from binsparse.compliance.shared import load, run
+from binsparse.model.reshaping import dense_array
+from binsparse.model.structure import expand
+
+
+def binsparse_to_npy(source: str, dense_path: str, pattern_path: str, fill_path: str) -> None:
+    stack = expand(load(source)[0])
+    pattern = np.zeros(stack.shape, bool)
+    pattern[tuple(stack.coordinates())] = True
+    results = {dense_path: dense_array(stack), pattern_path: pattern, fill_path: stack.fill_or_zero}
+    for path, array in results.items():
+        with open(path, "wb") as file:  # Given a name, NumPy might add a suffix to it.
+            np.save(file, array)
+
+
+if __name__ == "__main__":
+    run(binsparse_to_npy, "IN DENSE.npy PATTERN.npy FILL.npy")

@@ -1,0 +1,46 @@
+"""What the executables share."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+
+from binsparse.api.editing import Target
+from binsparse.api.nodes import BinsparseNode
+from binsparse.api.session import ReadOptions, Session
+from binsparse.api.storing import SaveOptions, write_whole
+from binsparse.containers import npz
+from binsparse.dialects.profiles import Profile
+from binsparse.errors import BinsparseError, FormatError
+from binsparse.model.descriptor import VERSION
+from binsparse.model.loading import read
+from binsparse.model.stack import Stack
+
+
+def load(path: str) -> tuple[Stack, str]:
+    """The root tensor, and the version to echo."""
+    with Session.open(path, ReadOptions()) as session, session.at(()):
+        tensor = session.root.tensor
+        if not isinstance(tensor, BinsparseNode):
+            raise FormatError("there is no Binsparse tensor in the root group")
+        version = tensor.understood.version
+        return read(tensor.stack), version if isinstance(version, str) else VERSION
+
+
+def save(path: str, stack: Stack, version: str) -> None:
+    target, profile = Target.of(path, None), Profile()
+    profile.version = version
+    if path.lower().endswith(".npz"):  # Here a plain .npz means Binsparse, not SciPy.
+        target.container, target.format = npz.CONTAINER, None
+    target.require_container("the compliance suite")
+    with target.root(keep=False) as root:
+        write_whole(stack, SaveOptions(profile=profile), root)
+
+
+def run(main: Callable[..., None], arguments: str) -> None:
+    if len(sys.argv) - 1 != len(arguments.split()):
+        sys.exit(f"usage: {main.__name__} {arguments}")
+    try:
+        main(*sys.argv[1:])
+    except (BinsparseError, OSError) as error:
+        sys.exit(f"{main.__name__}: {error}")

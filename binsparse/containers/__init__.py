@@ -1,0 +1,43 @@
+"""Named arrays and JSON headers in files and folders. Nothing here knows of sparsity."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from importlib import import_module
+
+from binsparse.containers.base import Container, Group
+from binsparse.containers.places import Opened, Place
+
+#: Each module has a `CONTAINER`. It is imported only if the ones before it do not fit.
+MODULES = ("npz", "bspnpy", "zarr", "hdf5")
+#: Libraries whose open groups can be a source or a target, and the module that adopts them.
+OPEN_GROUPS = {"h5py": "hdf5", "zarr": "zarr"}
+
+
+def containers() -> Iterator[Container]:
+    for module in MODULES:
+        yield import_module(f"{__name__}.{module}").CONTAINER
+
+
+def recognise(opened: Opened) -> Container | None:
+    return next((container for container in containers() if container.recognises(opened)), None)
+
+
+def for_target(place: Place) -> Container | None:
+    """The container that a target's suffix names."""
+    return next((row for row in containers() if place.has_suffix(*row.suffixes)), None)
+
+
+def default() -> Container:
+    container: Container = import_module(f"{__name__}.hdf5").CONTAINER
+    return container
+
+
+def adopt(source: object) -> tuple[Group, str, bool] | None:
+    """A caller's open group, its name for messages, and whether it can be written."""
+    for library, module in OPEN_GROUPS.items():
+        if isinstance(source, getattr(sys.modules.get(library), "Group", ())):
+            adopted: tuple[Group, str, bool] = import_module(f"{__name__}.{module}").adopt(source)
+            return adopted
+    return None

@@ -1,0 +1,188 @@
+"""Positional reads that any thread may make, from a local file, a file object or a URL."""
+
+from __future__ import annotations
+
+import io
+import mmap
+import os
+import sys
+import threading
+from abc import ABC, abstractmethod
+from functools import lru_cache
+from itertools import repeat
+from typing import IO, Any
+
+import numpy as np
+
+from binsparse.errors import FormatError
+from binsparse.model.types import Array, DType
+
+# Some systems refuse one read of 2 GiB or more, where Linux only cuts it short.
+LONGEST_READ = 1 << 30
+# Lets Linux map a file larger than memory copy-on-write. Python names it only from 3.13.
+MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000) if sys.platform == "linux" else 0
+
+
+def has_positional_reads() -> bool:
+    return hasattr(os, "preadv")
+
+
+class Bytes(ABC):
+    size: int
+
+    @abstractmethod
+    def _read_some(self, offset: int, out: memoryview) -> int: ...
+
+    def close(self) -> None:  # noqa: B027 - most kinds hold nothing of their own
+        pass
+
+    def read_into(self, offset: int, out: memoryview) -> None:
+        while out.nbytes:
+            count = self._read_some(offset, out[:LONGEST_READ]) if offset < self.size else 0
+            if not count:
+                raise FormatError(f"the file is truncated: it ends before byte {offset:,}")
+            offset, out = offset + count, out[count:]
+
+    def read(self, offset: int, size: int) -> bytearray:
+        """Up to `size` bytes; fewer only at the end of the file."""
+        data = bytearray(max(min(size, self.size - offset), 0))
+        self.read_into(offset, memoryview(data))
+        return data
+
+    def read_many(self, offsets: list[int], sizes: list[int]) -> bytearray | None:
+        """Many short stretches joined, where that is quicker than one read for each."""
+        return None
+
+    def map(self, offset: int, dtype: DType, count: int) -> Array | None:
+        return None
+
+    def stream(self) -> IO[bytes]:
+        """A file object with a position of its own."""
+        return io.BufferedReader(Cursor(self))
+
+
+class DescriptorBytes(Bytes):
+    """Reads through a file descriptor, which its owner keeps open."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        self.size = os.fstat(descriptor).st_size
+        self._mapping: mmap.mmap | None = None
+
+    def close(self) -> None:
+        # The number may be reused for another file, so a late read must fail.
+        self.descriptor, self._mapping = -1, None
+
+    def _read_some(self, offset: int, out: memoryview) -> int:
+        return os.preadv(self.descriptor, [out], offset)
+
+    def read_many(self, offsets: list[int], sizes: list[int]) -> bytearray | None:
+        data = bytearray().join(map(os.pread, repeat(self.descriptor), sizes, offsets))
+        return data if len(data) == sum(sizes) else None
+
+    def map(self, offset: int, dtype: DType, count: int) -> Array | None:
+        if not count or offset % dtype.alignment:
+            return None
+        if self._mapping is None:
+            self._mapping = mmap.mmap(self.descriptor, self.size, mmap.MAP_PRIVATE | MAP_NORESERVE)
+        return np.frombuffer(self._mapping, dtype, count, offset)
+
+
+class FileObjectBytes(Bytes):
+    """Reads a seekable object from where it stood when it was handed over."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file, self.start = file, file.tell()
+        file.seek(0, os.SEEK_END)
+        self.size = file.tell() - self.start
+        self._lock = threading.Lock()
+
+    def _read_some(self, offset: int, out: memoryview) -> int:
+        with self._lock:
+            self.file.seek(self.start + offset)
+            data = self.file.read(out.nbytes)
+        out[: len(data)] = data
+        return len(data)
+
+
+class _OwnDescriptor(DescriptorBytes):
+    def close(self) -> None:
+        descriptor = self.descriptor
+        super().close()
+        if descriptor >= 0:
+            os.close(descriptor)
+
+    __del__ = close
+
+
+class _OwnFileObject(FileObjectBytes):
+    def close(self) -> None:
+        self.file.close()
+
+    __del__ = close
+
+
+def open_local(path: str | os.PathLike[str]) -> Bytes:
+    """Dropping the result closes it, so a folder of many arrays does not use up descriptors."""
+    if has_positional_reads():
+        return _OwnDescriptor(os.open(path, os.O_RDONLY))
+    return _OwnFileObject(open(path, "rb", buffering=0))
+
+
+class RemoteBytes(Bytes):
+    """Range requests through fsspec. Short reads, mostly of metadata, share cached pages."""
+
+    PAGE = 16 << 10
+
+    def __init__(self, filesystem: Any, path: str, size: int) -> None:
+        self.size = size
+
+        def fetch(start: int, count: int) -> bytes:
+            stop = min(start + count, size)
+            data: bytes = filesystem.cat_file(path, start=start, end=stop)
+            if len(data) > stop - start:
+                raise OSError(f"{path}: the server ignores range requests; download the file")
+            return data
+
+        self._fetch = fetch
+        self._page = lru_cache(256)(lambda number: fetch(number * self.PAGE, self.PAGE))
+
+    def _read_some(self, offset: int, out: memoryview) -> int:
+        if out.nbytes > self.PAGE:
+            data = self._fetch(offset, out.nbytes)
+        else:
+            number, skip = divmod(offset, self.PAGE)
+            data = self._page(number)[skip : skip + out.nbytes]
+        out[: len(data)] = data
+        return len(data)
+
+
+class Cursor(io.RawIOBase):
+    """`Bytes` as a file object, for libraries that want one."""
+
+    def __init__(self, data: Bytes) -> None:
+        self.data, self.position = data, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self.position, self.data.size)[whence]
+        if position < 0:
+            raise OSError("seek before the start of the file")
+        self.position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        out = memoryview(buffer).cast("B")[: max(self.data.size - self.position, 0)]
+        self.data.read_into(self.position, out)
+        self.position += out.nbytes
+        return out.nbytes
+
+
+def bytes_of(array: Array) -> memoryview:
+    """The memory of a contiguous array."""
+    return array.view(np.uint8).data

@@ -1,0 +1,215 @@
+"""The interface of every container: groups that hold JSON headers and named arrays."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from binsparse.containers.places import Opened
+from binsparse.errors import FormatError, OptionError, decoding
+from binsparse.model.sources import Sink, Source
+from binsparse.model.types import Array, DType
+from binsparse.model.work import reserve
+
+#: The header that tells how a group's members make up a dict or a list.
+TREE_KEY = "binsparse_tree"
+COMPLEX_FIELDS = (("r", "i"), ("real", "imag"), ("re", "im"))
+
+
+class HeaderText(NamedTuple):
+    data: bytes
+    #: How the text was kept, which helps to tell writers apart.
+    storage: str = "text"
+
+
+@dataclass(frozen=True)
+class Compression:
+    """Shuffle and deflate, or a container's nearest thing."""
+
+    level: int = 1
+
+    @classmethod
+    def parse(cls, request: str | None) -> Compression | None:
+        if request is None:
+            return None
+        if isinstance(request, str) and request.lower() == "gzip":
+            return cls()
+        raise OptionError(f"compression must be 'gzip' or None, not {request!r}")
+
+
+class Node:
+    name: str
+
+    def attribute(self, key: str) -> Any:
+        """One of the container's own attributes, with text as `str`, or None."""
+        return None
+
+    def attribute_names(self) -> list[str]:
+        return []
+
+
+class Dataset(Node, ABC):
+    shape: tuple[int, ...]
+    #: As stored, with `object` for strings of any length. None where NumPy has no such type.
+    dtype: DType | None
+    #: Whether the first axis varies fastest in `source`.
+    column_major = False
+
+    @abstractmethod
+    def source(self) -> Source:
+        """The items as one row."""
+
+    @abstractmethod
+    def _read(self) -> Array: ...
+
+    def type_name(self) -> str:
+        return str(self.dtype)
+
+    def stored_bytes(self) -> int | None:
+        return None
+
+    def compression(self) -> str | None:
+        return None
+
+    def read(self) -> Array:
+        """The whole array by the container's own means, whatever its type."""
+        if self.dtype is None:
+            raise FormatError(
+                f"array {self.name!r} has a type that NumPy lacks, {self.type_name()}"
+            )
+        reserve(
+            int(np.prod(self.shape, dtype=object)) * self.dtype.itemsize, f"array {self.name!r}"
+        )
+        with decoding(f"array {self.name!r} cannot be read"):
+            return self._read()
+
+
+class Group(Node, ABC):
+    #: The container's name.
+    kind: str
+
+    @abstractmethod
+    def names(self) -> list[str]: ...
+
+    @abstractmethod
+    def get(self, name: str) -> Group | Dataset | None:
+        """A direct member."""
+
+    @abstractmethod
+    def header(self, key: str) -> HeaderText | None: ...
+
+    @abstractmethod
+    def identity(self) -> Hashable:
+        """Equal for two links to one group."""
+
+    @abstractmethod
+    def set_header(self, key: str, text: str | None) -> None:
+        """Store JSON text, or remove it."""
+
+    @abstractmethod
+    def create_group(self, name: str) -> Group: ...
+
+    @abstractmethod
+    def create_array(
+        self, name: str, dtype: DType, size: int | None, compression: Compression | None
+    ) -> Sink:
+        """A one-dimensional array of numbers. Its size need not be known."""
+
+    @abstractmethod
+    def create_plain(self, name: str, array: Array) -> None:
+        """A whole array of any shape, such as one of strings."""
+
+    @abstractmethod
+    def remove(self, name: str) -> None: ...
+
+    def has(self, name: str) -> bool:
+        return self.get(name) is not None
+
+    @contextmanager
+    def replacing(self, old: Sequence[str], headers: Sequence[str]) -> Iterator[Group]:
+        """A group to write into, whose contents take the place of these members and headers."""
+        for name in old:
+            self.remove(name)
+        for key in headers:
+            self.set_header(key, None)
+        yield self
+
+    def find(self, path: str) -> Group | Dataset | None:
+        node: Group | Dataset | None = self
+        for name in split_path(path):
+            node = node.get(name) if isinstance(node, Group) else None
+        return node
+
+    def dataset(self, path: str) -> Dataset:
+        if not isinstance(node := self.find(path), Dataset):
+            raise FormatError(f"array {path!r} is missing")
+        return node
+
+
+def split_path(path: str | None) -> list[str]:
+    if path is not None and not isinstance(path, str):
+        raise OptionError(f"a group is named by a string, not {path!r}")
+    names = [name for name in (path or "").split("/") if name not in ("", ".")]
+    if ".." in names or "\0" in (path or ""):
+        raise OptionError(f"{path!r} is not the name of a group")
+    return names
+
+
+def complex_fields(dtype: DType, extra: Sequence[str] | None = None) -> tuple[str, str] | None:
+    """The names of the real and imaginary parts, if this compound type is a complex number."""
+    names = dtype.names or ()
+    if len(names) == 2 and all(dtype[name].kind in "iuf" for name in names):
+        folded = {name.lower(): name for name in names}
+        for real, imaginary in [*([extra] if extra else []), *COMPLEX_FIELDS]:
+            if {real.lower(), imaginary.lower()} == set(folded):
+                return folded[real.lower()], folded[imaginary.lower()]
+    return None
+
+
+def numpy_type(dataset: Dataset, extra: Sequence[str] | None = None) -> DType | None:
+    """The type that `read_plain` gives."""
+    dtype = dataset.dtype
+    if dtype is None:
+        return None
+    if fields := complex_fields(dtype, extra):
+        return np.result_type(np.complex64, *(dtype[name] for name in fields))
+    return np.dtype(str) if dtype.kind in "OSUT" else dtype.newbyteorder("=")
+
+
+def read_plain(dataset: Dataset, extra: Sequence[str] | None = None) -> Array:
+    """A dataset as users want it: text as `str`, compound pairs as complex numbers."""
+    array = dataset.read()
+    if fields := complex_fields(array.dtype, extra):
+        joined = np.empty(array.shape, numpy_type(dataset, extra))
+        joined.real, joined.imag = array[fields[0]], array[fields[1]]
+        return joined
+    return as_text(array) if array.dtype.kind in "OSUT" else array.astype(numpy_type(dataset))
+
+
+def as_text(array: Array) -> Array:
+    if array.dtype.kind == "S":
+        return np.asarray(np.char.decode(array, errors="replace"), str)
+    longest = max(map(len, array.flat), default=0)
+    reserve(4 * longest * array.size, "an array of strings")
+    return array.astype(f"U{max(longest, 1)}")
+
+
+@dataclass(frozen=True)
+class Container:
+    """A row of the table of containers."""
+
+    name: str
+    suffixes: tuple[str, ...]
+    recognises: Callable[[Opened], bool]
+    #: Gives the root group; whatever must be closed afterwards goes on the stack.
+    open: Callable[[Opened, ExitStack], Group]
+    #: Gives the root group of a staged path, which is created unless it exists, and the final name.
+    edit: Callable[[Path, str], AbstractContextManager[Group]]
+    #: For a directory container: whether a folder holds Binsparse data and so may be replaced.
+    owns_folder: Callable[[Path], bool] | None = None

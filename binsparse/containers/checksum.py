@@ -1,0 +1,50 @@
+"""zlib's CRC-32 of an array's little-endian bytes, computed in parts and combined."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+
+import deflate
+from isal import isal_zlib
+
+from binsparse.containers.access import bytes_of
+from binsparse.errors import FormatError, brief
+from binsparse.model.types import Array
+
+ATTRIBUTE = "crc32"
+
+
+def little_endian(array: Array) -> Array:
+    return array.astype(array.dtype.newbyteorder("<"), order="C", copy=False)
+
+
+def crc32(block: Array, running: int = 0) -> int:
+    return int(deflate.crc32(bytes_of(little_endian(block)), running))
+
+
+def combine(running: int, parts: Sequence[tuple[int, int]]) -> int:
+    for digest, size in parts:
+        running = isal_zlib.crc32_combine(running, digest, size) if running else digest
+    return running
+
+
+@dataclass(frozen=True)
+class Crc32:
+    name: str
+    expected: object
+    #: The CRC of whatever the stored sum covers before the items, such as a .npy header.
+    seed: int = 0
+
+    def update(self, block: Array, running: int) -> int:
+        return crc32(block, running)
+
+    def verify(self, parts: Sequence[tuple[int, int]]) -> None:
+        found = combine(self.seed, parts)
+        if not isinstance(self.expected, Integral) or found != self.expected:
+            raise FormatError(
+                f"array {self.name!r} fails its checksum (CRC-32 {found}, stored "
+                f"{brief(self.expected)}): the file is damaged, or another tool edited it in "
+                'place, in which case check="structure" reads it'
+            )

@@ -1,0 +1,292 @@
+"""HDF5 files, NetCDF-4 among them, and their groups."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import uuid
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5a, h5d, h5f, h5g, h5l, h5o, h5p, h5t
+
+from binsparse.containers import hdf5_write
+from binsparse.containers.access import Bytes, Cursor, DescriptorBytes, has_positional_reads
+from binsparse.containers.base import Compression, Container, Dataset, Group, HeaderText
+from binsparse.containers.hdf5_read import Hdf5Dataset, read_attribute
+from binsparse.containers.places import LocalPlace, Opened
+from binsparse.errors import BinsparseError, ConversionError, FormatError, brief, decoding
+from binsparse.model import limits
+from binsparse.model.sources import Sink
+from binsparse.model.types import Array, DType
+
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
+NETCDF_SUFFIXES = (".nc", ".nc4")
+PAGE_BYTES = 4096
+ALIGNED_FROM_BYTES = 64 << 10
+MOST_SOFT_LINKS = 16
+
+
+class Hdf5Group(Group):
+    kind = "hdf5"
+
+    def __init__(self, identifier: Any, name: str, file: _File) -> None:
+        self.id, self.name, self.file = identifier, name, file
+
+    def names(self) -> list[str]:
+        with decoding("the group cannot be listed"):
+            return [name.decode(errors="surrogateescape") for name in self.id]
+
+    def has(self, name: str) -> bool:
+        with decoding(f"{name!r} cannot be looked up"):
+            return bool(self.id.links.exists(_encoded(name)))
+
+    def get(self, name: str) -> Group | Dataset | None:
+        with decoding(f"{name!r} cannot be opened"):
+            identifier = _follow(self.id, [_encoded(name)], name)
+            if isinstance(identifier, h5d.DatasetID):
+                return Hdf5Dataset(identifier, name, self.file.data, self.file.user_block)
+        return (
+            Hdf5Group(identifier, name, self.file) if isinstance(identifier, h5g.GroupID) else None
+        )
+
+    def identity(self) -> Hashable:
+        with decoding("the group cannot be opened"):
+            return int(h5o.get_info(self.id).addr)
+
+    def attribute(self, key: str) -> Any:
+        return read_attribute(self.id, key)
+
+    def attribute_names(self) -> list[str]:
+        with decoding("the attributes cannot be listed"):
+            return [name for name in h5py.Group(self.id).attrs if isinstance(name, str)]
+
+    def header(self, key: str) -> HeaderText | None:
+        with decoding(f"attribute {key!r} cannot be read"):
+            if not h5a.exists(self.id, key.encode()):
+                return None
+            attribute = h5a.open(self.id, key.encode())
+            kind, shape = attribute.get_type(), attribute.shape
+            if kind.get_class() != h5t.STRING or shape not in ((), (1,)):
+                raise FormatError(f"attribute {key!r} is not one string")
+            if kind.is_variable_str():
+                value = np.empty(shape, h5py.string_dtype())
+                attribute.read(value)
+                return HeaderText(value.item() or b"", "variable")
+            limits.check_descriptor_size(kind.get_size())
+            value = np.empty(shape, f"S{kind.get_size()}")
+            attribute.read(value, kind)
+            return HeaderText(value.item(), "array" if shape else "fixed")
+
+    def set_header(self, key: str, text: str | None) -> None:
+        if h5a.exists(self.id, key.encode()):
+            h5a.delete(self.id, key.encode())
+        if text is not None:
+            # Older C and C++ readers take only a fixed length, and C wants its terminator.
+            data = np.array(text.encode() + b"\0")
+            kind = h5t.C_S1.copy()
+            kind.set_size(data.itemsize)
+            kind.set_cset(h5t.CSET_UTF8)
+            h5a.create(self.id, key.encode(), kind, hdf5_write.SCALAR).write(data, kind)
+
+    def create_group(self, name: str) -> Hdf5Group:
+        group = h5py.Group(self.id).create_group(name, track_order=self.file.tracks_order())
+        return Hdf5Group(group.id, name, self.file)
+
+    def create_array(
+        self, name: str, dtype: DType, size: int | None, compression: Compression | None
+    ) -> Sink:
+        return hdf5_write.create_sink(self.id, name, dtype, size, compression)
+
+    def create_plain(self, name: str, array: Array) -> None:
+        if array.dtype.kind in "OUT":
+            array = array.astype(object).astype(h5py.string_dtype())
+        try:
+            h5py.Group(self.id).create_dataset(name, data=array)
+        except (TypeError, ValueError) as error:
+            raise ConversionError(f"HDF5 cannot hold this array: {error}") from error
+
+    def remove(self, name: str) -> None:
+        self.id.unlink(_encoded(name))
+
+    @contextmanager
+    def replacing(self, old: Sequence[str], headers: Sequence[str]) -> Iterator[Group]:
+        if self.file.is_staged:
+            # Removing first lets HDF5 reuse the space.
+            with super().replacing(old, headers) as group:
+                yield group
+            return
+        # In the caller's own file, the old contents stay until the new ones are complete.
+        draft = self.create_group(f".binsparse-{uuid.uuid4().hex}")
+        try:
+            yield draft
+            for name in draft.names():
+                if name not in old and self.has(name):
+                    raise ConversionError(f"{name!r} is in the way; save into a group of its own")
+            for name in old:
+                self.remove(name)
+            for name in draft.names():
+                draft.id.links.move(_encoded(name), self.id, _encoded(name))
+            for key in headers:
+                header = draft.header(key)
+                self.set_header(key, header.data.decode() if header else None)
+        finally:
+            self.remove(draft.name)
+
+
+def _encoded(name: str) -> bytes:
+    return name.encode(errors="surrogateescape")
+
+
+def _follow(node: Any, path: list[bytes], name: str) -> Any:
+    """Resolve links one by one, since HDF5 would let a soft link lead through an external one."""
+    soft_links = 0
+    while path:
+        step = path.pop(0)
+        if not isinstance(node, h5g.GroupID) or not node.links.exists(step):
+            return None
+        kind = node.links.get_info(step).type
+        if kind == h5l.TYPE_HARD:
+            node = h5o.open(node, step)
+        elif kind != h5l.TYPE_SOFT:
+            raise FormatError(f"{name!r} is an external link, which is never followed")
+        elif (soft_links := soft_links + 1) > MOST_SOFT_LINKS:
+            raise FormatError(f"{name!r} is a cycle of links")
+        else:
+            target = node.links.get_val(step)
+            node = h5g.open(node, b"/") if target.startswith(b"/") else node
+            path[:0] = [part for part in target.split(b"/") if part not in (b"", b".")]
+    return node
+
+
+class _File:
+    def __init__(self, identifier: Any, data: Bytes | None, is_staged: bool = False) -> None:
+        self.id, self.data, self.is_staged = identifier, data, is_staged
+        self.user_block = bool(data and data.read(0, len(SIGNATURE)) != SIGNATURE)
+
+    def root(self) -> Hdf5Group:
+        return Hdf5Group(h5g.open(self.id, b"/"), "/", self)
+
+    def tracks_order(self) -> bool:
+        """NetCDF can change a file only if all its groups track the order of creation."""
+        return bool(h5g.open(self.id, b"/").get_create_plist().get_link_creation_order())
+
+
+def _signature_offsets(size: int) -> Iterator[int]:
+    offset = 512
+    while offset < size:
+        yield offset
+        offset *= 2
+
+
+def _recognises(opened: Opened) -> bool:
+    if opened.head.startswith(SIGNATURE):
+        return True
+    data = opened.data
+    return bool(data) and any(
+        opened.file.read(offset, len(SIGNATURE)) == SIGNATURE
+        for offset in _signature_offsets(opened.file.size)
+    )
+
+
+def _close(identifier: Any) -> None:
+    for member in h5f.get_obj_ids(identifier, h5f.OBJ_LOCAL | ~h5f.OBJ_FILE & h5f.OBJ_ALL):
+        while member.valid:
+            h5py.h5i.dec_ref(member)
+    identifier.close()
+
+
+def _open(opened: Opened, closing: ExitStack) -> Group:
+    place, data = opened.place, opened.data
+    with decoding("not a sound HDF5 file"):
+        if isinstance(place, LocalPlace):
+            identifier = h5f.open(os.fsencode(place.path), h5f.ACC_RDONLY)
+            closing.callback(_close, identifier)
+            # HDF5's own descriptor: the path may name a newer file by now.
+            data = _raw_access(identifier)
+            if data:
+                closing.callback(data.close)
+        else:
+            identifier = closing.enter_context(h5py.File(Cursor(opened.file), "r")).id
+        return _File(identifier, data).root()
+
+
+def _raw_access(identifier: Any) -> Bytes | None:
+    """A file that is open for writing may have data that only HDF5's caches hold."""
+    plain = identifier.get_access_plist().get_driver() == h5py.h5fd.SEC2
+    if plain and has_positional_reads() and identifier.get_intent() == h5f.ACC_RDONLY:
+        return DescriptorBytes(identifier.get_vfd_handle())
+    return None
+
+
+def adopt(group: Any) -> tuple[Group, str, bool]:
+    """A caller's h5py group, its name for messages, and whether it can be written."""
+    if not group:
+        raise FormatError("the h5py file is closed")
+    file = group.file
+    name = f"{file.filename}:{group.name}" if group.name != "/" else file.filename
+    root = Hdf5Group(h5g.open(group.id, b"."), group.name, _File(file.id, _raw_access(file.id)))
+    return root, name, file.mode != "r"
+
+
+def _write_access() -> Any:
+    properties = h5p.create(h5p.FILE_ACCESS)
+    # 1.8 allows attributes over 64 kB; anything after 1.10 would shut older readers out.
+    properties.set_libver_bounds(h5f.LIBVER_V18, h5f.LIBVER_V110)
+    properties.set_alignment(ALIGNED_FROM_BYTES, PAGE_BYTES)
+    # Buffered data would fail on a full disk only when closed, where errors cannot be raised.
+    properties.set_sieve_buf_size(0)
+    properties.set_cache(0, 0, 0, 1.0)
+    return properties
+
+
+def _creation(tracks_order: bool) -> Any:
+    properties = h5p.create(h5p.FILE_CREATE)
+    properties.set_obj_track_times(False)
+    if tracks_order:
+        properties.set_link_creation_order(h5p.CRT_ORDER_TRACKED | h5p.CRT_ORDER_INDEXED)
+        properties.set_attr_creation_order(h5p.CRT_ORDER_TRACKED | h5p.CRT_ORDER_INDEXED)
+    return properties
+
+
+_WRITE_ACCESS, _CREATION = _write_access(), {flag: _creation(flag) for flag in (False, True)}
+
+
+@contextmanager
+def _system_errors() -> Iterator[None]:
+    """h5py reports a failed write under several types, with the number only in the text."""
+    try:
+        yield
+    except (RuntimeError, ValueError, KeyError) as error:
+        found = re.search(r"errno = (\d+)", str(error))
+        if found is None or isinstance(error, BinsparseError):
+            raise
+        number = int(found[1]) or errno.EIO
+        raise OSError(number, os.strerror(number)) from error
+
+
+@contextmanager
+def _edit(path: Path, name: str) -> Iterator[Group]:
+    with _system_errors():
+        if path.exists():
+            with decoding(f"cannot be added to, as {brief(name)} is not a sound HDF5 file"):
+                identifier = h5f.open(os.fsencode(path), h5f.ACC_RDWR, _WRITE_ACCESS)
+        else:
+            creation = _CREATION[name.lower().endswith(NETCDF_SUFFIXES)]
+            identifier = h5f.create(os.fsencode(path), h5f.ACC_EXCL, creation, _WRITE_ACCESS)
+        try:
+            yield _File(identifier, None, is_staged=True).root()
+            h5f.flush(identifier)
+        except BaseException:
+            with suppress(Exception):
+                _close(identifier)
+            raise
+        _close(identifier)
+
+
+CONTAINER = Container("hdf5", (".h5", ".hdf5", *NETCDF_SUFFIXES), _recognises, _open, _edit)

@@ -1,0 +1,221 @@
+"""HDF5 datasets. h5py says where the bytes are, and our threads fetch them."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from functools import cached_property
+from importlib import import_module
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5a, h5d, h5t, h5z
+
+from binsparse.containers import checksum, codec
+from binsparse.containers.access import Bytes, bytes_of
+from binsparse.containers.base import Dataset
+from binsparse.containers.sources import GAP_BYTES, ChunkedSource, ContiguousSource, SlabSource
+from binsparse.errors import BinsparseError, FormatError, MissingPackageError, decoding
+from binsparse.model.sources import Source
+from binsparse.model.types import TYPES, Array, DType
+
+SHUFFLE, DEFLATE = h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE
+OWN_PIPELINES = ((), (DEFLATE,), (SHUFFLE,), (SHUFFLE, DEFLATE))
+CLASS_NAMES = {
+    getattr(h5t, name): name.lower()
+    for name in ("INTEGER", "FLOAT", "TIME", "BITFIELD", "OPAQUE", "COMPOUND", "REFERENCE", "VLEN")
+}
+#: HDF5 can also hold numbers of odd precision or padding, whose bytes are not NumPy's.
+STANDARD_TYPES = {
+    stored: h5t.py_create(stored)
+    for dtype in TYPES.values()
+    for stored in (dtype.newbyteorder("<"), dtype.newbyteorder(">"))
+    if dtype.kind in "iuf"
+}
+
+
+def read_attribute(identifier: Any, key: str) -> Any:
+    with decoding(f"attribute {key!r} cannot be read"):
+        if not h5a.exists(identifier, key.encode()):
+            return None
+        value = h5py.AttributeManager(h5py.HLObject(identifier))[key]
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+class Hdf5Dataset(Dataset):
+    def __init__(self, identifier: Any, name: str, data: Bytes | None, user_block: bool) -> None:
+        self.id, self.name, self.data, self.user_block = identifier, name, data, user_block
+        self.type = identifier.get_type()
+        shape = identifier.shape
+        self.shape = (0,) if shape is None else shape
+        try:
+            dtype = self.type.dtype
+            mappable = not dtype.hasobject or h5py.check_string_dtype(dtype)
+            self.dtype = dtype if mappable and (dtype.kind != "V" or dtype.names) else None
+        except (TypeError, ValueError):
+            self.dtype = None
+
+    def attribute(self, key: str) -> Any:
+        return read_attribute(self.id, key)
+
+    def type_name(self) -> str:
+        return f"HDF5 {CLASS_NAMES.get(self.type.get_class(), 'type')}"
+
+    def stored_bytes(self) -> int | None:
+        with decoding(f"array {self.name!r}"):
+            return int(self.id.get_storage_size())
+
+    def compression(self) -> str | None:
+        with decoding(f"array {self.name!r}"):
+            names = [
+                "gzip" if code == DEFLATE else name.decode(errors="replace").split(";")[0]
+                for code, _, _, name in self._filters
+                if code not in (SHUFFLE, h5z.FILTER_FLETCHER32)
+            ]
+        return "+".join(names) or None
+
+    @cached_property
+    def _properties(self) -> Any:
+        return self.id.get_create_plist()
+
+    @cached_property
+    def _filters(self) -> list[tuple[int, int, tuple[int, ...], bytes]]:
+        return [self._properties.get_filter(n) for n in range(self._properties.get_nfilters())]
+
+    def _checked(self) -> Any:
+        """The h5py dataset, once it is known to read from this file alone."""
+        if self._properties.get_external_count():
+            raise FormatError(f"array {self.name!r} uses external storage, which is never followed")
+        if self._properties.get_layout() == h5d.VIRTUAL:
+            raise FormatError(f"array {self.name!r} is a virtual dataset, which is never followed")
+        for code, _, _, name in self._filters:
+            if not h5z.filter_avail(code):
+                with suppress(ImportError):
+                    import_module("hdf5plugin")
+            if not h5z.filter_avail(code):
+                raise MissingFilterError(
+                    f"array {self.name!r} needs HDF5 filter {code} "
+                    f"({name.decode(errors='replace')[:40]!r}), which is not installed; "
+                    "pip install hdf5plugin provides the common ones"
+                )
+        return h5py.Dataset(self.id)
+
+    def _read(self) -> Array:
+        dataset = self._checked()
+        if dataset.shape is None:
+            return np.empty(0, self.dtype)
+        is_text = dataset.dtype.kind == "O"
+        return np.asarray((dataset.asstr("utf-8", "replace") if is_text else dataset)[...])
+
+    def source(self) -> Source:
+        dtype = self.dtype
+        if dtype is None or dtype.kind not in "biufc":
+            kind = self.type_name() if dtype is None else dtype
+            raise FormatError(f"array {self.name!r} holds {kind}, not numbers")
+        with decoding(f"array {self.name!r} cannot be read"):
+            source = self._raw_source(dtype) or self._library_source(dtype)
+            if (expected := self._stored_checksum()) is not None:
+                source.checksum = checksum.Crc32(self.name, expected)
+        return source
+
+    def _stored_checksum(self) -> object:
+        key = checksum.ATTRIBUTE.encode()
+        if not h5a.exists(self.id, key):
+            return None
+        attribute = h5a.open(self.id, key)
+        if attribute.get_type() != h5t.STD_U32LE or attribute.get_storage_size() != 4:
+            return None  # Someone else's attribute of the same name.
+        value = np.empty((), np.uint32)
+        attribute.read(value, h5t.NATIVE_UINT32)
+        return int(value)
+
+    def _raw_source(self, dtype: DType) -> Source | None:
+        size = math.prod(self.shape)
+        # An empty dataset's offset is meaningless.
+        if not self.data or not size or self.type != STANDARD_TYPES.get(dtype):
+            return None
+        # In a file with a user block, unwritten data also has a meaningless offset.
+        if (offset := self.id.get_offset()) is not None and self.id.get_storage_size():
+            if self.id.get_storage_size() < size * dtype.itemsize:
+                raise FormatError(f"array {self.name!r} has less storage than its shape needs")
+            return ContiguousSource(self.name, dtype, size, self.data, offset)
+        if len(self.shape) != 1 or self._properties.get_layout() != h5d.CHUNKED:
+            return None
+        pipeline = tuple(code for code, *_ in self._filters)
+        usual = all(
+            values == (dtype.itemsize,) for c, _, values, _ in self._filters if c == SHUFFLE
+        )
+        if pipeline not in OWN_PIPELINES or not usual or not hasattr(self.id, "chunk_iter"):
+            return None
+        return _DirectChunks(self, dtype, pipeline)
+
+    def _library_source(self, dtype: DType) -> Source:
+        dataset = self._checked()
+        rows = dataset.chunks[0] if self._filters and dataset.chunks else 1
+        return SlabSource(
+            self.name, dtype, self.shape, rows, lambda part: dataset[part if self.shape else ()]
+        )
+
+
+class MissingFilterError(FormatError, MissingPackageError):
+    pass
+
+
+class _DirectChunks(ChunkedSource):
+    def __init__(self, dataset: Hdf5Dataset, stored: DType, pipeline: tuple[int, ...]) -> None:
+        (chunk,) = dataset._properties.get_chunk()
+        super().__init__(dataset.name, stored, dataset.shape[0], chunk)
+        assert dataset.data
+        self.dataset, self.data, self.pipeline = dataset, dataset.data, pipeline
+        self.swapped = not stored.isnative
+        self.table: dict[int, tuple[int, int, int]] = {}
+        dataset.id.chunk_iter(self._note)
+        # HDF5 releases disagree on whether a chunk's address counts the user block.
+        self.by_address = not dataset.user_block
+        self.plain = not pipeline and self.by_address
+        if self.plain:
+            self.gap = GAP_BYTES // stored.itemsize
+
+    def _note(self, chunk: Any) -> None:
+        self.table[chunk.chunk_offset[0]] = chunk.byte_offset, chunk.size, chunk.filter_mask
+
+    def read_into(self, start: int, out: Array) -> None:
+        if self.plain:
+            self._decode(start, out)  # Without filters, part of a chunk can be read alone.
+        else:
+            super().read_into(start, out)
+
+    def _decode(self, start: int, out: Array) -> None:
+        for first in range(start - start % self.chunk, start + out.size, self.chunk):
+            part = out[max(first - start, 0) : first + self.chunk - start]
+            try:
+                self._decode_chunk(first, max(start - first, 0), part)
+            except BinsparseError as error:
+                where = f"array {self.name!r}: the chunk at item {first:,}"
+                raise type(error)(f"{where} {error}") from None
+
+    def _decode_chunk(self, first: int, skip: int, out: Array) -> None:
+        size = self.chunk * out.itemsize
+        offset, stored, skipped = self.table.get(first, (0, 0, 0))
+        applied = [code for bit, code in enumerate(self.pipeline) if not skipped >> bit & 1]
+        # HDF5 may be told to leave a last, partial chunk unfiltered, and marks that nowhere here.
+        unmarked = applied and stored == size and first + self.chunk > self.size
+        if first not in self.table or unmarked:
+            with decoding("cannot be read"):
+                out[:] = h5py.Dataset(self.dataset.id)[first + skip : first + skip + out.size]
+            return
+        if offset + stored > self.data.size:
+            raise FormatError("lies past the end of the file")
+        if self.plain and stored == size:
+            self.data.read_into(offset + skip * out.itemsize, bytes_of(out))
+        else:
+            with decoding("cannot be read"):
+                data = (
+                    self.data.read(offset, stored)
+                    if self.by_address
+                    else self.dataset.id.read_direct_chunk((first,))[1]
+                )
+            codec.decode(data, size, DEFLATE in applied, SHUFFLE in applied, out)
+        if self.swapped:
+            out.byteswap(inplace=True)

@@ -1,0 +1,135 @@
+"""Writing HDF5 datasets: contiguous, or as chunks that our threads compress."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from h5py import h5a, h5d, h5p, h5s, h5t
+
+from binsparse.containers import checksum, codec
+from binsparse.containers.base import Compression
+from binsparse.containers.hdf5_read import STANDARD_TYPES
+from binsparse.containers.sinks import ChunkSink
+from binsparse.model.sources import Sink
+from binsparse.model.types import Array, DType
+from binsparse.model.work import current, parallel_map, share_out
+
+# The same count for every type, so that a tensor's arrays are read in step. At most 512 kB:
+# within a core's cache, and within the chunk cache of other HDF5 readers.
+CHUNK_ITEMS = 1 << 16
+# A write holds Ctrl-C and the progress bar up for no more than this many bytes.
+WRITE_BYTES = 32 << 20
+THREADED_CHECKSUM_BYTES = 4 << 20
+SCALAR = h5s.create(h5s.SCALAR)
+
+
+def create_sink(
+    group: Any, name: str, dtype: DType, size: int | None, compression: Compression | None
+) -> Sink:
+    stored = dtype.newbyteorder("<")
+    if size is None or (compression and size):
+        return _ChunkedSink(group, name, stored, size, compression)
+    return _ContiguousSink(group, name, stored, size)
+
+
+def _properties() -> Any:
+    properties = h5p.create(h5p.DATASET_CREATE)
+    properties.set_obj_track_times(False)  # The same tensor then gives the same bytes.
+    return properties
+
+
+_CONTIGUOUS = _properties()
+
+
+def _write_checksum(dataset: Any, crc: int) -> None:
+    attribute = h5a.create(dataset, checksum.ATTRIBUTE.encode(), h5t.STD_U32LE, SCALAR)
+    attribute.write(np.array(crc, np.uint32), h5t.NATIVE_UINT32)
+
+
+class _ContiguousSink:
+    def __init__(self, group: Any, name: str, stored: DType, size: int) -> None:
+        self.type, self.space = STANDARD_TYPES[stored], h5s.create_simple((size,))
+        self.id = h5d.create(group, name.encode(), self.type, self.space, _CONTIGUOUS)
+        self.size, self.written, self.crc = size, 0, 0
+
+    def append(self, block: Array) -> None:
+        step = WRITE_BYTES // block.itemsize
+        for start in range(0, block.size, step):
+            part = checksum.little_endian(block[start : start + step])
+            if part.nbytes < THREADED_CHECKSUM_BYTES:
+                self._write(part)
+                self._sum(part)
+            else:
+                parallel_map(lambda job: job[0](job[1]), [(self._write, part), (self._sum, part)])
+            current().progress.advance(part.nbytes)
+
+    def _sum(self, part: Array) -> None:
+        self.crc = checksum.crc32(part, self.crc)
+
+    def _write(self, part: Array) -> None:
+        if part.size == self.size:
+            self.id.write(h5s.ALL, h5s.ALL, part, self.type)
+        else:
+            self.space.select_hyperslab((self.written,), (part.size,))
+            self.id.write(h5s.create_simple((part.size,)), self.space, part, self.type)
+        self.written += part.size
+
+    def close(self) -> None:
+        assert self.written == self.size, "an array was cut short"
+        _write_checksum(self.id, self.crc)
+
+
+class _ChunkedSink(ChunkSink):
+    def __init__(
+        self,
+        group: Any,
+        name: str,
+        stored: DType,
+        size: int | None,
+        compression: Compression | None,
+    ) -> None:
+        super().__init__(stored, min(CHUNK_ITEMS, size or CHUNK_ITEMS))
+        properties = _properties()
+        properties.set_chunk((self.chunk,))
+        if compression:
+            properties.set_shuffle()
+            properties.set_deflate(compression.level)
+        space = h5s.create_simple((size or 0,), (size or h5s.UNLIMITED,))
+        self.id = h5d.create(group, name.encode(), STANDARD_TYPES[stored], space, properties)
+        self.size, self.compression, self.crc = size, compression, 0
+
+    def _write(self, items: Array) -> None:
+        if self.size is None:
+            self.id.set_extent((self.written + items.size,))
+        progress, lock = current().progress, threading.Lock()
+        ready: dict[int, tuple[Any, int, int]] = {}
+        next_start = 0
+
+        def worker(starts: Iterator[int]) -> None:
+            nonlocal next_start
+            for start in starts:
+                part = items[start : start + self.chunk]
+                encoded = self._encode(part), checksum.crc32(part), part.nbytes
+                with lock:
+                    # Chunks reach the file in order, so that it can be read straight through.
+                    ready[start] = encoded
+                    while next_start in ready:
+                        data, crc, size = ready.pop(next_start)
+                        self.id.write_direct_chunk((self.written + next_start,), data)
+                        self.crc = checksum.combine(self.crc, [(crc, size)])
+                        next_start += self.chunk
+                        progress.advance(size)
+
+        share_out(range(0, items.size, self.chunk), worker)
+
+    def _encode(self, part: Array) -> Any:
+        if part.size < self.chunk:
+            part = np.pad(part, (0, self.chunk - part.size))
+        return codec.encode(part, self.compression.level) if self.compression else part.data
+
+    def _finish(self) -> None:
+        assert self.size in (None, self.written), "an array was cut short"
+        _write_checksum(self.id, self.crc)

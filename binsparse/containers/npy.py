@@ -1,0 +1,145 @@
+"""Single arrays in NumPy's .npy form, of which npz and .bspnpy are made."""
+
+from __future__ import annotations
+
+import io
+import math
+import threading
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from binsparse.containers.access import Bytes, bytes_of
+from binsparse.containers.base import Dataset
+from binsparse.containers.checksum import Crc32, crc32, little_endian
+from binsparse.containers.sources import ContiguousSource, native
+from binsparse.errors import FormatError, decoding
+from binsparse.model.sources import Source
+from binsparse.model.types import Array, DType
+from binsparse.model.work import current
+
+MAGIC = b"\x93NUMPY"
+SUFFIX = ".npy"
+
+
+class NpyDataset(Dataset):
+    """`open_stream` gives the .npy bytes; `raw` says where they lie, if they lie uncompressed."""
+
+    def __init__(
+        self,
+        name: str,
+        open_stream: Callable[[], IO[bytes]],
+        size: int,
+        raw: tuple[Bytes, int] | None,
+        stored: tuple[int, int] | None = None,
+    ) -> None:
+        self.name, self.open_stream, self.raw = name, open_stream, raw
+        self.stored_size = stored[0] if stored else size
+        self.crc = stored[1] if stored else None
+        with decoding(f"array {name!r} has a bad .npy header"), open_stream() as stream:
+            major, _ = npy_format.read_magic(stream)
+            read_header = (
+                npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+            )
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # NumPy remarks on headers from Python 2.
+                self.shape, self.column_major, dtype = read_header(stream)
+            self.start = stream.tell()
+        self.dtype = None if dtype.hasobject else dtype
+        if min(self.shape, default=0) < 0:
+            raise FormatError(f"array {name!r} has the shape {self.shape}")
+        self.end = self.start + math.prod(self.shape) * dtype.itemsize
+        if self.dtype is not None and self.end > size:
+            raise FormatError(f"array {name!r} is truncated: shape {self.shape} needs more bytes")
+        if self.crc is not None and self.dtype is not None and self.end != size:
+            # The archive's checksum is verified only by reading to the member's end.
+            raise FormatError(f"array {name!r} has more bytes than shape {self.shape} needs")
+
+    @classmethod
+    def from_bytes(cls, name: str, data: Bytes) -> NpyDataset:
+        return cls(name, data.stream, data.size, (data, 0))
+
+    def type_name(self) -> str:
+        return "pickled objects"
+
+    def stored_bytes(self) -> int | None:
+        return self.stored_size
+
+    def compression(self) -> str | None:
+        return None if self.raw else "zip"
+
+    def _read(self) -> Array:
+        with self.open_stream() as stream:
+            stream.read(self.start)
+            data = bytearray(stream.read(self.end - self.start))
+        return np.ndarray(self.shape, self.dtype, data, order="F" if self.column_major else "C")
+
+    def source(self) -> Source:
+        dtype, size = self.dtype, math.prod(self.shape)
+        if dtype is None or dtype.kind not in "biufc":
+            raise FormatError(f"array {self.name!r} holds {dtype or self.type_name()}, not numbers")
+        # The archive's CRC covers the bytes as stored, and ours covers them little-endian.
+        if not self.raw or (self.crc is not None and dtype != dtype.newbyteorder("<")):
+            return _StreamSource(self, dtype, size)
+        data, offset = self.raw
+        source = ContiguousSource(self.name, dtype, size, data, offset + self.start)
+        if self.crc is not None:
+            header = np.frombuffer(data.read(offset, self.start), np.uint8)
+            source.checksum = Crc32(self.name, self.crc, crc32(header))
+        return source
+
+
+class _StreamSource(Source):
+    sequential = True
+
+    def __init__(self, dataset: NpyDataset, stored: DType, size: int) -> None:
+        self.name, self.dtype, self.size = dataset.name, native(stored), size
+        self.dataset, self.swapped = dataset, not stored.isnative
+        self._stream: IO[bytes] | None = None
+        self._lock = threading.Lock()
+
+    def read_into(self, start: int, out: Array) -> None:
+        with self._lock, decoding(f"array {self.name!r} cannot be read"):
+            self._stream = self._stream or self.dataset.open_stream()
+            self._stream.seek(self.dataset.start + start * out.itemsize)
+            bytes_of(out)[:] = self._stream.read(out.nbytes)
+        if self.swapped:
+            out.byteswap(inplace=True)
+
+
+def header_bytes(dtype: DType, size: int) -> bytes:
+    """Of one length whatever the size, as NumPy pads it so that an array can grow."""
+    header = io.BytesIO()
+    fields = {"descr": dtype.newbyteorder("<").str, "fortran_order": False, "shape": (size,)}
+    npy_format.write_array_header_1_0(header, fields)
+    return header.getvalue()
+
+
+class NpySink:
+    """Holds no file open between calls, so a failed save leaves nothing to close."""
+
+    def __init__(self, path: Path, dtype: DType) -> None:
+        self.path, self.dtype, self.size = path, dtype, 0
+        with path.open("xb") as file:
+            file.write(header_bytes(dtype, 0))
+
+    def append(self, block: Array) -> None:
+        with self.path.open("ab") as file:
+            file.write(bytes_of(little_endian(block)))
+        self.size += block.size
+        current().progress.advance(block.nbytes)
+
+    def close(self) -> None:
+        with self.path.open("r+b") as file:
+            file.write(header_bytes(self.dtype, self.size))
+
+
+def write_plain(path: Path, array: Array) -> None:
+    if array.dtype.kind in "OT":
+        array = np.array(array.tolist(), str).reshape(array.shape)
+    with path.open("xb") as file:
+        np.save(file, array, allow_pickle=False)

@@ -1,0 +1,185 @@
+"""`numpy.savez` archives. A slash in a member's name makes a group; no name becomes a path."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import shutil
+import struct
+import zipfile
+from collections.abc import Hashable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, TypeAlias
+
+import numpy as np
+
+from binsparse.containers import npy
+from binsparse.containers.access import Bytes, open_local
+from binsparse.containers.base import TREE_KEY, Compression, Container, Dataset, Group, HeaderText
+from binsparse.containers.places import Opened
+from binsparse.errors import FormatError, decoding
+from binsparse.model import limits
+from binsparse.model.descriptor import KEY
+from binsparse.model.sources import Sink
+from binsparse.model.types import Array, DType
+
+LOCAL_HEADER = struct.Struct("<4s22xHH")
+SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")
+HEADER_MEMBERS = (KEY + npy.SUFFIX, TREE_KEY + npy.SUFFIX)
+
+
+@dataclass(frozen=True)
+class _Spooled:
+    """A new member. A zip takes one member at a time, and arrays may grow side by side."""
+
+    path: Path
+    compression: Compression | None = None
+
+
+Tree: TypeAlias = dict[str, "Tree | zipfile.ZipInfo | _Spooled"]
+
+
+class _Archive:
+    def __init__(self, data: Bytes | None, closing: ExitStack, spool: Path | None = None) -> None:
+        self.data, self.spool, self.numbers = data, spool, itertools.count()
+        self.tree: Tree = {}
+        if data is None:
+            return
+        with decoding("not a sound zip archive"):
+            self.zip = closing.enter_context(zipfile.ZipFile(data.stream()))
+        for info in self.zip.infolist():
+            *folders, name = info.filename.split("/")
+            limits.check_nesting(len(folders))
+            node = self.tree
+            for folder in folders:
+                if not isinstance(child := node.setdefault(folder, {}), dict):
+                    raise FormatError(f"{folder!r} is both a member and a folder of the archive")
+                node = child
+            if name:
+                node[name] = info
+
+    def open(self, member: zipfile.ZipInfo | _Spooled) -> IO[bytes]:
+        return member.path.open("rb") if isinstance(member, _Spooled) else self.zip.open(member)
+
+    def dataset(self, name: str, member: zipfile.ZipInfo | _Spooled) -> Dataset:
+        if isinstance(member, _Spooled):
+            return npy.NpyDataset.from_bytes(name, open_local(member.path))
+        assert self.data
+        raw = None
+        if member.compress_type == zipfile.ZIP_STORED:
+            with decoding(f"array {name!r} has a bad zip header"):
+                header = self.data.read(member.header_offset, LOCAL_HEADER.size)
+                _, *lengths = LOCAL_HEADER.unpack(header)
+            raw = self.data, member.header_offset + LOCAL_HEADER.size + sum(lengths)
+        stored = member.compress_size, member.CRC
+        return npy.NpyDataset(name, lambda: self.open(member), member.file_size, raw, stored)
+
+    def write(self, archive: zipfile.ZipFile, tree: Tree, prefix: str) -> None:
+        for name, member in tree.items():
+            if isinstance(member, dict):
+                self.write(archive, member, f"{prefix}{name}/")
+                continue
+            packed = member.compression if isinstance(member, _Spooled) else member.compress_type
+            archive.compression = zipfile.ZIP_DEFLATED if packed else zipfile.ZIP_STORED
+            with (
+                self.open(member) as old,
+                archive.open(prefix + name, "w", force_zip64=True) as new,
+            ):
+                shutil.copyfileobj(old, new, 1 << 20)
+
+
+class NpzGroup(Group):
+    kind = "npz"
+
+    def __init__(self, archive: _Archive, tree: Tree, name: str) -> None:
+        self.archive, self.tree, self.name = archive, tree, name
+
+    def names(self) -> list[str]:
+        return [
+            name if isinstance(member, dict) else name.removesuffix(npy.SUFFIX)
+            for name, member in self.tree.items()
+            if isinstance(member, dict)
+            or (name.endswith(npy.SUFFIX) and name not in HEADER_MEMBERS)
+        ]
+
+    def get(self, name: str) -> Group | Dataset | None:
+        if isinstance(folder := self.tree.get(name), dict):
+            return NpzGroup(self.archive, folder, name)
+        return None if name + npy.SUFFIX in HEADER_MEMBERS else self._dataset(name)
+
+    def _dataset(self, name: str) -> Dataset | None:
+        member = self.tree.get(name + npy.SUFFIX)
+        if member is None or isinstance(member, dict):
+            return None
+        return self.archive.dataset(name, member)
+
+    def identity(self) -> Hashable:
+        return id(self.tree)
+
+    def header(self, key: str) -> HeaderText | None:
+        if (dataset := self._dataset(key)) is None:
+            return None
+        dtype = dataset.dtype
+        if dtype is None or dtype.kind not in "US" or dataset.shape not in ((), (1,)):
+            raise FormatError(f"member {key!r} is not one string")
+        limits.check_descriptor_size(dtype.itemsize // (4 if dtype.kind == "U" else 1))
+        with decoding(f"member {key!r} is not text"):
+            text = dataset.read().item()
+            return HeaderText(text.encode(errors="replace") if isinstance(text, str) else text)
+
+    def _spool(self, name: str, compression: Compression | None = None) -> Path:
+        assert self.archive.spool
+        path = self.archive.spool / str(next(self.archive.numbers))
+        self.tree[name + npy.SUFFIX] = _Spooled(path, compression)
+        return path
+
+    def set_header(self, key: str, text: str | None) -> None:
+        self.tree.pop(key + npy.SUFFIX, None)
+        if text is not None:
+            self.create_plain(key, np.array(text))
+
+    def create_group(self, name: str) -> Group:
+        folder: Tree = {}
+        self.tree[name] = folder
+        return NpzGroup(self.archive, folder, name)
+
+    def create_array(
+        self, name: str, dtype: DType, size: int | None, compression: Compression | None
+    ) -> Sink:
+        return npy.NpySink(self._spool(name, compression), dtype)
+
+    def create_plain(self, name: str, array: Array) -> None:
+        npy.write_plain(self._spool(name), array)
+
+    def remove(self, name: str) -> None:
+        del self.tree[name if isinstance(self.tree.get(name), dict) else name + npy.SUFFIX]
+
+
+def _open(opened: Opened, closing: ExitStack) -> Group:
+    archive = _Archive(opened.data, closing)
+    return NpzGroup(archive, archive.tree, "/")
+
+
+@contextmanager
+def _edit(path: Path, name: str) -> Iterator[Group]:
+    spool = path.with_name("members")
+    spool.mkdir()
+    with ExitStack() as closing:
+        old = None
+        if path.exists():
+            old = open_local(path.rename(spool / "archive"))
+            closing.callback(old.close)
+        archive = _Archive(old, closing, spool)
+        yield NpzGroup(archive, archive.tree, "/")
+        with zipfile.ZipFile(path, "x", compresslevel=1) as new:
+            try:
+                archive.write(new, archive.tree, "")
+            except (zipfile.BadZipFile, io.UnsupportedOperation) as error:
+                raise FormatError(f"a member of the old archive is damaged: {error}") from error
+
+
+CONTAINER = Container(
+    "npz", (".bsp.npz",), lambda opened: opened.head.startswith(SIGNATURES), _open, _edit
+)

@@ -1,0 +1,114 @@
+"""The ways in which containers keep an array: contiguous, in chunks, or behind a library."""
+
+from __future__ import annotations
+
+import math
+import threading
+from abc import abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from binsparse.containers.access import Bytes, bytes_of
+from binsparse.errors import FormatError, decoding
+from binsparse.model.runs import Runs
+from binsparse.model.sources import Source
+from binsparse.model.types import Array, DType
+from binsparse.model.work import reserve
+
+# Runs nearer than this are read as one: the bytes between cost less than another call.
+GAP_BYTES = 2048
+SHORT_RUN_BYTES = 16 << 10
+
+
+def native(dtype: DType) -> DType:
+    """Without byte order, and without the metadata that h5py attaches."""
+    return np.dtype(dtype.newbyteorder("=").str)
+
+
+class ContiguousSource(Source):
+    def __init__(self, name: str, stored: DType, size: int, data: Bytes, offset: int) -> None:
+        self.name, self.dtype, self.size = name, native(stored), size
+        self.data, self.offset, self.swapped = data, offset, not stored.isnative
+        self.gap = GAP_BYTES // stored.itemsize
+        if size and offset + size * stored.itemsize > data.size:
+            raise FormatError(f"array {name!r} is truncated: its {size:,} items overrun the file")
+
+    def read_into(self, start: int, out: Array) -> None:
+        try:
+            self.data.read_into(self.offset + start * out.itemsize, bytes_of(out))
+        except FormatError as error:
+            raise FormatError(f"array {self.name!r}: {error}") from None
+        if self.swapped:
+            out.byteswap(inplace=True)
+
+    def map(self) -> Array | None:
+        return None if self.swapped else self.data.map(self.offset, self.dtype, self.size)
+
+    def gather(self, runs: Runs) -> Array:
+        width, count = self.dtype.itemsize, runs.starts.size
+        scattered = count > 1 and runs.stops[-1] - runs.starts[0] > count * self.gap
+        if scattered and not self.swapped and runs.total * width < count * SHORT_RUN_BYTES:
+            offsets, sizes = self.offset + runs.starts * width, runs.lengths * width
+            if joined := self.data.read_many(offsets.tolist(), sizes.tolist()):
+                return np.frombuffer(joined, self.dtype)
+        return super().gather(runs)
+
+
+class ChunkedSource(Source):
+    """Can decode only whole chunks. Each thread keeps the last one that it read in part."""
+
+    def __init__(self, name: str, stored: DType, size: int, chunk: int) -> None:
+        self.name, self.dtype, self.size = name, native(stored), size
+        self.chunk = max(chunk, 1)
+        self.gap = self.chunk - 1
+        self._recent = threading.local()
+        reserve(self.chunk * stored.itemsize, f"a chunk of array {name!r}")
+
+    @abstractmethod
+    def _decode(self, start: int, out: Array) -> None:
+        """Fill `out`, which starts on a chunk and ends on one or with the array."""
+
+    def read_into(self, start: int, out: Array) -> None:
+        while out.size:
+            skip = start % self.chunk
+            whole = (
+                out.size if start + out.size == self.size else out.size // self.chunk * self.chunk
+            )
+            if whole and not skip:
+                count = whole
+                self._decode(start, out[:count])
+            else:
+                part = self._cached(start - skip)[skip : skip + out.size]
+                count = part.size
+                out[:count] = part
+            start, out = start + count, out[count:]
+
+    def _cached(self, start: int) -> Array:
+        recent: tuple[int, Array] | None = getattr(self._recent, "chunk", None)
+        if recent is None or recent[0] != start:
+            recent = start, np.empty(min(self.chunk, self.size - start), self.dtype)
+            self._decode(*recent)
+            self._recent.chunk = recent
+        return recent[1]
+
+
+class SlabSource(ChunkedSource):
+    """An array of any rank that a library reads, some rows at a time."""
+
+    def __init__(
+        self,
+        name: str,
+        stored: DType,
+        shape: tuple[int, ...],
+        chunk_rows: int,
+        read_rows: Callable[[slice], Array],
+    ) -> None:
+        self.row, self.read_rows = max(math.prod(shape[1:]), 1), read_rows
+        super().__init__(name, stored, math.prod(shape), min([chunk_rows, *shape[:1]]) * self.row)
+        self.gap = max(self.gap, GAP_BYTES // stored.itemsize)
+
+    def _decode(self, start: int, out: Array) -> None:
+        with decoding(f"array {self.name!r} cannot be read"):
+            rows = self.read_rows(slice(start // self.row, (start + out.size) // self.row))
+            out[:] = np.reshape(rows, -1)

@@ -1,0 +1,258 @@
+"""Zarr groups, through zarr-python: formats 2 and 3 are read, and format 3 is written."""
+
+from __future__ import annotations
+
+import json
+import os
+import warnings
+from collections.abc import Hashable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from binsparse.containers import checksum
+from binsparse.containers.base import Compression, Container, Dataset, Group, HeaderText
+from binsparse.containers.bspnpy import check_member_name
+from binsparse.containers.places import LocalPlace, Opened, RemotePlace
+from binsparse.containers.sinks import ChunkSink
+from binsparse.containers.sources import SlabSource
+from binsparse.errors import ConversionError, FormatError, decoding, require
+from binsparse.model import limits
+from binsparse.model.descriptor import KEY
+from binsparse.model.sources import Sink, Source
+from binsparse.model.types import Array, DType
+from binsparse.model.work import current
+
+CHUNK_ITEMS = 1 << 18
+GROUP_FILES = ("zarr.json", ".zgroup")
+METADATA_FILES = (*GROUP_FILES, ".zattrs", ".zarray", ".zmetadata")
+NOT_COMPRESSION = ("bytes", "crc32c", "transpose", "vlen-utf8", "sharding_indexed")
+
+
+def _zarr() -> Any:
+    return require("zarr", "a Zarr container", "'zarr>=3'")
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Zarr remarks on stray files, and on types and features that are not yet standard."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
+class ZarrDataset(Dataset):
+    def __init__(self, array: Any, name: str) -> None:
+        self.array, self.name, self.shape = array, name, tuple(array.shape)
+        self.dtype = np.dtype(object) if array.dtype.kind == "T" else array.dtype
+        self._metadata = array.metadata.to_dict()
+
+    def attribute(self, key: str) -> Any:
+        return self.array.attrs.get(key)
+
+    def _codecs(self) -> list[Any]:
+        keys = ("codecs", "filters", "compressor")
+        found = [self._metadata.get(key) for key in keys]
+        return [
+            c for item in found for c in (item if isinstance(item, list | tuple) else [item]) if c
+        ]
+
+    def compression(self) -> str | None:
+        names = [str(codec.get("name", codec.get("id"))) for codec in self._codecs()]
+        return "+".join(name for name in names if name not in NOT_COMPRESSION) or None
+
+    def _checked(self) -> Any:
+        if "pickle" in str(self._codecs()).lower():
+            raise FormatError(f"array {self.name!r} uses a pickle codec, which is never run")
+        return self.array
+
+    def _read(self) -> Array:
+        return np.asarray(self._checked()[...])
+
+    def source(self) -> Source:
+        array, shape = self._checked(), self.shape
+        if array.dtype.kind not in "biufc":
+            raise FormatError(f"array {self.name!r} holds {array.dtype}, not numbers")
+        rows = array.chunks[0] if shape else 1
+        source = SlabSource(
+            self.name, array.dtype, shape, rows, lambda part: array[part if shape else ()]
+        )
+        # A lost chunk file reads as zeros, and only a sum over the whole array shows that.
+        if isinstance(expected := self.attribute(checksum.ATTRIBUTE), int):
+            source.checksum = checksum.Crc32(self.name, expected)
+        return source
+
+
+class _ZarrSink(ChunkSink):
+    def __init__(self, array: Any) -> None:
+        super().__init__(array.dtype, array.chunks[0])
+        self.array, self.crc = array, 0
+
+    def _write(self, items: Array) -> None:
+        if self.array.shape[0] < self.written + items.size:
+            # Resizing lists every chunk, so it must not happen once for each.
+            self.array.resize((2 * (self.written + items.size),))
+        # One chunk a call: when a write fails, zarr-python lets its other tasks run on, and
+        # they would put chunks in a folder that is being cleared away.
+        for start in range(0, items.size, self.chunk):
+            part = items[start : start + self.chunk]
+            self.array[self.written + start : self.written + start + part.size] = part
+            self.crc = checksum.crc32(part, self.crc)
+            current().progress.advance(part.nbytes)
+
+    def _finish(self) -> None:
+        if self.array.shape != (self.written,):
+            self.array.resize((self.written,))
+        self.array.attrs[checksum.ATTRIBUTE] = self.crc
+
+
+class ZarrGroup(Group):
+    kind = "zarr"
+
+    def __init__(self, group: Any) -> None:
+        self.group, self.name = group, group.basename
+
+    def names(self) -> list[str]:
+        if (folder := self._folder()) is not None:
+            # Listing through Zarr opens every member, and fails if one has a type it lacks.
+            return sorted(
+                entry.name
+                for entry in os.scandir(folder)
+                if any(Path(entry.path, file).exists() for file in (*GROUP_FILES, ".zarray"))
+            )
+        with decoding("the group cannot be listed"), _quietly():
+            return sorted(self.group.keys())
+
+    def _folder(self) -> Path | None:
+        store = self.group.store
+        return (
+            Path(store.root, self.group.path)
+            if isinstance(store, _zarr().storage.LocalStore)
+            else None
+        )
+
+    def get(self, name: str) -> Group | Dataset | None:
+        check_member_name(name)
+        with decoding(f"{name!r} cannot be opened"), _quietly():
+            member = self.group.get(name)
+            if isinstance(member, _zarr().Array):
+                return ZarrDataset(member, name)
+        return None if member is None else ZarrGroup(member)
+
+    def identity(self) -> Hashable:
+        folder = self._folder()
+        return os.path.realpath(folder) if folder else str(self.group.path)
+
+    def attribute(self, key: str) -> Any:
+        return self.group.attrs.get(key)
+
+    def attribute_names(self) -> list[str]:
+        return list(self.group.attrs)
+
+    def header(self, key: str) -> HeaderText | None:
+        if (value := self.attribute(key)) is None:
+            return None
+        with decoding(f"attribute {key!r} cannot be read"):
+            return HeaderText((value if isinstance(value, str) else json.dumps(value)).encode())
+
+    def set_header(self, key: str, text: str | None) -> None:
+        if text is not None:
+            self.group.attrs[key] = json.loads(text)
+        elif key in self.group.attrs:
+            del self.group.attrs[key]
+
+    def create_group(self, name: str) -> Group:
+        check_member_name(name)
+        return ZarrGroup(self.group.create_group(name))
+
+    def create_array(
+        self, name: str, dtype: DType, size: int | None, compression: Compression | None
+    ) -> Sink:
+        codecs = _zarr().codecs
+        compressors: Any = {"id": "gzip", "level": compression.level} if compression else None
+        if self.group.metadata.zarr_format == 3:
+            packing = [codecs.GzipCodec(level=compression.level)] if compression else []
+            compressors = [*packing, codecs.Crc32cCodec()]
+        array = self.group.create_array(
+            name,
+            shape=(size or 0,),
+            chunks=(CHUNK_ITEMS if size is None else max(min(size, CHUNK_ITEMS), 1),),
+            dtype=dtype,
+            compressors=compressors,
+            config={"write_empty_chunks": True},
+        )
+        return _ZarrSink(array)
+
+    def create_plain(self, name: str, array: Array) -> None:
+        check_member_name(name)
+        is_text = array.dtype.kind in "OUT"
+        try:
+            with _quietly():
+                stored = self.group.create_array(
+                    name, shape=array.shape, dtype=str if is_text else array.dtype
+                )
+                stored[...] = array.astype(object) if is_text else array
+        except (TypeError, ValueError) as error:
+            raise ConversionError(f"Zarr cannot hold this array: {error}") from error
+
+    def remove(self, name: str) -> None:
+        del self.group[name]
+
+
+def _recognises(opened: Opened) -> bool:
+    return opened.data is None and any(opened.place.child(name).exists() for name in GROUP_FILES)
+
+
+def _open(opened: Opened, closing: ExitStack) -> Group:
+    place, zarr = opened.place, _zarr()
+    with decoding("not a sound Zarr group"):
+        if isinstance(place, RemotePlace):
+            return ZarrGroup(
+                zarr.open_group(place.url, mode="r", storage_options=place.options or None)
+            )
+        assert isinstance(place, LocalPlace)
+        for name in ("zarr.json", ".zattrs"):
+            if (path := Path(place.path, name)).exists():
+                limits.check_descriptor_size(path.stat().st_size)
+        # Consolidated metadata is a copy, which a later writer may have left stale.
+        return ZarrGroup(zarr.open_group(Path(place.path), mode="r", use_consolidated=False))
+
+
+def adopt(group: Any) -> tuple[Group, str, bool]:
+    """A caller's Zarr group, its name for messages, and whether it can be written."""
+    return ZarrGroup(group), str(group.store_path), not group.read_only
+
+
+@contextmanager
+def _edit(path: Path, name: str) -> Iterator[Group]:
+    zarr, is_new = _zarr(), not path.exists() or not os.listdir(path)
+    if is_new:
+        yield ZarrGroup(zarr.open_group(path, mode="w", zarr_format=3))
+        return
+    with decoding("cannot be added to, as it is not a sound Zarr group"):
+        consolidated = zarr.open_group(path, mode="r").metadata.consolidated_metadata is not None
+        group = zarr.open_group(path, mode="r+", use_consolidated=False)
+    yield ZarrGroup(group)
+    if consolidated:
+        with _quietly():
+            zarr.consolidate_metadata(path)
+
+
+def _owns_folder(folder: Path) -> bool:
+    """A Zarr group with Binsparse data in it, and no stray file beside the metadata."""
+    files = {entry.name for entry in os.scandir(folder) if not entry.is_dir()} - {".DS_Store"}
+    return (
+        bool(files)
+        and files <= set(METADATA_FILES)
+        and any(
+            f'"{KEY}'.encode() in Path(parent, name).read_bytes()
+            for parent, _, names in os.walk(folder)
+            for name in names
+            if name in METADATA_FILES
+        )
+    )
+
+
+CONTAINER = Container("zarr", (".zarr",), _recognises, _open, _edit, _owns_folder)

@@ -1,0 +1,55 @@
+"""Other writers' headers and arrays, turned into the model's."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from binsparse.containers.base import Group, HeaderText
+from binsparse.dialects import c, cpp, finch, finch_older, ivirshup, pypi, standard
+from binsparse.dialects.draft import Dialect, Draft, read_draft
+from binsparse.errors import OptionError
+from binsparse.model.descriptor import bind
+from binsparse.model.stack import Stack
+
+#: The first row that recognises a file wins.
+DIALECTS = {
+    dialect.name: dialect
+    for dialect in [
+        *finch_older.DIALECTS,
+        finch.DIALECT,
+        *cpp.DIALECTS,
+        *c.DIALECTS,
+        ivirshup.DIALECT,
+        pypi.DIALECT,
+        standard.DIALECT,
+    ]
+}
+
+
+class Understood(NamedTuple):
+    stack: Stack
+    dialect: str
+    #: The version as the file states it.
+    version: object
+    draft: Draft
+
+
+def named(name: str) -> Dialect:
+    if not isinstance(name, str) or name.lower() not in DIALECTS:
+        raise OptionError(f"unknown dialect {name!r}; use one of {', '.join(DIALECTS)}")
+    return DIALECTS[name.lower()]
+
+
+def understand(draft: Draft, dialect: str | None = None) -> Understood:
+    """A group's tensor, with its arrays still in the file. `dialect` overrides the guess."""
+    version = draft.descriptor.get("version")
+    row = named(dialect) if dialect else next(d for d in DIALECTS.values() if d.recognises(draft))
+    row.translate(draft)
+    standard.settle(draft)
+    stack = bind(draft.descriptor, draft.attrs, draft.find)
+    standard.note_arrays(draft, stack)
+    return Understood(stack, row.name, version, draft)
+
+
+def open_tensor(group: Group, header: HeaderText, dialect: str | None = None) -> Understood:
+    return understand(read_draft(group, header), dialect)

@@ -1,0 +1,45 @@
+"""The reference C library. Its releases differ in how they store the descriptor's string."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from binsparse.dialects.draft import Dialect, Draft
+from binsparse.model.sources import MemorySource
+from binsparse.model.types import INTEGERS
+
+
+def _stored_as(storage: str) -> Callable[[Draft], bool]:
+    def recognises(draft: Draft) -> bool:
+        if draft.descriptor.get("version") != "0.1" or draft.storage != storage:
+            return False
+        # Our files for Finch have this version too, but C writes no checksum.
+        values = draft.find("values")
+        return values is None or values.checksum is None
+
+    return recognises
+
+
+def _translate(draft: Draft) -> None:
+    descriptor, types = draft.descriptor, draft.types
+    format, shape = descriptor.get("format"), descriptor.get("shape")
+    if format == "CSR" and "indices_0" in types and "indices_1" not in types:
+        draft.departures.append("CSR keeps its column indices in 'indices_0'")
+        draft.rename({"indices_0": "indices_1"})
+    if format in ("DVEC", "CVEC") and isinstance(shape, list) and shape[1:] == [1]:
+        draft.departures.append(f"a vector has the shape {shape}")
+        descriptor["shape"] = shape[:1]
+    if descriptor.get("number_of_stored_values") == 0:
+        for name, label in types.items():
+            if name.startswith("indices_") and label in INTEGERS and draft.find(name) is None:
+                draft.departures.append(f"the empty array {name!r} is left out")
+                draft.sources[name] = MemorySource(np.empty(0, label), name)
+
+
+DIALECTS = [
+    Dialect("c-2026", _stored_as("variable"), _translate),
+    Dialect("c-2024", _stored_as("fixed"), _translate),
+    Dialect("c-2024-early", _stored_as("array"), _translate),
+]

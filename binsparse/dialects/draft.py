@@ -1,0 +1,125 @@
+"""A header as it was found, on its way to the standard form."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from binsparse.containers.base import Dataset, Group, HeaderText
+from binsparse.errors import FormatError, brief
+from binsparse.model import limits
+from binsparse.model.descriptor import KEY, decode_json
+from binsparse.model.sources import Source
+
+#: Early writers kept the JSON in a dataset of one of these names.
+HEADER_DATASETS = (KEY, "descriptor", "metadata")
+
+
+@dataclass
+class Draft:
+    group: Group
+    descriptor: dict[str, Any]
+    attrs: dict[str, Any]
+    #: "fixed", "variable", "array" or "text" for an attribute; else "dataset <name>".
+    storage: str
+    wrapped: bool
+    #: Each way in which the file departs from the specification.
+    departures: list[str]
+    datasets: dict[str, Dataset] = field(default_factory=dict)
+    #: The arrays by their standard names. None stands for one that is missing.
+    sources: dict[str, Source | None] = field(default_factory=dict)
+
+    def find(self, name: str) -> Source | None:
+        if name not in self.sources:
+            dataset = self.group.get(name)
+            self.sources[name] = None
+            if isinstance(dataset, Dataset):
+                if len(dataset.shape) != 1:
+                    raise FormatError(f"array {name!r} has shape {dataset.shape}, not one axis")
+                self.datasets[name], self.sources[name] = dataset, dataset.source()
+        return self.sources[name]
+
+    @property
+    def types(self) -> dict[str, Any]:
+        types = self.descriptor.get("data_types")
+        if not isinstance(types, dict):
+            raise FormatError(f"data_types must be an object, not {brief(types)}")
+        return types
+
+    def rename(self, names: dict[str, str]) -> None:
+        """Give arrays new names, all at once, so that two may be swapped."""
+        moved = {new: (self.find(old), self.types.pop(old, None)) for old, new in names.items()}
+        datasets = {new: self.datasets.pop(old, None) for old, new in names.items()}
+        for new, (source, label) in moved.items():
+            self.sources[new] = source
+            if label is not None:
+                self.types[new] = label
+            if dataset := datasets[new]:
+                self.datasets[new] = dataset
+
+    def count_values(self) -> None:
+        """Supply the count that some writers leave out."""
+        if "number_of_stored_values" not in self.descriptor:
+            self.departures.append("the descriptor has no number_of_stored_values")
+            if (values := self.find("values")) is None:
+                raise FormatError("array 'values' is missing")
+            pairs = str(self.types.get("values")).startswith("complex")
+            self.descriptor["number_of_stored_values"] = values.size // (2 if pairs else 1)
+
+    def comes_before(self, first: str, second: str) -> bool:
+        """Writers order their keys differently, and often nothing else tells them apart."""
+        keys = list(self.descriptor)
+        return first in keys and second in keys and keys.index(first) < keys.index(second)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """A row of the table of dialects."""
+
+    name: str
+    recognises: Callable[[Draft], bool]
+    #: Rewrites the draft in the standard form, and notes each departure.
+    translate: Callable[[Draft], None]
+
+
+def _header_dataset(group: Group) -> HeaderText | None:
+    """Any file may have a dataset called "metadata", so it must also look like a descriptor."""
+    if group.kind != "hdf5" or not group.has("values"):
+        return None
+    for name in HEADER_DATASETS:
+        dataset = group.get(name)
+        if not isinstance(dataset, Dataset) or dataset.dtype is None:
+            continue
+        is_text = dataset.dtype.kind in "SO" and not dataset.shape
+        is_bytes = dataset.dtype.kind in "iu" and dataset.dtype.itemsize == len(dataset.shape) == 1
+        if is_text or (is_bytes and dataset.shape[0] <= limits.DESCRIPTOR_BYTES):
+            limits.check_descriptor_size(dataset.dtype.itemsize)
+            array = dataset.read()
+            data = array.item().encode() if array.dtype.kind == "O" else array.tobytes()
+            if b'"data_types"' in data:
+                return HeaderText(data, f"dataset {name}")
+    return None
+
+
+def find_header(group: Group) -> HeaderText | None:
+    return group.header(KEY) or _header_dataset(group)
+
+
+def read_draft(group: Group, header: HeaderText) -> Draft:
+    departures: list[str] = []
+    text = header.data.decode("utf-8-sig", errors="replace")
+    if text.count("\ufffd") > header.data.count("\ufffd".encode()):
+        departures.append("the descriptor is not valid UTF-8")
+    if header.storage.startswith("dataset"):
+        departures.append(f"the descriptor is in the {header.storage}, not in an attribute")
+    if header.storage == "array":
+        departures.append("the descriptor is an array of one string, not a string")
+    document = decode_json(text, "the descriptor", departures)
+    if KEY not in document:
+        departures.append(f"the descriptor is not inside a {KEY!r} object")
+        return Draft(group, document, {}, header.storage, False, departures)
+    descriptor = document.pop(KEY)
+    if not isinstance(descriptor, dict):
+        raise FormatError(f"{KEY!r} must be a JSON object, not {brief(descriptor)}")
+    return Draft(group, descriptor, document, header.storage, True, departures)

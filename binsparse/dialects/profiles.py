@@ -1,0 +1,84 @@
+"""What we write for a reader that cannot take the default form."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from binsparse.dialects.finch import other_convention
+from binsparse.errors import ConversionError, OptionError
+from binsparse.model.descriptor import VERSION
+from binsparse.model.formats import Layout
+from binsparse.model.reshaping import with_iso
+from binsparse.model.stack import Stack
+from binsparse.model.structure import expand
+from binsparse.model.types import INT64, DType
+
+
+class Profile:
+    """The default form, which PyPI's, C's and C++'s readers take."""
+
+    version = VERSION
+    #: How far below its type's maximum the reader needs an index or a pointer to stay.
+    index_headroom = 0
+
+    def check_options(self, structure: str | None, iso: bool | None) -> None:
+        pass
+
+    def check_target(self, name: str, container: str, in_group: bool) -> None:
+        pass
+
+    def layout(self, layout: Layout) -> Layout:
+        return layout
+
+    def values(self, stack: Stack) -> Stack:
+        return stack
+
+    def index_type(self, dtype: DType, largest: int) -> DType:
+        needed = largest + self.index_headroom
+        if needed <= np.iinfo(dtype).max or not self.index_headroom:
+            return dtype
+        return np.min_scalar_type(needed) if dtype.kind == "u" else INT64
+
+
+class FinchProfile(Profile):
+    version = "0.1"
+    index_headroom = 1  # Finch adds 1 in the array's own type.
+    SUFFIXES = (".h5", ".hdf5", ".bspnpy")
+
+    def check_options(self, structure: str | None, iso: bool | None) -> None:
+        if iso:
+            raise ConversionError("compat='finch': Finch cannot read iso values")
+        if structure not in (None, "auto", "general"):
+            raise ConversionError("compat='finch': Finch cannot read a structure")
+
+    def check_target(self, name: str, container: str, in_group: bool) -> None:
+        if in_group:
+            raise ConversionError("compat='finch': Finch reads only one tensor, in the root group")
+        is_path = not name.startswith("<")
+        if container not in ("hdf5", "bspnpy") or (
+            is_path and not name.rstrip("/\\").endswith(self.SUFFIXES)
+        ):
+            raise ConversionError(
+                f"compat='finch': Finch reads only {', '.join(self.SUFFIXES)}; use .bsp.h5"
+            )
+
+    def layout(self, layout: Layout) -> Layout:
+        """Finch reads some axis orders as others, without any error."""
+        if other_convention(layout.order) == layout.order:
+            return layout
+        return replace(layout, transpose=None)
+
+    def values(self, stack: Stack) -> Stack:
+        return with_iso(expand(stack), False)
+
+
+PROFILES = {None: Profile(), "finch": FinchProfile()}
+
+
+def profile(compat: str | None) -> Profile:
+    key = compat.lower() if isinstance(compat, str) else compat
+    if key not in PROFILES:
+        raise OptionError(f"compat must be 'finch' or None, not {compat!r}")
+    return PROFILES[key]

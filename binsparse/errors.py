@@ -1,0 +1,106 @@
+"""Our exceptions, and the one place that says which file an error is about."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+class BinsparseError(Exception):
+    """The base of every error that this library raises about a file or an array."""
+
+    _located = False
+
+    def __str__(self) -> str:
+        # KeyError, which one subclass also derives from, would quote the message.
+        return str(self.args[0]) if self.args else ""
+
+
+class FormatError(BinsparseError, ValueError):
+    """A file is damaged, contradicts itself, or is not of a kind that we read."""
+
+
+class ConversionError(BinsparseError, ValueError, TypeError):
+    """The target (a file, a format, a type or a library) cannot hold this data."""
+
+
+class LimitError(BinsparseError, ValueError):
+    """A size exceeds one of the documented limits, such as `max_bytes`."""
+
+
+class OptionError(BinsparseError, ValueError):
+    """An argument has a value that means nothing here."""
+
+
+class NotFoundError(BinsparseError, KeyError):
+    """A group, key or variable is not in the file."""
+
+
+class MissingPackageError(BinsparseError, ImportError):
+    """An optional dependency is not installed."""
+
+
+class DeviceError(BinsparseError, RuntimeError):
+    """There is no usable GPU."""
+
+
+@contextmanager
+def located(file: str, group: str = "") -> Iterator[None]:
+    """Put the file and group in front of our errors. The innermost location wins."""
+    try:
+        try:
+            yield
+        except MemoryError as error:
+            raise LimitError(
+                "not enough memory; read slices with binsparse.open, or use mmap=True"
+            ) from error
+    except BinsparseError as error:
+        if not error._located:
+            where = f"{file}, group {group!r}" if group.strip("/") else file
+            error.args = (f"{where}: {error}",)
+            error._located = True
+        raise
+
+
+@contextmanager
+def decoding(what: str) -> Iterator[None]:
+    """Report another library's failure on bad bytes as a `FormatError`.
+
+    Parsers raise nearly every built-in type. Only an `OSError` with an error number comes
+    from the operating system, and that one passes.
+    """
+    try:
+        yield
+    except (BinsparseError, MemoryError):
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno is not None:
+            raise
+        cause = " ".join(str(error).split()) or type(error).__name__
+        raise FormatError(f"{what}: {cause}") from error
+
+
+def require(module: str, purpose: str, package: str | None = None) -> Any:
+    """Import an optional dependency, or say what to install."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = package or module.partition(".")[0]
+        raise MissingPackageError(
+            f"{purpose} needs a package that cannot be imported ({error}): pip install {package}"
+        ) from error
+
+
+def brief(value: object, width: int = 60) -> str:
+    """Quote a value from a file, on one short line."""
+    text = repr(value)
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def listing(names: Iterable[object], most: int = 20) -> str:
+    """Quote the names that a user could have meant."""
+    quoted = [brief(name) for name in names]
+    more = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + more if quoted else "nothing"

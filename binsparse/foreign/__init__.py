@@ -1,0 +1,52 @@
+"""Other file formats, one a module."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from importlib import import_module
+
+from binsparse.containers.places import Opened, Place
+from binsparse.errors import FormatError
+from binsparse.foreign.base import Foreign, Probe
+
+#: Each module has a `FORMAT`. Those known by content come before those known by name.
+MODULES = (
+    "numpy_npy",
+    "torch_pt",
+    "scipy_npz",
+    "matlab",
+    "matlab_hdf5",
+    "anndata",
+    "tenx",
+    "suitesparse",
+    "matrix_market",
+    "frostt",
+)
+#: What a failed download leaves under the file's name.
+IMPOSTORS = (
+    (rb"version https://git-lfs", "a Git LFS pointer, not the data; run 'git lfs pull'"),
+    (rb"<(!doctype|html|head|body|\?xml)", "an HTML or XML page, not the data; download it again"),
+)
+
+
+def formats() -> Iterator[Foreign]:
+    for module in MODULES:
+        yield import_module(f"{__name__}.{module}").FORMAT
+
+
+def refuse_impostor(opened: Opened) -> None:
+    if opened.data and not opened.data.size:
+        raise FormatError("the file is empty")
+    start = opened.head.removeprefix(b"\xef\xbb\xbf").lstrip()
+    for pattern, what in IMPOSTORS:
+        if re.match(pattern, start, re.IGNORECASE):
+            raise FormatError(f"this is {what}")
+
+
+def recognise(probe: Probe) -> Foreign | None:
+    return next((format for format in formats() if format.recognises(probe)), None)
+
+
+def for_target(place: Place) -> Foreign | None:
+    return next((format for format in formats() if place.has_suffix(*format.suffixes)), None)

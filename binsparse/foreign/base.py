@@ -1,0 +1,135 @@
+"""What every other file format offers: a catalogue of matrices, and perhaps a writer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from binsparse.containers.base import Dataset, Group, complex_fields, read_plain
+from binsparse.containers.places import Opened
+from binsparse.errors import ConversionError, FormatError, OptionError, brief
+from binsparse.model import limits
+from binsparse.model.descriptor import parse_shape
+from binsparse.model.formats import NAMED, Layout, dense_layout
+from binsparse.model.sources import BooleanSource, MemorySource, PrefixSource, Source, item_at
+from binsparse.model.stack import Stack
+from binsparse.model.types import Array
+
+#: For each axis, its arrays of labels by kind, such as "names".
+Labels = Sequence[dict[str, Array]]
+
+
+@dataclass(frozen=True)
+class TextOptions:
+    """A user's answers where a text file is ambiguous."""
+
+    index_base: int = 1
+    field: str | None = None
+    symmetry: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.index_base not in (0, 1):
+            raise OptionError(f"index_base must be 0 or 1, not {self.index_base!r}")
+
+
+@dataclass
+class Probe:
+    opened: Opened
+    #: The file as a container, if it is one.
+    root: Group | None
+    closing: ExitStack
+    text: TextOptions
+
+
+@dataclass
+class Matrix:
+    open: Callable[[], Stack]
+    labels: Callable[[], Labels] = lambda: ()
+    #: Stands in for `open` where that must parse the whole file. Its arrays hold nothing.
+    outline: Callable[[], Stack] | None = None
+    #: A symmetry that the file declares for a dense matrix, which no Binsparse structure can keep.
+    dense_symmetry: Callable[[], str | None] = lambda: None
+
+
+@dataclass
+class Catalogue:
+    matrices: dict[str, Matrix] = field(default_factory=dict)
+    main: str | None = None
+
+    @classmethod
+    def single(cls, matrix: Matrix) -> Catalogue:
+        return cls({"": matrix}, "")
+
+
+@dataclass(frozen=True)
+class Output:
+    path: Path
+    #: The target's own name, whose suffix may ask for compression.
+    name: str
+    group: str | None
+    compress: bool
+    #: For a dense matrix, a symmetry to verify and use.
+    dense_structure: str | None = None
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """A row of the table of other formats."""
+
+    name: str
+    suffixes: tuple[str, ...]
+    recognises: Callable[[Probe], bool]
+    catalogue: Callable[[Probe], Catalogue]
+    write: Callable[[Stack, Output], None] | None = None
+    #: Whether `group=` names the matrix inside a written file.
+    writes_names: bool = False
+    has_comments: bool = False
+
+
+def numbers(dataset: Dataset, extra_fields: Sequence[str] | None = None) -> Source:
+    """A dataset's items as one row, whichever way it spells Booleans and complex numbers."""
+    if dataset.dtype is not None and complex_fields(dataset.dtype, extra_fields):
+        joined = read_plain(dataset, extra_fields)
+        return MemorySource(joined.ravel("F" if dataset.column_major else "C"), dataset.name)
+    source = dataset.source()
+    return BooleanSource(source) if source.dtype.kind == "b" else source
+
+
+def dense_stack(dataset: Dataset, extra_fields: Sequence[str] | None = None) -> Stack:
+    limits.check_rank(ndim := len(dataset.shape))
+    layout = dense_layout(ndim)
+    if dataset.column_major:
+        layout = Layout(layout.levels, tuple(reversed(range(ndim)))).named()
+    return Stack.of(layout, dataset.shape, [], numbers(dataset, extra_fields))
+
+
+def shape_of(value: object) -> tuple[int, ...]:
+    tolist = getattr(value, "tolist", None)
+    return parse_shape(tolist() if tolist else list(value) if isinstance(value, tuple) else value)
+
+
+def compressed_stack(
+    format: str, shape: Sequence[int], pointers: Source, indices: Source, values: Source
+) -> Stack:
+    """CSR or CSC as SciPy's kin keep it: perhaps unsorted, with repeats and with spare room."""
+    if len(shape) != 2:
+        raise FormatError(f"a {format} matrix has the shape {brief(shape)}")
+    if pointers.size and pointers.dtype.kind in "iu" and indices.size == values.size:
+        count = item_at(pointers, pointers.size - 1)
+        if 0 <= count < indices.size:
+            indices, values = PrefixSource(indices, count), PrefixSource(values, count)
+    return Stack.of(NAMED[format], shape, [pointers, indices], values, sums_duplicates=True)
+
+
+def compressed_group(group: Group, format: str, shape: Sequence[int]) -> Stack:
+    arrays = (numbers(group.dataset(name)) for name in ("indptr", "indices", "data"))
+    return compressed_stack(format, shape, *arrays)
+
+
+def require_zero_fill(stack: Stack, kind: str) -> None:
+    if stack.fill_or_zero != 0 and not stack.layout.all_dense:
+        raise ConversionError(
+            f"{kind} cannot hold the fill value {stack.fill}; format='dense' writes it out"
+        )

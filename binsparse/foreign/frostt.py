@@ -1,0 +1,113 @@
+"""FROSTT's .tns text: the 1-based indices of an entry and its value on each line."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+
+from binsparse.errors import ConversionError, FormatError
+from binsparse.foreign import text
+from binsparse.foreign.base import (
+    Catalogue,
+    Foreign,
+    Matrix,
+    Output,
+    Probe,
+    TextOptions,
+    require_zero_fill,
+)
+from binsparse.foreign.body import EXACT_IN_FLOAT, Body
+from binsparse.foreign.entries import in_blocks, print_columns, printable, sizes, sorted_entries
+from binsparse.foreign.records import Grammar, whole_number
+from binsparse.model import limits
+from binsparse.model.levels import Element
+from binsparse.model.reshaping import logical_entries
+from binsparse.model.stack import Stack
+from binsparse.model.types import signed_type
+
+SUFFIXES = text.with_codecs(".tns")
+HEADER_NOTE = b"# size header: axes and entries, then the size of each axis"
+
+
+def _has_size_header(lines: list[text.Line], announced: bool) -> bool:
+    """A size header is the number of axes, and perhaps of entries; then each axis's size."""
+    widths = [len(line.fields) for line in lines]
+    if len(lines) < 2 or widths[0] > 2 or whole_number(lines[0].fields[0]) != widths[1]:
+        return False
+    if widths[:2] != [2, 2] or announced or widths[2:] == [3]:
+        return True
+    if len(lines) == 2 and whole_number(lines[0].fields[1]) == 0:
+        raise FormatError(
+            f"line {lines[0].number}: this could be a matrix's size header or a vector's entries"
+        )
+    return False
+
+
+def read(stream: IO[bytes], options: TextOptions) -> Stack:
+    lines = text.Lines(stream)
+    first = [line for _ in range(3) if (line := lines.next_record())]
+    announced = HEADER_NOTE in lines.comments
+    lines.comments = [comment for comment in lines.comments if comment != HEADER_NOTE]
+    extents: tuple[int | None, ...]
+    if _has_size_header(first, announced):
+        count = [*sizes(first[0]), None][1]
+        extents, first = tuple(sizes(first[1])), first[2:]
+    elif first and len(first[0].fields) > 1:
+        extents, count = (None,) * (len(first[0].fields) - 1), None
+    else:
+        raise FormatError(f"line {first[0].number if first else 1}: expected indices and a value")
+    limits.check_rank(len(extents))
+
+    def pieces() -> Iterator[bytes]:
+        """The lines that were read ahead, each at its own number, and then the rest."""
+        ahead = {line.number: b" ".join(line.fields) for line in first}
+        if ahead:
+            yield b"".join(ahead.get(n, b"") + b"\n" for n in range(start, lines.number + 1))
+        yield from lines.body()
+
+    start = first[0].number if first else lines.number + 1
+    grammar = Grammar(extents, np.dtype(np.float64), options.index_base)
+    *coordinates, values = Body(pieces(), start, grammar, count).columns
+    shape = [
+        int(axis.max()) + 1 if extent is None else extent
+        for axis, extent in zip(coordinates, extents, strict=True)
+    ]
+    coordinates = [axis.astype(signed_type(max(shape)), copy=False) for axis in coordinates]
+    return sorted_entries(shape, coordinates, Element(values), attrs=lines.attrs())
+
+
+def write(stack: Stack, output: Output) -> None:
+    require_zero_fill(stack, "FROSTT text")
+    if stack.ndim == 0 or stack.dtype.kind == "c":
+        raise ConversionError("FROSTT text cannot hold a scalar or complex values")
+    stack = logical_entries(stack)
+    coordinates, values = stack.coordinates(), printable(stack.values())
+    if values.dtype.kind != "f" and (np.abs(values.astype(np.float64)) >= EXACT_IN_FLOAT).any():
+        raise ConversionError(
+            "FROSTT text is read as float64, which would round these integers; "
+            "dtype='float64' accepts that"
+        )
+    implied = tuple(int(axis.max()) + 1 for axis in coordinates) if stack.count else None
+    # Not every tool reads a size header, so it is written only where it is needed.
+    needs_header = implied != stack.shape or (stack.ndim, stack.count) == (1, 2)
+    with text.writing(output) as file:
+        file.write(text.comment_lines(stack.attrs.get("comment"), "#"))
+        if needs_header:
+            extents = " ".join(map(str, stack.shape))
+            file.write(HEADER_NOTE + f"\n{stack.ndim} {stack.count}\n{extents}\n".encode())
+        for part in in_blocks(stack.count):
+            indices = [axis[part].astype(np.int64) + 1 for axis in coordinates]
+            file.write(print_columns([*indices, values[part]]))
+
+
+def _recognises(probe: Probe) -> bool:
+    return not probe.root and bool(probe.opened.data) and probe.opened.place.has_suffix(*SUFFIXES)
+
+
+def _catalogue(probe: Probe) -> Catalogue:
+    return Catalogue.single(Matrix(lambda: read(text.decompressed(probe.opened), probe.text)))
+
+
+FORMAT = Foreign("FROSTT", SUFFIXES, _recognises, _catalogue, write, has_comments=True)

@@ -1,0 +1,104 @@
+"""MATLAB files up to version 7, through SciPy."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from binsparse.adapters import numpy as numpy_adapter
+from binsparse.adapters import scipy as scipy_adapter
+from binsparse.adapters.request import Request
+from binsparse.containers.access import Bytes
+from binsparse.errors import ConversionError, OptionError, decoding
+from binsparse.foreign.base import Catalogue, Foreign, Matrix, Output, Probe, require_zero_fill
+from binsparse.foreign.matlab_screen import Variable, screen
+from binsparse.model.reshaping import dense_array
+from binsparse.model.stack import Stack
+from binsparse.model.types import cast
+from binsparse.model.work import reserve
+
+VERSION_5 = (b"\x00\x01IM", b"\x01\x00MI")
+NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,62}")
+LARGEST_VARIABLE = 2**31 - 1
+
+
+def _open(data: Bytes, variable: Variable) -> Stack:
+    import scipy.io
+
+    reserve(variable.decoded_bytes, f"variable {variable.path[0]!r}")
+    top, *fields = variable.path
+    with decoding(f"variable {top!r} cannot be read"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        value: Any = scipy.io.loadmat(variable.alone(data), spmatrix=False)[top]
+        for field in fields:
+            value = value.flat[0][field]
+        adapter = scipy_adapter if scipy_adapter.accepts(value) else numpy_adapter
+        stack: Stack = adapter.to_stack(value, None)
+    # MATLAB packs whole doubles as small integers, and SciPy hands them over so.
+    values = cast(stack.element.values, variable.dtype)
+    return stack.with_arrays(element=stack.element._with(values))
+
+
+def _catalogue(probe: Probe) -> Catalogue:
+    data = probe.opened.file
+    matrices = {".".join(v.path): Matrix(partial(_open, data, v)) for v in screen(data)}
+    return Catalogue(matrices, "Problem.A")
+
+
+def _as_matlab(stack: Stack) -> Any:
+    if stack.layout.all_dense:
+        return dense_array(stack)
+    require_zero_fill(stack, "a MATLAB sparse matrix")
+    if stack.ndim > 2:
+        raise ConversionError(
+            f"MATLAB has no sparse array of {stack.ndim} axes; use format='dense'"
+        )
+    if max(stack.shape) > LARGEST_VARIABLE:
+        raise ConversionError("a version 5 MATLAB file cannot hold an axis of 2^31 or more")
+    array = scipy_adapter.from_stack(stack, Request())
+    array = array.reshape((stack.shape[0], 1)) if stack.ndim == 1 else array
+    if array.dtype.kind == "b":
+        return array.tocsc()
+    # Its sparse matrices hold only doubles and logicals.
+    doubles = array.astype(np.result_type(array.dtype, np.float64))
+    if array.dtype.kind in "iu" and (np.abs(doubles.data) >= 2.0**53).any():
+        raise ConversionError(
+            "MATLAB's sparse matrices hold doubles, which would round these integers; "
+            "dtype='float64' accepts that"
+        )
+    return doubles.tocsc()
+
+
+def write(stack: Stack, output: Output) -> None:
+    import scipy.io
+
+    names = re.split(r"[./]", (output.group or "A").strip("/"))
+    if not all(map(NAME.fullmatch, names)):
+        raise OptionError(f"{output.group!r} is not a MATLAB variable name")
+    if stack.nbytes > LARGEST_VARIABLE:
+        raise ConversionError("a version 5 MATLAB file cannot hold a variable of 2 GB or more")
+    contents = _as_matlab(stack)
+    for name in reversed(names):
+        contents = {name: contents}
+    with output.path.open("xb") as file:
+        try:
+            scipy.io.savemat(
+                file,
+                contents,
+                long_field_names=True,
+                do_compression=output.compress,
+                oned_as="column",
+            )
+        except (scipy.io.matlab.MatWriteError, OverflowError) as error:
+            raise ConversionError(f"a version 5 MATLAB file cannot hold this: {error}") from error
+
+
+def _recognises(probe: Probe) -> bool:
+    return not probe.root and probe.opened.head[124:128] in VERSION_5
+
+
+FORMAT = Foreign("MATLAB", (".mat",), _recognises, _catalogue, write, writes_names=True)

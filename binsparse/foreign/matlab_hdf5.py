@@ -1,0 +1,85 @@
+"""MATLAB's version 7.3 files, which are HDF5."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from functools import partial
+
+import numpy as np
+
+from binsparse.containers.base import Dataset, Group
+from binsparse.errors import FormatError
+from binsparse.foreign.base import (
+    Catalogue,
+    Foreign,
+    Matrix,
+    Probe,
+    compressed_stack,
+    numbers,
+    shape_of,
+)
+from binsparse.model import limits
+from binsparse.model.formats import Layout, dense_layout
+from binsparse.model.sources import BooleanSource, MemorySource, Source
+from binsparse.model.stack import Stack
+from binsparse.model.types import INTEGERS
+
+CLASSES = {"double": "float64", "single": "float32", "logical": "bool"} | {n: n for n in INTEGERS}
+
+
+def _values(dataset: Dataset, kind: str) -> Source:
+    source = numbers(dataset)
+    is_bytes = source.dtype.kind in "iu" and source.dtype.itemsize == 1
+    return BooleanSource(source) if kind == "logical" and is_bytes else source
+
+
+def _open_sparse(group: Group, kind: str) -> Stack:
+    pointers = numbers(group.dataset("jc"))
+    rows = np.ravel(group.attribute("MATLAB_sparse")).tolist()
+    shape = shape_of([*rows, pointers.size - 1])
+    if group.has("ir") or group.has("data"):
+        arrays = numbers(group.dataset("ir")), _values(group.dataset("data"), kind)
+    else:  # MATLAB leaves both out when nothing is stored.
+        nothing = np.empty(0, CLASSES[kind])
+        arrays = MemorySource(np.empty(0, np.int64), "ir"), MemorySource(nothing, "data")
+    return compressed_stack("CSC", shape, pointers, *arrays)
+
+
+def _open_dense(dataset: Dataset, kind: str) -> Stack:
+    if np.any(dataset.attribute("MATLAB_empty")):  # Then the dataset holds the shape.
+        shape = shape_of(dataset.read().ravel())
+        if all(shape):
+            raise FormatError(f"array {dataset.name!r} is marked empty, but has the shape {shape}")
+        return Stack.of(dense_layout(len(shape)), shape, [], np.empty(0, CLASSES[kind]))
+    ndim = len(dataset.shape)
+    layout = Layout(dense_layout(ndim).levels, tuple(reversed(range(ndim)))).named()
+    return Stack.of(layout, dataset.shape[::-1], [], _values(dataset, kind))
+
+
+def _variables(
+    group: Group, path: tuple[str, ...], seen: set[Hashable]
+) -> Iterator[tuple[str, Matrix]]:
+    limits.check_nesting(len(path))
+    seen.add(group.identity())
+    for name in group.names():
+        if name.startswith("#") or (node := group.get(name)) is None:
+            continue
+        kind, here = str(node.attribute("MATLAB_class")), (*path, name)
+        if kind in CLASSES and isinstance(node, Dataset):
+            yield ".".join(here), Matrix(partial(_open_dense, node, kind))
+        elif kind in CLASSES and isinstance(node, Group):
+            yield ".".join(here), Matrix(partial(_open_sparse, node, kind))
+        elif kind == "struct" and isinstance(node, Group) and node.identity() not in seen:
+            yield from _variables(node, here, seen)
+
+
+def _recognises(probe: Probe) -> bool:
+    return bool(probe.root) and probe.opened.head.startswith(b"MATLAB 7.3")
+
+
+def _catalogue(probe: Probe) -> Catalogue:
+    assert probe.root
+    return Catalogue(dict(_variables(probe.root, (), set())), "Problem.A")
+
+
+FORMAT = Foreign("MATLAB 7.3", (), _recognises, _catalogue)

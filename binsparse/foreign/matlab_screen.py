@@ -1,0 +1,168 @@
+"""Walking the tags of a version 5 MATLAB file before SciPy is given any of it.
+
+SciPy's reader takes a tag's type and size on trust, and a wrong type crashes the interpreter.
+The walk also gives what SciPy does not report: each matrix's class and size, inside structs too.
+"""
+
+from __future__ import annotations
+
+import io
+import math
+import struct
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import IO
+
+import numpy as np
+
+from binsparse.containers.access import Bytes
+from binsparse.errors import FormatError, decoding
+from binsparse.model import limits
+from binsparse.model.types import DType
+from binsparse.model.work import reserve
+
+HEADER_BYTES = 128
+MATRIX, COMPRESSED = 14, 15
+#: The types of tag that SciPy has a NumPy type for.
+DATA_TAGS = frozenset([1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18])
+CELL, STRUCT, OBJECT, CHAR, SPARSE, FUNCTION, OPAQUE = 1, 2, 3, 4, 5, 16, 17
+NUMERIC_CLASSES = dict(
+    enumerate(["f8", "f8", "f4", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"], 5)
+)
+COMPLEX_FLAG, LOGICAL_FLAG = 1 << 11, 1 << 9
+LONGEST_SMALL_PART = 1 << 24
+
+
+@dataclass(frozen=True)
+class Variable:
+    path: tuple[str, ...]
+    dtype: DType
+    #: Of the top-level variable that holds it: where it lies, and its size once inflated.
+    extent: tuple[int, int] = (0, 0)
+    decoded_bytes: int = 0
+
+    def alone(self, data: Bytes) -> IO[bytes]:
+        """A file of just this variable, so that SciPy reads nothing but what was walked."""
+        return io.BytesIO(b"".join([data.read(0, HEADER_BYTES), data.read(*self.extent)]))
+
+
+class _Element:
+    """One top-level element's bytes in order, inflated as they are needed."""
+
+    def __init__(self, data: Bytes, start: int, stop: int, order: str, packed: bool) -> None:
+        self.data, self.offset, self.stop, self.order = data, start, stop, order
+        self.inflater = zlib.decompressobj() if packed else None
+        self.position = 0
+
+    def _some(self, most: int) -> bytes | bytearray:
+        if self.inflater and self.inflater.unconsumed_tail:
+            return self.inflater.decompress(self.inflater.unconsumed_tail, most)
+        raw = self.data.read(
+            self.offset, min(1 << 16 if self.inflater else most, self.stop - self.offset)
+        )
+        self.offset += len(raw)
+        part = self.inflater.decompress(raw, most) if self.inflater else raw
+        if not raw and not part:
+            raise FormatError("a variable is truncated")
+        return part
+
+    def read(self, size: int, keep: bool = True) -> bytes:
+        if keep and size > LONGEST_SMALL_PART:
+            raise FormatError(f"a variable's name, shape or flags claim {size:,} bytes")
+        reserve(self.position + size, "a variable")
+        self.position += size
+        if not keep and not self.inflater and self.offset + size <= self.stop:
+            self.offset += size
+            return b""
+        parts = []
+        while size:
+            part = self._some(min(size, 1 << 20))
+            size -= len(part)
+            parts += [part] * keep
+        return b"".join(parts)
+
+    def words(self, data: bytes) -> tuple[int, ...]:
+        return struct.unpack(f"{self.order}{len(data) // 4}I", data)
+
+    def part(self, keep: bool = True) -> bytes:
+        """The next element of plain data."""
+        tag = self.read(8)
+        kind, size = self.words(tag)
+        if kind >> 16:  # Up to four bytes share the tag.
+            kind, data = kind & 0xFFFF, tag[4 : 4 + (kind >> 16)]
+        else:
+            data = self.read(size, keep)
+            self.read(-size % 8, keep=False)
+        if kind not in DATA_TAGS:
+            raise FormatError(f"a variable holds data of the unknown type {kind}")
+        return data
+
+    def matrix(self, path: tuple[str, ...] | None, depth: int) -> Iterator[Variable]:
+        """Walk one array. Those under a path of None are checked but cannot be named."""
+        limits.check_nesting(depth)
+        kind, size = self.words(self.read(8))
+        if kind != MATRIX:
+            raise FormatError(f"expected a variable, but found data of type {kind}")
+        if not size:
+            return
+        flags = self.words(self.read(16))[2]
+        kind = flags & 0xFF
+        if kind == OPAQUE:
+            for _ in range(3):
+                self.part()
+            yield from self.matrix(None, depth + 1)
+            return
+        shape, name = self.words(self.part()), self.part().decode("latin-1")
+        if len(shape) < 2:
+            raise FormatError(f"variable {name!r} has the shape {shape}")
+        path = path if depth else (name,) if name else None
+        if kind in NUMERIC_CLASSES:
+            for _ in range((3 if kind == SPARSE else 1) + bool(flags & COMPLEX_FLAG)):
+                self.part(keep=False)
+            dtype = np.dtype(bool if flags & LOGICAL_FLAG else NUMERIC_CLASSES[kind])
+            if path:
+                yield Variable(path, np.result_type(dtype, "c8") if flags & COMPLEX_FLAG else dtype)
+        elif kind == CHAR:
+            reserve(4 * math.prod(shape), f"the text {name!r}")
+            self.part(keep=False)
+        else:
+            yield from self._members(kind, math.prod(shape), path, depth)
+
+    def _members(
+        self, kind: int, count: int, path: tuple[str, ...] | None, depth: int
+    ) -> Iterator[Variable]:
+        reserve(8 * count, "a cell or struct array")
+        fields = [""]
+        if kind in (STRUCT, OBJECT):
+            if kind == OBJECT:
+                self.part()
+            (width,), names = self.words(self.part()), self.part().decode("latin-1")
+            fields = [
+                names[n * width :][:width].partition("\0")[0] for n in range(len(names) // width)
+            ]
+        elif kind not in (CELL, FUNCTION):
+            raise FormatError(f"a variable has the unknown class {kind}")
+        named = kind == STRUCT and count == 1
+        for _ in range(1 if kind == FUNCTION else count if fields else 0):
+            for field in fields:
+                yield from self.matrix((*path, field) if path and named else None, depth + 1)
+
+
+def screen(data: Bytes) -> list[Variable]:
+    """Every numeric array that has a name, as a variable or as a field of a struct."""
+    order = "<" if data.read(126, 2) == b"IM" else ">"
+    found: list[Variable] = []
+    offset = HEADER_BYTES
+    with decoding("not a sound MATLAB file"):
+        while offset < data.size:
+            kind, size = struct.unpack(f"{order}2I", data.read(offset, 8))
+            packed, stop = kind == COMPRESSED, offset + 8 + size
+            if stop > data.size:
+                raise FormatError("a variable is truncated")
+            element = _Element(data, offset + 8 * packed, stop, order, packed)
+            variables = list(element.matrix((), 0))
+            extent = offset, stop - offset
+            found += [replace(v, extent=extent, decoded_bytes=element.position) for v in variables]
+            offset = stop
+    return found

@@ -1,0 +1,92 @@
+"""The archives of `scipy.sparse.save_npz`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from binsparse.adapters import scipy as scipy_adapter
+from binsparse.adapters.request import Request
+from binsparse.containers.base import Group, read_plain
+from binsparse.errors import ConversionError, FormatError, brief, decoding
+from binsparse.foreign.base import (
+    Catalogue,
+    Foreign,
+    Matrix,
+    Output,
+    Probe,
+    compressed_group,
+    numbers,
+    require_zero_fill,
+    shape_of,
+)
+from binsparse.model.formats import coordinate_layout
+from binsparse.model.reshaping import reformat
+from binsparse.model.stack import Stack
+from binsparse.model.work import reserve
+
+
+def _recognises(probe: Probe) -> bool:
+    root = probe.root
+    return bool(root and root.kind == "npz" and all(map(root.has, ("format", "shape", "data"))))
+
+
+def _open(root: Group) -> Stack:
+    format = read_plain(root.dataset("format")).tolist()
+    shape = shape_of(root.dataset("shape").read())
+    if format in ("csr", "csc") and len(shape) == 2:
+        return compressed_group(root, format.upper(), shape)
+    if format in ("bsr", "dia") and len(shape) == 2:
+        return _through_scipy(root, format, shape)
+    if format == "coo" and root.has("coords"):
+        coordinates = root.dataset("coords").read()
+        indices = list(coordinates) if coordinates.ndim == 2 else []
+    elif format in ("coo", "csr"):
+        names = ["indices"] if format == "csr" else ["row", "col"][-len(shape) :]
+        indices = [numbers(root.dataset(name)) for name in names]
+    else:
+        raise FormatError(f"unknown SciPy format {brief(format)} for shape {list(shape)}")
+    if len(indices) != len(shape) or not shape:
+        raise FormatError(f"the coordinates do not match the shape {list(shape)}")
+    values = numbers(root.dataset("data"))
+    return Stack.of(coordinate_layout(len(shape)), shape, indices, values, sums_duplicates=True)
+
+
+def _through_scipy(root: Group, format: str, shape: tuple[int, ...]) -> Stack:
+    import scipy.sparse
+
+    reserve(8 * shape[0], "the row pointers")
+    names = ("data", "indices", "indptr") if format == "bsr" else ("data", "offsets")
+    data, *indices = (read_plain(root.dataset(name)) for name in names)
+    with decoding(f"not a sound {format} matrix"):
+        if any(index.dtype.kind not in "iu" for index in indices):
+            raise ValueError("its indices are not integers")
+        array = getattr(scipy.sparse, f"{format}_array")((data, *indices), shape=shape)
+        # Its conversions trust the indices.
+        if format == "bsr":
+            if (array.indptr[1:] < array.indptr[:-1]).any():
+                raise ValueError("its pointers fall")
+            array.check_format(full_check=True)
+        elif array.offsets.tolist() != indices[0].ravel().tolist():
+            raise ValueError("its offsets are out of range")
+        return scipy_adapter.to_stack(array, None)
+
+
+def write(stack: Stack, output: Output) -> None:
+    import scipy.sparse
+
+    if stack.ndim == 0:
+        raise ConversionError("SciPy's .npz cannot hold a scalar; .npy and .bsp.npz can")
+    require_zero_fill(stack, "SciPy's .npz")
+    if stack.layout.all_dense:
+        stack = reformat(replace(stack, fill=None), coordinate_layout(stack.ndim))
+    with output.path.open("xb") as file:
+        scipy.sparse.save_npz(file, scipy_adapter.from_stack(stack, Request()), output.compress)
+
+
+def _catalogue(probe: Probe) -> Catalogue:
+    root = probe.root
+    assert root
+    return Catalogue.single(Matrix(lambda: _open(root)))
+
+
+FORMAT = Foreign("SciPy npz", (".npz",), _recognises, _catalogue, write)

@@ -1,0 +1,48 @@
+"""The SuiteSparse Matrix Collection's archives. Members are only read, never unpacked."""
+
+from __future__ import annotations
+
+import tarfile
+from functools import partial
+from typing import IO
+
+from binsparse.errors import decoding
+from binsparse.foreign import matrix_market, text
+from binsparse.foreign.base import Catalogue, Foreign, Probe
+
+MAGIC = slice(257, 262)
+
+
+def _recognises(probe: Probe) -> bool:
+    return not probe.root and text.decompressed_head(probe.opened)[MAGIC] == b"ustar"
+
+
+def _catalogue(probe: Probe) -> Catalogue:
+    def open_archive() -> tarfile.TarFile:
+        return tarfile.open(fileobj=text.decompressed(probe.opened), mode="r:")
+
+    def open_member(member: tarfile.TarInfo) -> IO[bytes]:
+        with decoding("not a sound tar archive"):
+            stream = open_archive().extractfile(member)
+        assert stream
+        return stream
+
+    catalogue = Catalogue()
+    with decoding("not a sound tar archive"), open_archive() as archive:
+        members = [member for member in archive if member.isfile()]
+        # The compressed stream's own checksum is at its end, past the last member.
+        while archive.fileobj.read(1 << 20):
+            pass
+    for member in members:
+        *folders, name = member.name.split("/")
+        if name.lower().endswith(".mtx") and not name.startswith("._"):
+            stem = name[: -len(".mtx")]
+            key = member.name if stem in catalogue.matrices else stem
+            catalogue.matrices[key] = matrix_market.matrix(partial(open_member, member), probe.text)
+            if folders[-1:] == [stem]:
+                # An archive of several problems has no main one.
+                catalogue.main = key if catalogue.main is None else "/"
+    return catalogue
+
+
+FORMAT = Foreign("tar", (*text.with_codecs(".tar"), ".tgz"), _recognises, _catalogue)

@@ -1,0 +1,124 @@
+"""10x Genomics' Cell Ranger output, versions 2 and 3: an HDF5 file, or a folder of text."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from binsparse.containers.base import Dataset, Group, read_plain
+from binsparse.containers.places import Place
+from binsparse.errors import FormatError, located
+from binsparse.foreign import matrix_market, text
+from binsparse.foreign.base import (
+    Catalogue,
+    Foreign,
+    Labels,
+    Matrix,
+    Probe,
+    compressed_group,
+    shape_of,
+)
+from binsparse.model.stack import Stack
+from binsparse.model.types import Array
+from binsparse.model.work import reserve
+
+ARRAYS = ("data", "indices", "indptr", "shape", "barcodes")
+#: For each kind of label, where versions 3 and 2 keep it.
+FEATURE_LABELS = {
+    "names": ("features/id", "genes"),
+    "symbols": ("features/name", "gene_names"),
+    "types": ("features/feature_type",),
+}
+# A file has one group for each genome, so a root with many members is not one of these.
+MOST_GENOMES = 64
+
+
+def _genomes(root: Group) -> dict[str, Group]:
+    names = root.names()
+    groups = {}
+    for name in names if len(names) <= MOST_GENOMES else ():
+        try:
+            group = root.get(name)
+        except FormatError:
+            continue  # A link that we do not follow; whoever reads it will say so.
+        if isinstance(group, Group) and all(map(group.has, ARRAYS)):
+            groups[name] = group
+    return groups
+
+
+def _open_group(group: Group) -> Stack:
+    return compressed_group(group, "CSC", shape_of(group.dataset("shape").read()))
+
+
+def _group_labels(group: Group) -> Labels:
+    features = {
+        kind: read_plain(dataset)
+        for kind, paths in FEATURE_LABELS.items()
+        for path in paths
+        if isinstance(dataset := group.find(path), Dataset)
+    }
+    return [features, {"names": read_plain(group.dataset("barcodes"))}]
+
+
+def _members(folder: Place, *stems: str) -> dict[str, Place]:
+    """By prefix: GEO puts a sample's name in front of the usual ones."""
+    return {
+        name[: -len(ending)]: folder.child(name)
+        for name in folder.names()
+        for ending in text.with_codecs(*stems)
+        if name.lower().endswith(ending) and not name.startswith(".")
+    }
+
+
+def _read_table(place: Place | None, kinds: tuple[str, ...]) -> dict[str, Array]:
+    if place is None:
+        return {}
+    with located(place.name), closing(place.open()) as opened:
+        lines, rows, size = text.Lines(text.decompressed(opened)), [], 0
+        while (line := lines.next_line()) is not None:
+            reserve(size := size + 100 + 8 * len(line), "the labels")
+            if line:
+                rows.append([field.strip() for field in line.decode(errors="replace").split("\t")])
+    columns = zip(*rows, strict=False)
+    return {kind: np.array(column, str) for kind, column in zip(kinds, columns, strict=False)}
+
+
+def _folder_labels(folder: Place, prefix: str) -> Labels:
+    features = _members(folder, "features.tsv", "genes.tsv").get(prefix)
+    barcodes = _members(folder, "barcodes.tsv").get(prefix)
+    return [_read_table(features, tuple(FEATURE_LABELS)), _read_table(barcodes, ("names",))]
+
+
+def _folder_matrix(probe: Probe, prefix: str, place: Place) -> Matrix:
+    opened = probe.closing.enter_context(closing(place.open()))
+    matrix = matrix_market.matrix(lambda: text.decompressed(opened), probe.text)
+    return replace(
+        matrix,
+        open=located(place.name)(matrix.open),
+        labels=partial(_folder_labels, probe.opened.place, prefix),
+    )
+
+
+def _recognises(probe: Probe) -> bool:
+    if probe.root:
+        return probe.root.kind == "hdf5" and bool(_genomes(probe.root))
+    return not probe.opened.data and bool(_members(probe.opened.place, "matrix.mtx"))
+
+
+def _catalogue(probe: Probe) -> Catalogue:
+    if probe.root:
+        matrices = {
+            name: Matrix(partial(_open_group, group), partial(_group_labels, group))
+            for name, group in _genomes(probe.root).items()
+        }
+        return Catalogue(matrices, "matrix")
+    files = _members(probe.opened.place, "matrix.mtx")
+    return Catalogue(
+        {f"{prefix}matrix": _folder_matrix(probe, prefix, place) for prefix, place in files.items()}
+    )
+
+
+FORMAT = Foreign("10x Genomics", (), _recognises, _catalogue)

@@ -1,0 +1,160 @@
+"""Text files as bytes: decompression, line ends, comments and line numbers."""
+
+from __future__ import annotations
+
+import bz2
+import codecs
+import lzma
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any, NamedTuple
+
+from isal import igzip
+
+from binsparse.containers.places import Opened
+from binsparse.errors import ConversionError, FormatError, LimitError, decoding
+from binsparse.foreign.base import Output
+from binsparse.model import limits
+
+PIECE_BYTES = 1 << 20
+COMMENT_MARKS = (b"%", b"#")
+COMMENT = re.compile(rb"[%#][^\n]*")
+COMMENT_WIDTH = 1 << 16
+
+
+class Codec(NamedTuple):
+    suffix: str
+    magic: bytes
+    open: Callable[[IO[bytes], str], Any]
+
+
+CODECS = (
+    Codec(".gz", b"\x1f\x8b", lambda file, mode: igzip.IGzipFile("", mode, fileobj=file, mtime=0)),
+    Codec(".bz2", b"BZh", lambda file, mode: bz2.open(file, mode)),  # noqa: SIM115
+    Codec(".xz", b"\xfd7zXZ\0", lambda file, mode: lzma.open(file, mode)),  # noqa: SIM115
+)
+
+
+def with_codecs(*suffixes: str) -> tuple[str, ...]:
+    return tuple(suffix + end for suffix in suffixes for end in ("", *(c.suffix for c in CODECS)))
+
+
+def decompressed(opened: Opened) -> IO[bytes]:
+    """The content decides, since browsers unpack downloads without renaming them."""
+    stream = opened.file.stream()
+    codec = next((codec for codec in CODECS if opened.head.startswith(codec.magic)), None)
+    return codec.open(stream, "rb") if codec else stream
+
+
+def decompressed_head(opened: Opened) -> bytes:
+    if not opened.data:
+        return b""
+    with decoding("cannot be decompressed"):
+        return decompressed(opened).read(1024)
+
+
+@contextmanager
+def writing(output: Output) -> Iterator[IO[bytes]]:
+    codec = next((codec for codec in CODECS if output.name.lower().endswith(codec.suffix)), None)
+    if output.compress and not codec:
+        raise ConversionError("to compress text, end the file's name in .gz, .bz2 or .xz")
+    with output.path.open("xb") as file:
+        if codec is None:
+            yield file
+        else:
+            with codec.open(file, "wb") as packed:
+                yield packed
+
+
+def comment_lines(comment: object, mark: str) -> bytes:
+    """A user's text, every line of which stays a comment."""
+    if not isinstance(comment, str):
+        return b""
+    parts = [
+        line[start : start + COMMENT_WIDTH]
+        for line in comment.replace("\0", " ").splitlines()
+        for start in range(0, max(len(line), 1), COMMENT_WIDTH)
+    ]
+    lines = [part if part.startswith(mark) else mark + part for part in parts]
+    return "".join(f"{line}\n" for line in lines).encode(errors="replace")
+
+
+class Line(NamedTuple):
+    number: int
+    fields: list[bytes]
+
+
+class Lines:
+    """Hands out the header line by line, then the body in pieces of whole lines."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._pieces = self._read_pieces(stream)
+        self._current, self._offset = b"", 0
+        self._comment_bytes = 0
+        #: How many lines have been handed out one by one.
+        self.number = 0
+        self.comments: list[bytes] = []
+
+    def _read_pieces(self, stream: IO[bytes]) -> Iterator[bytes]:
+        """An overlong line ends the pieces as one without a line end, for the consumer to place."""
+        rest, after_return, at_start = b"", False, True
+        while True:
+            with decoding("cannot be read to its end"):
+                block = stream.read(max(PIECE_BYTES, 4) if at_start else PIECE_BYTES)
+            if not block:
+                break
+            if at_start and block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                raise FormatError("line 1: the text is UTF-16; save it as UTF-8 or ASCII")
+            block = block.removeprefix(codecs.BOM_UTF8 if at_start else b"\n" * after_return)
+            at_start, after_return = False, block.endswith(b"\r")
+            if b"\r" in block:
+                block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            cut = block.rfind(b"\n") + 1
+            if len(rest) + (block.find(b"\n") if cut else len(block)) > limits.LINE_BYTES:
+                yield b""
+                return
+            if cut:
+                yield b"".join([rest, memoryview(block)[:cut]])
+                rest = b""
+            rest += block[cut:]
+        if rest:
+            yield rest + b"\n"
+
+    def next_line(self) -> bytes | None:
+        if self._offset == len(self._current):
+            if (piece := next(self._pieces, None)) is None:
+                return None
+            if not piece:
+                raise too_long(self.number + 1)
+            self._current, self._offset = piece, 0
+        end = self._current.index(b"\n", self._offset) + 1
+        line, self._offset = self._current[self._offset : end].strip(), end
+        self.number += 1
+        return line
+
+    def next_record(self) -> Line | None:
+        """The next line that is neither blank nor a comment. Comments are kept."""
+        while (line := self.next_line()) is not None:
+            if line.startswith(COMMENT_MARKS):
+                self._comment_bytes += len(line) + 1
+                limits.check_descriptor_size(self._comment_bytes)
+                self.comments.append(line)
+            elif line:
+                return Line(self.number, COMMENT.sub(b"", line).split())
+        return None
+
+    def attrs(self) -> dict[str, str]:
+        """Comments keep their marks, as the C tools expect under this key."""
+        if not any(line.strip(b"%#") for line in self.comments):
+            return {}
+        return {"comment": b"\n".join(self.comments).decode(errors="replace")}
+
+    def body(self) -> Iterator[bytes]:
+        if self._offset < len(self._current):
+            yield self._current[self._offset :]
+        yield from self._pieces
+
+
+def too_long(line: int) -> LimitError:
+    return LimitError(f"line {line} is longer than the limit of {limits.LINE_BYTES >> 20} MiB")

@@ -1,0 +1,1 @@
+"""Levels, formats, types, structures and their checks. No files."""

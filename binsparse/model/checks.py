@@ -1,0 +1,136 @@
+"""Checks of pointers and indices, made block by block from any thread."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from binsparse.errors import FormatError
+from binsparse.model.sources import Source
+from binsparse.model.types import Array
+
+#: Gives the pointers whose values lie in a half-open range, perhaps in several pieces.
+PointersBetween = Callable[[int, int], Iterator[Array]]
+
+
+def check_bounds(indices: Array, extent: int, name: str, start: int | None = None) -> None:
+    """`start` is the position of the first index in its array, where that is known."""
+    if not indices.size:
+        return
+    # Seen as unsigned, a negative index is a huge one, so one pass finds both faults.
+    unsigned = indices.view(f"u{indices.itemsize}")
+    limit = min(extent, 1 << (8 * indices.itemsize - (indices.dtype.kind == "i")))
+    if int(unsigned.max()) >= limit:
+        offset = int(np.argmax(unsigned >= limit))
+        where = "" if start is None else f" at position {start + offset}"
+        cause = "negative" if indices[offset] < 0 else f"out of range for an axis of size {extent}"
+        raise FormatError(f"array {name!r}: index {indices[offset]}{where} is {cause}")
+
+
+def not_rising(columns: Sequence[Array]) -> Array:
+    """For each tuple but the first, whether it fails to follow the one before it."""
+    faults = columns[-1][1:] <= columns[-1][:-1]
+    for column in reversed(columns[:-1]):
+        faults &= column[1:] == column[:-1]
+        faults |= column[1:] < column[:-1]
+    return faults
+
+
+def pointers_between(pointers: Array, low: int, high: int) -> Array:
+    # A Python integer as the key would make NumPy widen the whole array first.
+    first, last = pointers.searchsorted(np.array([low, high], pointers.dtype))
+    return pointers[first:last]
+
+
+class PointerCheck:
+    """Pointers start at 0, never fall, and end at the number of indices."""
+
+    def __init__(self, source: Source, count: int) -> None:
+        self.source, self.count = source, count
+        self.edges: dict[int, tuple[int, int]] = {}
+        self.has_empty = False
+        self._starts: list[int] = []
+
+    def fault(self, cause: str) -> FormatError:
+        return FormatError(f"array {self.source.name!r}: {cause}")
+
+    def _fall(self, before: int, after: int, position: int) -> FormatError:
+        return self.fault(f"pointers fall from {before} to {after} at position {position}")
+
+    def __call__(self, start: int, blocks: Sequence[Array]) -> None:
+        (block,) = blocks
+        first, last = int(block[0]), int(block[-1])
+        if start == 0 and first != 0:
+            raise self.fault(f"the first pointer is {first}, not 0")
+        if (block[1:] <= block[:-1]).any():
+            self.has_empty = True
+            if (falls := block[1:] < block[:-1]).any():
+                offset = int(falls.argmax())
+                raise self._fall(block[offset], block[offset + 1], start + offset + 1)
+        if start + block.size == self.source.size and last != self.count:
+            raise self.fault(f"the last pointer is {last}, but there are {self.count} indices")
+        self.edges[start] = first, last
+
+    def finish(self) -> None:
+        """Check the seams between blocks."""
+        self._starts = sorted(self.edges)
+        for previous, start in pairwise(self._starts):
+            before, after = self.edges[previous][1], self.edges[start][0]
+            self.has_empty |= after == before
+            if after < before:
+                raise self._fall(before, after, start)
+
+    def reread(self, low: int, high: int) -> Iterator[Array]:
+        """Find pointers in the source again, when no copy of them is kept on the host."""
+        starts = self._starts
+        number = bisect_left(starts, low, key=lambda start: self.edges[start][1])
+        while number < len(starts) and self.edges[starts[number]][0] < high:
+            stop = starts[number + 1] if number + 1 < len(starts) else self.source.size
+            yield pointers_between(self.source.read(starts[number], stop), low, high)
+            number += 1
+
+
+class _Edge(NamedTuple):
+    first: tuple[int, ...]
+    last: tuple[int, ...]
+    opens_parent: bool
+
+
+class IndexCheck:
+    """Indices are in range. Disorder is only noted, since sorting can mend it."""
+
+    def __init__(
+        self, sources: Sequence[Source], shape: Sequence[int], pointers: PointersBetween | None
+    ) -> None:
+        self.sources, self.shape, self.pointers = sources, shape, pointers
+        self.edges: dict[int, _Edge] = {}
+        self.disorder: list[int] = []
+
+    def __call__(self, start: int, blocks: Sequence[Array]) -> None:
+        for source, extent, block in zip(self.sources, self.shape, blocks, strict=True):
+            check_bounds(block, extent, source.name, start)
+        faults = not_rising(blocks)
+        opens_parent = False
+        for pointers in self.pointers(start, start + blocks[0].size) if self.pointers else ():
+            # Order starts afresh under each parent.
+            offsets = np.subtract(pointers, start + 1, dtype=np.intp, casting="unsafe")
+            if offsets.size and offsets[0] < 0:
+                opens_parent = True
+                offsets = offsets[offsets.searchsorted(0) :]
+            faults[offsets] = False
+        if faults.any():
+            self.disorder.append(start + 1 + int(faults.argmax()))
+        first, last = (tuple(int(block[end]) for block in blocks) for end in (0, -1))
+        self.edges[start] = _Edge(first, last, opens_parent)
+
+    def first_disorder(self) -> int | None:
+        seams = [
+            start
+            for (_, before), (start, after) in pairwise(sorted(self.edges.items()))
+            if not after.opens_parent and after.first <= before.last
+        ]
+        return min(self.disorder + seams, default=None)

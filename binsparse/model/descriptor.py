@@ -1,0 +1,206 @@
+"""The JSON descriptor, to and from a stack of levels."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from binsparse.errors import ConversionError, FormatError, LimitError, brief, decoding
+from binsparse.model import limits
+from binsparse.model.formats import NAMED, Layout, is_count, parse_custom
+from binsparse.model.levels import Element
+from binsparse.model.sources import BooleanSource, ComplexSource, Source
+from binsparse.model.stack import Stack
+from binsparse.model.structure import objection
+from binsparse.model.types import Array, DataType, DType, disk_type, exactly
+
+KEY = "binsparse"
+VERSION = "0.1.0"
+REQUIRED_KEYS = ("version", "format", "shape", "number_of_stored_values", "data_types")
+KNOWN_KEYS = frozenset([*REQUIRED_KEYS, "custom", "fill", "structure"])
+
+FindArray = Callable[[str], Source | None]
+
+
+def describe(stack: Stack, version: str = VERSION) -> dict[str, Any]:
+    """The object under the `binsparse` key."""
+    layout = stack.layout
+    descriptor: dict[str, Any] = {"version": version, "format": layout.name}
+    if layout.name == "custom":
+        descriptor["custom"] = {"level": stack.level._describe()}
+        if layout.transpose is not None:
+            descriptor["custom"]["transpose"] = list(layout.transpose)
+    descriptor["shape"] = list(stack.shape)
+    descriptor["number_of_stored_values"] = stack.count
+    types = {name: str(DataType(array.dtype)) for name, array in stack.arrays.items()}
+    types["values"] = str(DataType(stack.dtype, stack.element.iso))
+    if stack.fill is not None:
+        descriptor["fill"] = True
+        types["fill_value"] = str(DataType(stack.dtype))
+    if stack.structure:
+        descriptor["structure"] = stack.structure
+    return descriptor | {"data_types": types}
+
+
+def _plain_json(value: object, depth: int) -> Any:
+    limits.check_nesting(depth)
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        for key in value:
+            if not isinstance(key, str):
+                raise ConversionError(f"attrs: keys must be strings, not {brief(key)}")
+        return {key: _plain_json(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain_json(item, depth + 1) for item in value]
+    return value
+
+
+def plain_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of a user's attributes that is known to be strict JSON."""
+    if not isinstance(attrs, Mapping):
+        raise ConversionError(f"attrs must be a mapping, not {type(attrs).__name__}")
+    if KEY in attrs:
+        raise ConversionError(f"attrs: the key {KEY!r} is reserved for the descriptor")
+    plain: dict[str, Any] = _plain_json(attrs, 0)
+    if plain:
+        encode_json(plain)
+    return plain
+
+
+def encode_json(value: object) -> str:
+    try:
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False)
+        size = len(text.encode())
+    except (TypeError, ValueError) as error:
+        raise ConversionError(f"attrs and other metadata must be strict JSON: {error}") from error
+    limits.check_descriptor_size(size)
+    return text
+
+
+def _depth_check(value: object, depth: int) -> None:
+    limits.check_nesting(depth)
+    for item in value.values() if isinstance(value, dict) else value:  # type: ignore[attr-defined]
+        if isinstance(item, dict | list):
+            _depth_check(item, depth + 1)
+
+
+def decode_json(text: str, what: str, departures: list[str]) -> dict[str, Any]:
+    def not_json(literal: str) -> str:
+        departures.append(f"{what} holds {literal}, which is not JSON")
+        return literal
+
+    limits.check_descriptor_size(len(text))
+    with decoding(f"{what} is not valid JSON"):
+        try:
+            document = json.loads(text.strip("\0"), parse_constant=not_json)
+        except RecursionError:
+            raise LimitError(f"{what} nests deeper than the limit of {limits.NESTING}") from None
+    if not isinstance(document, dict):
+        raise FormatError(f"{what} must be a JSON object, not {brief(document)}")
+    if text.count("{") + text.count("[") > limits.NESTING:
+        _depth_check(document, 0)
+    return document
+
+
+def parse_layout(descriptor: Mapping[str, Any]) -> Layout:
+    name = descriptor.get("format")
+    if name == "custom":
+        return parse_custom(descriptor.get("custom"))
+    if not isinstance(name, str) or name not in NAMED:
+        raise FormatError(f"unknown format {brief(name)}")
+    if "custom" in descriptor and not _same_storage(
+        parse_custom(descriptor["custom"]), NAMED[name]
+    ):
+        raise FormatError(f"format {name} contradicts the levels under 'custom'")
+    return NAMED[name]
+
+
+def _same_storage(one: Layout, other: Layout) -> bool:
+    both_dense = one.all_dense and other.all_dense
+    return one.order == other.order and (both_dense or one.levels == other.levels)
+
+
+def parse_shape(shape: object) -> tuple[int, ...]:
+    if not isinstance(shape, list) or not all(map(is_count, shape)):
+        raise FormatError(f"shape must be a list of sizes, not {brief(shape)}")
+    limits.check_rank(len(shape))
+    if max(shape, default=0) > limits.EXTENT:
+        raise LimitError(f"shape {brief(shape)} has an axis over the limit of 2^63 - 1")
+    return tuple(shape)
+
+
+def typed(source: Source, dtype: DType) -> Source:
+    """A container's items as values of the declared type."""
+    if dtype.kind == "b" and source.dtype.itemsize == 1 and source.dtype.kind in "biu":
+        return BooleanSource(source)
+    if source.dtype != disk_type(dtype):
+        raise FormatError(
+            f"array {source.name!r} holds {source.dtype}, but data_types says {DataType(dtype)}"
+        )
+    if dtype.kind != "c":
+        return source
+    if source.size % 2:
+        raise FormatError(f"array {source.name!r} is complex, but has an odd length, {source.size}")
+    return ComplexSource(source)
+
+
+def find_typed(name: str, types: Mapping[str, Any], find: FindArray) -> tuple[Source, DataType]:
+    if name not in types:
+        raise FormatError(f"array {name!r} is missing from data_types")
+    declared = DataType.parse(types[name], name)
+    if name not in ("values", "fill_value") and (declared.iso or declared.dtype.kind not in "iu"):
+        raise FormatError(f"array {name!r} must hold integers, not {declared}")
+    source = find(name)
+    if source is None:
+        raise FormatError(f"array {name!r} is missing")
+    return typed(source, declared.dtype), declared
+
+
+def _read_fill(source: Source, dtype: DType) -> Array:
+    if source.size != 1:
+        raise FormatError(f"array 'fill_value' has {source.size} values, not 1")
+    stored = source.read(0, 1)
+    if source.checksum:
+        source.checksum.verify([(source.checksum.update(stored, 0), stored.nbytes)])
+    try:
+        return exactly(stored, dtype).reshape(())
+    except ConversionError as error:
+        raise FormatError(f"array 'fill_value': {error}") from None
+
+
+def bind(descriptor: Mapping[str, Any], attrs: Mapping[str, Any], find: FindArray) -> Stack:
+    """Levels over the arrays that a standard descriptor names. Only the fill is read."""
+    for key in REQUIRED_KEYS:
+        if key not in descriptor:
+            raise FormatError(f"the descriptor has no {key!r}")
+    layout, shape = parse_layout(descriptor), parse_shape(descriptor["shape"])
+    count, types = descriptor["number_of_stored_values"], descriptor["data_types"]
+    has_fill, structure = descriptor.get("fill", False), descriptor.get("structure")
+    if layout.ndim != len(shape):
+        raise FormatError(
+            f"format {layout.name} has {layout.ndim} axes, but shape is {list(shape)}"
+        )
+    if not is_count(count):
+        raise FormatError(f"number_of_stored_values must be a count, not {brief(count)}")
+    if count > limits.EXTENT:
+        raise LimitError(f"number_of_stored_values {brief(count)} is over the limit of 2^63 - 1")
+    if not isinstance(types, dict):
+        raise FormatError(f"data_types must be an object, not {brief(types)}")
+    if not isinstance(has_fill, bool):
+        raise FormatError(f"fill must be true or false, not {brief(has_fill)}")
+
+    indices = [find_typed(name, types, find)[0] for name in layout.index_arrays()]
+    values, declared = find_typed("values", types, find)
+    if not declared.iso and values.size != count:
+        raise FormatError(
+            f"array 'values' has {values.size} values, but number_of_stored_values is {count}"
+        )
+    if structure is not None and (reason := objection(structure, shape, values.dtype, layout)):
+        raise FormatError(reason)
+    fill = _read_fill(find_typed("fill_value", types, find)[0], values.dtype) if has_fill else None
+    element = Element(values, count=count if declared.iso else None)
+    return Stack.of(layout, shape, indices, element, structure=structure, fill=fill, attrs=attrs)

@@ -1,0 +1,199 @@
+"""Layouts: a stack of level kinds with an axis order. A named format is a row in a table."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias, TypeGuard, TypeVar
+
+from binsparse.errors import ConversionError, FormatError, OptionError, brief
+from binsparse.model.limits import check_rank
+
+Item = TypeVar("Item")
+FormatLike: TypeAlias = str | Mapping[str, Any]
+
+
+class LevelKind(NamedTuple):
+    sparse: bool
+    rank: int = 1
+
+    @property
+    def word(self) -> str:
+        return "sparse" if self.sparse else "dense"
+
+
+DENSE = LevelKind(sparse=False)
+SPARSE = LevelKind(sparse=True)
+SPARSE_PAIRS = LevelKind(sparse=True, rank=2)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The levels above the element. Stored axis k is logical axis `transpose[k]`."""
+
+    levels: tuple[LevelKind, ...]
+    transpose: tuple[int, ...] | None = None
+    name: str = "custom"
+
+    @property
+    def ndim(self) -> int:
+        return sum(level.rank for level in self.levels)
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        return tuple(range(self.ndim)) if self.transpose is None else self.transpose
+
+    @property
+    def all_dense(self) -> bool:
+        return not any(level.sparse for level in self.levels)
+
+    @property
+    def ends_sparse(self) -> bool:
+        return bool(self.levels) and self.levels[-1].sparse
+
+    @property
+    def is_compressed(self) -> bool:
+        """CSR or CSC, under any name."""
+        return self.levels == (DENSE, SPARSE)
+
+    @property
+    def is_coordinate(self) -> bool:
+        return len(self.levels) == 1 and self.ends_sparse
+
+    def stores_like(self, other: Layout) -> bool:
+        return self.levels == other.levels and self.order == other.order
+
+    def to_stored(self, logical: Sequence[Item]) -> tuple[Item, ...]:
+        return tuple(logical[axis] for axis in self.order)
+
+    def to_logical(self, stored: Sequence[Item]) -> tuple[Item, ...]:
+        order = self.order
+        return tuple(stored[order.index(axis)] for axis in range(len(order)))
+
+    def named(self) -> Layout:
+        """This layout under its predefined name, if it has one."""
+        unnamed = replace(self, name="custom")
+        return next((row for row in NAMED.values() if row.stores_like(self)), unnamed)
+
+    def index_arrays(self) -> list[str]:
+        names, depth = [], 0
+        for level in self.levels:
+            if level.sparse:
+                names += [f"pointers_to_{depth}"] if depth else []
+                names += [f"indices_{depth + offset}" for offset in range(level.rank)]
+            depth += level.rank
+        return names
+
+
+_COLUMNS_FIRST = (1, 0)
+# An alias follows its canonical name, so that `Layout.named` finds the canonical one.
+NAMED = {
+    name: Layout(levels, transpose, name)
+    for name, levels, transpose in [
+        ("DVEC", (DENSE,), None),
+        ("DMATR", (DENSE, DENSE), None),
+        ("DMAT", (DENSE, DENSE), None),
+        ("DMATC", (DENSE, DENSE), _COLUMNS_FIRST),
+        ("CVEC", (SPARSE,), None),
+        ("CSR", (DENSE, SPARSE), None),
+        ("CSC", (DENSE, SPARSE), _COLUMNS_FIRST),
+        ("DCSR", (SPARSE, SPARSE), None),
+        ("DCSC", (SPARSE, SPARSE), _COLUMNS_FIRST),
+        ("COOR", (SPARSE_PAIRS,), None),
+        ("COO", (SPARSE_PAIRS,), None),
+        ("COOC", (SPARSE_PAIRS,), _COLUMNS_FIRST),
+    ]
+}
+
+
+def dense_layout(ndim: int) -> Layout:
+    return Layout((DENSE,) * ndim).named()
+
+
+def coordinate_layout(ndim: int) -> Layout:
+    return Layout((LevelKind(True, ndim),) if ndim else ()).named()
+
+
+def fiber_layout(ndim: int) -> Layout:
+    return Layout((SPARSE,) * ndim).named()
+
+
+_ANY_RANK = {"COO": coordinate_layout, "CSF": fiber_layout, "DENSE": dense_layout}
+
+
+def is_count(value: object) -> TypeGuard[int]:
+    return isinstance(value, int) and not isinstance(value, bool) and value >= 0
+
+
+def parse_transpose(transpose: object, ndim: int) -> tuple[int, ...]:
+    if (
+        not isinstance(transpose, list | tuple)
+        or not all(map(is_count, transpose))
+        or sorted(transpose) != list(range(ndim))
+    ):
+        raise FormatError(f"transpose {brief(transpose)} is not an order of {ndim} axes")
+    return tuple(transpose)
+
+
+def parse_custom(custom: object) -> Layout:
+    """Read the descriptor's `custom` object."""
+    if not isinstance(custom, Mapping):
+        raise FormatError(f"'custom' must be an object, not {brief(custom)}")
+    levels: list[LevelKind] = []
+    node = custom.get("level")
+    while not (isinstance(node, Mapping) and node.get("level_desc") == "element"):
+        if not isinstance(node, Mapping):
+            raise FormatError(f"level {len(levels)} must be an object, not {brief(node)}")
+        kind, rank = node.get("level_desc"), node.get("rank")
+        if kind not in ("dense", "sparse"):
+            raise FormatError(f"level {len(levels)} has the unknown level_desc {brief(kind)}")
+        if not is_count(rank) or rank < 1:
+            raise FormatError(f"level {len(levels)} needs a rank of 1 or more, not {brief(rank)}")
+        levels.append(LevelKind(kind == "sparse", rank))
+        check_rank(sum(level.rank for level in levels))
+        node = node.get("level")
+    layout = Layout(tuple(levels))
+    if custom.get("transpose") is None:
+        return layout
+    return replace(layout, transpose=parse_transpose(custom["transpose"], layout.ndim))
+
+
+def _parse_shorthand(text: str) -> Layout:
+    """Read "dense,sparse2:1,2,0": kinds with optional ranks, then an optional transpose."""
+    level = r"(dense|sparse)([1-9]\d?)?"
+    compact = "".join(text.lower().split())
+    if not re.fullmatch(rf"{level}(,{level})*(:\d+(,\d+)*)?", compact):
+        raise OptionError(
+            f"unknown format {text!r}; use one of {', '.join(NAMED)}, CSF, dense, "
+            "or levels such as 'dense,sparse2'"
+        )
+    kinds, _, order = compact.partition(":")
+    layout = Layout(
+        tuple(
+            LevelKind(kind == "sparse", int(rank or 1)) for kind, rank in re.findall(level, kinds)
+        )
+    )
+    if order:
+        axes = parse_transpose([int(axis) for axis in order.split(",")], layout.ndim)
+        layout = replace(layout, transpose=axes)
+    return layout.named()
+
+
+def resolve(format: FormatLike, ndim: int) -> Layout:
+    """The layout that a user's `format=` means for a tensor of `ndim` axes."""
+    try:
+        if not isinstance(format, str):
+            layout = parse_custom(format)
+        elif (name := format.strip().upper()) in _ANY_RANK and (name, ndim) != ("COO", 2):
+            layout = _ANY_RANK[name](ndim)
+        else:
+            layout = NAMED.get(name) or _parse_shorthand(format)
+    except FormatError as error:
+        raise OptionError(f"bad format: {error}") from None
+    if layout.ndim != ndim:
+        raise ConversionError(
+            f"format {brief(format)} has {layout.ndim} axes, but the tensor has {ndim}; "
+            "'COO', 'CSF' and 'dense' suit any rank"
+        )
+    return layout

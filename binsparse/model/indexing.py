@@ -1,0 +1,277 @@
+"""NumPy's indexing rules, applied to a tensor that is still in a file."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from binsparse.model.building import build
+from binsparse.model.formats import coordinate_layout
+from binsparse.model.levels import Dense, Element
+from binsparse.model.loading import read
+from binsparse.model.reshaping import dense_array, from_dense_array
+from binsparse.model.runs import Runs
+from binsparse.model.scanning import Scanner
+from binsparse.model.stack import Stack
+from binsparse.model.structure import select
+from binsparse.model.types import Array, signed_type
+from binsparse.model.work import reserve
+
+# A slice with more steps than this is met by reading its whole span.
+MOST_STEPS = 1 << 22
+
+#: What a key asks of one axis: a slice, or an integer array (0-d for a plain integer).
+Pick: TypeAlias = range | Array
+
+
+@dataclass
+class Key:
+    picks: list[Pick]
+    #: Where the axes of the broadcast integer arrays go among the sliced axes of the result.
+    arrays_at: int
+    array_shape: tuple[int, ...]
+    #: Axes of size 1 to insert in the result, ascending.
+    new_axes: list[int]
+
+    def arrange(self, sliced: Sequence[Any], arrays: Sequence[Any], new: Any) -> list[Any]:
+        axes = [*sliced[: self.arrays_at], *arrays, *sliced[self.arrays_at :]]
+        for axis in self.new_axes:
+            axes.insert(axis, new)
+        return axes
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        sliced = [len(pick) for pick in self.picks if isinstance(pick, range)]
+        return tuple(self.arrange(sliced, self.array_shape, 1))
+
+
+def _as_index(item: Any) -> Any:
+    if item is None or item is Ellipsis or isinstance(item, slice):
+        return item
+    array = np.asarray(item)
+    if array.size == 0 and array.dtype.kind == "f":
+        return array.astype(np.int64)
+    if array.dtype.kind not in "iub" or (array.dtype.kind == "b" and array.ndim == 0):
+        raise IndexError("only integers, slices, ..., None, integer arrays and masks are indices")
+    return array
+
+
+def _in_range(indices: Array, extent: int, axis: int) -> Array:
+    for extreme in (indices.min(), indices.max()) if indices.size else ():
+        if not -extent <= operator.index(extreme) < extent:
+            raise IndexError(f"index {extreme} is out of bounds for axis {axis} with size {extent}")
+    indices = indices.astype(np.int64)
+    return np.where(indices < 0, indices + extent, indices)
+
+
+def _axes_used(item: Any) -> int:
+    if isinstance(item, np.ndarray):
+        return item.ndim if item.dtype.kind == "b" else 1
+    return int(isinstance(item, slice))
+
+
+def parse_key(key: Any, shape: Sequence[int]) -> Key:
+    items = [_as_index(item) for item in (key if isinstance(key, tuple) else (key,))]
+    spare = len(shape) - sum(map(_axes_used, items))
+    ellipses = sum(item is Ellipsis for item in items)
+    if spare < 0:
+        raise IndexError(f"too many indices for a tensor of {len(shape)} axes")
+    if ellipses > 1:
+        raise IndexError("an index can only have a single ellipsis")
+    picks: list[Pick] = []
+    result_axes: list[str] = []
+    array_items = [n for n, item in enumerate(items) if isinstance(item, np.ndarray)]
+    for number, item in enumerate(items if ellipses else [*items, Ellipsis]):
+        axis = len(picks)
+        if item is None:
+            result_axes.append("new")
+        elif not isinstance(item, np.ndarray):
+            slices = [slice(None)] * spare if item is Ellipsis else [item]
+            picks += [range(shape[axis + k])[part] for k, part in enumerate(slices)]
+            result_axes += ["sliced"] * len(slices)
+        elif item.dtype.kind != "b":
+            picks.append(_in_range(item, shape[axis], axis))
+        elif item.shape == tuple(shape[axis : axis + item.ndim]):
+            picks += item.nonzero()
+        else:
+            raise IndexError(f"a mask of shape {item.shape} does not match axis {axis} of {shape}")
+        if array_items and number == array_items[0]:
+            # NumPy leaves neighbouring arrays' axes in place, and moves scattered ones first.
+            together = array_items[-1] - number < len(array_items)
+            result_axes.insert(len(result_axes) if together else 0, "arrays")
+    try:
+        array_shape = np.broadcast_shapes(*(p.shape for p in picks if not isinstance(p, range)))
+    except ValueError as error:
+        raise IndexError(f"the index arrays cannot be broadcast together: {error}") from None
+    at = result_axes.index("arrays") if array_items else 0
+    result_axes[at : at + bool(array_items)] = ["arrays"] * len(array_shape)
+    new_axes = [axis for axis, kind in enumerate(result_axes) if kind == "new"]
+    return Key(picks, result_axes[:at].count("sliced"), array_shape, new_axes)
+
+
+def _wanted(pick: Pick) -> Pick:
+    """The distinct indices of a pick, ascending."""
+    if isinstance(pick, range):
+        return pick if pick.step > 0 else pick[::-1]
+    return np.unique(pick)
+
+
+def _runs(wanted: Pick) -> Runs:
+    if not isinstance(wanted, range):
+        return Runs.of(wanted)
+    if wanted and (wanted.step == 1 or len(wanted) > MOST_STEPS):
+        return Runs.span(wanted[0], wanted[-1] + 1)
+    return Runs.of(_listed(wanted))
+
+
+def _listed(pick: Pick) -> Array:
+    if not isinstance(pick, range):
+        return pick
+    return pick.start + np.arange(len(pick), dtype=np.int64) * (pick.step if len(pick) > 1 else 1)
+
+
+def _locate(indices: Array, among: Pick) -> tuple[Array, Array]:
+    """Which indices are in a range or a sorted array, and where."""
+    if isinstance(among, range):
+        step = among.step if len(among) > 1 else 1
+        places, rest = np.divmod(indices.astype(np.int64) - among.start, step)
+        return (rest == 0) & (places >= 0) & (places < len(among)), places
+    places = among.searchsorted(indices)
+    return np.append(among, -1)[places] == indices, places
+
+
+def index(scanner: Scanner, key: Key) -> Stack:
+    """The part of the tensor that the key selects, checked."""
+    stack = scanner.stack
+    if stack.layout.all_dense:
+        return replace(from_dense_array(_index_dense(scanner, key)), fill=stack.fill)
+    leading, *others = stack.layout.to_stored(key.picks)
+    direct = not stack.structure and scanner.seekable
+    whole_rows = all(
+        isinstance(pick, range) and pick == range(extent)
+        for pick, extent in zip(others, stack.stored_shape[1:], strict=True)
+    )
+    if direct and whole_rows and not key.new_axes and len(key.shape) == stack.ndim:
+        if (rows := _index_rows(scanner, leading)) is not None:
+            return rows
+    return _index_entries(scanner, key, scanner.slots(_runs(_wanted(leading))) if direct else None)
+
+
+def along_leading_axis(scanner: Scanner, start: int, stop: int, slots: Runs | None = None) -> Stack:
+    """A span of the leading stored axis. `slots` may say where it lies, if that is known."""
+    stack = scanner.stack
+    if start == stop:
+        empty = Runs.span(0, 0).merged()
+        return scanner.rows(empty, empty)
+    if not stack.structure and (slots is not None or scanner.seekable):
+        return scanner.rows(Runs.span(start, stop), slots)
+    key = (*[slice(None)] * stack.layout.order[0], slice(start, stop))
+    return index(scanner, parse_key(key, stack.shape))
+
+
+def _index_rows(scanner: Scanner, pick: Pick) -> Stack | None:
+    """The shortcut for whole rows, which never lists their entries."""
+    wanted = _wanted(pick)
+    runs = _runs(wanted)
+    if runs.total != len(wanted):
+        return None
+    in_order = wanted == pick if isinstance(pick, range) else np.array_equal(wanted, pick)
+    if in_order:
+        return scanner.rows(runs)
+    if not isinstance(scanner.root, Dense) or len(scanner.root.shape) > 1:
+        return None
+    rows = scanner.rows(runs)
+    assert isinstance(rows.level, Dense)
+    order = Runs.of(_listed(wanted).searchsorted(_listed(pick)))
+    return replace(rows, level=Dense(rows.level.level._take(order, 1), len(pick)))
+
+
+def _index_dense(scanner: Scanner, key: Key) -> Array:
+    stack = scanner.stack
+    wanted = [_wanted(pick) for pick in key.picks]
+    axis = stack.layout.order[0]
+    compact_shape = [len(indices) for indices in wanted]
+    reserve(max(math.prod(compact_shape), math.prod(key.shape)) * stack.dtype.itemsize, "the slice")
+    compact = np.empty(compact_shape, stack.dtype)
+    done = 0
+    for piece, part in scanner.parts(_runs(wanted[axis])) if compact.size else ():
+        block = dense_array(part)
+        for number, indices in enumerate(wanted):
+            if number == axis:
+                indices = np.flatnonzero(_locate(piece.positions(), indices)[0])
+            if len(indices) != block.shape[number]:
+                block = block.take(_listed(indices), number)
+        np.moveaxis(compact, axis, 0)[done : done + block.shape[axis]] = np.moveaxis(block, axis, 0)
+        done += block.shape[axis]
+    # With the arrays' axes first, NumPy has no choice of where to put their result.
+    arrays = [n for n, pick in enumerate(key.picks) if not isinstance(pick, range)]
+    steps = [slice(None, None, 1 if p.step > 0 else -1) for p in key.picks if isinstance(p, range)]
+    places = [_listed(wanted[n]).searchsorted(key.picks[n]) for n in arrays]
+    residual: Any = (*places, *steps, ...)
+    result: Array = np.moveaxis(compact, arrays, range(len(arrays)))[residual]
+    first = range(len(key.array_shape))
+    return np.moveaxis(result, first, [key.arrays_at + n for n in first]).reshape(key.shape)
+
+
+def _index_entries(scanner: Scanner, key: Key, slots: Runs | None) -> Stack:
+    stack = scanner.stack
+    among = [pick if isinstance(pick, range) else _wanted(pick) for pick in key.picks]
+    found: list[list[Array]] = [[np.empty(0, np.int64)] for _ in among]
+    found_values = [np.empty(0, stack.dtype)]
+    # The narrowest pick goes first, so that the others have little left to look at.
+    axes = sorted(range(stack.ndim), key=lambda n: len(among[n]) / max(stack.shape[n], 1))
+    for coordinates, element in scanner.entries(slots):
+        for axis in axes:
+            inside, coordinates[axis] = _locate(coordinates[axis], among[axis])
+            if not inside.all():
+                coordinates = [column[inside] for column in coordinates]
+                element = select(element, inside)
+        for columns, column in zip(found, coordinates, strict=True):
+            columns.append(column)
+        found_values.append(np.broadcast_to(element.values, element.count))
+        reserve(sum(map(len, found_values)) * (8 * stack.ndim + stack.dtype.itemsize), "the slice")
+    places, values = list(map(np.concatenate, found)), np.concatenate(found_values)
+
+    arrays = [n for n, pick in enumerate(key.picks) if not isinstance(pick, range)]
+    array_coordinates: Sequence[Array] = ()
+    if key.array_shape:
+        asked = [_listed(among[n]).searchsorted(key.picks[n]) for n in arrays]
+        sizes = [max(len(among[n]), 1) for n in arrays]
+        entries, requests = _join([places[n] for n in arrays], asked, sizes)
+        places, values = [column[entries] for column in places], values[entries]
+        array_coordinates = np.unravel_index(requests, [max(n, 1) for n in key.array_shape])
+    sliced = [column for n, column in enumerate(places) if n not in arrays]
+    coordinates = key.arrange(sliced, array_coordinates, np.zeros(values.size, np.int64))
+    return _assemble(stack, key.shape, coordinates, values)
+
+
+def _join(
+    entries: Sequence[Array], asked: Sequence[Array], sizes: Sequence[int]
+) -> tuple[Array, Array]:
+    """Pair each entry with every flat position of the index arrays that asks for it."""
+    requests = np.ravel_multi_index(tuple(np.broadcast_arrays(*asked)), sizes).ravel()
+    order = np.argsort(requests, kind="stable")
+    keys = np.ravel_multi_index(tuple(entries), sizes)
+    matches = Runs(*(requests[order].searchsorted(keys, side) for side in ("left", "right")))
+    return np.repeat(np.arange(keys.size), matches.lengths), order[matches.positions()]
+
+
+def _assemble(stack: Stack, shape: Sequence[int], coordinates: list[Array], values: Array) -> Stack:
+    like = replace(stack, structure=None)
+    if not shape:
+        # Standing in as a vector of size 1 puts a scalar through the same check for duplicates.
+        vector = _assemble(stack, [1], [np.zeros(values.size, np.int64)], values)
+        return replace(from_dense_array(dense_array(vector).reshape(())), fill=stack.fill)
+    coordinates = [column.astype(signed_type(max(shape))) for column in coordinates]
+    same_rank = len(shape) == stack.ndim and stack.layout.ends_sparse
+    layout = stack.layout if same_rank else coordinate_layout(len(shape))
+    result = build(like, layout, shape, coordinates, Element(values))
+    if result.count != values.size and not stack.sums_duplicates:
+        # Each block was checked alone, so a repeat may span two. This names it.
+        read(Stack.of(coordinate_layout(len(shape)), shape, coordinates, values))
+    return result

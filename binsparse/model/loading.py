@@ -1,0 +1,107 @@
+"""Reading a stack whole: sizes first, then each level, then order and triangle."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from binsparse.errors import FormatError
+from binsparse.model.building import build
+from binsparse.model.levels import Sparse, chain
+from binsparse.model.reader import NOWHERE, Reader
+from binsparse.model.sorting import first_repeat
+from binsparse.model.sources import Source, as_source
+from binsparse.model.stack import Stack
+from binsparse.model.structure import check_triangle
+from binsparse.model.work import current, reserve
+
+
+def size_problems(stack: Stack) -> list[str]:
+    problems = []
+    for name, array in stack.arrays.items():
+        if array is None:
+            continue
+        if isinstance(array, np.ndarray) and array.ndim != 1:
+            problems.append(f"array {name!r} has {array.ndim} axes, not 1")
+        if name != "values" and array.dtype.kind not in "iu":
+            label = as_source(array, name).name
+            problems.append(f"array {label!r} must hold integers, not {array.dtype}")
+    return problems + list(stack.level._size_problems(1, 0))
+
+
+def check_sizes(stack: Stack) -> None:
+    if problems := size_problems(stack):
+        raise FormatError(problems[0])
+
+
+def read_levels(stack: Stack, reader: Reader) -> Stack:
+    """Send the arrays to the reader's destination, in whatever order their entries have."""
+    check_sizes(stack)
+    if not stack.in_memory:
+        current().progress.stage("reading", stack.nbytes)
+    return replace(stack, level=stack.level._read(reader, 0))
+
+
+def scan_is_ordered(stack: Stack, checksums: bool = True) -> bool:
+    """Check every array in little memory, and say whether the indices strictly rise."""
+    reader = Reader(NOWHERE, checksums=checksums)
+    read_levels(stack, reader)
+    return not reader.unordered
+
+
+def read(stack: Stack, reader: Reader | None = None) -> Stack:
+    """The tensor in host memory, sorted. Arrays that are there already are never changed."""
+    reader = reader or Reader()
+    reserve(_new_bytes(stack, reader), "the tensor")
+    loaded = read_levels(stack, reader)
+    if reader.unordered:
+        loaded = _sort(loaded)
+    if loaded.structure and reader.check:
+        check_triangle(loaded.structure, loaded.coordinates(), loaded.element.values)
+    return replace(loaded, sums_duplicates=False) if loaded.sums_duplicates else loaded
+
+
+def _new_bytes(stack: Stack, reader: Reader) -> int:
+    total = 0
+    for name, array in stack.arrays.items():
+        if isinstance(array, Source):
+            dtype = reader.value_dtype if name == "values" else reader.index_dtype
+            dtype = array.dtype if dtype is None else dtype
+            if reader.view(array, dtype) is None:
+                total += array.size * dtype.itemsize
+    return total
+
+
+def _sort(stack: Stack) -> Stack:
+    ordered = build(stack, stack.layout, stack.shape, stack.coordinates(), stack.element)
+    only_leaves_repeat = stack.layout.is_compressed or stack.layout.is_coordinate
+    if not stack.sums_duplicates and (ordered.count != stack.count or not only_leaves_repeat):
+        _refuse_repeats(stack)
+    # Building widens narrow index types, and a tensor keeps the types that it came with.
+    limits = ordered.largest_items().values()
+    return ordered.with_arrays(
+        [
+            new.astype(old.dtype, copy=False) if limit <= np.iinfo(old.dtype).max + 1 else new
+            for new, old, limit in zip(ordered.indices, stack.indices, limits, strict=True)
+        ]
+    )
+
+
+def _refuse_repeats(stack: Stack) -> None:
+    depth = 0
+    for level in chain(stack.level):
+        depth += len(level.shape)
+        if not isinstance(level, Sparse):
+            continue
+        columns, shape = list(level._columns), level.shape
+        if level.pointers is not None:
+            lengths = np.diff(level.pointers).astype(np.intp)
+            columns.insert(0, np.repeat(np.arange(lengths.size), lengths))
+            shape = (lengths.size, *shape)
+        if repeat := first_repeat(columns, shape):
+            index = ", ".join(str(column[repeat[0]]) for column in level._columns)
+            raise FormatError(
+                f"array 'indices_{depth - 1}': duplicate entry; the index ({index}) is repeated "
+                f"at positions {repeat[0]} and {repeat[1]}"
+            )

@@ -1,0 +1,203 @@
+"""The block reader: threads read, checksum and check each block while it is in cache."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from binsparse.errors import FormatError
+from binsparse.model.sources import MemorySource, Source
+from binsparse.model.types import Array, DType, castable_part
+from binsparse.model.work import current, share_out
+
+BLOCK_BYTES = 1 << 20
+# A thread takes this many blocks in a row, so that two seldom fault in the same huge page.
+BLOCKS_PER_TASK = 4
+
+BlockCheck = Callable[[int, Sequence[Array]], None]
+
+
+class Lane(Protocol):
+    """One thread's way into one array."""
+
+    def buffer(self, start: int, stop: int) -> Array:
+        """Host memory, in the stored type, for the next block."""
+
+    def commit(self, start: int, block: Array) -> None:
+        """Deliver the block, which has now been checked."""
+
+
+class Destination(Protocol):
+    #: How many `BLOCK_BYTES` make a block here.
+    block_scale: int
+
+    def allocate(self, size: int, dtype: DType) -> Any: ...
+
+    def lane(self, target: Any, stored: DType, block: int) -> AbstractContextManager[Lane]:
+        """On exit, every committed block has arrived."""
+
+
+class _HostLane:
+    def __init__(self, target: Array | None, stored: DType, block: int) -> None:
+        self.target, self.stored = target, stored
+        # Integers that were checked to be in range only need their sign reinterpreted.
+        direct = target is not None and (target.dtype == stored or same_width(target.dtype, stored))
+        self.staging = None if direct else np.empty(block, stored)
+
+    def buffer(self, start: int, stop: int) -> Array:
+        if self.staging is not None:
+            return self.staging[: stop - start]
+        assert self.target is not None
+        return self.target[start:stop].view(self.stored)
+
+    def commit(self, start: int, block: Array) -> None:
+        if self.staging is not None and self.target is not None:
+            with np.errstate(invalid="ignore"):
+                self.target[start : start + block.size] = castable_part(block, self.target.dtype)
+
+
+def same_width(one: DType, other: DType) -> bool:
+    return one.kind in "iu" and other.kind in "iu" and one.itemsize == other.itemsize
+
+
+class _Host:
+    block_scale = 1
+
+    def allocate(self, size: int, dtype: DType) -> Any:
+        return np.empty(size, dtype)
+
+    def lane(self, target: Any, stored: DType, block: int) -> AbstractContextManager[Lane]:
+        return nullcontext(_HostLane(target, stored, block))
+
+
+class _Nowhere(_Host):
+    def allocate(self, size: int, dtype: DType) -> Any:
+        return None
+
+
+HOST: Destination = _Host()
+#: Checks a tensor of any size in little memory.
+NOWHERE: Destination = _Nowhere()
+
+
+@dataclass
+class Reader:
+    """How one tensor is read, and what the reading found."""
+
+    destination: Destination = HOST
+    check: bool = True
+    checksums: bool = True
+    mmap: bool = False
+    index_dtype: DType | None = None
+    value_dtype: DType | None = None
+    #: When this is a list, faults are collected in it and the reading goes on.
+    problems: list[str] | None = None
+    #: Arrays whose indices do not strictly rise, each with the first such position.
+    unordered: dict[str, int] = field(default_factory=dict)
+    #: Pointer arrays that give some parent no entries.
+    with_empty_parents: set[str] = field(default_factory=set)
+
+    def fail(self, error: FormatError) -> None:
+        if self.problems is None:
+            raise error
+        self.problems.append(str(error))
+
+    def view(self, source: Source, dtype: DType) -> Array | None:
+        """The source's own memory, if it can serve as the result."""
+        if self.destination is not HOST or not (self.mmap or isinstance(source, MemorySource)):
+            return None
+        if dtype != source.dtype and not same_width(dtype, source.dtype):
+            return None
+        return source.map()
+
+    def read(
+        self, sources: Sequence[Source], dtype: DType | None, check: BlockCheck | None
+    ) -> list[Any]:
+        """Read arrays of equal length in step, so that `check` sees matching blocks."""
+        dtypes = [source.dtype if dtype is None else dtype for source in sources]
+        views = list(map(self.view, sources, dtypes))
+        targets = [
+            self.destination.allocate(source.size, wanted) if view is None else view.view(wanted)
+            for source, wanted, view in zip(sources, dtypes, views, strict=True)
+        ]
+        has_sums = self.checksums and any(source.checksum for source in sources)
+        if check or has_sums or any(view is None for view in views):
+            try:
+                _Pass(self, sources, views, targets, check).run()
+            except FormatError as error:
+                self.fail(error)
+        return targets
+
+
+class _Pass:
+    def __init__(
+        self,
+        reader: Reader,
+        sources: Sequence[Source],
+        views: Sequence[Array | None],
+        targets: Sequence[Any],
+        check: BlockCheck | None,
+    ) -> None:
+        self.destination, self.check = reader.destination, check
+        self.sources, self.views, self.targets = sources, views, targets
+        self.checksums = [source.checksum if reader.checksums else None for source in sources]
+        self.size = sources[0].size
+        self.digests: dict[int, list[int]] = {}
+        self.progress = current().progress
+
+        widest = max(source.dtype.itemsize for source in sources)
+        chunk = max(source.chunk for source in sources)
+        block = max(BLOCK_BYTES * self.destination.block_scale // widest, 1)
+        self.block = block - block % chunk or block
+        # No chunk may straddle two tasks, or two threads would inflate it.
+        self.task = -(-self.block * BLOCKS_PER_TASK // chunk) * chunk
+        if any(source.sequential for source in sources):
+            self.task = max(self.size, 1)
+
+    def run(self) -> None:
+        starts = range(0, self.size, self.task)
+        share_out(starts, self._work)
+        for number, checksum in enumerate(self.checksums):
+            if checksum:
+                width = self.sources[number].dtype.itemsize
+                checksum.verify(
+                    [
+                        (self.digests[start][number], min(self.task, self.size - start) * width)
+                        for start in starts
+                    ]
+                )
+
+    def _work(self, tasks: Iterator[int]) -> None:
+        block = min(self.block, self.size)
+        with ExitStack() as open_lanes:
+            lanes = [
+                open_lanes.enter_context(self.destination.lane(target, source.dtype, block))
+                for source, target in zip(self.sources, self.targets, strict=True)
+            ]
+            for first in tasks:
+                end = min(first + self.task, self.size)
+                digests = self.digests[first] = [0] * len(lanes)
+                for start in range(first, end, self.block):
+                    self._move(lanes, start, min(start + self.block, end), digests)
+
+    def _move(self, lanes: Sequence[Lane], start: int, stop: int, digests: list[int]) -> None:
+        blocks = []
+        for number, (source, view) in enumerate(zip(self.sources, self.views, strict=True)):
+            if view is None:
+                block = lanes[number].buffer(start, stop)
+                source.read_into(start, block)
+            else:
+                block = view[start:stop]
+            if checksum := self.checksums[number]:
+                digests[number] = checksum.update(block, digests[number])
+            blocks.append(block)
+        if self.check:
+            self.check(start, blocks)
+        for lane, block, source in zip(lanes, blocks, self.sources, strict=True):
+            lane.commit(start, block)
+            if not isinstance(source, MemorySource):
+                self.progress.advance(block.nbytes)

@@ -1,0 +1,179 @@
+"""Reading part of a stored tensor along its leading axis, or all of it a block at a time."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from binsparse.errors import FormatError
+from binsparse.model.checks import check_bounds
+from binsparse.model.levels import Dense, Element, Level, Sparse, sparse_level
+from binsparse.model.loading import check_sizes, read
+from binsparse.model.reader import NOWHERE, Reader
+from binsparse.model.runs import Runs
+from binsparse.model.sources import Source, as_source, item_at
+from binsparse.model.stack import Stack
+from binsparse.model.structure import both_triangles, check_triangle
+from binsparse.model.types import Array, signed_type
+from binsparse.model.work import current, reserve
+
+BLOCK_ENTRIES = 1 << 20
+# Of a sparse root's leading indices, one in this many stays in memory to guide searches.
+FENCE_SPACING = 1024
+
+
+class Scanner:
+    """Addresses a tensor by its root's *slots*: a dense root's rows, or a sparse root's entries."""
+
+    def __init__(self, stack: Stack) -> None:
+        check_sizes(stack)
+        assert isinstance(stack.level, Dense | Sparse), "a scalar has no leading axis"
+        self.stack, self.root = stack, stack.level
+        self.extent = self.root.shape[0]
+        self.slot_count = self.root._count if isinstance(self.root, Sparse) else self.extent
+        self._row_width = 1 if isinstance(self.root, Sparse) else math.prod(self.root.shape[1:])
+
+    @property
+    def seekable(self) -> bool:
+        """Whether a leading index can be found without a scan."""
+        return isinstance(self.root, Dense) or self._fences is not None
+
+    @cached_property
+    def _leading(self) -> Source:
+        return as_source(self.stack.arrays["indices_0"], "indices_0")
+
+    @cached_property
+    def _fences(self) -> Array | None:
+        """One pass over the leading indices, since a binary search cannot notice disorder."""
+        fences = np.empty(-(-self.slot_count // FENCE_SPACING), np.int64)
+        edges: dict[int, tuple[int, int]] = {}
+        falls = []
+
+        def inspect(start: int, blocks: Sequence[Array]) -> None:
+            (block,) = blocks
+            check_bounds(block, self.extent, self._leading.name, start)
+            falls.append((block[1:] < block[:-1]).any())
+            edges[start] = int(block[0]), int(block[-1])
+            first = -(-start // FENCE_SPACING)
+            posts = block[first * FENCE_SPACING - start :: FENCE_SPACING]
+            fences[first : first + posts.size] = posts
+
+        Reader(NOWHERE, checksums=False).read([self._leading], None, inspect)
+        seams = pairwise(edge for _, edge in sorted(edges.items()))
+        return None if any(falls) or any(b[0] < a[1] for a, b in seams) else fences
+
+    def _first_slots(self, indices: Array) -> Array:
+        """The first slot whose leading index is not below each of these."""
+        fences = self._fences
+        assert fences is not None
+        if not fences.size or not indices.size:
+            return np.zeros_like(indices)
+        stretches = np.maximum(fences.searchsorted(indices) - 1, 0)
+        needed, which = np.unique(stretches, return_inverse=True)
+        starts = needed * FENCE_SPACING
+        runs = Runs(starts, np.minimum(starts + FENCE_SPACING, self.slot_count))
+        found = self._leading.gather(runs.merged()).astype(np.int64).searchsorted(indices)
+        slots: Array = (starts - runs.offsets)[which] + found
+        return slots
+
+    def slots(self, rows: Runs) -> Runs:
+        """The slots that hold ascending runs of the leading axis."""
+        if isinstance(self.root, Dense):
+            return rows.merged()
+        return Runs(*np.split(self._first_slots(np.concatenate(rows)), 2)).merged()
+
+    def _values_before(self, slot: int) -> int:
+        return self.root.level._values_before(slot * self._row_width)
+
+    def _take(self, slots: Runs) -> Stack:
+        level: Level
+        if isinstance(self.root, Sparse):
+            level = self.root._take_entries(slots, 0, None)
+        else:
+            child = self.root.level._take(slots.scaled(self._row_width), len(self.root.shape))
+            level = Dense(child, (slots.total, *self.root.shape[1:]))
+        try:
+            return read(replace(self.stack, level=level, structure=None))
+        except FormatError as error:
+            raise FormatError(f"{error} (counting within the part that was read)") from None
+
+    def rows(self, rows: Runs, slots: Runs | None = None) -> Stack:
+        """Ascending runs of the leading axis, renumbered from 0. A structure is not expanded."""
+        slots = self.slots(rows) if slots is None else slots
+        if slots.starts.size:
+            # The span bounds the runs' size. Only a span that is too large needs a closer look.
+            span = self._values_before(int(slots.stops[-1])) - self._values_before(
+                int(slots.starts[0])
+            )
+            share = slots.total / int(slots.stops[-1] - slots.starts[0])
+            reserve(int(span * share * self.stack.nbytes / max(self.stack.count, 1)), "the slice")
+        part = self._take(slots)
+        if not isinstance(part.level, Sparse):
+            return part
+        leading, *others = part.level._columns
+        run = rows.starts.searchsorted(leading.astype(np.int64), "right") - 1
+        renumbered = leading.astype(np.int64) - (rows.starts - rows.offsets)[run]
+        columns = [renumbered.astype(leading.dtype), *others]
+        shape = (rows.total, *part.level.shape[1:])
+        return replace(part, level=sparse_level(part.level.level, shape, columns))
+
+    def slot_cuts(self, entries: int) -> list[int]:
+        """Cuts that leave at most `entries` values, or else one slot, between neighbours."""
+        if not self.stack.count and self.slot_count > BLOCK_ENTRIES**2:
+            return [0, self.slot_count]  # A huge dense axis over an empty one has nothing to cut.
+        cuts = [0]
+        most_slots = max(max(entries, BLOCK_ENTRIES) // max(self._row_width, 1), 1)
+        while (start := cuts[-1]) < self.slot_count:
+            ends = range(start + 1, min(start + most_slots, self.slot_count) + 1)
+            fitting = bisect_right(
+                ends, self._values_before(start) + entries, key=self._values_before
+            )
+            cuts.append(start + max(fitting, 1))
+        return cuts
+
+    @cached_property
+    def block_cuts(self) -> list[int]:
+        """Where it can, a block holds whole rows, so that no repeat hides across a seam."""
+        if isinstance(self.root, Dense) or not self.seekable:
+            return self.slot_cuts(BLOCK_ENTRIES)
+        slots: list[int] = self._first_slots(np.array(self.row_cuts())).tolist()
+        return slots
+
+    def row_cuts(self, blocks_merged: int = 1) -> list[int]:
+        """Cuts of the leading axis, balanced by entries. There is always at least one block."""
+        cuts = self.slot_cuts(BLOCK_ENTRIES * blocks_merged)[1:-1]
+        if not self.seekable:
+            cuts = sorted({cut * self.extent // self.slot_count for cut in cuts} - {0})
+        elif isinstance(self.root, Sparse):
+            cuts = sorted({item_at(self._leading, cut) for cut in cuts} - {0})
+        return [0, *cuts, self.extent]
+
+    def parts(self, slots: Runs | None = None) -> Iterator[tuple[Runs, Stack]]:
+        """The given slots, or all, a bounded number of entries at a time."""
+        slots = Runs.span(0, self.slot_count) if slots is None else slots
+        progress = current().progress
+        progress.stage("scanning", slots.total)
+        for start, stop in pairwise(self.block_cuts):
+            if (piece := slots.within(start, stop)).total:
+                yield piece, self._take(piece)
+                progress.advance(piece.total)
+
+    def entries(self, slots: Runs | None = None) -> Iterator[tuple[list[Array], Element]]:
+        """Blocks of logical entries, with those that a structure implies."""
+        structure, axis = self.stack.structure, self.stack.layout.order[0]
+        for piece, part in self.parts(slots):
+            coordinates = part.coordinates()
+            if isinstance(self.root, Dense) and part.count:
+                rows = piece.positions().astype(signed_type(self.extent))
+                coordinates[axis] = rows[coordinates[axis]]
+            if structure:
+                check_triangle(structure, coordinates, part.element.values)
+                yield both_triangles(structure, coordinates, part.element)
+            else:
+                yield coordinates, part.element

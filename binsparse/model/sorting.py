@@ -1,0 +1,72 @@
+"""Putting entries in lexicographic order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from binsparse.model.checks import not_rising
+from binsparse.model.types import Array
+
+
+def is_sorted(columns: Sequence[Array]) -> bool:
+    """Whether the tuples strictly rise. Most disorder shows at once, so look at the start first."""
+    return not columns or not (
+        not_rising([column[:1024] for column in columns]).any() or not_rising(columns).any()
+    )
+
+
+def sort_order(columns: Sequence[Array], shape: Sequence[int]) -> Array:
+    """The stable order of in-range tuples."""
+    count = columns[0].size
+    widths = [max(extent - 1, 0).bit_length() for extent in shape]
+    if sum(widths) > 63:
+        return np.lexsort(columns[::-1])
+    keys = columns[0].astype(np.int64)
+    for column, width in zip(columns[1:], widths[1:], strict=True):
+        keys <<= width
+        np.bitwise_or(keys, column, out=keys, dtype=np.int64, casting="unsafe")
+    position_width = count.bit_length()
+    if sum(widths) + position_width > 63:
+        return np.argsort(keys, kind="stable")
+    # NumPy sorts values with SIMD, far faster than it finds an order, so carry the position along.
+    keys <<= position_width
+    keys |= np.arange(count)
+    keys.sort()
+    keys &= (1 << position_width) - 1
+    return keys
+
+
+def group_starts(columns: Sequence[Array]) -> Array:
+    """For sorted tuples, whether each differs from the one before."""
+    starts = np.zeros(columns[0].size, bool)
+    starts[:1] = True
+    for column in columns:
+        starts[1:] |= column[1:] != column[:-1]
+    return starts
+
+
+def sort_plainly(
+    columns: Sequence[Array], values: Array, shape: Sequence[int]
+) -> tuple[list[Array], Array]:
+    """Sorted entries, with duplicates summed in their own type."""
+    order = sort_order(columns, shape)
+    ordered, values = [column[order] for column in columns], values[order]
+    starts = group_starts(ordered)
+    if starts.all():
+        return ordered, values
+    heads = np.flatnonzero(starts)
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums = np.add.reduceat(values, heads, dtype=values.dtype)
+    return [column[heads] for column in ordered], sums
+
+
+def first_repeat(columns: Sequence[Array], shape: Sequence[int]) -> tuple[int, int] | None:
+    """The positions of two equal tuples."""
+    order = sort_order(columns, shape)
+    starts = group_starts([column[order] for column in columns])
+    if starts.all():
+        return None
+    second = int(starts.argmin())
+    return int(order[second - 1]), int(order[second])

@@ -1,0 +1,201 @@
+"""All that levels know of storage: arrays that can be read in ranges, or appended to."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from binsparse.model.runs import Runs
+from binsparse.model.types import Array, DType
+from binsparse.model.work import parallel_map
+
+# Gathering reads at most this much at a time, so that scattered runs need little memory.
+GATHER_BYTES = 1 << 20
+
+
+class Checksum(Protocol):
+    def update(self, block: Array, running: int) -> int: ...
+
+    def verify(self, parts: Sequence[tuple[int, int]]) -> None:
+        """Raise unless these (digest, byte count) parts, in order, give the stored sum."""
+
+
+class Sink(Protocol):
+    def append(self, block: Array) -> None: ...
+    def close(self) -> None: ...
+
+
+class Source(ABC):
+    """A one-dimensional array kept elsewhere. Any thread may read it."""
+
+    name: str
+    dtype: DType
+    size: int
+    #: Reading any item of an aligned stretch of this many costs as much as reading them all.
+    chunk: int = 1
+    #: Two runs with no more items than this between them are best read as one.
+    gap: int = 0
+    #: Reading out of order is slow, as in a compressed stream.
+    sequential: bool = False
+    checksum: Checksum | None = None
+
+    @abstractmethod
+    def read_into(self, start: int, out: Array) -> None:
+        """Fill the contiguous `out`, of this source's native type, from item `start` on."""
+
+    def map(self) -> Array | None:
+        """The whole array without reading it, where that is possible."""
+        return None
+
+    def read(self, start: int, stop: int) -> Array:
+        out = np.empty(stop - start, self.dtype)
+        if out.size:
+            self.read_into(start, out)
+        return out
+
+    def gather(self, runs: Runs) -> Array:
+        """The items of ascending runs, end to end."""
+        out = np.empty(runs.total, self.dtype)
+        if not out.size:
+            return out
+        window = max(GATHER_BYTES // self.dtype.itemsize // self.chunk, 1) * self.chunk
+        windows = np.unique(Runs(runs.starts // window, (runs.stops - 1) // window + 1).positions())
+        parts = [runs.within(first, first + window) for first in (windows * window).tolist()]
+        ends = np.cumsum([part.total for part in parts]).tolist()
+        jobs = list(zip(parts, np.split(out, ends[:-1]), strict=True))
+        if self.sequential:
+            for job in jobs:
+                self._gather_window(*job)
+        else:
+            parallel_map(lambda job: self._gather_window(*job), jobs)
+        return out
+
+    def _gather_window(self, runs: Runs, out: Array) -> None:
+        spans = runs.merged(self.gap)
+        staging = out if spans.total == out.size else np.empty(spans.total, self.dtype)
+        offsets = spans.offsets
+        for start, offset, length in np.stack([spans.starts, offsets, spans.lengths], 1).tolist():
+            self.read_into(start, staging[offset : offset + length])
+        if staging is not out:
+            shift = (offsets - spans.starts)[spans.starts.searchsorted(runs.starts, "right") - 1]
+            np.take(staging, Runs(runs.starts + shift, runs.stops + shift).positions(), out=out)
+
+
+class MemorySource(Source):
+    """A NumPy array of any byte order and stride."""
+
+    def __init__(self, array: Array, name: str) -> None:
+        self.array, self.name = array, name
+        self.dtype, self.size = array.dtype.newbyteorder("="), array.size
+
+    def read_into(self, start: int, out: Array) -> None:
+        out[:] = self.array[start : start + out.size]
+
+    def map(self) -> Array | None:
+        return self.array if self.array.dtype.isnative and self.array.flags.c_contiguous else None
+
+    def gather(self, runs: Runs) -> Array:
+        """As for any source, but the runs may come in any order."""
+        if runs.starts.size == 1:
+            return self.array[runs.starts[0] : runs.stops[0]]
+        return self.array[runs.positions()]
+
+
+class Unread(Source):
+    """An array of which only the type and size are known, for describing a tensor."""
+
+    def __init__(self, name: str, dtype: DType, size: int) -> None:
+        self.name, self.dtype, self.size = name, dtype, size
+
+    def read_into(self, start: int, out: Array) -> None:
+        raise TypeError(f"only the size of {self.name!r} is known")
+
+
+class _View(Source):
+    """Another source, seen differently."""
+
+    def __init__(self, base: Source) -> None:
+        self.base = base
+        self.name, self.dtype, self.size = base.name, base.dtype, base.size
+        self.chunk, self.gap = base.chunk, base.gap
+        self.sequential, self.checksum = base.sequential, base.checksum
+
+
+class ComplexSource(_View):
+    """Interleaved real and imaginary parts."""
+
+    def __init__(self, base: Source) -> None:
+        super().__init__(base)
+        self.dtype, self.size = np.dtype(f"c{base.dtype.itemsize * 2}"), base.size // 2
+        self.chunk = base.chunk if base.chunk % 2 else base.chunk // 2
+
+    def read_into(self, start: int, out: Array) -> None:
+        self.base.read_into(2 * start, out.view(self.base.dtype))
+
+    def map(self) -> Array | None:
+        mapped = self.base.map()
+        return None if mapped is None else mapped.view(self.dtype)
+
+    def gather(self, runs: Runs) -> Array:
+        return self.base.gather(runs.scaled(2)).view(self.dtype)
+
+
+class BooleanSource(_View):
+    """Bytes, of which any but zero is true. NumPy's Booleans must be exactly 0 or 1."""
+
+    def __init__(self, base: Source) -> None:
+        super().__init__(base)
+        self.dtype = np.dtype(bool)
+        self.saw_other_bytes = False
+
+    def _booleans(self, raw: Array) -> Array:
+        raw = raw.view(np.uint8)
+        if raw.size and raw.max() > 1:
+            self.saw_other_bytes = True
+            np.minimum(raw, 1, out=raw)
+        return raw.view(bool)
+
+    def read_into(self, start: int, out: Array) -> None:
+        self.base.read_into(start, out.view(self.base.dtype))
+        self._booleans(out)
+
+    def map(self) -> Array | None:
+        mapped = self.base.map()
+        return None if mapped is None else self._booleans(mapped)
+
+    def gather(self, runs: Runs) -> Array:
+        return self._booleans(self.base.gather(runs))
+
+
+class PrefixSource(_View):
+    """The first items of an array that has spare room."""
+
+    def __init__(self, base: Source, size: int) -> None:
+        super().__init__(base)
+        self.size, self.checksum = size, None
+
+    def read_into(self, start: int, out: Array) -> None:
+        self.base.read_into(start, out)
+
+
+class OneBasedSource(_View):
+    """Indices or pointers that count from 1."""
+
+    def __init__(self, base: Source) -> None:
+        super().__init__(base)
+        self.checksum = None
+
+    def read_into(self, start: int, out: Array) -> None:
+        self.base.read_into(start, out)
+        out -= 1
+
+
+def as_source(array: Any, name: str) -> Source:
+    return array if isinstance(array, Source) else MemorySource(array, name)
+
+
+def item_at(array: Any, position: int) -> int:
+    return int(as_source(array, "").read(position, position + 1)[0])

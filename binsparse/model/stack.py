@@ -1,0 +1,147 @@
+"""A stack of levels with its header: the form in which a tensor travels between rooms."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from binsparse.model.formats import Layout
+from binsparse.model.levels import Element, Level, assemble, chain
+from binsparse.model.limits import check_rank
+from binsparse.model.types import INT32, INT64, Array, DType, signed_type
+from binsparse.model.work import reserve
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """A tensor whose arrays may still be in a file, and may still be unchecked."""
+
+    level: Level
+    layout: Layout
+    structure: str | None = None
+    #: A 0-d array in the value type. None, which means zero, writes no fill at all.
+    fill: Array | None = None
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    #: Repeated indices add up in SciPy and its like. In a Binsparse file they have no meaning.
+    sums_duplicates: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        layout: Layout,
+        shape: Sequence[int],
+        indices: Sequence[Any],
+        values: Any,
+        **header: Any,
+    ) -> Stack:
+        """From the logical shape, and index arrays in the order of `Layout.index_arrays`."""
+        check_rank(len(shape))
+        arrays = dict(zip(layout.index_arrays(), indices, strict=True))
+        element = values if isinstance(values, Element) else Element(values)
+        return cls(
+            assemble(layout.levels, layout.to_stored(shape), arrays, element), layout, **header
+        )
+
+    @cached_property
+    def stored_shape(self) -> tuple[int, ...]:
+        return tuple(extent for level in chain(self.level) for extent in level.shape)
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return self.layout.to_logical(self.stored_shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.stored_shape)
+
+    @cached_property
+    def element(self) -> Element:
+        *_, last = chain(self.level)
+        assert isinstance(last, Element)
+        return last
+
+    @cached_property
+    def arrays(self) -> dict[str, Any]:
+        return self.level._arrays(0)
+
+    @property
+    def indices(self) -> list[Any]:
+        """The pointer and index arrays, outermost first."""
+        return list(self.arrays.values())[:-1]
+
+    @property
+    def dtype(self) -> DType:
+        dtype: DType = self.element.values.dtype
+        return dtype
+
+    @property
+    def count(self) -> int:
+        return self.element.count
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.size * array.dtype.itemsize for array in self.arrays.values())
+
+    @property
+    def in_memory(self) -> bool:
+        return all(isinstance(array, np.ndarray) for array in self.arrays.values())
+
+    @property
+    def fill_or_zero(self) -> Array:
+        return np.zeros((), self.dtype) if self.fill is None else self.fill
+
+    def with_arrays(
+        self, indices: Sequence[Any] | None = None, element: Element | None = None
+    ) -> Stack:
+        names = self.layout.index_arrays()
+        arrays = dict(zip(names, self.indices if indices is None else indices, strict=True))
+        level = assemble(self.layout.levels, self.stored_shape, arrays, element or self.element)
+        return replace(self, level=level)
+
+    def largest_items(self) -> dict[str, int]:
+        """The most that each pointer or index array can hold, going by sizes alone."""
+        largest = {}
+        for name in self.layout.index_arrays():
+            axis = int(name.rpartition("_")[2])
+            is_index = name.startswith("indices")
+            largest[name] = (
+                self.stored_shape[axis] - 1 if is_index else self.arrays[f"indices_{axis}"].size
+            )
+        return largest
+
+    def narrowest_signed_type(self) -> DType:
+        count = self.count * (2 if self.structure else 1)
+        return signed_type(max(count, *self.shape, *self.largest_items().values(), 0))
+
+    def common_index_type(self) -> DType:
+        """One signed type for pointers and indices, which keeps 64-bit indices as they are."""
+        wide = any(
+            array.dtype.itemsize == 8 and name.startswith("indices")
+            for name, array in self.arrays.items()
+        )
+        return INT64 if wide else self.narrowest_signed_type()
+
+    def values(self) -> Array:
+        """One value for each stored entry, with an iso value filled in."""
+        values: Array = self.element.values
+        if not self.element.iso:
+            return values
+        reserve(self.count * values.itemsize, "filling in the iso value")
+        return np.full(self.count, values[0])
+
+    def coordinates(self) -> list[Array]:
+        """The stored entries' indices on each logical axis, in stored order."""
+        if self.count == 0:
+            return [np.empty(0, self.common_index_type()) for _ in self.shape]
+        reserve(self.count * self.ndim * 4, "listing the entries")
+        columns = [
+            column
+            if column.dtype in (INT32, INT64)
+            else column.astype(INT64 if column.itemsize == 8 else signed_type(extent))
+            for column, extent in zip(self.level._enumerate([], 1), self.stored_shape, strict=True)
+        ]
+        return list(self.layout.to_logical(columns))

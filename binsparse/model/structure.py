@@ -1,0 +1,155 @@
+"""Matrices of which one triangle is stored and the other implied."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from binsparse.errors import ConversionError, FormatError, OptionError, brief
+from binsparse.model.building import build
+from binsparse.model.formats import NAMED, Layout
+from binsparse.model.levels import Element
+from binsparse.model.stack import Stack
+from binsparse.model.types import Array, DType, same_bits
+
+SYMMETRIES = ("symmetric", "hermitian", "skew_symmetric")
+STRUCTURES = tuple(f"{symmetry}_{half}" for symmetry in SYMMETRIES for half in ("lower", "upper"))
+
+
+def symmetry_of(structure: str) -> str:
+    return structure.rpartition("_")[0]
+
+
+def parse_structure(name: str) -> str:
+    """A user's name for a structure. A bare symmetry means its lower triangle."""
+    tidy = str(name).strip().lower().replace("-", "_")
+    if tidy in SYMMETRIES:
+        return f"{tidy}_lower"
+    if tidy not in STRUCTURES:
+        raise OptionError(f"unknown structure {name!r}; use 'auto' or {', '.join(STRUCTURES)}")
+    return tidy
+
+
+def objection(structure: object, shape: Sequence[int], dtype: DType, layout: Layout) -> str | None:
+    """Why a tensor of this shape, type and layout cannot have the structure."""
+    if not isinstance(structure, str) or structure not in STRUCTURES:
+        return f"unknown structure {brief(structure)}"
+    if len(shape) != 2 or shape[0] != shape[1]:
+        return f"structure {structure} needs a square matrix, not shape {list(shape)}"
+    if not layout.ends_sparse:
+        return f"structure {structure} needs a sparse format; a dense level stores both triangles"
+    if symmetry_of(structure) == "hermitian" and dtype.kind != "c":
+        return f"structure {structure} needs complex values, not {dtype}"
+    if symmetry_of(structure) == "skew_symmetric" and dtype.kind in "ub":
+        return f"structure {structure} needs signed values, not {dtype}"
+    return None
+
+
+def _unnegatable(structure: str, values: Array) -> bool:
+    return (
+        symmetry_of(structure) == "skew_symmetric"
+        and values.dtype.kind == "i"
+        and bool(values.min(initial=0) == np.iinfo(values.dtype).min)
+    )
+
+
+def check_triangle(structure: str, coordinates: Sequence[Array], values: Array) -> None:
+    rows, columns = coordinates
+    outside = rows < columns if structure.endswith("lower") else rows > columns
+    if outside.any():
+        position = outside.argmax()
+        raise FormatError(
+            f"array 'indices_1': entry ({rows[position]}, {columns[position]}) is in the "
+            f"wrong triangle for structure {structure}"
+        )
+    if _unnegatable(structure, values):
+        raise FormatError(
+            f"array 'values': {values.min()} has no negative in {values.dtype}, "
+            f"which structure {structure} needs"
+        )
+
+
+def mirror(structure: str, values: Array) -> Array:
+    if symmetry_of(structure) == "symmetric":
+        return values
+    return np.conj(values) if symmetry_of(structure) == "hermitian" else -values
+
+
+def both_triangles(
+    structure: str, coordinates: Sequence[Array], values: Element, implied_first: bool = False
+) -> tuple[list[Array], Element]:
+    rows, columns = coordinates
+    off_diagonal = rows != columns
+
+    def join(stored: Array, implied: Array) -> Array:
+        return np.concatenate([implied, stored] if implied_first else [stored, implied])
+
+    joined = [join(rows, columns[off_diagonal]), join(columns, rows[off_diagonal])]
+    if values.iso and symmetry_of(structure) == "symmetric":
+        return joined, Element(values.values, count=joined[0].size)
+    stored = np.broadcast_to(values.values, values.count)
+    return joined, Element(join(stored, mirror(structure, stored[off_diagonal])))
+
+
+def expand(stack: Stack, layout: Layout | None = None) -> Stack:
+    """Store both triangles."""
+    if stack.structure is None:
+        return stack
+    layout = layout or stack.layout
+    # In this order a counting sort on the leading axis leaves each row sorted already.
+    implied_first = stack.structure.endswith("lower") != (layout.order == (0, 1))
+    entries = both_triangles(stack.structure, stack.coordinates(), stack.element, implied_first)
+    return build(replace(stack, structure=None), layout, stack.shape, *entries)
+
+
+def is_mirror(structure: str, values: Array, opposite: Array) -> bool:
+    """Whether `opposite`, the values across the diagonal, are those that the structure implies."""
+    if _unnegatable(structure, values):
+        return False
+    implied = mirror(structure, values)
+    agree = same_bits(implied, opposite)
+    if symmetry_of(structure) != "symmetric":
+        agree |= implied == opposite  # Negation turns 0.0 into -0.0, which is no real difference.
+    return bool(agree.all())
+
+
+def fold(stack: Stack, request: str) -> Stack:
+    """Store one triangle, having verified that it implies the other. "auto" may store both."""
+    if request == "auto" and stack.structure:
+        return stack
+    stack = expand(stack)
+    candidates = [f"{symmetry}_lower" for symmetry in SYMMETRIES]
+    if request != "auto":
+        candidates = [parse_structure(request)]
+        if reason := objection(candidates[0], stack.shape, stack.dtype, stack.layout):
+            raise ConversionError(reason)
+    candidates = [c for c in candidates if not objection(c, stack.shape, stack.dtype, stack.layout)]
+    structure = _first_that_holds(stack, candidates) if candidates else None
+    if structure is None:
+        if request == "auto":
+            return stack
+        symmetry = symmetry_of(candidates[0]).replace("_", "-")
+        raise ConversionError(f"structure {candidates[0]}: the matrix is not exactly {symmetry}")
+    rows, columns = stack.coordinates()
+    kept = rows >= columns if structure.endswith("lower") else rows <= columns
+    values = select(stack.element, kept)
+    like = replace(stack, structure=structure)
+    return build(like, stack.layout, stack.shape, [rows[kept], columns[kept]], values)
+
+
+def select(values: Element, kept: Array) -> Element:
+    if values.iso:
+        return Element(values.values, count=int(np.count_nonzero(kept)))
+    return Element(values.values[kept])
+
+
+def _first_that_holds(stack: Stack, candidates: Sequence[str]) -> str | None:
+    entries = stack.coordinates(), stack.element
+    by_row = build(stack, NAMED["COOR"], stack.shape, *entries)
+    by_column = build(stack, NAMED["COOC"], stack.shape, *entries)
+    if not all(map(np.array_equal, by_row.indices, by_column.indices)):
+        return None
+    values, opposite = by_row.values(), by_column.values()
+    return next((c for c in candidates if is_mirror(c, values, opposite)), None)

@@ -1,0 +1,155 @@
+"""The format's data types, and casts that never wrap around."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from binsparse.errors import ConversionError, FormatError, OptionError, brief
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+
+INT32: DType = np.dtype("int32")
+INT64: DType = np.dtype("int64")
+# Tests lower this to cross the switch to 64-bit indices with small arrays.
+INT32_MAX = 2**31 - 1
+
+INTEGERS = [f"{sign}int{bits}" for sign in ("u", "") for bits in (8, 16, 32, 64)]
+TYPES: dict[str, DType] = {
+    **{name: np.dtype(name) for name in (*INTEGERS, "float32", "float64")},
+    "bint8": np.dtype("bool"),
+    "complex[float32]": np.dtype("complex64"),
+    "complex[float64]": np.dtype("complex128"),
+}
+_LABELS = {(dtype.kind, dtype.itemsize): label for label, dtype in TYPES.items()}
+
+
+@dataclass(frozen=True)
+class DataType:
+    """An entry of the descriptor's `data_types`."""
+
+    dtype: DType
+    iso: bool = False
+
+    @classmethod
+    def parse(cls, label: object, array: str) -> DataType:
+        if isinstance(label, str):
+            iso = label.startswith("iso[") and label.endswith("]")
+            if (dtype := TYPES.get(label[4:-1] if iso else label)) is not None:
+                return cls(dtype, iso)
+        raise FormatError(f"array {array!r} has the unknown type {brief(label)}")
+
+    def __str__(self) -> str:
+        label = _LABELS[self.dtype.kind, self.dtype.itemsize]
+        return f"iso[{label}]" if self.iso else label
+
+
+def is_storable(dtype: DType) -> bool:
+    return (dtype.kind, dtype.itemsize) in _LABELS
+
+
+def value_type(dtype: DTypeLike) -> DType:
+    """The native form of a type that the format has; otherwise an error that names a cast."""
+    try:
+        given = np.dtype(dtype)
+    except TypeError as error:
+        raise OptionError(f"{dtype!r} is not a NumPy type") from error
+    if not is_storable(given):
+        wider = "float32" if (given.kind, given.itemsize) == ("f", 2) else "float64"
+        raise no_such_type(str(given), "complex128" if given.kind == "c" else wider)
+    return TYPES[_LABELS[given.kind, given.itemsize]]
+
+
+def no_such_type(name: str, suggestion: str) -> ConversionError:
+    return ConversionError(
+        f"Binsparse has no {name} type; ask for a cast, such as dtype={suggestion!r}"
+    )
+
+
+def disk_type(dtype: DType) -> DType:
+    """The type of the items in a container: bytes for Booleans, floats for complex pairs."""
+    if dtype.kind == "c":
+        return np.dtype(f"f{dtype.itemsize // 2}")
+    return np.dtype("uint8") if dtype.kind == "b" else dtype
+
+
+def signed_type(largest: int) -> DType:
+    return INT32 if largest <= INT32_MAX else INT64
+
+
+def index_type(request: DTypeLike, largest: int, array: str) -> DType:
+    """The type that `index_dtype=request` gives an array whose items reach `largest`."""
+    if isinstance(request, str) and request == "smallest":
+        return np.min_scalar_type(max(largest, 0))
+    try:
+        dtype: DType = np.dtype(request).newbyteorder("=")
+    except TypeError:
+        dtype = np.dtype(object)
+    if dtype.kind not in "iu":
+        raise OptionError(f"index_dtype must be an integer type or 'smallest', not {request!r}")
+    if largest > np.iinfo(dtype).max:
+        raise ConversionError(
+            f"index_dtype {dtype} cannot hold {largest:,}, which {array!r} may reach"
+        )
+    return dtype
+
+
+def check_cast(values: Array, dtype: DType) -> None:
+    """Let a requested cast round, but not overflow or drop an imaginary part."""
+    if values.size == 0 or dtype.kind == "b" or np.can_cast(values.dtype, dtype):
+        return
+    if values.dtype.kind == "c" and dtype.kind != "c":
+        if values.imag.any():
+            raise ConversionError(f"dtype {dtype} would drop imaginary parts")
+        values = values.real
+    if dtype.kind in "iu":
+        bounds = np.iinfo(dtype)
+        for extreme in np.array([values.min(), values.max()], values.dtype).tolist():
+            if not bounds.min - 1 < extreme < bounds.max + 1:
+                raise ConversionError(f"dtype {dtype} cannot hold the value {extreme}")
+    elif values.dtype.kind in "fc":
+        with np.errstate(over="ignore", invalid="ignore"):
+            overflows = np.isinf(values.astype(dtype)) & np.isfinite(values)
+        if overflows.any():
+            raise ConversionError(f"dtype {dtype} cannot hold the value {values[overflows][0]}")
+
+
+def castable_part(values: Array, dtype: DType) -> Array:
+    """Spare NumPy its warning about imaginary parts that `check_cast` found to be zero."""
+    return values.real if values.dtype.kind == "c" and dtype.kind in "iuf" else values
+
+
+def cast(values: Array, dtype: DTypeLike | None) -> Array:
+    """Values in a type of the format: their own, or the one asked for."""
+    target = value_type(values.dtype if dtype is None else dtype)
+    if values.dtype == target:
+        return values
+    try:
+        check_cast(values, target)
+        with np.errstate(invalid="ignore"):  # A signalling NaN stays a NaN.
+            return castable_part(values, target).astype(target)
+    except ConversionError:
+        raise
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ConversionError(f"cannot cast {values.dtype} values to {target}: {error}") from error
+
+
+def exactly(values: Array, dtype: DType) -> Array:
+    """A cast that nobody asked for in so many words, which may round floats but nothing else."""
+    result = cast(values, dtype)
+    if dtype.kind in "biu" and result is not values and (changed := result != values).any():
+        raise ConversionError(f"dtype {dtype} cannot hold the value {values[changed].flat[0]}")
+    return result
+
+
+def same_bits(left: Array, right: Array) -> Array:
+    """Elementwise identity, which tells -0.0 from 0.0 and finds a NaN equal to itself."""
+    if left.dtype.kind == "c":
+        both: Array = same_bits(left.real, right.real) & same_bits(left.imag, right.imag)
+        return both
+    bits = f"u{left.dtype.itemsize}"
+    return np.asarray(left.view(bits) == right.view(bits))

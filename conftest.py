@@ -1,0 +1,9 @@
+"""Shared by the tests and by the examples in docstrings."""
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    """Every test starts in an empty folder of its own."""
+    monkeypatch.chdir(tmp_path)

@@ -1,0 +1,44 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from binsparse.api import storing
+from binsparse.containers import hdf5_write
+from binsparse.containers import zarr as zarr_container
+from binsparse.model import kernels, reader, scanning, sources
+
+# BINSPARSE_EXAMPLES=5000 makes a long run of every property test, with fresh randomness.
+EXAMPLES = os.environ.get("BINSPARSE_EXAMPLES")
+settings.register_profile(
+    "binsparse",
+    max_examples=int(EXAMPLES or 100),
+    derandomize=not EXAMPLES,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("binsparse")
+
+
+@pytest.fixture
+def tiny_blocks(monkeypatch):
+    """Small tensors then cross every seam, and take the paths meant for large ones."""
+    monkeypatch.setattr(reader, "BLOCK_BYTES", 24)
+    monkeypatch.setattr(reader, "BLOCKS_PER_TASK", 2)
+    monkeypatch.setattr(sources, "GATHER_BYTES", 64)
+    monkeypatch.setattr(hdf5_write, "CHUNK_ITEMS", 5)
+    monkeypatch.setattr(hdf5_write, "WRITE_BYTES", 64)
+    monkeypatch.setattr(zarr_container, "CHUNK_ITEMS", 50)
+    monkeypatch.setattr(scanning, "BLOCK_ENTRIES", 7)
+    monkeypatch.setattr(scanning, "FENCE_SPACING", 3)
+    monkeypatch.setattr(storing, "STREAM_FROM_BYTES", 0)
+    monkeypatch.setattr(kernels, "FEWEST_ENTRIES", 1)
+
+
+@pytest.fixture(params=[".bsp.h5", ".bsp.npz", ".bspnpy", ".zarr"])
+def path(request):
+    """A name in each container."""
+    if request.param == ".zarr":
+        pytest.importorskip("zarr")
+    return f"a{request.param}"

@@ -1,0 +1,81 @@
+import os
+import pickle
+
+import numpy as np
+import pytest
+import scipy.sparse
+from support import assert_same, random_csr
+
+import binsparse as bsp
+
+dask_array = pytest.importorskip("dask.array")
+
+
+@pytest.mark.parametrize("structure", [None, "symmetric"])
+@pytest.mark.parametrize("format", ["CSR", "CSC", "COO", "DCSR"])
+def test_blocks_are_scipy_arrays(tiny_blocks, format, structure):
+    A = random_csr(30, 30) + random_csr(30, 30).T
+    bsp.save("a.h5", A, format=format, structure=structure)
+    array = bsp.load("a.h5", to="dask")
+    assert array.numblocks[format == "CSC"] > 3
+    assert scipy.sparse.issparse(array.blocks[0, 0].compute())
+    assert_same(array.compute(), A)
+    bsp.save("b.h5", array * 2)
+    assert_same(bsp.load("b.h5"), A * 2)
+
+
+def test_blocks_are_balanced_by_entries_and_hold_no_data(tiny_blocks):
+    A = scipy.sparse.vstack([random_csr(10, 14, 1), random_csr(140, 14, 0.07)]).tocsr()
+    bsp.save("a.h5", A)
+    array = bsp.load("a.h5", to="dask")
+    counts = [block.compute().nnz for block in array.blocks.ravel()]
+    assert 14 < min(counts[:-1]) <= max(counts) <= 28
+    assert A.data[:4].tobytes() not in pickle.dumps(array)
+
+
+@pytest.mark.parametrize("chunks", [(7, 20), (7, 6)])
+def test_dense_and_sparse_arrays_are_saved_in_any_chunks(chunks):
+    A = random_csr()
+    dense = dask_array.from_array(A.toarray(), chunks)
+    for array, format in [
+        (dense, None),
+        (dense, "CSC"),
+        (dense.map_blocks(scipy.sparse.csr_array), None),
+    ]:
+        bsp.save("a.h5", {"x": array} if format is None else array, format=format)
+        assert_same(bsp.load("a.h5", group=None if format else "x", to="dask").compute(), A)
+        assert_same(bsp.Tensor.from_array(array), A)
+
+
+def test_other_ranks_and_text_files(tiny_blocks):
+    pytest.importorskip("sparse")
+    array = random_csr().toarray().reshape(30, 4, 5)
+    for name in ("a.h5", "a.tns"):
+        bsp.save(name, array, format="CSF")
+        assert_same(bsp.load(name, to="dask").compute().todense(), array)
+
+
+def test_a_save_holds_only_a_few_blocks_at_once():
+    sizes = []
+
+    def make(block):
+        sizes.append(
+            sum(entry.stat().st_size for entry in __import__("pathlib").Path().glob(".*/new"))
+        )
+        return block
+
+    array = dask_array.ones((40, 10_000), chunks=(2, -1)).map_blocks(make, meta=np.ones((0, 0)))
+    bsp.save("a.h5", array, threads=2)
+    assert sizes[-1] > 0.8 * os.path.getsize("a.h5")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_on_a_distributed_cluster(tiny_blocks):
+    distributed = pytest.importorskip("distributed")
+    bsp.save("a.h5", A := random_csr(), compression="gzip")
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with distributed.LocalCluster(n_workers=2, **options) as cluster, distributed.Client(cluster):
+        array = bsp.load("a.h5", to="dask")
+        assert_same(array.compute(), A)
+        bsp.save("b.h5", array * 3)
+    assert_same(bsp.load("b.h5"), A * 3)

@@ -1,0 +1,199 @@
+"""Each writer's quirks, rebuilt here in a small file; and what we write for Finch."""
+
+import itertools
+import json
+
+import h5py
+import numpy as np
+import pytest
+from support import RAW_MATRIX, assert_same, random_csr, read_raw, write_raw
+
+import binsparse as bsp
+
+POINTERS, ROWS, COLUMNS = (
+    np.array([0, 2, 2, 5]),
+    np.array([0, 0, 2, 2, 2]),
+    np.array([0, 3, 0, 1, 2]),
+)
+VALUES = np.arange(1.0, 6)
+CSR = {"pointers_to_1": POINTERS, "indices_1": COLUMNS, "values": VALUES}
+FILL = {"fill_value": np.zeros(1)}
+FINCH = {"fill": True, "attrs": {"by": "Finch"}}
+
+
+def write(descriptor, arrays, storage="fixed", wrapped=True, suffix="", types=None):
+    labels = {name + suffix: array.dtype.name for name, array in arrays.items()} | (types or {})
+    descriptor = {"shape": [3, 4]} | descriptor | {"data_types": labels}
+    sort = descriptor.pop("sorted", False)
+    text = json.dumps({"binsparse": descriptor} if wrapped else descriptor, sort_keys=sort)
+    with h5py.File("a.h5", "w") as file:
+        file.update(arrays)
+        forms = {"fixed": np.bytes_(text), "variable": text, "array": np.array([text], "S")}
+        if storage in forms:
+            file.attrs["binsparse"] = forms[storage]
+        else:
+            file[storage] = np.frombuffer(text.encode(), "i1") if storage == "metadata" else text
+
+
+def sparse_level(kind_key, child_key, rank=2):
+    return {kind_key: "sparse", "rank": rank, child_key: {kind_key: "element"}}
+
+
+V01 = {"version": "0.1", "format": "CSR", "number_of_stored_values": 5}
+BY_COLUMN = np.lexsort([ROWS, COLUMNS])
+REVERSED = {"indices_0": COLUMNS, "indices_1": ROWS, "values": VALUES}
+WRITERS = [
+    ("c-2026", lambda: write(V01, CSR, "variable")),
+    ("c-2024", lambda: write(V01, CSR | {"indices_1": COLUMNS.astype("u1")})),
+    (
+        "c-2024-early",
+        lambda: write(
+            V01, {"pointers_to_1": POINTERS, "indices_0": COLUMNS, "values": VALUES}, "array"
+        ),
+    ),
+    ("cpp-2025", lambda: write(V01 | {"sorted": True}, CSR, types={"values": "iso[float64]"})),
+    ("cpp-2023", lambda: write({"version": 0.5, "format": "CSR", "nnz": 5}, CSR, "metadata")),
+    ("ivirshup", lambda: write({"format": "CSR"}, CSR, "variable", wrapped=False)),
+    ("pypi", lambda: write(V01 | {"version": "0.1.0", "sorted": True}, CSR, "variable")),
+    (
+        "finch",  # With spare room in every buffer.
+        lambda: write(V01 | FINCH, {name: np.append(a, 9) for name, a in CSR.items()} | FILL),
+    ),
+    (
+        "finch",
+        lambda: write(
+            V01
+            | FINCH
+            | {"format": "COOR", "tensor": {"level": sparse_level("level_kind", "level")}},
+            {"indices_1": np.append(COLUMNS, 9), "indices_0": ROWS, "values": VALUES} | FILL,
+        ),
+    ),
+    (
+        "finch-0.6",
+        lambda: write(
+            V01
+            | FINCH
+            | {"format": "COOR", "tensor": {"level": sparse_level("level_kind", "level")}},
+            REVERSED | FILL,
+        ),
+    ),
+    ("finch-0.6", lambda: write(FINCH | {"format": "COOR"}, REVERSED | FILL)),
+    (
+        "finch-0.6",
+        lambda: write(
+            FINCH
+            | {"format": {"subformat": sparse_level("level", "subformat"), "swizzle": [1, 2]}},
+            REVERSED | FILL,
+            "binsparse",
+            wrapped=False,
+            suffix="_type",
+        ),
+    ),
+    (
+        "finch-2023",
+        lambda: write(
+            {
+                "format": sparse_level("level", "subformat"),
+                "swizzle": [1, 0],
+                "attrs": {"by": "Finch"},
+            },
+            {
+                "pointers_-1": np.array([1, 6]),
+                "indices_0": ROWS[BY_COLUMN] + 1,
+                "indices_1": COLUMNS[BY_COLUMN] + 1,
+                "values": VALUES[BY_COLUMN],
+            },
+            "descriptor",
+            wrapped=False,
+            suffix="_type",
+        ),
+    ),
+]
+
+
+@pytest.mark.parametrize(("dialect", "writer"), WRITERS)
+def test_each_writer_is_recognised_and_leaves_no_trace(dialect, writer):
+    writer()
+    assert bsp.info("a.h5").dialect == dialect
+    assert_same(bsp.load("a.h5"), RAW_MATRIX)
+    assert bool(bsp.validate("a.h5")) == (dialect not in ("c-2026", "c-2024", "pypi"))
+    bsp.convert("a.h5", "b.h5")
+    found = bsp.info("b.h5")
+    assert (found.dialect, found.version, bsp.validate("b.h5")) == ("standard", "0.1.0", [])
+    assert found.attrs == (FINCH["attrs"] if "finch" in dialect else {})
+    assert_same(bsp.load("b.h5"), RAW_MATRIX)
+
+
+def test_c_vectors_and_missing_empty_arrays():
+    empty = {"version": "0.1", "format": "CVEC", "shape": [5, 1], "number_of_stored_values": 0}
+    write(empty, {"values": np.zeros(0)}, types={"indices_0": "uint8"})
+    assert_same(bsp.load("a.h5"), np.zeros(5))
+
+
+def finch_axes(listed):
+    """The stored axis of each logical one, as Finch means its list."""
+    return [len(listed) - 1 - axis for axis in reversed(listed)]
+
+
+@pytest.mark.parametrize("listed", list(itertools.permutations(range(4))), ids=str)
+def test_finch_means_another_thing_by_transpose(listed):
+    stored = np.arange(16.0).reshape(2, 2, 2, 2)
+    level = {"level_desc": "dense", "rank": 4, "level": {"level_desc": "element"}}
+    header = {"version": "0.1", "shape": [2] * 4, "number_of_stored_values": 16}
+    write(
+        header | FINCH | {"custom": {"level": level, "transpose": listed}},
+        {"values": stored.ravel()} | FILL,
+    )
+    assert_same(bsp.load("a.h5"), stored.transpose(finch_axes(listed)))
+    assert_same(bsp.load("a.h5", dialect="standard"), stored.transpose(np.argsort(listed)))
+
+    bsp.save("b.h5", stored, format={"level": level, "transpose": listed}, compat="finch")
+    header, arrays = read_raw("b.h5")
+    written = header["binsparse"]["custom"].get("transpose", range(4))
+    assert_same(arrays["values"].reshape(stored.shape).transpose(finch_axes(written)), stored)
+    assert_same(bsp.load("b.h5"), stored)
+
+
+def test_files_for_finch():
+    A = random_csr(256, 256, 0.001)
+    A = (A + A.T).astype(bool)
+    bsp.save("a.h5", A, structure="symmetric", iso=True, index_dtype="smallest")
+    assert read_raw("a.h5")[1]["indices_1"].dtype == np.uint8
+    bsp.convert("a.h5", "b.h5", compat="finch", structure="keep")
+    descriptor = read_raw("b.h5")[0]["binsparse"]
+    assert descriptor["version"] == "0.1"
+    assert "structure" not in descriptor
+    assert (
+        descriptor["data_types"] | {"indices_1": "uint16", "values": "bint8"}
+        == descriptor["data_types"]
+    )
+    assert_same(bsp.load("b.h5"), A)
+    assert bsp.info("b.h5").dialect == "standard"
+
+    bsp.save("c.h5", random_csr(1, 255, 1), index_dtype="smallest", compat="finch")
+    arrays = read_raw("c.h5")[1]
+    assert (arrays["pointers_to_1"].dtype, arrays["indices_1"].dtype) == (np.uint16, np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "reason"),
+    [
+        ("a.h5", {"iso": True}, "iso"),
+        ("a.h5", {"structure": "symmetric"}, "structure"),
+        ("a.h5", {"group": "x"}, "root group"),
+        ("a.bsp.npz", {}, "reads only"),
+        ("a.bsp", {}, "reads only"),
+    ],
+)
+def test_what_finch_cannot_read_is_refused(target, options, reason):
+    with pytest.raises(bsp.ConversionError, match=f"compat='finch': .*{reason}"):
+        bsp.save(target, random_csr(), compat="finch", **options)
+
+
+def test_narrow_and_unsigned_indices_do_not_overflow():
+    arrays = {"pointers_to_1": np.uint8(POINTERS), "indices_1": np.uint32([0, 2**32 - 1, 0, 1, 2])}
+    loaded = bsp.load(write_raw(shape=[3, 2**32], arrays=arrays))
+    assert loaded.indices.tolist() == [0, 2**32 - 1, 0, 1, 2]
+    A = random_csr(255, 255, 0.003)
+    bsp.save("a.h5", A + A.T, structure="symmetric", index_dtype="uint8")
+    assert_same(bsp.load("a.h5"), A + A.T)

@@ -1,0 +1,221 @@
+"""Other binary formats, written here by their own libraries where one is at hand."""
+
+import gzip
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+from support import assert_same, random_csr
+
+import binsparse as bsp
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize("format", ["csr", "csc", "coo", "bsr", "dia"])
+def test_scipy_npz(tiny_blocks, format, compressed):
+    A = random_csr().asformat(format)
+    scipy.sparse.save_npz("a.npz", A, compressed)
+    assert_same(bsp.load("a.npz"), A)
+    bsp.convert("a.npz", "b.npz", compression="gzip" if compressed else None)
+    assert_same(scipy.sparse.load_npz("b.npz"), A)
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape"),
+    [
+        (scipy.sparse.coo_array, (6,)),
+        (scipy.sparse.csr_array, (6,)),
+        (scipy.sparse.coo_array, (1, 2, 3)),
+    ],
+)
+def test_scipy_npz_of_other_ranks(kind, shape):
+    A = kind(np.arange(6).reshape(shape))
+    scipy.sparse.save_npz("a.npz", A)
+    assert_same(bsp.load("a.npz"), A)
+
+
+@pytest.mark.parametrize("format", ["csr", "bsr"])
+def test_bad_indices_never_reach_scipy(format):
+    A = random_csr().asformat(format)
+    A.indices[3] = 10**6
+    scipy.sparse.save_npz("a.npz", A)
+    with pytest.raises(bsp.FormatError, match=r"^a\.npz: .*ind"):
+        bsp.load("a.npz", check=False)
+
+
+def test_the_content_tells_the_kinds_of_npz_apart():
+    bsp.save("a.bsp.npz", random_csr())
+    assert "binsparse" in np.load(Path("a.bsp.npz").rename("a.npz"), allow_pickle=False).files
+    assert_same(bsp.load("a.npz"), random_csr())
+    np.savez("b.npz", x=np.arange(2))
+    assert bsp.load("b.npz")["x"].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", [">i2", "bool", "c8"])
+def test_npy(order, dtype):
+    array = np.arange(24).reshape(2, 3, 4).astype(dtype, order=order)
+    np.save("a.npy", array)
+    bsp.convert("a.npy", "b.npy")
+    for loaded in (bsp.load("a.npy", mmap=True), np.load("b.npy")):
+        assert_same(loaded, array.astype(array.dtype.newbyteorder("=")))
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_matlab_5(compression):
+    A = random_csr()
+    variables = {
+        "Problem": {"A": A, "b": np.ones((2, 1), "i2"), "notes": "text", "aux": {"z": A * 1j}},
+        "mask": A > 50,
+        "cells": np.array([np.ones(2), "x"], object),
+    }
+    scipy.io.savemat("a.mat", variables, do_compression=bool(compression))
+    assert_same(bsp.load("a.mat"), A)
+    assert_same(bsp.load("a.mat", group="Problem.aux.z"), A * 1j)
+    assert_same(bsp.load("a.mat", group="Problem/b"), np.ones((2, 1), "i2"))
+    assert_same(bsp.load("a.mat", group="mask"), A > 50)
+    bsp.convert("a.mat", "b.mat", target_group="S.M", compression=compression)
+    assert_same(scipy.io.loadmat("b.mat")["S"]["M"][0, 0], A)
+    with pytest.raises(bsp.ConversionError, match="cannot be added"):
+        bsp.save("b.mat", A, group="other")
+
+
+def test_several_matrices_are_listed():
+    scipy.io.savemat("a.mat", {"x": np.eye(2), "y": np.eye(3)})
+    for action in (bsp.load, lambda name: bsp.convert(name, "b.h5")):
+        with pytest.raises(bsp.FormatError, match=r"a\.mat: it holds 'x', 'y'; choose one"):
+            action("a.mat")
+    with pytest.raises(KeyError, match="there is no 'z'; there is 'x', 'y'"):
+        bsp.load("a.mat", group="z")
+    assert bsp.load("a.mat", keys=["y"])["y"].shape == (3, 3)
+
+
+def write_matlab_73(path, A):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        problem = file.create_group("Problem")
+        problem.attrs["MATLAB_class"] = np.bytes_("struct")
+        sparse = problem.create_group("A")
+        sparse.attrs.update(MATLAB_class=np.bytes_("double"), MATLAB_sparse=np.uint64(A.shape[0]))
+        for name, array in {"jc": A.indptr, "ir": A.indices}.items():
+            sparse.create_dataset(name, data=array.astype("u8"), compression=3)
+        sparse["data"] = np.rec.fromarrays([A.data.real, A.data.imag], names="real,imag")
+        file["flags"] = np.uint8([[1, 0, 1]])
+        file["flags"].attrs["MATLAB_class"] = np.bytes_("logical")
+        file["none"] = np.uint64([0, 3])
+        file["none"].attrs.update(MATLAB_class=np.bytes_("single"), MATLAB_empty=1)
+    with open(path, "r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
+
+
+def test_matlab_73():
+    A = random_csr().tocsc() * (1 + 2j)
+    write_matlab_73("a.mat", A)
+    assert_same(bsp.load("a.mat", group="Problem.A"), A)
+    assert_same(bsp.load("a.mat", group="flags"), [[True], [False], [True]])
+    assert_same(bsp.load("a.mat", group="none"), np.zeros((0, 3), "f4"))
+
+
+GENES, CELLS = [f"gene{n}" for n in range(30)], [f"cell{n}" for n in range(20)]
+
+
+def write_10x(path, A, group="matrix"):
+    # Cell Ranger lists each column's rows in falling order.
+    order = np.lexsort([-A.indices, A.tocoo().col])
+    with h5py.File(path, "a") as file:
+        arrays = {"data": A.data[order], "indices": A.indices[order], "indptr": A.indptr}
+        arrays |= {"shape": A.shape, "barcodes": np.array(CELLS, "S")}
+        arrays["features/id" if group == "matrix" else "genes"] = np.array(GENES, "S")
+        for name, array in arrays.items():
+            file.create_dataset(f"{group}/{name}", data=array, compression=1)
+
+
+@pytest.mark.parametrize("source", ["v2.h5", "v3.h5", "v2", "v3"])
+def test_10x_keeps_its_labels_through_a_transpose(tiny_blocks, source):
+    A = random_csr(dtype="int64").tocsc()
+    if source.endswith(".h5"):
+        write_10x(source, A, "matrix" if source == "v3.h5" else "hg19")
+    else:
+        Path(source).mkdir()
+        prefix, suffix, pack = (
+            ("GSM1_", ".gz", gzip.compress) if source == "v3" else ("", "", bytes)
+        )
+        bsp.save(f"{source}/{prefix}matrix.mtx{suffix}", A)
+        tables = {
+            "features" if suffix else "genes": [f"{gene}\tX" for gene in GENES],
+            "barcodes": CELLS,
+        }
+        for name, lines in tables.items():
+            Path(f"{source}/{prefix}{name}.tsv{suffix}").write_bytes(
+                pack("\r\n".join(lines).encode())
+            )
+    assert_same(bsp.load(source), A)
+    bsp.convert(source, "cells.h5", transpose=True)
+    bsp.convert("cells.h5", "genes.h5", transpose=True)
+    for name, matrix, rows, columns in [
+        ("cells.h5", A.T, CELLS, GENES),
+        ("genes.h5", A, GENES, CELLS),
+    ]:
+        assert_same(bsp.load(name), matrix)
+        labels = bsp.load(name, group="labels")
+        assert (labels["row_names"].tolist(), labels["column_names"].tolist()) == (rows, columns)
+
+
+def test_10x_with_two_genomes_or_the_wrong_labels():
+    write_10x("a.h5", random_csr(31).tocsc(), "hg19")
+    write_10x("a.h5", random_csr().tocsc(), "mm10")
+    with pytest.raises(bsp.FormatError, match="'hg19', 'mm10'"):
+        bsp.load("a.h5")
+    with pytest.raises(bsp.FormatError, match="30 row names for shape"):
+        bsp.convert("a.h5", "b.h5", group="hg19")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["a.h5ad", "a.zarr"])
+def test_anndata(tiny_blocks, name):
+    anndata = pytest.importorskip("anndata")
+    A = random_csr(dtype="float32")
+    data = anndata.AnnData(A, layers={"by column": A.tocsc() * 2, "dense": A.toarray()})
+    data.obs_names, data.var_names, data.uns["n"], data.raw = GENES, CELLS, 3, data
+    (data.write_h5ad if name.endswith("h5ad") else data.write_zarr)(name)
+    for group, expected in {
+        None: A,
+        "layers/by column": A * 2,
+        "layers/dense": A,
+        "raw/X": A,
+    }.items():
+        assert_same(bsp.load(name, group=group), expected)
+    assert bsp.load(name, group="uns")["n"] == 3
+    with bsp.open(name) as file:
+        assert_same(file["X"][3:9], A[3:9])
+    bsp.convert(name, "a.h5", group="layers/dense", format="CSR")
+    assert bsp.load("a.h5").nnz == A.nnz
+    assert bsp.load("a.h5", group="labels/column_names").tolist() == CELLS
+
+
+@pytest.mark.parametrize("name", ["a.h5ad", "a.pt", "a.tar.gz"])
+def test_kinds_that_are_only_read(name):
+    with pytest.raises(bsp.ConversionError, match="only read"):
+        bsp.save(name, np.eye(2))
+
+
+class Trap:
+    def __reduce__(self):
+        return Path.touch, (Path("sprung"),)
+
+
+def test_torch_files():
+    torch = pytest.importorskip("torch")
+    A = torch.tensor(random_csr().toarray())
+    for legacy in (False, True):
+        torch.save(A.to_sparse(), "a.pt", _use_new_zipfile_serialization=not legacy)
+        assert_same(bsp.load("a.pt"), A.numpy())
+    torch.save({"layers": [A.to_sparse_csr(), A.half()], "step": 3}, "a.pt")
+    assert bsp.load("a.pt", group="layers/0").format == "csr"
+    assert_same(bsp.load("a.pt", group="layers.1"), A.float().numpy())
+    torch.save({"x": A, "y": Trap()}, "a.pt")
+    with pytest.raises(bsp.FormatError, match="weights_only"):
+        bsp.load("a.pt")
+    assert not Path("sprung").exists()

@@ -1,0 +1,252 @@
+"""The threaded HDF5 paths, with plain h5py as the oracle."""
+
+import io
+import json
+import os
+import zlib
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import RAW_MATRIX, assert_same, random_csr, read_raw, rngs, write_raw
+
+import binsparse as bsp
+from binsparse.containers import access, codec
+
+needs_preadv = pytest.mark.skipif(not hasattr(os, "preadv"), reason="no positional reads")
+LAYOUTS = [
+    {},
+    {"chunks": (7,)},
+    {"chunks": (7,), "shuffle": True},
+    {"chunks": (7,), "compression": "gzip"},
+    {"chunks": (16,), "compression": "gzip", "shuffle": True},
+    {"chunks": (999,), "maxshape": (None,), "compression": 9, "shuffle": True},
+    {"chunks": (7,), "compression": "gzip", "fletcher32": True},
+    {"chunks": (7,), "compression": "lzf"},
+]
+
+
+def write_with_h5py(A, order="<", file_options=None, **layout):
+    arrays = {"pointers_to_1": A.indptr, "indices_1": A.indices, "values": A.data}
+    with h5py.File("a.h5", "w", **(file_options or {})) as file:
+        file.attrs["binsparse"] = json.dumps({"binsparse": bsp.Tensor.from_array(A).descriptor})
+        for name, array in arrays.items():
+            file.create_dataset(name, data=array.astype(array.dtype.newbyteorder(order)), **layout)
+
+
+@pytest.mark.parametrize("file_options", [{}, {"userblock_size": 512}, {"libver": "latest"}])
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("layout", LAYOUTS, ids=str)
+def test_every_storage_layout(tiny_blocks, layout, order, file_options):
+    A = random_csr()
+    write_with_h5py(A, order, file_options, **layout)
+    for options in ({"threads": 1}, {"threads": 3}, {"mmap": True}, {"check": False}):
+        assert_same(bsp.load("a.h5", **options), A)
+    assert_same(bsp.load(io.BytesIO(Path("a.h5").read_bytes())), A)
+    with bsp.open("a.h5") as file:
+        assert_same(file["/"][[1, 2, 17, 29]], A[[1, 2, 17, 29]])
+
+
+@needs_preadv
+@pytest.mark.parametrize("layout", [LAYOUTS[n] for n in (0, 1, 3, 4, 5)], ids=str)
+def test_usual_layouts_do_not_go_through_h5py(monkeypatch, layout):
+    A = random_csr()
+    write_with_h5py(A, **layout)
+    monkeypatch.delattr(h5py.Dataset, "__getitem__")
+    assert_same(bsp.load("a.h5"), A)
+
+
+def test_without_positional_reads(monkeypatch, path):
+    monkeypatch.delattr(os, "preadv", raising=False)
+    monkeypatch.delattr(os, "pread", raising=False)
+    A = random_csr()
+    bsp.save(path, A)
+    assert_same(bsp.load(path, mmap=True), A)
+    with bsp.open(path) as file:
+        assert_same(file["/"][::3], A[::3])
+
+
+@needs_preadv
+def test_short_reads_are_continued(monkeypatch):
+    preadv = os.preadv
+    monkeypatch.setattr(os, "preadv", lambda fd, out, at: preadv(fd, [out[0][:11]], at))
+    monkeypatch.setattr(access, "LONGEST_READ", 13)
+    bsp.save("a.h5", random_csr())
+    assert_same(bsp.load("a.h5"), random_csr())
+
+
+@pytest.mark.parametrize("file_options", [{}, {"userblock_size": 512}])
+def test_unwritten_storage_and_skipped_filters(file_options):
+    with h5py.File("a.h5", "w", **file_options) as file:
+        file.create_dataset("never", (5,), "f8", fillvalue=3)
+        options = {"chunks": (4,), "compression": "gzip", "shuffle": True, "fillvalue": 9}
+        dataset = file.create_dataset("partly", (18,), "<i4", **options)
+        items = np.arange(4, dtype="<i4")
+        dataset.id.write_direct_chunk((0,), zlib.compress(items), filter_mask=1)
+        dataset.id.write_direct_chunk((4,), items.view("u1").reshape(4, 4).T.copy(), filter_mask=2)
+        dataset.id.write_direct_chunk((12,), items, filter_mask=3)
+    assert bsp.load("a.h5", group="never").tolist() == [3] * 5
+    expected = [0, 1, 2, 3] * 2 + [9] * 4 + [0, 1, 2, 3, 9, 9]
+    assert bsp.load("a.h5", group="partly").tolist() == expected
+
+
+def test_filters_in_another_order_and_integers_of_odd_precision():
+    items = np.arange(-50, 50, dtype="<i4")
+    with h5py.File("a.h5", "w") as file:
+        properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        properties.set_chunk((32,))
+        properties.set_deflate(1)
+        properties.set_shuffle()
+        file.create_dataset("reversed", data=items, dcpl=properties)
+        padded = h5py.h5t.STD_I32LE.copy()
+        padded.set_precision(12)
+        padded.set_offset(4)
+        space = h5py.h5s.create_simple(items.shape)
+        h5py.Dataset(h5py.h5d.create(file.id, b"padded", padded, space))[:] = items
+    for loaded in bsp.load("a.h5").values():
+        assert_same(loaded, items)
+
+
+@given(rngs, st.sampled_from(["u1", "u2", "u4", "u8"]), st.sampled_from([1, 5, 9000, 70_000]))
+def test_codec_equals_plain_shuffle_and_zlib(rng, dtype, size):
+    width = np.dtype(dtype).itemsize
+    tops = rng.choice([1, 4, 256], width)  # Planes of zeros, of little variety, and of noise.
+    raw = rng.integers(0, tops, (size, width)).astype(np.uint8)
+    items = raw.ravel().view(dtype)
+    encoded = codec.encode(items, 1)
+    assert zlib.decompress(encoded) == raw.T.tobytes()
+    for data in (encoded, zlib.compress(raw.T.tobytes())):
+        out = np.full(rng.integers(1, size + 1), 77, dtype)
+        codec.decode(data, items.nbytes, True, True, out)
+        assert_same(out, items[: out.size])
+
+
+def test_the_default_form():
+    A = random_csr(300, 300, 0.5)
+    bsp.save("a.h5", A)
+    assert read_raw("a.h5")[0]["binsparse"] == {
+        "version": "0.1.0",
+        "format": "CSR",
+        "shape": [300, 300],
+        "number_of_stored_values": A.nnz,
+        "data_types": {"pointers_to_1": "int32", "indices_1": "int32", "values": "float64"},
+    }
+    with h5py.File("a.h5") as file:
+        attribute = file.attrs.get_id("binsparse")
+        assert (attribute.shape, attribute.get_type().is_variable_str()) == ((), False)
+        assert (
+            file["values"].id.get_offset() % 4096 == file["indices_1"].id.get_offset() % 4096 == 0
+        )
+    bsp.save("a.h5", A, compression="gzip")
+    with h5py.File("a.h5") as file:
+        assert (file["values"].compression, file["values"].shuffle) == ("gzip", True)
+        assert_same(file["values"][()], A.data)
+
+
+def test_the_same_tensor_gives_the_same_bytes(tiny_blocks):
+    for threads in (1, 4):
+        bsp.save(f"{threads}.h5", random_csr(), compression="gzip", threads=threads)
+    assert Path("1.h5").read_bytes() == Path("4.h5").read_bytes()
+
+
+@needs_preadv
+def test_a_mapping_is_copy_on_write_and_outlives_its_file():
+    A = random_csr(300, 300, 0.5)
+    bsp.save("a.h5", A)
+    mapped = bsp.load("a.h5", mmap=True, max_bytes=10_000)
+    mapped.data[0] = -1
+    assert_same(bsp.load("a.h5"), A)
+    bsp.save("a.h5", mapped)
+    bsp.save("b.h5", bsp.load("a.h5", mmap=True))
+    bsp.save("a.h5", np.zeros(1))
+    A.data[0] = -1
+    assert_same(mapped, A)
+    assert_same(bsp.load("b.h5"), A)
+
+
+def test_groups_are_added_and_replaced(path):
+    A, B = random_csr(), random_csr(seed=1)
+    bsp.save(path, A)
+    bsp.save(path, A, group="x/y")
+    bsp.save(path, B, group="/x/y/", format="COO")
+    bsp.save(path, A, group="x/z")
+    assert_same(bsp.load(path), A)
+    bsp.save(path, B, group="/", format="DCSC")
+    assert_same(bsp.load(path), B)
+    assert_same(bsp.load(path, group="x/y"), B)
+    assert list(bsp.load(path, group="x")) == ["y", "z"]
+    assert bsp.validate(path) == []
+    with pytest.raises(bsp.BinsparseError, match=r"group 'x': there is no 'q'; there is 'y', 'z'"):
+        bsp.load(path, group="x/q")
+    for name in ("values", "indices_7/a"):
+        with pytest.raises(bsp.ConversionError, match="collides"):
+            bsp.save(path, A, group=name)
+
+
+def test_a_tensor_lives_inside_the_callers_file():
+    A = random_csr()
+    with h5py.File("a.h5", "w") as file:
+        file["theirs/values"] = [1, 2]
+        bsp.save(file, A, group="m")
+        bsp.save(file["m"], A.tocoo())
+        assert sorted(file["m"]) == ["indices_0", "indices_1", "values"]
+        assert_same(bsp.load(file["m"]), A)
+        with pytest.raises(bsp.ConversionError, match="'values' collides"):
+            bsp.save(file["theirs"], A)
+        with pytest.raises(RuntimeError, match="stop"):  # noqa: PT012
+            with bsp.writer(file, group="m", shape=(None, 20), dtype=float) as out:
+                out.append(A[:3])
+                raise RuntimeError("stop")
+        assert list(file) == ["m", "theirs"]
+    with h5py.File("a.h5") as file:
+        assert_same(bsp.load(file, group="m"), A)
+        assert file["theirs/values"][1] == 2
+        with pytest.raises(bsp.BinsparseError, match="reading only"):
+            bsp.save(file, A)
+
+
+def test_file_objects():
+    A, buffer = random_csr(), io.BytesIO()
+    bsp.save(buffer, A)
+    assert_same(bsp.load(buffer), A)
+    bsp.save(buffer, A.T, group="t")
+    buffer.seek(0)
+    assert_same(bsp.load(buffer, group="t"), A.T)
+    with open(write_raw(), "rb") as file:
+        assert_same(bsp.load(file), RAW_MATRIX)
+        assert not file.closed
+
+
+def test_a_group_inside_netcdf():
+    netcdf = pytest.importorskip("netCDF4")
+    with netcdf.Dataset("a.nc", "w") as file:
+        file.createDimension("time", 2)
+        file.createVariable("time", "f8", ("time",))[:] = [1, 2]
+        theirs = file.createGroup("theirs")
+        header, arrays = read_raw(write_raw())
+        theirs.binsparse = json.dumps(header)
+        for name, array in arrays.items():
+            theirs.createDimension(f"{name}_size", array.size)
+            theirs.createVariable(name, array.dtype, (f"{name}_size",), zlib=True)[:] = array
+    assert_same(bsp.load("a.nc", group="theirs"), RAW_MATRIX)
+    A = random_csr()
+    for name in ("a.nc", "new.nc"):
+        bsp.save(name, A, group="ours", compression="gzip")
+        with netcdf.Dataset(name, "a") as file:
+            file.title = "still writable"
+            assert json.loads(file["ours"].binsparse)["binsparse"]["format"] == "CSR"
+            np.testing.assert_array_equal(file["ours/values"][:], A.data)
+        assert_same(bsp.load(name, group="ours"), A)
+
+
+def test_a_tensor_lives_inside_the_callers_zarr_group():
+    zarr = pytest.importorskip("zarr")
+    for zarr_format in (2, 3):
+        group = zarr.open_group(f"{zarr_format}.zarr", mode="w", zarr_format=zarr_format)
+        bsp.save(group, random_csr(), group="m", compression="gzip")
+        assert group["m"].attrs["binsparse"]["binsparse"]["format"] == "CSR"
+        assert_same(bsp.load(group["m"]), random_csr())
+        assert_same(bsp.load(f"{zarr_format}.zarr", group="m"), random_csr())

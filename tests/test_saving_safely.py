@@ -1,0 +1,284 @@
+"""Whatever happens to a save, the target is the old file or the new one, whole."""
+
+import errno
+import os
+import shutil
+import signal
+import stat
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import assert_same, needs_posix, random_csr, run_python
+
+import binsparse as bsp
+from binsparse.containers import replacement
+
+OLD, NEW = np.zeros(3000), np.ones(3000)
+
+# Saves once for each call of ours that touches the disk, and dies by a signal at that call.
+INTERRUPTED = """
+import os, shutil, signal, sys, numpy, binsparse
+from binsparse.containers import replacement
+path, scenario, stop, can_swap = sys.argv[1:]
+old, new = numpy.zeros(3000), numpy.ones(3000)
+if can_swap == "False":
+    replacement._exchange = lambda *paths: False
+WATCHED = {"append", "close", "set_header", "_commit", "_sync", "_exchange", "_copy_file",
+           "rename", "replace", "_leave_workshop", "_check_target"}
+
+def save_until(limit):
+    seen = 0
+    def watch(frame, event, argument):
+        nonlocal seen
+        name = argument.__name__ if event == "c_return" else frame.f_code.co_name
+        if event in ("call", "c_return") and name in WATCHED and "containers" in frame.f_code.co_filename:
+            if name != "_leave_workshop" or stop == "SIGKILL":
+                seen += event == "call" or argument.__module__ == "posix"
+                if seen == limit:
+                    sys.setprofile(None)
+                    signal.raise_signal(getattr(signal, stop))
+    sys.setprofile(watch)
+    try:
+        binsparse.save(path, new, group="new" if scenario == "group" else None)
+    except KeyboardInterrupt:
+        os._exit(1)
+    os._exit(0)
+
+outcomes = set()
+for limit in range(1, 200):
+    binsparse.save(path, {"old": old} if scenario == "group" else old)
+    assert os.listdir() == [path], "a later save clears up after a killed one"
+    if scenario == "new":
+        (shutil.rmtree if os.path.isdir(path) else os.remove)(path)
+    if not (child := os.fork()):
+        save_until(limit)
+    status = os.waitpid(child, 0)[1]
+    assert stop == "SIGKILL" or set(os.listdir()) <= {path}, os.listdir()
+    if can_swap == "False" and not os.path.exists(path):
+        with binsparse.open(path, "a"):
+            pass
+    if os.path.exists(path):
+        found = binsparse.load(path)
+        if scenario == "group":
+            assert (found["old"] == old).all()
+            found = found.get("new", old)
+        assert (found == old).all() or (found == new).all()
+        outcomes.add(int(found[0]))
+    else:
+        assert scenario == "new"
+        outcomes.add(0)
+    if status == 0:
+        assert outcomes == {0, 1} and limit > 5
+        break
+else:
+    sys.exit("the save never finished")
+"""
+
+
+@needs_posix
+@pytest.mark.parametrize("stop", ["SIGKILL", "SIGINT"])
+@pytest.mark.parametrize("scenario", ["new", "replaced", "group"])
+def test_a_signal_at_any_step(path, scenario, stop):
+    result = run_python(INTERRUPTED, path, scenario, stop, True)
+    assert result.returncode == 0, result.stderr
+
+
+@needs_posix
+@pytest.mark.parametrize("stop", ["SIGKILL", "SIGINT"])
+def test_a_folder_is_put_back_where_the_system_cannot_swap_two(stop):
+    result = run_python(INTERRUPTED, "a.bspnpy", "replaced", stop, False)
+    assert result.returncode == 0, result.stderr
+
+
+@needs_posix
+@pytest.mark.parametrize("stop", ["SIGKILL", "SIGINT"])
+def test_a_signal_while_threads_compress(stop):
+    bsp.save("a.h5", OLD)
+    script = (
+        "import numpy, binsparse; big = numpy.arange(10**7); save = binsparse.save; print(flush=True)\n"
+        "while True: save('a.h5', big, compression='gzip', threads=2)"
+    )
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as child:
+        child.stdout.readline()
+        while not list(Path().glob(".*/new")):
+            time.sleep(0.001)
+        time.sleep(0.02)
+        child.send_signal(getattr(signal, stop))
+        assert child.wait(60) == -getattr(signal, stop)
+    assert bsp.load("a.h5").size in (OLD.size, 10**7)
+    assert stop == "SIGKILL" or os.listdir() == ["a.h5"]
+
+
+FULL = """
+import errno, os, resource, signal, sys, numpy, binsparse
+path = sys.argv[1]
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+noise = numpy.random.default_rng(0).random(100_000)
+for limit in (0, 60, 2000, 30_000, 300_000):
+    for options in ({}, {"compression": "gzip"}, {"group": "x"}):
+        if "compression" in options and path.endswith("bspnpy") or "group" in options and "mtx" in path:
+            continue
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
+        try:
+            binsparse.save(path, noise, **options)
+        except OSError as error:
+            assert (error.errno, error.filename) == (errno.EFBIG, path), repr(error)
+        else:
+            sys.exit("it fitted")
+        assert os.listdir() == [path] and not binsparse.load(path).any()
+"""
+
+
+@needs_posix
+@pytest.mark.parametrize("name", ["a.h5", "a.bsp.npz", "a.bspnpy", "a.zarr", "a.mtx.gz"])
+def test_no_room_left(name):
+    pytest.importorskip("zarr" if "zarr" in name else "h5py")
+    bsp.save(name, OLD)
+    result = run_python(FULL, name)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_reader_sees_the_old_or_the_new(path):
+    versions = [random_csr(seed=0), random_csr(seed=0) * 2, random_csr(seed=1)]
+    bsp.save(path, versions[0])
+    done = threading.Event()
+
+    def keep_loading():
+        while not done.is_set():
+            loaded = bsp.load(path)
+            assert any((loaded != version).nnz == 0 for version in versions)
+
+    with ThreadPoolExecutor(3) as pool:
+        readers = [pool.submit(keep_loading) for _ in range(3)]
+        try:
+            for number in range(12):
+                bsp.save(path, versions[number % 3])
+                time.sleep(0.02 if "zarr" in path else 0)
+        finally:
+            done.set()
+        for reader in readers:
+            reader.result()
+
+
+def test_no_update_is_lost(path):
+    script = (
+        "import sys, numpy, binsparse\n"
+        "for n in range(8): binsparse.save(sys.argv[1], numpy.ones(9), group=f'{sys.argv[2]}{n}')"
+    )
+    with ThreadPoolExecutor() as pool:
+        for result in pool.map(lambda name: run_python(script, path, name), "abc"):
+            assert result.returncode == 0, result.stderr
+    assert len(bsp.load(path)) == 24
+    assert os.listdir() == [path]
+
+
+def test_a_second_writer_gets_a_clear_error(monkeypatch):
+    monkeypatch.setattr(replacement, "LOCK_WAIT_SECONDS", 0.05)
+    with bsp.open("a.h5", "w") as file, ThreadPoolExecutor() as pool:
+        file["x"] = 1
+        with pytest.raises(OSError, match="Already open for writing"):
+            bsp.save("a.h5", NEW)
+        with pytest.raises(TimeoutError, match="Another program is writing"):
+            pool.submit(bsp.save, "a.h5", NEW).result()
+    bsp.save("b.h5", NEW)
+    with pytest.raises(OSError, match="changed it meanwhile"), bsp.open("a.h5", "a"):
+        os.replace("b.h5", "a.h5")
+    assert_same(bsp.load("a.h5"), NEW)
+
+
+@needs_posix
+def test_a_file_system_without_locks(monkeypatch):
+    def refuse(*arguments):
+        raise OSError(errno.ENOSYS, "no locks")
+
+    monkeypatch.setattr(replacement.fcntl, "flock", refuse)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: bsp.save("a.h5", NEW, group=str(n)), range(12)))
+    assert (len(bsp.load("a.h5")), os.listdir()) == (12, ["a.h5"])
+
+
+@needs_posix
+def test_permissions_and_links(path):
+    mask = os.umask(0o022)
+    try:
+        bsp.save(path, OLD)
+    finally:
+        os.umask(mask)
+    assert stat.S_IMODE(os.stat(path).st_mode) == (0o755 if os.path.isdir(path) else 0o644)
+    os.chmod(path, 0o750)
+    os.symlink(path, f"link-{path}")
+    bsp.save(f"link-{path}", NEW)
+    assert os.path.islink(f"link-{path}")
+    assert stat.S_IMODE(os.stat(path).st_mode) == 0o750
+    assert_same(bsp.load(path), NEW)
+
+
+@pytest.mark.parametrize("stem", ["x" * 240, "行列 é #%?" if os.name == "posix" else "行列", "-f"])
+def test_unusual_names(path, stem):
+    for array in (OLD, NEW):
+        bsp.save(Path(stem + path), array)
+    assert_same(bsp.load(os.fsencode(stem + path)), NEW)
+
+
+def test_a_missing_folder_is_named(path):
+    with pytest.raises(FileNotFoundError) as caught:
+        bsp.save(f"nowhere/{path}", NEW)
+    assert caught.value.filename == f"nowhere/{path}"
+
+
+@needs_posix
+def test_read_only_files_and_folders():
+    script = """
+import os, tempfile, numpy, binsparse
+binsparse.save("warm-up.h5", numpy.ones(1)); binsparse.load("warm-up.h5")
+if os.geteuid() == 0:  # Root may write anything.
+    os.setgid(65534); os.setuid(65534)
+with tempfile.TemporaryDirectory() as folder:
+    path = folder + "/a.h5"
+    binsparse.save(path, numpy.zeros(1))
+    for locked, mode in ((path, 0o444), (folder, 0o555)):
+        os.chmod(locked, mode)
+        try:
+            binsparse.save(path, numpy.ones(1))
+        except PermissionError as error:
+            assert error.filename == path
+        assert binsparse.load(path) == 0 and os.listdir(folder) == ["a.h5"]
+        os.chmod(locked, 0o755)
+"""
+    result = run_python(script)
+    assert result.returncode == 0, result.stderr
+
+
+def test_a_folder_that_is_not_ours_is_never_replaced(path):
+    Path(path).mkdir()
+    Path(path, "thesis.tex").write_text("years of work")
+    with pytest.raises(OSError, match=r"not a Binsparse container|Is a directory"):
+        bsp.save(path, NEW)
+    assert os.listdir(path) == ["thesis.tex"]
+    if path.endswith((".zarr", ".bspnpy")):
+        bsp.save(f"ours-{path}", OLD)
+        shutil.copytree(f"ours-{path}", path, dirs_exist_ok=True)
+        with pytest.raises(FileExistsError):
+            bsp.save(path, NEW)
+
+
+def test_a_group_is_not_added_to_a_file_of_another_kind():
+    for name in ("a.h5", "a.bsp.npz"):
+        Path(name).write_text("notes")
+        with pytest.raises(bsp.FormatError, match=f"^{name}"):
+            bsp.save(name, NEW, group="x")
+        assert Path(name).read_text() == "notes"
+
+
+def test_a_file_can_be_converted_onto_itself(tiny_blocks, path):
+    bsp.save(path, {"A": random_csr(), "n": 1})
+    bsp.convert(path, path, format="COO")
+    assert bsp.load(path)["A"].format == "coo"
+    assert_same(bsp.load(path)["A"], random_csr())

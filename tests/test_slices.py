@@ -1,0 +1,229 @@
+import multiprocessing
+import os
+import pickle
+
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given, settings
+from support import (
+    RAW_MATRIX,
+    assert_same,
+    dense,
+    needs_posix,
+    random_case,
+    random_csr,
+    rngs,
+    write_raw,
+)
+
+import binsparse as bsp
+from binsparse.containers import access
+
+
+def random_key(rng, shape):
+    key, size = [], rng.integers(0, 5)
+    for extent in shape:
+        kind = rng.choice(["all", "all", "slice", "slice", "int", "list", "mask", "column"])
+        if kind == "slice" or not extent:
+            ends = [None, *range(-extent - 1, extent + 2)]
+            key.append(slice(rng.choice(ends), rng.choice(ends), rng.choice([None, 1, 2, -1, -3])))
+        elif kind == "int":
+            key.append(int(rng.integers(-extent, extent)))
+        elif kind == "mask":
+            key.append(rng.random(extent) < 0.5)
+        elif kind == "column":
+            key.append(rng.integers(0, extent, (2, 1)))
+        else:
+            key.append(
+                slice(None) if kind == "all" else rng.integers(-extent, extent, size).tolist()
+            )
+    if rng.random() < 0.3:
+        start = rng.integers(0, len(key) + 1)
+        key[start : start + rng.integers(0, 3)] = [...]
+    if rng.random() < 0.1:
+        key.insert(rng.integers(0, len(key) + 1), None)
+    return tuple(key[: 1 if rng.random() < 0.3 else None])
+
+
+@settings(max_examples=max(settings().max_examples, 200))
+@given(rngs)
+def test_any_key_gives_what_numpy_does(tiny_blocks, rng):
+    case = random_case(rng)
+    bsp.save("a.h5", case.tensor(), compression=rng.choice([None, "gzip"]))
+    with bsp.open("a.h5", to="numpy") as file:
+        for key in (random_key(rng, case.dense.shape) for _ in range(6)):
+            try:
+                expected = case.dense[key]
+            except IndexError:
+                with pytest.raises(IndexError):
+                    file["/"][key]
+            else:
+                assert_same(file["/"][key], expected)
+
+
+@pytest.mark.parametrize("format", ["CSR", "CSC", "COO", "DCSR"])
+@given(rng=rngs)
+def test_slices_under_a_structure(tiny_blocks, format, rng):
+    A = random_csr(9, 9, 0.3, seed=rng.integers(99))
+    bsp.save(
+        "a.h5", A - A.T, format=format, structure=f"skew_symmetric_{rng.choice(['lower', 'upper'])}"
+    )
+    key = random_key(rng, (9, 9))
+    with bsp.open("a.h5") as file:
+        try:
+            expected = (A - A.T).toarray()[key]
+        except IndexError:
+            return
+        np.testing.assert_array_equal(dense(file["/"][key]), expected)
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        3,
+        np.s_[2:9],
+        np.s_[:, 4],
+        np.s_[[5, 1, 5]],
+        np.s_[1, 2],
+        np.s_[[1, 2], [3, 4]],
+        np.s_[::-2, 1:],
+    ]
+    + [np.ix_([1, 2], [3, 4]), np.arange(30) % 2 == 0, np.s_[4, [1, 2]], np.s_[3:3]],
+    ids=str,
+)
+def test_results_have_scipys_types(path, key):
+    A = random_csr(density=0.7)
+    bsp.save(path, A, compression="gzip" if path.endswith("npz") else None)
+    with bsp.open(path) as file:
+        got = file["/"][key]
+    assert type(got) is type(A[key])
+    assert_same(got, A[key])
+
+
+def test_unsorted_sources_are_not_searched(tiny_blocks):
+    arrays = {"pointers_to_1": None, "indices_0": [2, 0, 2, 0, 2], "indices_1": [2, 3, 0, 0, 1]}
+    write_raw(format="COO", arrays=arrays | {"values": [5.0, 2, 3, 1, 4]})
+    with bsp.open("raw.h5") as file:
+        for key in (0, 2, np.s_[1:], [2, 0]):
+            assert_same(file["/"][key], RAW_MATRIX[key])
+        assert_same(scipy.sparse.vstack(list(file["/"].blocks())), RAW_MATRIX)
+
+
+def test_a_repeat_is_found_across_blocks(tiny_blocks):
+    rows = np.r_[5, np.arange(20)]
+    arrays = {"pointers_to_1": None, "indices_0": rows, "indices_1": rows * 0, "values": rows * 1.0}
+    write_raw(format="COO", shape=[20, 1], number_of_stored_values=21, arrays=arrays)
+    with bsp.open("raw.h5") as file:
+        with pytest.raises(bsp.FormatError, match="duplicate"):
+            file["/"][5, 0]
+
+
+@pytest.fixture
+def bytes_read(monkeypatch):
+    if not hasattr(os, "preadv"):
+        pytest.skip("no positional reads")
+    sizes, preadv, pread = [], os.preadv, os.pread
+    monkeypatch.setattr(access.os, "preadv", lambda *a: sizes.append(a[1][0].nbytes) or preadv(*a))
+    monkeypatch.setattr(access.os, "pread", lambda *a: sizes.append(a[1]) or pread(*a))
+    return sizes
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+@pytest.mark.parametrize("format", ["CSR", "CSC", "DCSR", "COO", "CSF"])
+def test_the_leading_axis_reads_only_what_it_needs(bytes_read, format, compression):
+    A = random_csr(1600, 1600, 0.6)
+    A = scipy.sparse.coo_array(A.toarray().reshape(1600, 40, 40)) if format == "CSF" else A
+    bsp.save("a.h5", A, format=format, compression=compression)
+    before = (slice(None),) * (format == "CSC")
+    with bsp.open("a.h5") as file:
+        file["/"][*before, 0]  # A sparse root's order is checked once.
+        bytes_read.clear()
+        got = file["/"][*before, [700, 3, 5]]
+    assert_same(got, A.toarray()[*before, [700, 3, 5]])
+    assert 0 < sum(bytes_read) < os.path.getsize("a.h5") / (6 if compression else 50)
+
+
+def test_huge_axes_can_be_sliced():
+    side = 2**40
+    A = scipy.sparse.coo_array(([1.0, 2.0], ([6, side - 1], [4, 9])), shape=(side, side))
+    bsp.save("a.h5", A)
+    with bsp.open("a.h5") as file:
+        assert file["/"][-1, 9] == 2
+        halves = file["/"][::2, ::2]
+    assert (halves.shape, halves.row.tolist(), halves.col.tolist()) == ((side // 2,) * 2, [3], [2])
+
+
+def test_bad_keys():
+    with bsp.open(write_raw()) as file:
+        for key in (3, -4, (0, 0, 0), 1.5, "x", [True], (..., ...), ([0, 1], [0, 1, 2])):
+            with pytest.raises(IndexError):
+                file["/"][key]
+
+
+@pytest.mark.parametrize("format", ["CSR", "CSC", "COO", "DMAT"])
+@pytest.mark.parametrize("size", [None, 4])
+def test_blocks(tiny_blocks, format, size):
+    A, axis = random_csr(), int(format == "CSC")
+    bsp.save("a.h5", A, format=format)
+    with bsp.open("a.h5") as file:
+        blocks = list(file["/"].blocks(size, to="numpy"))
+    assert len(blocks) > 4
+    assert size is None or {block.shape[axis] for block in blocks[:-1]} == {4}
+    assert_same(np.concatenate(blocks, axis), A)
+
+
+def test_reading_into_the_callers_buffer(tiny_blocks):
+    array = np.arange(24.0).reshape(4, 6)
+    bsp.save("a.h5", {"dense": array, "sparse": random_csr()})
+    with bsp.open("a.h5") as file:
+        for out in (np.empty((4, 6)), np.empty((6, 4)).T, np.empty((4, 12))[:, ::2]):
+            assert file["dense"].read(out=out) is out
+            assert_same(out, array)
+        assert_same(file["dense"].read(np.s_[1:3], out=np.empty((2, 6))), array[1:3])
+        for out in (np.ones((6, 4)), np.ones((4, 6), "f4")):
+            with pytest.raises(bsp.ConversionError, match=r"needs \(4, 6\) and float64"):
+                file["dense"].read(out=out)
+            assert out.all()
+        with pytest.raises(bsp.ConversionError, match="dense"):
+            file["sparse"].read(out=np.empty((30, 20)))
+
+
+def test_a_lazy_tensor_pickles(path):
+    A = random_csr()
+    bsp.save(path, {"a/b": A})
+    with bsp.open(path) as file:
+        lazy = file["a/b"]
+    with pytest.raises(bsp.BinsparseError, match="closed"):
+        lazy[0]
+    data = pickle.dumps(lazy)
+    assert len(data) < 1500
+    assert_same(pickle.loads(data)[2:5], A[2:5])
+    bsp.save(path, {"a/b": 2 * A})
+    with pytest.raises(OSError, match="Replaced"):
+        pickle.loads(data)[2:5]
+
+
+def test_results_from_a_text_file_share_no_memory():
+    bsp.save("a.mtx", random_csr())
+    with bsp.open("a.mtx") as file:
+        file["/"][2:9].data[:] = file["/"].read().data[:] = 0
+        assert_same(file["/"].read(), random_csr())
+
+
+def check_rows(lazy):
+    assert_same(lazy[2:9], random_csr()[2:9])
+
+
+@needs_posix
+def test_reading_after_a_fork(tiny_blocks, path):
+    bsp.save(path, random_csr())
+    with bsp.open(path) as file:
+        check_rows(file["/"])
+        child = multiprocessing.get_context("fork").Process(
+            target=lambda: (check_rows(file["/"]), check_rows(bsp.load(path))), daemon=True
+        )
+        child.start()
+        child.join(60)
+        assert child.exitcode == 0
+        check_rows(file["/"])

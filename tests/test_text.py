@@ -1,0 +1,276 @@
+"""Matrix Market and FROSTT text, as people really write it."""
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+from support import DTYPES, assert_same, random_csr, random_values, rngs
+
+import binsparse as bsp
+from binsparse.foreign import body, entries, text
+from binsparse.foreign.records import Grammar, parse_carefully
+from binsparse.foreign.screen import clean_line_count
+
+REAL = "%%MatrixMarket matrix coordinate real general\n"
+INTEGER = REAL.replace("real", "integer")
+SYMMETRIC = REAL.replace("general", "symmetric")
+
+
+def load_text(content, name="a.mtx", **options):
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return bsp.load(name, **options)
+
+
+@pytest.fixture
+def tiny_pieces(monkeypatch):
+    monkeypatch.setattr(text, "PIECE_BYTES", 23)
+    monkeypatch.setattr(body, "PIECES_AT_ONCE", 3)
+    monkeypatch.setattr(entries, "ENTRIES_AT_ONCE", 7)
+
+
+def spell(rng, number, oddness):
+    if rng.random() > oddness:
+        return repr(number)
+    if isinstance(number, int):
+        return rng.choice([f"{number:+d}", f"{number}.0", f"{number}0e-1", f"{number:05d}"])
+    return rng.choice([f"{number:+.17e}", f"{number:.17E}".replace("E", "D"), f"{number:.17G}"])
+
+
+def mess_up(rng, lines, oddness, mark):
+    """The same lines, and the line number that each has got."""
+    result, numbers = [], []
+    for fields in lines:
+        while rng.random() < oddness and result:
+            result.append(rng.choice(["", " \t", f"{mark} 1 2 3", f"  {mark}é"]))
+        blank = [rng.choice([" ", "\t", "   "]) if rng.random() < oddness else "" for _ in range(3)]
+        result.append(blank[0] + (blank[1] or " ").join(fields) + blank[2])
+        numbers.append(len(result))
+    ending = rng.choice(["\n", "\r\n", "\r"])
+    return "\ufeff" * rng.integers(2) + ending.join(result) + ending * rng.integers(2), numbers
+
+
+@given(
+    rngs, st.sampled_from([0, 0.03, 0.5]), st.sampled_from(["real", "integer", "complex", "tns"])
+)
+def test_any_mixture_of_spellings(tiny_pieces, rng, oddness, field):
+    shape = rng.integers(1, 6, rng.integers(1, 5) if field == "tns" else 2).tolist()
+    dtype = {"integer": "int64", "complex": "complex128"}.get(field, "float64")
+    pattern = rng.random(shape) < 0.6
+    pattern.flat[-1] = True
+    array = np.where(pattern, random_values(rng, shape, dtype), 0).astype(dtype)
+    lines = []
+    for index in rng.permutation(np.argwhere(pattern)).tolist():
+        value = array[tuple(index)].item()
+        numbers = [i + 1 for i in index] + (
+            [value.real, value.imag] if field == "complex" else [value]
+        )
+        lines.append([spell(rng, number, oddness) for number in numbers])
+    name, mark, header = "a.tns", "#", []
+    if field != "tns":
+        banner = REAL.replace("real", field)
+        banner = banner.upper() if rng.random() < oddness else banner
+        name, mark, header = "a.mtx", "%", [banner.split(), [*map(str, shape), str(len(lines))]]
+    tensor = load_text(mess_up(rng, header + lines, oddness, mark)[0], name, to="tensor")
+    assert_same(tensor, array)
+    assert tensor.entries()[1].size == pattern.sum()
+
+    victim = rng.integers(len(lines))
+    lines[victim][rng.integers(len(lines[victim]))] += rng.choice(
+        ["x", ",5", "-1", "e", "..", "_0"]
+    )
+    content, numbers = mess_up(rng, header + lines, oddness, mark)
+    with pytest.raises(bsp.FormatError, match=f"^{name}: line {numbers[len(header) + victim]}: "):
+        load_text(content, name)
+
+
+DECIMAL = r"-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+tokens = st.from_regex(r"[0-9]{1,3}", fullmatch=True) | st.text("0123456789-+.eE \t", max_size=6)
+
+
+@given(
+    st.lists(st.lists(tokens, min_size=2, max_size=4), min_size=1, max_size=3),
+    st.integers(0, 20),
+    st.sampled_from([("f", DECIMAL), ("i", r"-?\d+"), ("u", r"\d+")]),
+)
+def test_the_screen_equals_a_regular_expression(lines, padding, value):
+    lines = ["1 1 1"] * padding + [" ".join(line) for line in lines]
+    clean = all(re.fullmatch(rf"[ \t]*\d+[ \t]+\d+[ \t]+{value[1]}[ \t]*", line) for line in lines)
+    piece = "".join(f"{line}\n" for line in lines).encode()
+    assert clean_line_count(piece, 2, 1, value[0]) == (len(lines) if clean else None)
+
+
+@given(
+    st.lists(st.from_regex(re.compile(DECIMAL, re.ASCII), fullmatch=True), min_size=1),
+    st.integers(0, 3),
+)
+def test_the_quick_parser_equals_the_careful_one(values, rank):
+    piece = "".join(f" {'7  ' * rank}{value}\t\n" for value in values).encode()
+    grammar = Grammar((9,) * rank, np.dtype(float))
+    quick = body.parse_quickly([piece], len(values), grammar)
+    *indices, careful = parse_carefully(piece, grammar, 1).columns
+    assert_same(quick[-1], careful)
+    np.testing.assert_array_equal(quick[:-1], indices)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (REAL + "2 2 1\n0 1 5\n", r"line 3: index 0.*--index-base 0"),
+        (REAL + "2 2 1\n-1 1 5\n", "line 3: index -1"),
+        (REAL + "2 2 1\n1 3 5\n", "line 3: column 3 is past the 2 columns"),
+        (REAL + "2 2 1\n1 1.5 5\n", "line 3: column '1.5' is not a whole number"),
+        (REAL + "2 2 1\n1  2.5\n", "line 3: no value"),
+        (REAL + "2 2 1\n1 1 5 6\n", "line 3: it has 4 fields where 3"),
+        (REAL + "2 2 1\n1 1 2,750\n", "line 3: '2,750' is not a number"),
+        (REAL + "2 2 1\n1 1 5\n\n2 2 6\n", "line 5: more entries than the 1 declared"),
+        (REAL + f"2 2 {2**60}\n1 1 5\n", "line 3: the file ends early.*1 were found"),
+        (REAL + "2 2\n1 1 5\n", "line 2: the size line needs rows, columns, entry count"),
+        (REAL + "2 -2 0\n", "line 2: sizes"),
+        (REAL.replace("real", "quaternion"), "line 1: unknown field 'quaternion'"),
+        ("2 2 1\n1 1 5\n", "line 1: no Matrix Market banner"),
+        ((REAL + "1 1 0\n").encode("utf-16"), "line 1: .*UTF-16"),
+        (INTEGER + "2 2 1\n1 1 0.5\n", r"line 3: .*fractional.*--field real"),
+        (INTEGER + f"2 2 1\n1 1 {2**63}\n", "line 3: .*does not fit in int64"),
+        (INTEGER + "2 2 1\n1 1 1e999999999\n", "line 3: .*does not fit in int64"),
+        (INTEGER + "2 2 2\n" + f"1 2 {2**62}\n" * 2, r"the repeated entries at \(1, 2\)"),
+        (SYMMETRIC + "2 3 0\n", "line 2: .*square"),
+        (SYMMETRIC + "2 2 2\n2 1 5\n%\n1 2 5\n", r"line 5: .*mirror on line 3.*--symmetry general"),
+        (SYMMETRIC.replace("sym", "skew-sym") + "2 2 1\n1 1 5\n", "line 3: .*diagonal"),
+        (gzip.compress(f"{REAL}1 1 1\n1 1 5\n".encode())[:-6], "cannot be"),
+    ],
+    ids=lambda value: str(value)[-24:],
+)
+def test_refusals_name_the_line_and_the_cause(content, message):
+    with pytest.raises(bsp.FormatError, match=rf"^a\.mtx: {message}"):
+        load_text(content)
+
+
+def test_options_settle_what_is_ambiguous():
+    assert_same(load_text(REAL + "2 2 1\n0 1 5\n", index_base=0), [[0.0, 5], [0, 0]])
+    assert_same(load_text("0 1 5\n", "a.tns", index_base=0), [[0.0, 5]])
+    assert_same(load_text(INTEGER + "1 1 1\n1 1 0.5\n", field="real"), [[0.5]])
+    both = SYMMETRIC + "2 2 2\n2 1 5\n1 2 5\n"
+    assert_same(load_text(both, symmetry="general"), [[0.0, 5], [5, 0]])
+
+
+def test_either_triangle_and_repeats():
+    content = (
+        "%%MatrixMarket matrix coordinate complex hermitian\n3 3 3\n1 2 0 1\n3 1 0 2\n3 1 1 0\n"
+    )
+    expected = [[0, 1j, 1 - 2j], [-1j, 0, 0], [1 + 2j, 0, 0]]
+    np.testing.assert_array_equal(load_text(content, to="numpy"), expected)
+    pattern = REAL.replace("real", "pattern")
+    assert_same(load_text(pattern + "1 2 3\n1 2\n1 1\n1 2\n"), [[1.0, 2.0]])
+    assert load_text(pattern + "1 2 2\n1 2\n1 1\n", to="tensor").level.level.iso
+
+
+def test_exact_beyond_floats():
+    tensor = load_text(f"{2**53 + 1} 1 1 -0.0\n", "a.tns", to="tensor")
+    assert tensor.shape == (2**53 + 1, 1, 1)
+    assert_same(tensor.entries()[1], [-0.0])
+    assert load_text(INTEGER + f"1 1 1\n1 1 {2**53 + 1}.0\n").data[0] == 2**53 + 1
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("format", ["COO", "DMAT", "CVEC", "DVEC"])
+def test_written_values_come_back_exactly(tiny_pieces, dtype, format):
+    shape = (20,) if "VEC" in format else (5, 4)
+    array = random_values(np.random.default_rng(0), shape, dtype)
+    if array.dtype.kind == "f":
+        array.flat[:3] = np.inf, -np.inf, np.nan
+    bsp.save("a.mtx", array, format=format)
+    loaded = bsp.load("a.mtx", to="numpy")
+    assert_same(loaded, array.astype(loaded.dtype))
+    assert_same(loaded.astype(dtype), array)
+
+
+@pytest.mark.parametrize("as_array", [False, True])
+@pytest.mark.parametrize("structure", ["symmetric_upper", "hermitian_upper", "skew_symmetric"])
+def test_symmetry_is_kept_in_text_and_expanded_for_binsparse(structure, as_array):
+    A = random_csr(6, 6, 0.4) * (1 + 2j)
+    A = A + {"sy": A.T, "he": A.T.conj(), "sk": -A.T}[structure[:2]]
+    bsp.save("a.mtx", A.toarray() if as_array else A, structure=structure)
+    bsp.convert("a.mtx", "b.mtx")
+    assert scipy.io.mminfo("b.mtx")[5] == structure.removesuffix("_upper").replace("_", "-")
+    np.testing.assert_array_equal(
+        scipy.sparse.coo_array(scipy.io.mmread("b.mtx")).toarray(), A.toarray()
+    )
+    for option, kept in ((None, False), ("keep", not as_array)):
+        bsp.convert("a.mtx", "a.h5", structure=option)
+        assert bool(bsp.info("a.h5").structure) == kept
+        np.testing.assert_array_equal(bsp.load("a.h5", to="numpy"), A.toarray())
+
+
+@pytest.mark.parametrize("name", ["a.mtx", "a.tns"])
+def test_a_comment_cannot_break_the_header(name):
+    comment = "one\n2 2 1\r1 1 9\x0c3\u2028é\n" + "x" * (2 << 20)
+    bsp.save(name, random_csr(), attrs={"comment": comment})
+    assert_same(bsp.load(name), random_csr())
+    bsp.convert(name, "a.h5")
+    bsp.convert("a.h5", f"b{name}")
+    assert Path(f"b{name}").read_bytes() == Path(name).read_bytes()
+    assert "é" in bsp.info("a.h5").attrs["comment"]
+
+
+@pytest.mark.parametrize(("suffix", "module"), [(".gz", gzip), (".bz2", bz2), (".XZ", lzma)])
+@pytest.mark.parametrize("name", ["a.mtx", "a.tns"])
+def test_compressed_text(name, suffix, module):
+    bsp.save(name, random_csr())
+    bsp.save(name + suffix, random_csr())
+    assert module.decompress(Path(name + suffix).read_bytes()) == Path(name).read_bytes()
+    assert_same(bsp.load(name + suffix), random_csr())
+    Path(name + suffix).replace(name)
+    assert_same(bsp.load(name), random_csr())
+
+
+@pytest.mark.parametrize("shape", [(4,), (4, 5), (4, 5, 6)])
+@pytest.mark.parametrize("count", [0, 1, 2])
+def test_frostt_keeps_a_shape_that_its_entries_do_not_show(shape, count):
+    for corner in (0, -1):
+        array = np.zeros(shape)
+        array.flat[[corner, 1][:count]] = 1
+        bsp.save("a.tns", scipy.sparse.coo_array(array))
+        assert_same(bsp.load("a.tns"), array)
+
+
+def test_what_text_cannot_hold():
+    for name, array, message in [
+        ("a.mtx", np.ones((1, 1, 1)), "3 axes"),
+        ("a.tns", np.array([1j]), "complex"),
+        ("a.tns", np.array([2**53 + 1]), "would round"),
+        ("a.mtx", bsp.Tensor(bsp.SparseList(bsp.Element([]), 2, []), fill_value=1), "fill value"),
+        ("a.mtx", {"x": 1}, "Binsparse container"),
+    ]:
+        with pytest.raises(bsp.ConversionError, match=message):
+            bsp.save(name, array)
+        assert not Path(name).exists()
+
+
+def test_a_collection_archive(tmp_path):
+    members = {"m/m_b.mtx": 7, "m/m.mtx": 5, "../outside.mtx": 9}
+    with tarfile.open("m.tar.gz", "w:gz") as archive:
+        for name, value in members.items():
+            member, data = tarfile.TarInfo(name), f"{REAL}1 1 1\n1 1 {value}\n".encode()
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    values = [bsp.load("m.tar.gz", group=group).data[0] for group in (None, "m_b", "outside")]
+    assert values == [5, 7, 9]
+    assert [entry.name for entry in tmp_path.iterdir()] == ["m.tar.gz"]
+    assert not (tmp_path.parent / "outside.mtx").exists()
+
+
+def test_a_converted_matrix_is_csr_unless_its_pointers_would_dwarf_it():
+    for shape, format in [("5 5", "CSR"), ("3000000000 5", "CSC"), ("3000000000 9999999", "COOR")]:
+        load_text(f"{REAL}{shape} 1\n1 1 5\n")
+        bsp.convert("a.mtx", "a.h5")
+        assert bsp.info("a.h5").format == format

@@ -1,0 +1,149 @@
+import contextlib
+import types
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from support import assert_same, random_case, random_csr, rngs
+
+import binsparse as bsp
+
+
+@pytest.fixture(scope="module")
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture(scope="module")
+def sparse():
+    return pytest.importorskip("sparse")
+
+
+@pytest.fixture(params=["cpu", "stand-in", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request, torch, monkeypatch):
+    """The stand-in takes the CUDA route, with real torch tensors on the CPU and no real streams."""
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+    if request.param == "stand-in":
+        event = types.SimpleNamespace(synchronize=lambda: None)
+        stream = types.SimpleNamespace(record_event=lambda: event, wait_event=lambda event: None)
+        calls = {"is_available": True, "current_device": 0, "device_count": 1, "Stream": stream}
+        calls |= {"current_stream": stream, "stream": contextlib.nullcontext()}
+        for name, result in (calls | {"device": contextlib.nullcontext()}).items():
+            monkeypatch.setattr(torch.cuda, name, lambda *_, result=result: result)
+        empty = torch.empty
+        monkeypatch.setattr(torch, "empty", lambda size, dtype, **_: empty(size, dtype=dtype))
+    return "cpu" if request.param == "cpu" else "cuda"
+
+
+@given(rng=rngs)
+def test_any_tensor_reaches_torch_and_comes_back(torch, device, tiny_blocks, rng):
+    case = random_case(rng, dtype=rng.choice(["f8", "i2", "c16", "?"]), zero_fill=True)
+    bsp.save("a.h5", case.tensor())
+    loaded = bsp.load("a.h5", to="torch", device=device)
+    if loaded.is_sparse:  # Only sound, coalesced indices pass this.
+        parts = loaded.indices(), loaded.values(), loaded.shape
+        torch.sparse_coo_tensor(*parts, is_coalesced=True, check_invariants=True)
+    np.testing.assert_array_equal(loaded.to_dense().numpy(force=True), case.dense, strict=True)
+    assert_same(bsp.Tensor.from_array(loaded), case.dense)
+
+
+@pytest.mark.parametrize("format", ["CSR", "CSC", "COO"])
+@pytest.mark.parametrize("structure", [None, "symmetric"])
+def test_torch_layouts(torch, device, format, structure):
+    A = random_csr(9, 9) + random_csr(9, 9).T
+    bsp.save("a.h5", A, structure=structure, index_dtype="smallest")
+    loaded = bsp.load("a.h5", to="torch", device=device, format=format, dtype="float32")
+    assert loaded.layout == getattr(torch, f"sparse_{format.lower()}")
+    assert_same(loaded.to_dense().numpy(force=True), A.astype("float32"))
+
+
+def test_every_torch_layout_is_saved(torch):
+    matrix = torch.tensor(random_csr(6, 4, 0.4).toarray())
+    stacked = torch.stack([matrix, -matrix])
+    for tensor, format in [
+        (matrix.T, "DMATC"),
+        (matrix.to_sparse_csr(), "CSR"),
+        (matrix.to_sparse_csc(), "CSC"),
+        (matrix.to_sparse_bsr((3, 2)), "CSR"),
+        (matrix.to_sparse_bsc((2, 2)), "CSC"),
+        (stacked.to_sparse(2), "custom"),
+        (stacked.to_sparse_csr(), "custom"),
+        (stacked.to_sparse_bsc((3, 2)), "custom"),
+        (stacked.to_sparse_csc(dense_dim=1), "custom"),
+        ((matrix * 1j).conj(), "DMATR"),
+    ]:
+        bsp.save("a.h5", tensor)
+        assert bsp.info("a.h5").format == format
+        np.testing.assert_array_equal(
+            bsp.load("a.h5", to="numpy"), tensor.to_dense().numpy(force=True)
+        )
+    bsp.save("a.h5", stacked.to_sparse(2))
+    assert bsp.load("a.h5", to="torch").dense_dim() == 1
+
+
+def test_uncoalesced_input_that_requires_grad(torch):
+    values = [[1.0, 2], [3, 4], [5, 6]]
+    tensor = torch.sparse_coo_tensor([[2, 0, 2]], values, (3, 2), requires_grad=True)
+    bsp.save("a.h5", tensor)
+    assert bsp.load("a.h5", to="numpy").tolist() == [[3, 4], [0, 0], [6, 8]]
+    assert (tensor.is_coalesced(), tensor.requires_grad) == (False, True)
+
+
+def test_torch_shares_memory_on_the_cpu(torch):
+    A = random_csr()
+    tensor = bsp.Tensor.from_array(A).to("torch")
+    assert tensor.values().data_ptr() == A.data.ctypes.data
+    assert tensor.col_indices().data_ptr() == A.indices.ctypes.data
+    assert np.shares_memory(bsp.Tensor.from_array(tensor).to("scipy").data, A.data)
+
+
+def test_what_torch_and_the_format_lack(torch):
+    with pytest.raises(bsp.ConversionError, match=r"bfloat16.*dtype='float32'"):
+        bsp.save("a.h5", torch.ones(2, dtype=torch.bfloat16))
+    bsp.save("a.h5", torch.ones(2, dtype=torch.bfloat16), dtype="float32")
+    if not torch.cuda.is_available():
+        with pytest.raises(bsp.BinsparseError, match="torch cannot use cuda"):
+            bsp.load("a.h5", to="torch", device="cuda")
+
+
+class Rows:
+    def __init__(self, lazy):
+        self.lazy = lazy
+
+    def __getitem__(self, rows):
+        return self.lazy.read(rows, to="numpy")
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_a_data_loaders_workers(torch, start):
+    if start not in torch.multiprocessing.get_all_start_methods():
+        pytest.skip(f"no {start} here")
+    bsp.save("a.h5", A := random_csr())
+    batches = [[3, 1], [29, 0, 0]]
+    with bsp.open("a.h5") as file:
+        options = {"batch_size": None, "num_workers": 1, "multiprocessing_context": start}
+        loader = torch.utils.data.DataLoader(Rows(file["/"]), sampler=batches, **options)
+        for rows, batch in zip(batches, loader, strict=True):
+            assert_same(batch.numpy(), A[rows])
+
+
+@settings(max_examples=40)
+@given(rng=rngs)
+def test_any_tensor_reaches_pydata_and_comes_back(sparse, rng):
+    case = random_case(rng, dtype="float64", index_dtype="int64")
+    bsp.save("a.h5", case.tensor())
+    loaded = bsp.load("a.h5", to="sparse")
+    np.testing.assert_array_equal(loaded.todense(), case.dense, strict=True)
+    np.testing.assert_array_equal(bsp.Tensor.from_array(loaded).to("numpy"), case.dense)
+
+
+@pytest.mark.parametrize("shape", [(12,), (3, 4), (2, 3, 2)])
+@pytest.mark.parametrize("format", ["coo", "gcxs", "dok"])
+def test_every_pydata_class(sparse, format, shape):
+    array = np.where(np.arange(12) % 3, np.nan, np.arange(12)).reshape(shape)
+    bsp.save("a.h5", sparse.COO.from_numpy(array, fill_value=np.nan).asformat(format))
+    loaded = bsp.load("a.h5", to="sparse")
+    assert (loaded.nnz, np.isnan(loaded.fill_value)) == (4, True)
+    assert isinstance(loaded, sparse.GCXS) == ((format, len(shape)) == ("gcxs", 2))
+    assert_same(loaded.todense(), array)
