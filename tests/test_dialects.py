@@ -159,7 +159,7 @@ def test_files_for_finch():
     A = (A + A.T).astype(bool)
     bsp.save("a.h5", A, structure="symmetric", iso=True, index_dtype="smallest")
     assert read_raw("a.h5")[1]["indices_1"].dtype == np.uint8
-    bsp.convert("a.h5", "b.h5", compat="finch", structure="keep")
+    bsp.convert("a.h5", "b.h5", compat="finch")
     descriptor = read_raw("b.h5")[0]["binsparse"]
     assert descriptor["version"] == "0.1"
     assert "structure" not in descriptor

@@ -17,7 +17,7 @@ import pytest
 from support import assert_same, needs_posix, random_csr, run_python
 
 import binsparse as bsp
-from binsparse.containers import replacement
+from binsparse.containers import workshop
 
 OLD, NEW = np.zeros(3000), np.ones(3000)
 
@@ -30,19 +30,20 @@ old, new = numpy.zeros(3000), numpy.ones(3000)
 if can_swap == "False":
     replacement._exchange = lambda *paths: False
 WATCHED = {"append", "close", "set_header", "_commit", "_sync", "_exchange", "_copy_file",
-           "rename", "replace", "_leave_workshop", "_check_target"}
+           "rename", "replace", "_check_target", "mkdir", "flock", "_clear", "remove", "rmdir"}
 
 def save_until(limit):
     seen = 0
     def watch(frame, event, argument):
         nonlocal seen
         name = argument.__name__ if event == "c_return" else frame.f_code.co_name
-        if event in ("call", "c_return") and name in WATCHED and "containers" in frame.f_code.co_filename:
-            if name != "_leave_workshop" or stop == "SIGKILL":
-                seen += event == "call" or argument.__module__ == "posix"
-                if seen == limit:
-                    sys.setprofile(None)
-                    signal.raise_signal(getattr(signal, stop))
+        file = frame.f_code.co_filename
+        # Python swallows a Ctrl-C that lands in a finalizer, such as those in access.py.
+        if name in WATCHED and "containers" in file and "access" not in file:
+            seen += event == "call" or event == "c_return" and argument.__module__ is not None
+            if seen == limit:
+                sys.setprofile(None)
+                signal.raise_signal(getattr(signal, stop))
     sys.setprofile(watch)
     try:
         binsparse.save(path, new, group="new" if scenario == "group" else None)
@@ -180,7 +181,7 @@ def test_no_update_is_lost(path):
 
 
 def test_a_second_writer_gets_a_clear_error(monkeypatch):
-    monkeypatch.setattr(replacement, "LOCK_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(workshop, "LOCK_WAIT_SECONDS", 0.05)
     with bsp.open("a.h5", "w") as file, ThreadPoolExecutor() as pool:
         file["x"] = 1
         with pytest.raises(OSError, match="Already open for writing"):
@@ -198,7 +199,7 @@ def test_a_file_system_without_locks(monkeypatch):
     def refuse(*arguments):
         raise OSError(errno.ENOSYS, "no locks")
 
-    monkeypatch.setattr(replacement.fcntl, "flock", refuse)
+    monkeypatch.setattr(workshop.fcntl, "flock", refuse)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda n: bsp.save("a.h5", NEW, group=str(n)), range(12)))
     assert (len(bsp.load("a.h5")), os.listdir()) == (12, ["a.h5"])

@@ -56,7 +56,7 @@ def mess_up(rng, lines, oddness, mark):
         result.append(blank[0] + (blank[1] or " ").join(fields) + blank[2])
         numbers.append(len(result))
     ending = rng.choice(["\n", "\r\n", "\r"])
-    return "\ufeff" * rng.integers(2) + ending.join(result) + ending * rng.integers(2), numbers
+    return rng.choice(["", "\ufeff"]) + ending.join(result) + rng.choice(["", ending]), numbers
 
 
 @given(

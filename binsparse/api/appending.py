@@ -60,7 +60,8 @@ class Appender:
     ) -> None:
         self.group, self.sample, self.original = group, sample, original
         self.index_dtype, self.compression, self.profile = index_dtype, compression, profile
-        self.declared, *self.inner = sample.layout.to_stored(shape)
+        self.declared, *inner = sample.layout.to_stored(shape)
+        self.inner = [size or 0 for size in inner]
         self.rows = 0
         self.counts = dict.fromkeys(sample.arrays, 0)
         self.types: dict[str, DType] = {}
@@ -87,7 +88,7 @@ class Appender:
 
     def _known_count(self) -> int | None:
         if self.sample.layout.all_dense and self.declared is not None:
-            return self.declared * math.prod(self.sample.stored_shape[1:])
+            return self.declared * math.prod(self.inner)
         return self.original.count if self.original else None
 
     def _index_type(self, name: str, largest: int | None) -> DType:
@@ -166,7 +167,7 @@ class Appender:
             write_array(self.group, "values", values.values, None)
         names = sample.layout.index_arrays()
         indices = [Unread(name, self.types[name], self.counts[name]) for name in names]
-        shape = sample.layout.to_logical([self.rows, *sample.stored_shape[1:]])
+        shape = sample.layout.to_logical([self.rows, *self.inner])
         level = Stack.of(sample.layout, shape, indices, values).level
         write_header(self.group, replace(sample, level=level), self.profile)
 

@@ -38,7 +38,7 @@ class Bytes(ABC):
 
     def read_into(self, offset: int, out: memoryview) -> None:
         while out.nbytes:
-            count = self._read_some(offset, out[:LONGEST_READ]) if offset < self.size else 0
+            count = self._read_some(offset, out[:LONGEST_READ]) if 0 <= offset < self.size else 0
             if not count:
                 raise FormatError(f"the file is truncated: it ends before byte {offset:,}")
             offset, out = offset + count, out[count:]

@@ -1,9 +1,4 @@
-"""Replacing a file or folder so that, whatever happens, the old one or the new one is whole.
-
-The new one is built in a hidden workshop folder beside the target and renamed into place. The
-workshop's name follows from the target's, and a lock inside it makes writers take turns. So
-whoever holds the lock may clear away what a killed save left there.
-"""
+"""Replacing a file or folder so that, whatever happens, the old one or the new one is whole."""
 
 from __future__ import annotations
 
@@ -13,22 +8,17 @@ import os
 import shutil
 import stat
 import sys
-import threading
-import time
-import zlib
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from binsparse.containers.workshop import SET_ASIDE, workshop
+
 if sys.platform != "win32":
     import fcntl
 
-LOCK_WAIT_SECONDS = 600.0
 FICLONE = 0x40049409
 AT_FDCWD, RENAME_EXCHANGE = -100, 2
-
-# The process and thread that hold each workshop, since waiting for oneself would never end.
-_holders: dict[str, tuple[int, int]] = {}
 
 
 def stamp(path: str) -> Hashable:
@@ -41,103 +31,6 @@ def stamp(path: str) -> Hashable:
 
 def changed_meanwhile(name: str) -> OSError:
     return OSError(errno.EBUSY, "Another program changed it meanwhile; nothing was saved", name)
-
-
-def _try_lock(path: str) -> int | None:
-    """A descriptor that holds the lock until it is closed or its process dies."""
-    if sys.platform == "win32":
-        try:
-            return os.open(path, os.O_CREAT | os.O_EXCL | os.O_RDWR | os.O_TEMPORARY)
-        except (FileExistsError, FileNotFoundError, PermissionError):
-            return None
-    descriptor = -1
-    try:
-        descriptor = os.open(path, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-                raise
-            # This file system has no locks. Only one writer can create a marker, though.
-            os.mkdir(f"{path}-taken")
-        # The previous holder may have removed the file while we were opening it.
-        if os.path.samestat(os.fstat(descriptor), os.stat(path)):
-            held, descriptor = descriptor, -1
-            return held
-    except (BlockingIOError, FileExistsError, FileNotFoundError):
-        pass
-    finally:
-        if descriptor >= 0:
-            os.close(descriptor)
-    return None
-
-
-def _enter_workshop(workshop: str, name: str) -> int:
-    if _holders.get(workshop) == (os.getpid(), threading.get_ident()):
-        raise OSError(errno.EBUSY, "Already open for writing in this thread", name)
-    deadline = time.monotonic() + LOCK_WAIT_SECONDS
-    while time.monotonic() < deadline:
-        try:
-            os.mkdir(workshop, 0o700)
-        except FileExistsError:
-            with suppress(FileNotFoundError):
-                status = os.lstat(workshop)
-                if not stat.S_ISDIR(status.st_mode) or status.st_uid != _user():
-                    raise PermissionError(
-                        errno.EACCES, "In the way, and not ours", workshop
-                    ) from None
-        except OSError as error:
-            error.filename = name
-            raise
-        if (descriptor := _try_lock(os.path.join(workshop, "lock"))) is not None:
-            return descriptor
-        time.sleep(0.01)
-    raise TimeoutError(errno.ETIMEDOUT, f"Another program is writing it, in {workshop}", name)
-
-
-def _user() -> int:
-    return os.geteuid() if hasattr(os, "geteuid") else 0
-
-
-def _clear(workshop: str, target: str) -> None:
-    for entry in os.listdir(workshop):
-        path = os.path.join(workshop, entry)
-        if entry == "old" and not os.path.lexists(target):
-            os.rename(path, target)  # A swap of folders was cut off half-way.
-        elif os.path.isdir(path) and not entry.startswith("lock"):
-            shutil.rmtree(path)
-        elif not entry.startswith("lock"):
-            os.remove(path)
-
-
-@contextmanager
-def _workshop(target: str, name: str) -> Iterator[str]:
-    folder, base = os.path.split(target)
-    # The target's name may be as long as names can be, so only its start is kept.
-    digest = zlib.crc32(os.fsencode(f"{_user()}/{base}"))
-    workshop = os.path.join(folder, f".{base[:32]}.{digest:08x}.saving")
-    descriptor = _enter_workshop(workshop, name)
-    holder = _holders[workshop] = os.getpid(), threading.get_ident()
-    try:
-        _clear(workshop, target)
-        yield workshop
-    finally:
-        if os.getpid() == holder[0]:  # A forked child leaves its parent's work alone.
-            del _holders[workshop]
-            try:
-                _clear(workshop, target)
-            finally:
-                _leave_workshop(workshop, descriptor)
-
-
-def _leave_workshop(workshop: str, descriptor: int) -> None:
-    lock = os.path.join(workshop, "lock")
-    for remove, path in ((os.remove, lock), (os.rmdir, f"{lock}-taken")):
-        with suppress(OSError):
-            remove(path)
-    os.close(descriptor)
-    with suppress(OSError):  # The next writer may have moved in.
-        os.rmdir(workshop)
 
 
 def _check_target(
@@ -171,8 +64,17 @@ def _copy_file(source: str, copy: str) -> None:
     shutil.copyfile(source, copy)
 
 
-def _copy_with_mode(source: str, copy: str) -> None:
-    _copy_file(source, copy)
+def _copy(source: str, copy: str) -> None:
+    """Unlike `shutil.copytree`, this stops at the first error and keeps its number."""
+    if os.path.islink(source):
+        os.symlink(os.readlink(source), copy)
+        return
+    if os.path.isdir(source):
+        os.mkdir(copy)
+        for name in os.listdir(source):
+            _copy(os.path.join(source, name), os.path.join(copy, name))
+    else:
+        _copy_file(source, copy)
     shutil.copymode(source, copy)
 
 
@@ -222,7 +124,7 @@ def _commit(new: str, target: str, old: os.stat_result | None) -> None:
     if not stat.S_ISDIR(old.st_mode):
         os.replace(new, target)
     elif not _exchange(new, target):
-        os.rename(target, os.path.join(os.path.dirname(new), "old"))
+        os.rename(target, os.path.join(os.path.dirname(new), SET_ASIDE))
         os.rename(new, target)
     with suppress(PermissionError):  # A folder may be writable but not readable.
         _sync(os.path.dirname(target))
@@ -233,20 +135,18 @@ def staged(
     path: str, name: str, keep: bool, owns_folder: Callable[[Path], bool] | None
 ) -> Iterator[Path]:
     target = os.path.realpath(path)
-    with _workshop(target, name) as workshop:
-        new = os.path.join(workshop, "new")
-        old = _check_target(target, name, keep, owns_folder)
-        before = stamp(target) if keep else None
-        if keep and old and owns_folder:
-            shutil.copytree(target, new, symlinks=True, copy_function=_copy_with_mode)
-        elif keep and old and old.st_size:
-            _copy_file(target, new)
-        try:
+    try:
+        with workshop(target, name) as folder:
+            new = os.path.join(folder, "new")
+            old = _check_target(target, name, keep, owns_folder)
+            before = stamp(target) if keep else None
+            if keep and old and (owns_folder or old.st_size):
+                _copy(target, new)
             yield Path(new)
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
-                raise OSError(error.errno, os.strerror(error.errno), name) from error
-            raise
-        if keep and stamp(target) != before:
-            raise changed_meanwhile(name)
-        _commit(new, target, _check_target(target, name, keep, owns_folder))
+            if keep and stamp(target) != before:
+                raise changed_meanwhile(name)
+            _commit(new, target, _check_target(target, name, keep, owns_folder))
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
+            raise OSError(error.errno, os.strerror(error.errno), name) from error
+        raise

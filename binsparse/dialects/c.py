@@ -13,11 +13,8 @@ from binsparse.model.types import INTEGERS
 
 def _stored_as(storage: str) -> Callable[[Draft], bool]:
     def recognises(draft: Draft) -> bool:
-        if draft.descriptor.get("version") != "0.1" or draft.storage != storage:
-            return False
-        # Our files for Finch have this version too, but C writes no checksum.
-        values = draft.find("values")
-        return values is None or values.checksum is None
+        is_old = draft.descriptor.get("version") == "0.1"  # So are our files for Finch.
+        return is_old and draft.storage == storage and not draft.has_checksum()
 
     return recognises
 

@@ -67,6 +67,11 @@ class Draft:
             pairs = str(self.types.get("values")).startswith("complex")
             self.descriptor["number_of_stored_values"] = values.size // (2 if pairs else 1)
 
+    def has_checksum(self) -> bool:
+        """No other implementation writes one."""
+        values = self.find("values")
+        return values is not None and values.checksum is not None
+
     def comes_before(self, first: str, second: str) -> bool:
         """Writers order their keys differently, and often nothing else tells them apart."""
         keys = list(self.descriptor)

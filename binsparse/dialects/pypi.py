@@ -7,9 +7,10 @@ from binsparse.dialects.draft import Dialect, Draft
 
 def _recognises(draft: Draft) -> bool:
     keys = list(draft.descriptor)
-    # It sorts the keys of JSON text; in Zarr it writes `format` after the count.
-    sorts = keys == sorted(keys) or draft.comes_before("number_of_stored_values", "format")
-    return draft.descriptor.get("version") == "0.1.0" and sorts
+    if draft.descriptor.get("version") != "0.1.0":
+        return False
+    # It sorts the keys of JSON text. In Zarr, only the lack of our checksum shows.
+    return not draft.has_checksum() if draft.group.kind == "zarr" else keys == sorted(keys)
 
 
 DIALECT = Dialect("pypi", _recognises, lambda draft: None)

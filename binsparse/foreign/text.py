@@ -71,12 +71,12 @@ def comment_lines(comment: object, mark: str) -> bytes:
     """A user's text, every line of which stays a comment."""
     if not isinstance(comment, str):
         return b""
-    parts = [
-        line[start : start + COMMENT_WIDTH]
+    lines = [
+        mark + text[start : start + COMMENT_WIDTH]
         for line in comment.replace("\0", " ").splitlines()
-        for start in range(0, max(len(line), 1), COMMENT_WIDTH)
+        for text in [line.removeprefix(mark)]
+        for start in range(0, max(len(text), 1), COMMENT_WIDTH)
     ]
-    lines = [part if part.startswith(mark) else mark + part for part in parts]
     return "".join(f"{line}\n" for line in lines).encode(errors="replace")
 
 
