@@ -4,10 +4,11 @@ import os
 import sys
 import time
 
-import binsparse as peer
 import numpy as np
 import scipy.sparse
 from binsparse.conversions.scipy import from_scipy, to_scipy
+
+import binsparse as peer
 
 A = scipy.sparse.load_npz("plain.npz")
 peer.save_binsparse(from_scipy(A), "pypi.h5")

@@ -6,8 +6,9 @@ For each job, it reads the file that we wrote and checks the arrays; then it wri
 import json
 import sys
 
-import binsparse as peer
 import numpy as np
+
+import binsparse as peer
 
 for job in json.loads(sys.stdin.read()):
     with np.load(job["arrays"]) as archive:

@@ -17,9 +17,9 @@ from hypothesis import strategies as st
 from support import DTYPES, assert_same, random_csr, random_values, rngs
 
 import binsparse as bsp
-from binsparse.foreign import body, entries, text
+from binsparse.foreign import entries, numbers, text
 from binsparse.foreign.records import Grammar, parse_carefully
-from binsparse.foreign.screen import clean_line_count
+from binsparse.foreign.screen import Screen
 
 REAL = "%%MatrixMarket matrix coordinate real general\n"
 INTEGER = REAL.replace("real", "integer")
@@ -34,7 +34,6 @@ def load_text(content, name="a.mtx", **options):
 @pytest.fixture
 def tiny_pieces(monkeypatch):
     monkeypatch.setattr(text, "PIECE_BYTES", 23)
-    monkeypatch.setattr(body, "PIECES_AT_ONCE", 3)
     monkeypatch.setattr(entries, "ENTRIES_AT_ONCE", 7)
 
 
@@ -48,15 +47,15 @@ def spell(rng, number, oddness):
 
 def mess_up(rng, lines, oddness, mark):
     """The same lines, and the line number that each has got."""
-    result, numbers = [], []
+    result, listed = [], []
     for fields in lines:
         while rng.random() < oddness and result:
             result.append(rng.choice(["", " \t", f"{mark} 1 2 3", f"  {mark}é"]))
         blank = [rng.choice([" ", "\t", "   "]) if rng.random() < oddness else "" for _ in range(3)]
         result.append(blank[0] + (blank[1] or " ").join(fields) + blank[2])
-        numbers.append(len(result))
+        listed.append(len(result))
     ending = rng.choice(["\n", "\r\n", "\r"])
-    return rng.choice(["", "\ufeff"]) + ending.join(result) + rng.choice(["", ending]), numbers
+    return rng.choice(["", "\ufeff"]) + ending.join(result) + rng.choice(["", ending]), listed
 
 
 @given(
@@ -71,10 +70,10 @@ def test_any_mixture_of_spellings(tiny_pieces, rng, oddness, field):
     lines = []
     for index in rng.permutation(np.argwhere(pattern)).tolist():
         value = array[tuple(index)].item()
-        numbers = [i + 1 for i in index] + (
+        listed = [i + 1 for i in index] + (
             [value.real, value.imag] if field == "complex" else [value]
         )
-        lines.append([spell(rng, number, oddness) for number in numbers])
+        lines.append([spell(rng, number, oddness) for number in listed])
     name, mark, header = "a.tns", "#", []
     if field != "tns":
         banner = REAL.replace("real", field)
@@ -88,8 +87,8 @@ def test_any_mixture_of_spellings(tiny_pieces, rng, oddness, field):
     lines[victim][rng.integers(len(lines[victim]))] += rng.choice(
         ["x", ",5", "-1", "e", "..", "_0"]
     )
-    content, numbers = mess_up(rng, header + lines, oddness, mark)
-    with pytest.raises(bsp.FormatError, match=f"^{name}: line {numbers[len(header) + victim]}: "):
+    content, listed = mess_up(rng, header + lines, oddness, mark)
+    with pytest.raises(bsp.FormatError, match=f"^{name}: line {listed[len(header) + victim]}: "):
         load_text(content, name)
 
 
@@ -106,17 +105,17 @@ def test_the_screen_equals_a_regular_expression(lines, padding, value):
     lines = ["1 1 1"] * padding + [" ".join(line) for line in lines]
     clean = all(re.fullmatch(rf"[ \t]*\d+[ \t]+\d+[ \t]+{value[1]}[ \t]*", line) for line in lines)
     piece = "".join(f"{line}\n" for line in lines).encode()
-    assert clean_line_count(piece, 2, 1, value[0]) == (len(lines) if clean else None)
+    assert Screen(2, 1, value[0]).line_count(piece) == (len(lines) if clean else None)
 
 
 @given(
     st.lists(st.from_regex(re.compile(DECIMAL, re.ASCII), fullmatch=True), min_size=1),
-    st.integers(0, 3),
+    st.integers(0, 4),
 )
 def test_the_quick_parser_equals_the_careful_one(values, rank):
     piece = "".join(f" {'7  ' * rank}{value}\t\n" for value in values).encode()
     grammar = Grammar((9,) * rank, np.dtype(float))
-    quick = body.parse_quickly([piece], len(values), grammar)
+    quick = numbers.parse([piece], len(values), grammar)
     *indices, careful = parse_carefully(piece, grammar, 1).columns
     assert_same(quick[-1], careful)
     np.testing.assert_array_equal(quick[:-1], indices)

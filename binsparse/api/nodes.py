@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -26,6 +25,7 @@ from binsparse.errors import (
 from binsparse.foreign.base import Catalogue, Matrix, dense_stack
 from binsparse.model import limits
 from binsparse.model.descriptor import KEY, plain_attrs
+from binsparse.model.lazily import lazily
 from binsparse.model.scanning import Scanner
 from binsparse.model.stack import Stack
 from binsparse.model.types import Array
@@ -76,12 +76,12 @@ class TensorNode:
     def __init__(self, session: Session, path: Path, kind: str, matrix: Matrix) -> None:
         self.session, self.path, self.kind, self.matrix = session, path, kind, matrix
 
-    @cached_property
+    @lazily
     def stack(self) -> Stack:
         with self.session.at(self.path):
             return self.matrix.open()
 
-    @cached_property
+    @lazily
     def scanner(self) -> Scanner:
         return Scanner(self.stack)
 
@@ -96,7 +96,7 @@ class BinsparseNode(TensorNode):
         self.session, self.path, self.kind = session, path, group.kind
         self.group, self.header = group, header
 
-    @cached_property
+    @lazily
     def understood(self) -> dialects.Understood:
         with self.session.at(self.path):
             return dialects.open_tensor(self.group, self.header, self.session.options.dialect)

@@ -10,7 +10,6 @@ from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Self
 
 from binsparse import containers, dialects, foreign
@@ -37,6 +36,7 @@ from binsparse.errors import (
     located,
 )
 from binsparse.foreign.base import Probe, TextOptions
+from binsparse.model.lazily import lazily
 from binsparse.model.stack import Stack
 
 # Enough that a loop over `f["X"][i]` parses no header twice; few enough to spare descriptors.
@@ -176,7 +176,7 @@ class Session:
     def container_root(self) -> GroupNode | None:
         return GroupNode(self, (), self._root) if self._root else None
 
-    @cached_property
+    @lazily
     def catalogue(self) -> CatalogueNode | None:
         probe = Probe(self.opened, self._root, self.closing, self.options.text)
         with self.at(()):

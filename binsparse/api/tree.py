@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from functools import cached_property
 from typing import Any, TypeAlias
 
 from binsparse.containers.base import TREE_KEY, Dataset, Group
 from binsparse.dialects.draft import HEADER_DATASETS
 from binsparse.errors import ConversionError, FormatError, brief
 from binsparse.model.descriptor import decode_json, encode_json
+from binsparse.model.lazily import lazily
 
 Key: TypeAlias = str | int
 
@@ -83,7 +83,7 @@ class Tree:
         could_be = TENSOR_ARRAY.fullmatch(name) or name in HEADER_DATASETS
         return self.holds_tensor and bool(could_be) and isinstance(self.group.get(name), Dataset)
 
-    @cached_property
+    @lazily
     def _listed_members(self) -> set[str | None]:
         return set(map(member_of, self.listed.values()))
 

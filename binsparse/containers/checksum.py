@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
 
-import deflate
 from isal import isal_zlib
 
 from binsparse.containers.access import bytes_of
@@ -21,7 +20,8 @@ def little_endian(array: Array) -> Array:
 
 
 def crc32(block: Array, running: int = 0) -> int:
-    return int(deflate.crc32(bytes_of(little_endian(block)), running))
+    # libdeflate's is quicker on one core, but holds the GIL.
+    return int(isal_zlib.crc32(bytes_of(little_endian(block)), running))
 
 
 def combine(running: int, parts: Sequence[tuple[int, int]]) -> int:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from functools import cached_property
 from importlib import import_module
 from typing import Any
 
@@ -17,6 +16,7 @@ from binsparse.containers.access import Bytes, bytes_of
 from binsparse.containers.base import Dataset
 from binsparse.containers.sources import GAP_BYTES, ChunkedSource, ContiguousSource, SlabSource
 from binsparse.errors import BinsparseError, FormatError, MissingPackageError, decoding
+from binsparse.model.lazily import lazily
 from binsparse.model.sources import Source
 from binsparse.model.types import TYPES, Array, DType
 
@@ -75,11 +75,11 @@ class Hdf5Dataset(Dataset):
             ]
         return "+".join(names) or None
 
-    @cached_property
+    @lazily
     def _properties(self) -> Any:
         return self.id.get_create_plist()
 
-    @cached_property
+    @lazily
     def _filters(self) -> list[tuple[int, int, tuple[int, ...], bytes]]:
         return [self._properties.get_filter(n) for n in range(self._properties.get_nfilters())]
 

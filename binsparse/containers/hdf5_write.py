@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from h5py import h5a, h5d, h5p, h5s, h5t
+from h5py import h5a, h5d, h5fd, h5i, h5p, h5s, h5t
 
 from binsparse.containers import checksum, codec
 from binsparse.containers.base import Compression
@@ -22,7 +24,8 @@ from binsparse.model.work import current, parallel_map, share_out
 CHUNK_ITEMS = 1 << 16
 # A write holds Ctrl-C and the progress bar up for no more than this many bytes.
 WRITE_BYTES = 32 << 20
-THREADED_CHECKSUM_BYTES = 4 << 20
+LARGE_BYTES = 4 << 20
+CAN_PREALLOCATE = sys.platform == "linux" and sys.maxsize > 2**32
 SCALAR = h5s.create(h5s.SCALAR)
 
 
@@ -41,7 +44,18 @@ def _properties() -> Any:
     return properties
 
 
-_CONTIGUOUS = _properties()
+_CONTIGUOUS, _PLACED_AT_ONCE = _properties(), _properties()
+_PLACED_AT_ONCE.set_alloc_time(h5d.ALLOC_TIME_EARLY)
+_PLACED_AT_ONCE.set_fill_time(h5d.FILL_TIME_NEVER)
+
+
+def _preallocate(dataset: Any, size: int) -> None:
+    """Spares the file system finding room page by page. Failing is harmless."""
+    file = h5i.get_file_id(dataset)
+    if file.get_access_plist().get_driver() == h5fd.SEC2:
+        # Where a file system cannot do it, `os.posix_fallocate` writes the whole range instead.
+        extent = ctypes.c_int64(dataset.get_offset()), ctypes.c_int64(size)
+        ctypes.CDLL(None).fallocate(file.get_vfd_handle(), 0, *extent)
 
 
 def _write_checksum(dataset: Any, crc: int) -> None:
@@ -52,14 +66,18 @@ def _write_checksum(dataset: Any, crc: int) -> None:
 class _ContiguousSink:
     def __init__(self, group: Any, name: str, stored: DType, size: int) -> None:
         self.type, self.space = STANDARD_TYPES[stored], h5s.create_simple((size,))
-        self.id = h5d.create(group, name.encode(), self.type, self.space, _CONTIGUOUS)
+        preallocates = size * stored.itemsize >= LARGE_BYTES and CAN_PREALLOCATE
+        properties = _PLACED_AT_ONCE if preallocates else _CONTIGUOUS
+        self.id = h5d.create(group, name.encode(), self.type, self.space, properties)
+        if preallocates:
+            _preallocate(self.id, size * stored.itemsize)
         self.size, self.written, self.crc = size, 0, 0
 
     def append(self, block: Array) -> None:
         step = WRITE_BYTES // block.itemsize
         for start in range(0, block.size, step):
             part = checksum.little_endian(block[start : start + step])
-            if part.nbytes < THREADED_CHECKSUM_BYTES:
+            if part.nbytes < LARGE_BYTES:
                 self._write(part)
                 self._sum(part)
             else:

@@ -2,134 +2,128 @@
 
 from __future__ import annotations
 
-import io
-from bisect import bisect_right
-from collections.abc import Iterable, Sequence
-from itertools import groupby, islice
+from collections.abc import Callable, Iterator
+from typing import IO, NamedTuple
 
 import numpy as np
 
-from binsparse.errors import FormatError
-from binsparse.foreign.records import Grammar, parse_carefully
-from binsparse.foreign.screen import clean_line_count
-from binsparse.foreign.text import too_long
+from binsparse.errors import FormatError, LimitError
+from binsparse.foreign import numbers
+from binsparse.foreign.records import Grammar, Parsed, parse_carefully
+from binsparse.foreign.screen import Screen
+from binsparse.foreign.text import Lines, too_long
 from binsparse.model.types import Array
-from binsparse.model.work import current, parallel_map, reserve
+from binsparse.model.work import current, reserve
 
-# SciPy shares text among its threads 2 MiB at a time, so it needs several pieces at once.
-PIECES_AT_ONCE = 16
-FIELDS = {"f": "real", "i": "integer", "u": "unsigned-integer", "c": "complex"}
-EXACT_IN_FLOAT = 2**53
+FILLER_LINES = 1 << 16
 
 
-def _mmread(header: str, pieces: Sequence[bytes | memoryview]) -> object:
-    import scipy.io
-
-    text = b"".join([f"%%MatrixMarket matrix {header}\n".encode(), *pieces])
-    return scipy.io.mmread(io.BytesIO(text), spmatrix=False)
-
-
-def _one_field_a_line(piece: bytes) -> memoryview:
-    # In clean text, only blanks and line ends come before "+".
-    raw = np.frombuffer(piece, np.uint8)
-    return (raw - (raw <= ord(" ")) * (raw - ord("\n"))).data
-
-
-def parse_quickly(pieces: Sequence[bytes], count: int, grammar: Grammar) -> list[Array] | None:
-    """None leaves it to the careful parser: something is out of range, or may be inexact."""
-    try:
-        if len(grammar.extents) == 2 and grammar.base == 1 and None not in grammar.extents:
-            field = FIELDS[grammar.dtype.kind] if grammar.dtype else "pattern"
-            rows, columns = grammar.extents
-            matrix = _mmread(f"coordinate {field} general\n{rows} {columns} {count}", pieces)
-            return [*matrix.coords, matrix.data][: 3 if grammar.dtype else 2]  # type: ignore[attr-defined]
-        header = f"array {FIELDS[grammar.kind]} general\n{count * grammar.width} 1"
-        numbers = np.asarray(_mmread(header, parallel_map(_one_field_a_line, pieces))).ravel()
-    except (ValueError, OverflowError):
-        return None
-    fields, rank = numbers.reshape(count, grammar.width).T, len(grammar.extents)
-    if grammar.kind == "f" and not fields[rank:].all():
-        # SciPy adds each number to a zero, which loses the sign of -0.0.
-        raw = np.frombuffer(b"".join([b"\n", *pieces]), np.uint8)
-        firsts = raw[1:][(raw[:-1] <= ord(" ")) & (raw[1:] > ord(" "))]
-        numbers[(firsts == ord("-")) & (numbers == 0)] = -0.0
-    with np.errstate(invalid="ignore"):
-        indices = [axis.astype(np.int64) for axis in fields[:rank]]
-    if not grammar.holds(indices) or any(axis.max() >= EXACT_IN_FLOAT for axis in indices):
-        return None
-    for axis in indices:
-        axis -= grammar.base
-    return [*indices, *grammar.values_from(list(fields[rank:]))]
+class _Piece(NamedTuple):
+    text: bytes
+    first_line: int
+    entries: int
+    #: None for a piece that the screen passed, which is still to be parsed.
+    parsed: Parsed | None
 
 
 class Body:
-    """Reads `count` entries, or however many there are, from pieces that begin at `first_line`."""
+    """The text from `first_line` on. `open_stream` starts the file afresh each time."""
 
     def __init__(
-        self, pieces: Iterable[bytes], first_line: int, grammar: Grammar, count: int | None
+        self,
+        open_stream: Callable[[], IO[bytes]],
+        first_line: int,
+        grammar: Grammar,
+        declared: int | None,
     ) -> None:
-        self.grammar, self.declared = grammar, count
-        self.count, self._line = 0, first_line
-        #: For each stretch: its first entry, its first line, and offsets if lines were skipped.
-        self._stretches: list[tuple[int, int, Array | None]] = []
-        dtypes = [grammar.index_type] * len(grammar.extents) + [grammar.dtype] * bool(grammar.dtype)
-        self.columns = [np.empty(0, dtype) for dtype in dtypes]
-        progress, pending = current().progress, iter(pieces)
-        progress.stage("parsing", count)
-        while batch := list(islice(pending, PIECES_AT_ONCE)):
-            before = self.count
-            self._parse_batch(batch)
-            progress.advance(self.count - before)
-        if count is not None and self.count < count:
+        self.open_stream, self.first_line = open_stream, first_line
+        self.grammar, self.declared = grammar, declared
+
+    def _texts(self) -> Iterator[bytes]:
+        return Lines(self.open_stream()).pieces_from(self.first_line)
+
+    def _pieces(self) -> Iterator[_Piece]:
+        grammar, declared, progress = self.grammar, self.declared, current().progress
+        screen = Screen(len(grammar.extents), grammar.value_fields, grammar.kind)
+        line, count = self.first_line, 0
+        progress.stage("parsing", declared)
+        for text in self._texts():
+            if not text:
+                raise too_long(line)
+            if (lines := screen.line_count(text)) is not None:
+                piece = _Piece(text, line, lines, None)
+            else:
+                parsed, lines = parse_carefully(text, grammar, line), text.count(b"\n")
+                piece = _Piece(text, line, parsed.offsets.size, parsed)
+            if declared is not None and count + piece.entries > declared:
+                surplus = _line_in(piece, declared - count)
+                raise FormatError(f"line {surplus}: more entries than the {declared} declared")
+            yield piece
+            line, count = line + lines, count + piece.entries
+            progress.advance(piece.entries)
+        if declared is not None and count < declared:
             raise FormatError(
-                f"line {self._line - 1}: the file ends early; "
-                f"{count} entries are declared, but {self.count} were found"
+                f"line {line - 1}: the file ends early; "
+                f"{declared} entries are declared, but {count} were found"
             )
-        self.columns = [column[: self.count] for column in self.columns]
 
     def line_of(self, entry: int) -> int:
-        number = bisect_right(self._stretches, entry, key=lambda stretch: stretch[0]) - 1
-        first, line, offsets = self._stretches[number]
-        return line + (entry - first if offsets is None else int(offsets[entry - first]))
+        for piece in self._pieces():
+            if entry < piece.entries:
+                break
+            entry -= piece.entries
+        return _line_in(piece, entry)
 
-    def _screen(self, piece: bytes) -> int | None:
-        grammar = self.grammar
-        if not piece:
-            return None
-        return clean_line_count(piece, len(grammar.extents), grammar.value_fields, grammar.kind)
+    def read(self) -> list[Array]:
+        """An array of 0-based indices for each axis, then the values if there are any."""
+        grammar, rank = self.grammar, len(self.grammar.extents)
+        columns = self._at_once() or self._piece_by_piece()
+        if None not in grammar.extents:
+            columns[:rank] = [
+                axis.astype(grammar.index_type, copy=False) for axis in columns[:rank]
+            ]
+        return columns
 
-    def _parse_batch(self, batch: list[bytes]) -> None:
-        screened = zip(batch, parallel_map(self._screen, batch), strict=True)
-        for is_clean, run in groupby(screened, key=lambda pair: pair[1] is not None):
-            pieces, counts = zip(*run, strict=True)
-            if is_clean and (columns := parse_quickly(pieces, sum(counts), self.grammar)):
-                self._keep(columns, None, sum(counts))
-                continue
-            for piece in pieces:
-                if not piece:
-                    raise too_long(self._line)
-                self._keep(*parse_carefully(piece, self.grammar, self._line), piece.count(b"\n"))
+    def _at_once(self) -> list[Array] | None:
+        """One run of SciPy's parser, which must be told beforehand how many lines will come."""
+        room, found = self.declared, 0
+        if room is None:
+            pieces = (np.frombuffer(text, np.uint8) for text in self._texts())
+            room = sum(int(np.count_nonzero(piece == ord("\n"))) for piece in pieces)
+        try:
+            reserve(room * 8 * max(self.grammar.width, 3), "the entries")
+        except LimitError:
+            return None  # The count may be false, so it is believed only as entries arrive.
 
-    def _keep(self, columns: list[Array], offsets: Array | None, lines: int) -> None:
-        total = self.count + columns[0].size
-        self._stretches.append((self.count, self._line, offsets))
-        if self.declared is not None and total > self.declared:
-            raise FormatError(
-                f"line {self.line_of(self.declared)}: "
-                f"more entries than the {self.declared} declared"
-            )
-        if total > self.columns[0].size:
-            self._grow(total)
-        for kept, column in zip(self.columns, columns, strict=True):
-            kept[self.count : total] = column
-        self.count, self._line = total, self._line + lines
+        def clean_text() -> Iterator[bytes]:
+            nonlocal found
+            for piece in self._pieces():
+                found += piece.entries
+                yield piece.text if piece.parsed is None else self._respelled(piece.parsed)
+            # Comments and blank lines were counted too.
+            filler = b" ".join([str(self.grammar.base).encode()] * self.grammar.width) + b"\n"
+            for start in range(found, room, FILLER_LINES):
+                yield filler * min(FILLER_LINES, room - start)
 
-    def _grow(self, needed: int) -> None:
-        """Untouched room costs nothing, but a declared count is believed only as entries arrive."""
-        width = sum(column.itemsize for column in self.columns)
-        reserve(needed * width, "the entries")
-        room = needed * 4 if self.declared is None else min(self.declared, needed * 64)
-        grown = [np.empty(room, column.dtype) for column in self.columns]
-        for new, old in zip(grown, self.columns, strict=True):
-            new[: self.count] = old[: self.count]
-        self.columns = grown
+        columns = numbers.parse(clean_text(), room, self.grammar) if room else None
+        return columns and [column[:found] for column in columns]
+
+    def _respelled(self, parsed: Parsed) -> bytes:
+        if not parsed.offsets.size:
+            return b""
+        rank = len(self.grammar.extents)
+        indices = [axis.astype(np.int64) + self.grammar.base for axis in parsed.columns[:rank]]
+        return numbers.print_columns([*indices, *parsed.columns[rank:]])
+
+    def _piece_by_piece(self) -> list[Array]:
+        """Slower, but it finds the line of a fault, and takes indices of any size."""
+        parts, size = [parse_carefully(b"", self.grammar, self.first_line).columns], 0
+        for text, line, entries, parsed in self._pieces():
+            columns = parsed.columns if parsed else numbers.parse([text], entries, self.grammar)
+            parts.append(columns or parse_carefully(text, self.grammar, line).columns)
+            reserve(size := size + 2 * sum(column.nbytes for column in parts[-1]), "the entries")
+        return [np.concatenate(column) for column in zip(*parts, strict=True)]
+
+
+def _line_in(piece: _Piece, entry: int) -> int:
+    return piece.first_line + (entry if piece.parsed is None else int(piece.parsed.offsets[entry]))

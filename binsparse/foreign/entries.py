@@ -1,15 +1,13 @@
-"""What the text formats share: summing repeated entries, and printing numbers."""
+"""What the text formats share: sizes, and summing repeated entries."""
 
 from __future__ import annotations
 
-import io
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from binsparse.errors import FormatError
-from binsparse.foreign.body import FIELDS
 from binsparse.foreign.records import whole_number
 from binsparse.foreign.text import Line
 from binsparse.model import limits
@@ -48,30 +46,6 @@ def sorted_entries(
                 f"the repeated entries at {where} add up to more than {stack.dtype} holds"
             )
     return stack
-
-
-def printable(values: Array) -> Array:
-    """Values in the type that the text is read back as, so that they come back the same."""
-    huge = values.dtype == np.uint64 and values.max(initial=0) > np.iinfo(np.int64).max
-    kind = "u" if huge else values.dtype.kind.replace("u", "i").replace("b", "i")
-    return values.astype("c16" if kind == "c" else f"{kind}8", copy=False)
-
-
-def print_lines(array: Any, field: str | None = None) -> bytes:
-    """SciPy's shortest exact spelling of a column or a COO matrix, an entry a line."""
-    import scipy.io
-
-    text = io.BytesIO()
-    scipy.io.mmwrite(text, array, field=field or FIELDS[array.dtype.kind], symmetry="general")
-    text.seek(0)
-    while text.readline().startswith(b"%"):
-        pass
-    return text.read()
-
-
-def print_columns(columns: Sequence[Array]) -> bytes:
-    fields = [print_lines(column.reshape(-1, 1)).splitlines() for column in columns]
-    return b"\n".join([*map(b" ".join, zip(*fields, strict=True)), b""])
 
 
 def in_blocks(count: int) -> Iterator[slice]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import IO
 
 import numpy as np
@@ -18,8 +18,9 @@ from binsparse.foreign.base import (
     TextOptions,
     require_zero_fill,
 )
-from binsparse.foreign.body import EXACT_IN_FLOAT, Body
-from binsparse.foreign.entries import in_blocks, print_columns, printable, sizes, sorted_entries
+from binsparse.foreign.body import Body
+from binsparse.foreign.entries import in_blocks, sizes, sorted_entries
+from binsparse.foreign.numbers import EXACT_IN_FLOAT, print_columns, printable
 from binsparse.foreign.records import Grammar, whole_number
 from binsparse.model import limits
 from binsparse.model.levels import Element
@@ -45,8 +46,8 @@ def _has_size_header(lines: list[text.Line], announced: bool) -> bool:
     return False
 
 
-def read(stream: IO[bytes], options: TextOptions) -> Stack:
-    lines = text.Lines(stream)
+def read(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Stack:
+    lines = text.Lines(open_stream())
     first = [line for _ in range(3) if (line := lines.next_record())]
     announced = HEADER_NOTE in lines.comments
     lines.comments = [comment for comment in lines.comments if comment != HEADER_NOTE]
@@ -59,17 +60,9 @@ def read(stream: IO[bytes], options: TextOptions) -> Stack:
     else:
         raise FormatError(f"line {first[0].number if first else 1}: expected indices and a value")
     limits.check_rank(len(extents))
-
-    def pieces() -> Iterator[bytes]:
-        """The lines that were read ahead, each at its own number, and then the rest."""
-        ahead = {line.number: b" ".join(line.fields) for line in first}
-        if ahead:
-            yield b"".join(ahead.get(n, b"") + b"\n" for n in range(start, lines.number + 1))
-        yield from lines.body()
-
     start = first[0].number if first else lines.number + 1
     grammar = Grammar(extents, np.dtype(np.float64), options.index_base)
-    *coordinates, values = Body(pieces(), start, grammar, count).columns
+    *coordinates, values = Body(open_stream, start, grammar, count).read()
     shape = [
         int(axis.max()) + 1 if extent is None else extent
         for axis, extent in zip(coordinates, extents, strict=True)
@@ -107,7 +100,9 @@ def _recognises(probe: Probe) -> bool:
 
 
 def _catalogue(probe: Probe) -> Catalogue:
-    return Catalogue.single(Matrix(lambda: read(text.decompressed(probe.opened), probe.text)))
+    return Catalogue.single(
+        Matrix(lambda: read(lambda: text.decompressed(probe.opened), probe.text))
+    )
 
 
 FORMAT = Foreign("FROSTT", SUFFIXES, _recognises, _catalogue, write, has_comments=True)

@@ -116,16 +116,17 @@ def read_header(lines: text.Lines, options: TextOptions) -> Header:
     return Header(shape, count, is_dense, dtype, f"{symmetry.replace('-', '_')}_lower")
 
 
-def read(stream: IO[bytes], options: TextOptions) -> Stack:
-    lines = text.Lines(stream)
+def read(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Stack:
+    lines = text.Lines(open_stream())
     header = read_header(lines, options)
     grammar = Grammar(() if header.is_dense else header.shape, header.dtype, options.index_base)
-    body = Body(lines.body(), lines.number + 1, grammar, header.count)
+    body = Body(open_stream, lines.number + 1, grammar, header.count)
+    columns = body.read()
     if header.is_dense:
-        values = _unfold(header, body.columns[0])
+        values = _unfold(header, columns[0])
         return Stack.of(header.layout, header.shape, [], values, attrs=lines.attrs())
-    coordinates = body.columns[: len(header.shape)]
-    element = Element(body.columns[-1]) if header.dtype else Element(np.ones(1), count=body.count)
+    coordinates = columns[: len(header.shape)]
+    element = Element(columns[-1]) if header.dtype else Element(np.ones(1), count=header.count)
     if header.structure:
         coordinates, element = _into_lower_triangle(header.structure, coordinates, element, body)
     return sorted_entries(
@@ -194,7 +195,7 @@ def matrix(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Matrix
         return header.structure if header.is_dense else None
 
     return Matrix(
-        lambda: read(open_stream(), options), outline=outline, dense_symmetry=dense_symmetry
+        lambda: read(open_stream, options), outline=outline, dense_symmetry=dense_symmetry
     )
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from binsparse.errors import ConversionError
 from binsparse.foreign import text
 from binsparse.foreign.base import Output, require_zero_fill
-from binsparse.foreign.body import FIELDS
-from binsparse.foreign.entries import in_blocks, print_columns, print_lines, printable
+from binsparse.foreign.entries import in_blocks
+from binsparse.foreign.numbers import FIELDS, print_columns, print_lines, printable
 from binsparse.model.formats import NAMED
 from binsparse.model.reshaping import dense_array
 from binsparse.model.stack import Stack

@@ -1,4 +1,4 @@
-"""Proving that every line of a text is plain numbers, at close to the speed of memory.
+"""Proving that every line of a text is plain numbers, faster than it can be parsed.
 
 SciPy's parser is fast but stops quietly at the first byte that it does not expect, so it may
 only see text that passes here. Each class of character becomes a stream of bits, one a byte. A
@@ -16,10 +16,6 @@ from binsparse.model.types import Array
 ONE, TOP = np.uint64(1), np.uint64(63)
 
 
-def _bits(matches: Array) -> Array:
-    return np.packbits(matches, bitorder="little").view("<u8")
-
-
 def _advance(cursors: Array) -> Array:
     moved: Array = cursors << ONE
     moved[1:] |= cursors[:-1] >> TOP
@@ -30,56 +26,87 @@ def _skip(cursors: Array, members: Array) -> Array:
     """Past any run of members. A run that fills a whole word loses its cursor, which is safe."""
     total: Array = cursors + members
     total[1:] += total[:-1] < members[:-1]
-    total &= ~members
+    total |= members
+    total ^= members
     return total
 
 
 def _skip_one(cursors: Array, members: Array) -> Array:
     """Past one member, if there is one."""
     on = cursors & members
-    moved: Array = _advance(on) | (cursors ^ on)
+    moved = _advance(on)
+    on ^= cursors
+    moved |= on
     return moved
 
 
-def clean_line_count(text: bytes, indices: int, values: int, kind: str) -> int | None:
-    """The number of lines, if each is `indices` whole numbers and then `values` of `kind`.
+class Screen:
+    """For lines of `indices` whole numbers and then `values` of `kind`.
 
     `kind` is "f" for decimals, "i" for integers and "u" for integers without a sign.
     """
-    raw = np.empty(-(-len(text) // 64) * 64, np.uint8)
-    raw[: len(text)], raw[len(text) :] = np.frombuffer(text, np.uint8), 0
-    matches = np.empty(raw.size, bool)
 
-    def where(characters: bytes) -> Array:
-        found = np.zeros(raw.size // 64, np.uint64)
-        for character in characters:
-            if character in text:
-                found |= _bits(np.equal(raw, character, out=matches))
-        return found
+    def __init__(self, indices: int, values: int, kind: str) -> None:
+        self.indices, self.values, self.kind = indices, values, kind
+        self._scratch = np.empty(0, np.uint8)
 
-    ends, blanks, minus = where(b"\n"), where(b" \t"), where(b"-")
-    points, exponents, plus = where(b"."), where(b"eE"), where(b"+")
-    raw -= ord("0")
-    digits = _bits(np.less(raw, 10, out=matches))
+    def _classes(self, text: bytes) -> dict[str, Array]:
+        """The bits of each class that occurs."""
+        raw, padded = np.frombuffer(text, np.uint8), -(-len(text) // 64) * 64
+        if self._scratch.size < padded:
+            self._scratch = np.empty(2 * padded, np.uint8)
+        self._scratch[raw.size : padded] = 0
+        scratch = self._scratch[: raw.size]
 
-    def decimal(cursors: Array) -> Array:
-        whole = _skip(cursors & digits, digits)
-        if points.any():
-            fraction = _advance(cursors & points) & digits
-            whole = _skip(_skip_one(whole, points) | fraction, digits)
-        if exponents.any():
-            power = _skip_one(_advance(whole & exponents), plus | minus)
-            whole = (whole & ~exponents) | _skip(power & digits, digits)
-        return whole
+        def packed() -> Array:
+            return np.packbits(self._scratch[:padded], bitorder="little").view("<u8")
 
-    cursors = _advance(ends)
-    cursors[0] |= ONE
-    for field in range(indices + values):
-        cursors = _skip(cursors & blanks if field else cursors, blanks)
-        if field >= indices and kind != "u":
-            cursors = _skip_one(cursors, minus)
-        is_decimal = field >= indices and kind == "f"
-        cursors = decimal(cursors) if is_decimal else _skip(cursors & digits, digits)
-    if not np.array_equal(_skip(cursors, blanks), ends):
+        np.less(np.subtract(raw, ord("0"), out=scratch), 10, out=scratch.view(bool))
+        classes = {"0": packed()}
+        for name, characters in {"\n": b"\n", " ": b" \t", "-": b"-", **self._of_decimals}.items():
+            for character in filter(text.__contains__, characters):
+                np.equal(raw, character, out=scratch.view(bool))
+                classes[name] = packed() | classes[name] if name in classes else packed()
+        return classes
+
+    @property
+    def _of_decimals(self) -> dict[str, bytes]:
+        return {".": b".", "e": b"eE", "+": b"+"} if self.kind == "f" else {}
+
+    def line_count(self, text: bytes) -> int | None:
+        """The number of lines, if all are clean."""
+        classes = self._classes(text)
+        digits, ends = classes["0"], classes["\n"]
+        blanks = classes.get(" ", np.zeros_like(ends))
+        cursors = _advance(ends)
+        cursors[0] |= ONE
+        for field in range(self.indices + self.values):
+            if field:
+                cursors = _advance(cursors & blanks)
+            if (cursors & blanks).any():
+                cursors = _skip(cursors, blanks)
+            if field >= self.indices and self.kind != "u" and "-" in classes:
+                cursors = _skip_one(cursors, classes["-"])
+            whole = _skip(cursors & digits, digits)
+            cursors = _decimal(cursors, whole, classes) if field >= self.indices else whole
+        if np.array_equal(cursors, ends) or np.array_equal(_skip(cursors, blanks), ends):
+            return int(np.bitwise_count(ends).sum())
         return None
-    return int(np.bitwise_count(ends).sum())
+
+
+def _decimal(starts: Array, whole: Array, classes: dict[str, Array]) -> Array:
+    """Past whatever fraction and exponent follow the whole digits, which may be missing."""
+    digits = classes["0"]
+    if (points := classes.get(".")) is not None:
+        whole = _skip_one(whole, points)
+        if (bare := starts & points).any():
+            whole |= _advance(bare) & digits
+        whole = _skip(whole, digits)
+    if (exponents := classes.get("e")) is not None:
+        marked = whole & exponents
+        power = _advance(marked)
+        if signs := [classes[sign] for sign in "+-" if sign in classes]:
+            power = _skip_one(power, signs[0] | signs[-1])
+        whole ^= marked
+        whole |= _skip(power & digits, digits)
+    return whole

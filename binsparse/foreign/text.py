@@ -17,7 +17,7 @@ from binsparse.errors import ConversionError, FormatError, LimitError, decoding
 from binsparse.foreign.base import Output
 from binsparse.model import limits
 
-PIECE_BYTES = 1 << 20
+PIECE_BYTES = 1 << 19
 COMMENT_MARKS = (b"%", b"#")
 COMMENT = re.compile(rb"[%#][^\n]*")
 COMMENT_WIDTH = 1 << 16
@@ -150,7 +150,9 @@ class Lines:
             return {}
         return {"comment": b"\n".join(self.comments).decode(errors="replace")}
 
-    def body(self) -> Iterator[bytes]:
+    def pieces_from(self, line: int) -> Iterator[bytes]:
+        while self.number < line - 1 and self.next_line() is not None:
+            pass
         if self._offset < len(self._current):
             yield self._current[self._offset :]
         yield from self._pieces

@@ -43,24 +43,25 @@ class Destination(Protocol):
 
 class _HostLane:
     def __init__(self, target: Array | None, stored: DType, block: int) -> None:
-        self.target, self.stored = target, stored
-        # Integers that were checked to be in range only need their sign reinterpreted.
-        direct = target is not None and (target.dtype == stored or same_width(target.dtype, stored))
-        self.staging = None if direct else np.empty(block, stored)
+        # The kernel copies into a buffer that is in cache far faster than into fresh pages, by
+        # more than the second copy costs. So only an array of one block is read in place.
+        in_place = target is not None and target.dtype == stored and target.size <= block
+        self.target, self.staging = (
+            (None, target) if in_place else (target, np.empty(block, stored))
+        )
 
     def buffer(self, start: int, stop: int) -> Array:
-        if self.staging is not None:
-            return self.staging[: stop - start]
-        assert self.target is not None
-        return self.target[start:stop].view(self.stored)
+        assert self.staging is not None
+        return self.staging[: stop - start]
 
     def commit(self, start: int, block: Array) -> None:
-        if self.staging is not None and self.target is not None:
+        if self.target is not None:
             with np.errstate(invalid="ignore"):
                 self.target[start : start + block.size] = castable_part(block, self.target.dtype)
 
 
 def same_width(one: DType, other: DType) -> bool:
+    """Integers that were checked to be in range need only their sign reinterpreted."""
     return one.kind in "iu" and other.kind in "iu" and one.itemsize == other.itemsize
 
 
@@ -176,7 +177,9 @@ class _Pass:
         with ExitStack() as open_lanes:
             lanes = [
                 open_lanes.enter_context(self.destination.lane(target, source.dtype, block))
-                for source, target in zip(self.sources, self.targets, strict=True)
+                if view is None
+                else view
+                for source, view, target in zip(self.sources, self.views, self.targets, strict=True)
             ]
             for first in tasks:
                 end = min(first + self.task, self.size)
@@ -184,20 +187,23 @@ class _Pass:
                 for start in range(first, end, self.block):
                     self._move(lanes, start, min(start + self.block, end), digests)
 
-    def _move(self, lanes: Sequence[Lane], start: int, stop: int, digests: list[int]) -> None:
+    def _move(
+        self, lanes: Sequence[Lane | Array], start: int, stop: int, digests: list[int]
+    ) -> None:
         blocks = []
-        for number, (source, view) in enumerate(zip(self.sources, self.views, strict=True)):
-            if view is None:
-                block = lanes[number].buffer(start, stop)
-                source.read_into(start, block)
+        for number, (source, lane) in enumerate(zip(self.sources, lanes, strict=True)):
+            if isinstance(lane, np.ndarray):  # Mapped, or in memory already.
+                block = lane[start:stop]
             else:
-                block = view[start:stop]
+                block = lane.buffer(start, stop)
+                source.read_into(start, block)
             if checksum := self.checksums[number]:
                 digests[number] = checksum.update(block, digests[number])
             blocks.append(block)
         if self.check:
             self.check(start, blocks)
         for lane, block, source in zip(lanes, blocks, self.sources, strict=True):
-            lane.commit(start, block)
+            if not isinstance(lane, np.ndarray):
+                lane.commit(start, block)
             if not isinstance(source, MemorySource):
                 self.progress.advance(block.nbytes)

@@ -6,13 +6,13 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from binsparse.errors import FormatError
 from binsparse.model.checks import check_bounds
+from binsparse.model.lazily import lazily
 from binsparse.model.levels import Dense, Element, Level, Sparse, sparse_level
 from binsparse.model.loading import check_sizes, read
 from binsparse.model.reader import NOWHERE, Reader
@@ -44,11 +44,11 @@ class Scanner:
         """Whether a leading index can be found without a scan."""
         return isinstance(self.root, Dense) or self._fences is not None
 
-    @cached_property
+    @lazily
     def _leading(self) -> Source:
         return as_source(self.stack.arrays["indices_0"], "indices_0")
 
-    @cached_property
+    @lazily
     def _fences(self) -> Array | None:
         """One pass over the leading indices, since a binary search cannot notice disorder."""
         fences = np.empty(-(-self.slot_count // FENCE_SPACING), np.int64)
@@ -137,7 +137,7 @@ class Scanner:
             cuts.append(start + max(fitting, 1))
         return cuts
 
-    @cached_property
+    @lazily
     def block_cuts(self) -> list[int]:
         """Where it can, a block holds whole rows, so that no repeat hides across a seam."""
         if isinstance(self.root, Dense) or not self.seekable:

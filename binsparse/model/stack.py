@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from binsparse.model.formats import Layout
+from binsparse.model.lazily import lazily
 from binsparse.model.levels import Element, Level, assemble, chain
 from binsparse.model.limits import check_rank
 from binsparse.model.types import INT32, INT64, Array, DType, signed_type
@@ -46,11 +46,11 @@ class Stack:
             assemble(layout.levels, layout.to_stored(shape), arrays, element), layout, **header
         )
 
-    @cached_property
+    @lazily
     def stored_shape(self) -> tuple[int, ...]:
         return tuple(extent for level in chain(self.level) for extent in level.shape)
 
-    @cached_property
+    @lazily
     def shape(self) -> tuple[int, ...]:
         return self.layout.to_logical(self.stored_shape)
 
@@ -58,13 +58,13 @@ class Stack:
     def ndim(self) -> int:
         return len(self.stored_shape)
 
-    @cached_property
+    @lazily
     def element(self) -> Element:
         *_, last = chain(self.level)
         assert isinstance(last, Element)
         return last
 
-    @cached_property
+    @lazily
     def arrays(self) -> dict[str, Any]:
         return self.level._arrays(0)
 
