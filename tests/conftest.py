@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 from binsparse.api import storing
 from binsparse.containers import hdf5_write
 from binsparse.containers import zarr as zarr_container
-from binsparse.model import kernels, reader, scanning, sources
+from binsparse.model import kernels, reader, scanning, sorting, sources
 
 # BINSPARSE_EXAMPLES=5000 makes a long run of every property test, with fresh randomness.
 EXAMPLES = os.environ.get("BINSPARSE_EXAMPLES")
@@ -33,6 +33,9 @@ def tiny_blocks(monkeypatch):
     monkeypatch.setattr(scanning, "BLOCK_ENTRIES", 7)
     monkeypatch.setattr(scanning, "FENCE_SPACING", 3)
     monkeypatch.setattr(storing, "STREAM_FROM_BYTES", 0)
+    monkeypatch.setattr(sorting, "BLOCK", 9)
+    monkeypatch.setattr(storing, "OVERLAP_FROM_BYTES", 0)
+    monkeypatch.setattr(hdf5_write, "LARGE_BYTES", 64)
     monkeypatch.setattr(kernels, "FEWEST_ENTRIES", 1)
 
 

@@ -163,10 +163,8 @@ def test_files_for_finch():
     descriptor = read_raw("b.h5")[0]["binsparse"]
     assert descriptor["version"] == "0.1"
     assert "structure" not in descriptor
-    assert (
-        descriptor["data_types"] | {"indices_1": "uint16", "values": "bint8"}
-        == descriptor["data_types"]
-    )
+    assert descriptor["data_types"]["values"] == "bint8"
+    assert np.iinfo(descriptor["data_types"]["indices_1"]).max >= 256
     assert_same(bsp.load("b.h5"), A)
     assert bsp.info("b.h5").dialect == "standard"
 

@@ -208,6 +208,12 @@ def test_a_tensor_lives_inside_the_callers_file():
             bsp.save(file, A)
 
 
+@pytest.mark.parametrize("driver", ["core", "stdio"])
+def test_the_callers_file_under_another_driver(driver):
+    with h5py.File(write_raw(), driver=driver) as file:
+        assert_same(bsp.load(file), RAW_MATRIX)
+
+
 def test_file_objects():
     A, buffer = random_csr(), io.BytesIO()
     bsp.save(buffer, A)

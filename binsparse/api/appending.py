@@ -21,12 +21,13 @@ from binsparse.model.levels import Element
 from binsparse.model.sources import Sink, Unread
 from binsparse.model.stack import Stack
 from binsparse.model.types import INT64, Array, DType, disk_type, index_type, same_bits, signed_type
+from binsparse.model.work import current
 
 SPOOL_BYTES = 8 << 20
 
 
 def _on_disk(array: Array) -> Array:
-    return np.ascontiguousarray(array).view(disk_type(array.dtype))
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("=")).view(disk_type(array.dtype))
 
 
 def write_array(group: Group, name: str, array: Array, compression: Compression | None) -> None:
@@ -34,6 +35,12 @@ def write_array(group: Group, name: str, array: Array, compression: Compression 
     sink = group.create_array(name, items.dtype, items.size, compression)
     sink.append(items)
     sink.close()
+
+
+def write_arrays(group: Group, stack: Stack, compression: Compression | None) -> None:
+    current().progress.stage("writing", stack.nbytes)
+    for name, array in stack.arrays.items():
+        write_array(group, name, array, compression)
 
 
 def write_header(group: Group, stack: Stack, profile: Profile) -> None:

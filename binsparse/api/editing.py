@@ -50,12 +50,17 @@ class Target:
     def kind(self) -> str:
         return self.group.kind if self.group else self.container.name if self.container else ""
 
+    def needs_container(self, purpose: str) -> ConversionError:
+        assert self.format
+        return ConversionError(
+            f"{purpose} needs a Binsparse container, not {self.format.name}; "
+            "use .bsp.h5, .bsp.npz, .zarr or .bspnpy"
+        )
+
     def require_container(self, purpose: str) -> None:
         if self.format:
-            raise ConversionError(
-                f"{self.name}: {purpose} needs a Binsparse container, not {self.format.name}; "
-                "use .bsp.h5, .bsp.npz, .zarr or .bspnpy"
-            )
+            with located(self.name):
+                raise self.needs_container(purpose)
 
     @contextmanager
     def root(self, keep: bool) -> Iterator[Group]:

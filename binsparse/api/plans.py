@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 
 from binsparse.adapters.request import Blocks
 from binsparse.api import literals
 from binsparse.api.arrays import HoldsStack, stack_of, unsupported
-from binsparse.api.storing import SaveOptions, plan_tensor
+from binsparse.api.storing import SaveOptions, plan_staged_tensor, plan_tensor
 from binsparse.api.tree import Key, Tree
 from binsparse.containers.base import Group
 from binsparse.errors import BinsparseError, ConversionError, brief
@@ -55,6 +55,11 @@ def plain_key(key: object) -> Key:
     raise ConversionError(f"a key must be a string or an integer, not {brief(key)}")
 
 
+def is_nested(value: object) -> TypeGuard[Mapping[Any, Any] | Sequence[Any]]:
+    """SciPy's DOK arrays are dicts too, but they have a shape."""
+    return isinstance(value, Mapping | list | tuple) and not hasattr(value, "shape")
+
+
 def _strings(value: object) -> PlainPlan | None:
     if not isinstance(value, np.ndarray) or value.dtype.kind not in "OSUT":
         return None
@@ -72,12 +77,13 @@ def _strings(value: object) -> PlainPlan | None:
     return PlainPlan(lambda: value, "T" if value.dtype.kind == "T" else value.dtype.str)
 
 
-def plan_array(value: object, options: SaveOptions, is_leaf: bool) -> GroupPlan:
+def plan_array(value: object, options: SaveOptions, is_leaf: bool, is_staged: bool = False) -> GroupPlan:
     source = stack_of(value, options.dtype)
     if source is None:
         raise unsupported(value)
     sample = source.sample if isinstance(source, Blocks) else source
-    write = plan_tensor(source, options.for_leaf(sample.layout) if is_leaf else options)
+    planner = plan_staged_tensor if is_staged else plan_tensor
+    write = planner(source, options.for_leaf(sample.layout) if is_leaf else options)
     # A lazy tensor is read while it is written, and errors in that are about its own file.
     if isinstance(value, HoldsStack) and not (isinstance(source, Stack) and source.in_memory):
         write = value._reading()(write)
@@ -102,8 +108,7 @@ def _plan(
             if isinstance(entry, str | int):
                 encode_json(entry)
             return LiteralPlan(entry)
-        # SciPy's DOK arrays are dicts too.
-        if hasattr(value, "shape") or not isinstance(value, Mapping | list | tuple):
+        if not is_nested(value):
             return _strings(value) or plan_array(value, options, is_leaf)
         if id(value) in ancestors:
             raise ConversionError("it contains itself")

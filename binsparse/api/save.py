@@ -6,13 +6,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from binsparse.adapters.request import Blocks
 from binsparse.api.arrays import stack_of
 from binsparse.api.editing import Target
-from binsparse.api.plans import plan
+from binsparse.api.plans import is_nested, plan, plan_array
 from binsparse.api.running import running
 from binsparse.api.storing import SaveOptions, prepare
 from binsparse.containers.base import Compression, split_path
@@ -74,19 +73,19 @@ def save(
         options = SaveOptions(
             format, structure, iso, dtype, index_dtype, packing, attrs, profile(compat)
         )
-        if isinstance(obj, np.number | np.bool_) and not split_path(group):
-            obj = np.asarray(obj)
-        is_nested = isinstance(obj, Mapping | list | tuple) and not hasattr(obj, "shape")
         if destination.format:
-            if (source := None if is_nested else stack_of(obj, dtype)) is None:
-                destination.require_container(f"a {type(obj).__name__}")
-            assert source
+            if is_nested(obj) or (source := stack_of(obj, dtype)) is None:
+                raise destination.needs_container(f"a {type(obj).__name__}")
             write_foreign(destination, source, group, options)
-        else:
-            check_profile(destination, options, is_nested or bool(split_path(group)))
+            return
+        in_group = bool(split_path(group))
+        check_profile(destination, options, is_nested(obj) or in_group)
+        if is_nested(obj) or in_group:
             planned = plan(obj, options)
-            with destination.committing(group) as write:
-                write(planned)
+        else:
+            planned = plan_array(obj, options, is_leaf=False, is_staged=not destination.group)
+        with destination.committing(group) as write:
+            write(planned)
 
 
 def check_profile(target: Target, options: SaveOptions, in_group: bool) -> None:
@@ -100,11 +99,11 @@ def write_foreign(
     format, place = target.format, target.place
     assert format and format.write and place
     if type(options.profile) is not Profile:
-        target.require_container("compat=")
+        raise target.needs_container("compat=")
     if split_path(group) and not format.writes_names:
-        target.require_container("group=")
+        raise target.needs_container("group=")
     if lost := [key for key in options.attrs or () if key != "comment" or not format.has_comments]:
-        target.require_container(f"attrs {listing(lost)}")
+        raise target.needs_container(f"attrs {listing(lost)}")
     sample = source.sample if isinstance(source, Blocks) else source
     dense_structure = None
     if options.layout(sample).all_dense and options.structure not in (None, "keep", "general"):

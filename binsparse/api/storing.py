@@ -3,32 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from binsparse.adapters.request import Blocks
-from binsparse.api.appending import Appender, write_array, write_header
+from binsparse.api.appending import Appender, write_arrays, write_header
 from binsparse.api.arrays import checked
 from binsparse.containers.base import Compression, Group
-from binsparse.dialects.profiles import Profile
+from binsparse.dialects.profiles import PROFILES, Profile
 from binsparse.errors import OptionError
 from binsparse.model.descriptor import plain_attrs
 from binsparse.model.formats import FormatLike, Layout, resolve
 from binsparse.model.indexing import along_leading_axis
-from binsparse.model.loading import scan_is_ordered
+from binsparse.model.loading import scan_is_ordered, size_problems
 from binsparse.model.reshaping import reformat, with_index_type, with_iso, with_value_type
 from binsparse.model.scanning import Scanner
 from binsparse.model.stack import Stack
 from binsparse.model.structure import expand, fold, parse_structure
 from binsparse.model.types import index_type, value_type
-from binsparse.model.work import SILENT, current, working
+from binsparse.model.work import SILENT, Work, current, thread_count, working
 
 # A tensor in a file or on a GPU is copied through memory whole, up to this size.
 STREAM_FROM_BYTES = 64 << 20
+OVERLAP_FROM_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class SaveOptions:
     index_dtype: DTypeLike | None = None
     compression: Compression | None = None
     attrs: Mapping[str, Any] | None = None
-    profile: Profile = field(default_factory=Profile)
+    profile: Profile = PROFILES[None]
 
     def __post_init__(self) -> None:
         if self.structure not in (None, "keep", "general", "auto"):
@@ -101,9 +104,7 @@ def prepare(source: Stack | Blocks, options: SaveOptions) -> Stack:
 
 
 def write_whole(stack: Stack, options: SaveOptions, group: Group) -> None:
-    current().progress.stage("writing", stack.nbytes)
-    for name, array in stack.arrays.items():
-        write_array(group, name, array, options.compression)
+    write_arrays(group, stack, options.compression)
     write_header(group, stack, options.profile)
 
 
@@ -112,6 +113,31 @@ def plan_tensor(source: Stack | Blocks, options: SaveOptions) -> Callable[[Group
     if isinstance(source, Stack) and source.in_memory:
         return partial(write_whole, prepare(source, options), options)
     return partial(_write_later, source, options)
+
+
+def plan_staged_tensor(source: Stack | Blocks, options: SaveOptions) -> Callable[[Group], None]:
+    """As `plan_tensor`, for a file that is discarded on failure, so that checks may come late."""
+    as_it_is = options == SaveOptions(attrs=options.attrs)
+    if not isinstance(source, Stack) or source.nbytes < OVERLAP_FROM_BYTES or thread_count() < 2:
+        return plan_tensor(source, options)
+    # Compressed matrices are nearly always in order already, unlike coordinates.
+    if as_it_is and source.layout.is_compressed and source.in_memory and not size_problems(source):
+        return partial(_write_while_checking, source, options)
+    return plan_tensor(source, options)
+
+
+def _write_while_checking(source: Stack, options: SaveOptions, group: Group) -> None:
+    """A file takes one writer at a time, which leaves a core free."""
+    with ThreadPoolExecutor(1) as helper:
+        checking = helper.submit(working(Work(threads=1))(checked), source)
+        write_arrays(group, source, None)
+        stack = _with_attrs(checking.result(), options)
+    pairs = zip(stack.arrays.values(), source.arrays.values(), strict=True)
+    if not all(np.may_share_memory(*pair) for pair in pairs):  # It had to be sorted.
+        for name in source.arrays:
+            group.remove(name)
+        write_arrays(group, stack, None)
+    write_header(group, stack, options.profile)
 
 
 def _write_later(source: Stack | Blocks, options: SaveOptions, group: Group) -> None:

@@ -33,26 +33,31 @@ def shuffle(items: Array) -> Array:
     return planes
 
 
+def _join(planes: Array, words: Array) -> None:
+    """Widening and OR are vectorised where a strided copy is not."""
+    width, raw = words.itemsize, words.view(np.uint8)
+    np.copyto(words, planes[0])
+    widened = np.empty(words.size + 1, words.dtype)
+    widened[0] = 0
+    for byte in range(1, width):
+        # The high bytes of indices and the low bytes of whole floats are all zero.
+        if planes[byte].max():
+            np.copyto(widened[1:], planes[byte])
+            raw |= widened.view(np.uint8)[width - byte : -byte]
+
+
 def unshuffle(data: bytes | bytearray, out: Array) -> None:
     """`out` may be shorter than the chunk."""
     planes = np.frombuffer(data, np.uint8).reshape(out.itemsize, -1)[:, : out.size]
-    if out.itemsize == 1:
-        out.view(np.uint8)[:] = planes[0]
+    if out.itemsize < 8:
+        _join(planes, out.view(f"<u{out.itemsize}"))
         return
-    # Contiguous arithmetic joins two planes faster than strided copies can, and a plane of
-    # zeros, as the high bytes of indices and the low bytes of whole floats are, needs no work.
-    used = [bool(planes[low : low + 2].any()) for low in range(0, out.itemsize, 2)]
-    halves = out.view("<u2").reshape(out.size, -1)
-    pair = np.empty(out.size, np.uint16)
-    for number, nonzero in enumerate(used):
-        if nonzero or number == 0:
-            np.copyto(pair, planes[2 * number + 1])
-            pair *= 256
-            pair |= planes[2 * number]
-            if number == 0:
-                np.copyto(out.view(f"<u{out.itemsize}"), pair)
-            else:
-                halves[:, number] = pair
+    half = np.empty(out.size, "<u4")
+    _join(planes[:4], half)
+    np.copyto(out.view("<u8"), half)
+    if planes[4:].max():
+        _join(planes[4:], half)
+        out.view("<u4")[1::2] = half
 
 
 def _stored_blocks(plane: memoryview) -> list[bytes | memoryview]:

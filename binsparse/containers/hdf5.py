@@ -205,7 +205,7 @@ def _open(opened: Opened, closing: ExitStack) -> Group:
     place, data = opened.place, opened.data
     with decoding("not a sound HDF5 file"):
         if isinstance(place, LocalPlace):
-            identifier = h5f.open(os.fsencode(place.path), h5f.ACC_RDONLY)
+            identifier = h5f.open(os.fsencode(place.path), h5f.ACC_RDONLY, _READ_ACCESS)
             closing.callback(_close, identifier)
             # HDF5's own descriptor: the path may name a newer file by now.
             data = _raw_access(identifier)
@@ -218,8 +218,7 @@ def _open(opened: Opened, closing: ExitStack) -> Group:
 
 def _raw_access(identifier: Any) -> Bytes | None:
     """A file that is open for writing may have data that only HDF5's caches hold."""
-    plain = identifier.get_access_plist().get_driver() == h5py.h5fd.SEC2
-    if plain and has_positional_reads() and identifier.get_intent() == h5f.ACC_RDONLY:
+    if has_positional_reads() and identifier.get_intent() == h5f.ACC_RDONLY:
         return DescriptorBytes(identifier.get_vfd_handle())
     return None
 
@@ -230,12 +229,19 @@ def adopt(group: Any) -> tuple[Group, str, bool]:
         raise FormatError("the h5py file is closed")
     file = group.file
     name = f"{file.filename}:{group.name}" if group.name != "/" else file.filename
-    root = Hdf5Group(h5g.open(group.id, b"."), group.name, _File(file.id, _raw_access(file.id)))
+    data = _raw_access(file.id) if file.driver == "sec2" else None  # Others have no descriptor.
+    root = Hdf5Group(h5g.open(group.id, b"."), group.name, _File(file.id, data))
     return root, name, file.mode != "r"
 
 
-def _write_access() -> Any:
+def _read_access() -> Any:
     properties = h5p.create(h5p.FILE_ACCESS)
+    properties.set_fapl_sec2()  # Whatever HDF5_DRIVER says.
+    return properties
+
+
+def _write_access() -> Any:
+    properties = _read_access()
     # 1.8 allows attributes over 64 kB; anything after 1.10 would shut older readers out.
     properties.set_libver_bounds(h5f.LIBVER_V18, h5f.LIBVER_V110)
     properties.set_alignment(ALIGNED_FROM_BYTES, PAGE_BYTES)
@@ -254,7 +260,8 @@ def _creation(tracks_order: bool) -> Any:
     return properties
 
 
-_WRITE_ACCESS, _CREATION = _write_access(), {flag: _creation(flag) for flag in (False, True)}
+_READ_ACCESS, _WRITE_ACCESS = _read_access(), _write_access()
+_CREATION = {flag: _creation(flag) for flag in (False, True)}
 
 
 @contextmanager

@@ -136,8 +136,8 @@ class Hdf5Dataset(Dataset):
         if not self.data or not size or self.type != STANDARD_TYPES.get(dtype):
             return None
         # In a file with a user block, unwritten data also has a meaningless offset.
-        if (offset := self.id.get_offset()) is not None and self.id.get_storage_size():
-            if self.id.get_storage_size() < size * dtype.itemsize:
+        if (offset := self.id.get_offset()) is not None and (room := self.id.get_storage_size()):
+            if room < size * dtype.itemsize:
                 raise FormatError(f"array {self.name!r} has less storage than its shape needs")
             return ContiguousSource(self.name, dtype, size, self.data, offset)
         if len(self.shape) != 1 or self._properties.get_layout() != h5d.CHUNKED:

@@ -23,7 +23,7 @@ from binsparse.model.work import current, parallel_map, share_out
 # within a core's cache, and within the chunk cache of other HDF5 readers.
 CHUNK_ITEMS = 1 << 16
 # A write holds Ctrl-C and the progress bar up for no more than this many bytes.
-WRITE_BYTES = 32 << 20
+WRITE_BYTES = 128 << 20
 LARGE_BYTES = 4 << 20
 CAN_PREALLOCATE = sys.platform == "linux" and sys.maxsize > 2**32
 SCALAR = h5s.create(h5s.SCALAR)

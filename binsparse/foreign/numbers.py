@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from binsparse.foreign.records import Grammar
-from binsparse.model.types import Array
+from binsparse.model.types import Array, signed_type
 
 FIELDS = {"f": "real", "i": "integer", "u": "unsigned-integer", "c": "complex"}
 EXACT_IN_FLOAT = 2**53
@@ -71,14 +71,12 @@ def parse(pieces: Iterable[bytes], count: int, grammar: Grammar) -> list[Array] 
 
 
 def _indices(numbers: Array, grammar: Grammar, axis: int) -> Array | None:
-    with np.errstate(invalid="ignore"):
-        indices = numbers.astype(np.int64)
-    low, high = (int(indices.min()), int(indices.max())) if indices.size else (grammar.base,) * 2
-    if low < grammar.base or high >= min(grammar.limits[axis] + grammar.base, EXACT_IN_FLOAT):
+    high = numbers.max(initial=grammar.base)
+    if high >= min(grammar.limits[axis] + grammar.base, EXACT_IN_FLOAT):
         return None
-    return np.subtract(
-        indices, grammar.base, dtype="i4" if high < USUAL_EXTENT else "i8", casting="unsafe"
-    )
+    indices = numbers.astype(signed_type(int(high)))
+    indices -= grammar.base
+    return indices if indices.min(initial=0) >= 0 else None
 
 
 def _parse_fields(pieces: Iterable[bytes], count: int, grammar: Grammar) -> list[Array] | None:

@@ -42,7 +42,7 @@ def _flips_quickly(stack: Stack) -> bool:
 def _flip(stack: Stack) -> Stack:
     own, other = ("CSR", "CSC") if stack.layout.order == (0, 1) else ("CSC", "CSR")
     # The kernel writes wherever an index says, and users can change a tensor's arrays.
-    stack = reformat(read(stack), NAMED[own])
+    stack = read(reformat(stack, NAMED[own]))
     iso = stack.element.iso
     pointers, indices = with_index_type(stack, stack.common_index_type()).indices
     carried = np.zeros(stack.count, np.int8) if iso else stack.element.values

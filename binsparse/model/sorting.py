@@ -8,13 +8,19 @@ import numpy as np
 
 from binsparse.model.checks import not_rising
 from binsparse.model.types import Array
+from binsparse.model.work import parallel_map
+
+BLOCK = 1 << 18
 
 
 def is_sorted(columns: Sequence[Array]) -> bool:
-    """Whether the tuples strictly rise. Most disorder shows at once, so look at the start first."""
-    return not columns or not (
-        not_rising([column[:1024] for column in columns]).any() or not_rising(columns).any()
-    )
+    """Whether the tuples strictly rise."""
+
+    def rises(start: int) -> bool:
+        return not not_rising([column[start : start + BLOCK + 1] for column in columns]).any()
+
+    # Most disorder shows in the first block.
+    return not columns or (rises(0) and all(parallel_map(rises, range(BLOCK, columns[0].size, BLOCK))))
 
 
 def sort_order(columns: Sequence[Array], shape: Sequence[int]) -> Array:
