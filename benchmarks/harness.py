@@ -130,8 +130,9 @@ def machine():
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         cpu = next((x.partition(": ")[2] for x in lines if x.startswith("model name")), cpu)
     return (
-        f"{os.cpu_count()} cores of {cpu}, {platform.system()}, Python {platform.python_version()}, "
-        f"NumPy {np.__version__}, SciPy {scipy.__version__}, h5py {h5py.__version__}"
+        f"{os.cpu_count()} cores of {cpu}, {platform.system()}, "
+        f"Python {platform.python_version()}, NumPy {np.__version__}, SciPy {scipy.__version__}, "
+        f"h5py {h5py.__version__}"
     )
 
 

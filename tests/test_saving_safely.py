@@ -102,7 +102,8 @@ def test_a_folder_is_put_back_where_the_system_cannot_swap_two(stop):
 def test_a_signal_while_threads_compress(stop):
     bsp.save("a.h5", OLD)
     script = (
-        "import numpy, binsparse; big = numpy.arange(10**7); save = binsparse.save; print(flush=True)\n"
+        "import numpy, binsparse; big = numpy.arange(10**7); save = binsparse.save\n"
+        "print(flush=True)\n"
         "while True: save('a.h5', big, compression='gzip', threads=2)"
     )
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
@@ -124,7 +125,7 @@ signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 noise = numpy.random.default_rng(0).random(100_000)
 for limit in (0, 60, 2000, 30_000, 300_000):
     for options in ({}, {"compression": "gzip"}, {"group": "x"}):
-        if "compression" in options and path.endswith("bspnpy") or "group" in options and "mtx" in path:
+        if (path, *options) in [("a.bspnpy", "compression"), ("a.mtx.gz", "group")]:
             continue
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
         try:

@@ -77,7 +77,9 @@ def _strings(value: object) -> PlainPlan | None:
     return PlainPlan(lambda: value, "T" if value.dtype.kind == "T" else value.dtype.str)
 
 
-def plan_array(value: object, options: SaveOptions, is_leaf: bool, is_staged: bool = False) -> GroupPlan:
+def plan_array(
+    value: object, options: SaveOptions, is_leaf: bool, is_staged: bool = False
+) -> GroupPlan:
     source = stack_of(value, options.dtype)
     if source is None:
         raise unsupported(value)

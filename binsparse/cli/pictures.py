@@ -113,7 +113,8 @@ def terminal_lines(counts: Counts, colour: bool) -> Iterator[str]:
 
 def write_png(counts: Counts, title: str, path: str) -> None:
     try:
-        from matplotlib.colors import LogNorm
+        from matplotlib import colormaps
+        from matplotlib.colors import ListedColormap, LogNorm
         from matplotlib.figure import Figure
     except ImportError:
         raise binsparse.BinsparseError("a PNG needs a package: pip install matplotlib") from None
@@ -128,7 +129,7 @@ def write_png(counts: Counts, title: str, path: str) -> None:
     filled = density[density > 0] if density.any() else np.ones(1)
     image = axes.imshow(
         np.where(density > 0, density, np.nan),
-        cmap="viridis_r",
+        cmap=ListedColormap(colormaps["viridis"](np.linspace(0.75, 0, 192))),  # No pale yellow.
         norm=LogNorm(min(filled.min(), filled.max() / 10), filled.max()),
         extent=(0, max(columns, 1), max(rows, 1), 0),
         aspect="auto",

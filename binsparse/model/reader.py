@@ -45,13 +45,13 @@ class _HostLane:
     def __init__(self, target: Array | None, stored: DType, block: int) -> None:
         # The kernel copies into a buffer that is in cache far faster than into fresh pages, by
         # more than the second copy costs. So only an array of one block is read in place.
-        in_place = target is not None and target.dtype == stored and target.size <= block
-        self.target, self.staging = (
-            (None, target) if in_place else (target, np.empty(block, stored))
-        )
+        self.target: Array | None = None
+        if target is not None and target.dtype == stored and target.size <= block:
+            self.staging = target
+        else:
+            self.target, self.staging = target, np.empty(block, stored)
 
     def buffer(self, start: int, stop: int) -> Array:
-        assert self.staging is not None
         return self.staging[: stop - start]
 
     def commit(self, start: int, block: Array) -> None:

@@ -20,7 +20,9 @@ def is_sorted(columns: Sequence[Array]) -> bool:
         return not not_rising([column[start : start + BLOCK + 1] for column in columns]).any()
 
     # Most disorder shows in the first block.
-    return not columns or (rises(0) and all(parallel_map(rises, range(BLOCK, columns[0].size, BLOCK))))
+    return not columns or (
+        rises(0) and all(parallel_map(rises, range(BLOCK, columns[0].size, BLOCK)))
+    )
 
 
 def sort_order(columns: Sequence[Array], shape: Sequence[int]) -> Array:

@@ -1,0 +1,52 @@
+"""Every example in the README and the manual runs, or says why it cannot."""
+
+import doctest
+import importlib.util
+import re
+import shlex
+import shutil
+import sys
+import types
+
+import pytest
+from click.testing import CliRunner
+from support import PROJECT
+
+from binsparse.cli import main
+
+BLOCK = re.compile(r"(<!-- not run: .+ -->\n)?```(\w+)\n((?s:.*?))```")
+FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+
+
+def run_command(line, expected="..."):
+    result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    assert doctest.OutputChecker().check_output(expected, result.output, FLAGS), result.output
+
+
+@pytest.mark.parametrize(
+    "page", [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_examples(page, monkeypatch):
+    shutil.copytree(PROJECT / "docs/examples", "docs/examples")
+    module = types.ModuleType("example")
+    monkeypatch.setitem(sys.modules, "example", module)
+    for excuse, language, code in BLOCK.findall(page.read_text("utf-8")):
+        extras = re.findall(r"import (torch|dask)", code)
+        if excuse or not all(map(importlib.util.find_spec, extras)):
+            continue
+        if language == "python":
+            exec(code, vars(module))
+        elif language == "pycon":
+            example = doctest.DocTestParser().get_doctest(code, vars(module), page.name, None, 0)
+            results = doctest.DocTestRunner(optionflags=FLAGS).run(example, clear_globs=False)
+            assert results.attempted > results.failed == 0
+            vars(module).update(example.globs)
+        elif language == "console":
+            for step in code.split("$ binsparse ")[1:]:
+                run_command(*step.split("\n", 1))
+        elif language == "sh":
+            for line in re.findall(r"bin/binsparse (.*)", code):
+                run_command(line)
+        else:
+            assert language in ("c", "julia")
