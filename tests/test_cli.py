@@ -78,6 +78,8 @@ def test_many_inputs_go_on_past_a_bad_one():
         "spy raw.h5 raw.jpg",
         "check nowhere.h5",
         "frobnicate",
+        "--frobnicate",
+        "convert raw.h5 b.h5 --dtype f4,(",
     ],
 )
 def test_a_mistake_is_one_line(arguments):
@@ -129,7 +131,7 @@ def test_text_from_a_file_stays_text():
     for command in commands:
         output = CliRunner().invoke(main, [*command, "a.h5"], catch_exceptions=False).output
         assert not set(output) & set("\x1b\x9b\u202e\r")
-        assert "[bold]" in output or command[0] == "convert"
+        assert "[bold]" in output or command[0] in ("convert", "diff")
 
 
 def test_check():
@@ -145,6 +147,7 @@ def test_diff():
     bsp.save("a.mtx", A)
     bsp.save("b.h5", A.toarray().astype("float32"), group="x")
     assert "same" in run("diff", "a.mtx", "b.h5", "--group-b", "x").stdout
+    run("diff", "b.h5", "a.mtx")
     B = A.toarray()
     B[0, 0], B[29, 19] = B[0, 0] + 0.5, B[29, 19] + 0.25
     bsp.save("b.npz", B)
@@ -186,7 +189,7 @@ def test_spy_in_the_terminal(tiny_blocks, format):
         "│  @@│",
         "│.   │",
         "└────┘",
-        "occupied cells are 6.2% to 100% full",
+        "occupied cells are 6.25% to 100% full",
     ]
 
 

@@ -1,5 +1,6 @@
 import os
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -59,9 +60,7 @@ def test_a_save_holds_only_a_few_blocks_at_once():
     sizes = []
 
     def make(block):
-        sizes.append(
-            sum(entry.stat().st_size for entry in __import__("pathlib").Path().glob(".*/new"))
-        )
+        sizes.append(sum(entry.stat().st_size for entry in Path().glob(".*/new")))
         return block
 
     array = dask_array.ones((40, 10_000), chunks=(2, -1)).map_blocks(make, meta=np.ones((0, 0)))

@@ -195,3 +195,18 @@ def test_narrow_and_unsigned_indices_do_not_overflow():
     A = random_csr(255, 255, 0.003)
     bsp.save("a.h5", A + A.T, structure="symmetric", index_dtype="uint8")
     assert_same(bsp.load("a.h5"), A + A.T)
+
+
+def test_the_c_converters_unsigned_skew_matrices():
+    header = V01 | {"format": "COO", "shape": [2, 2], "number_of_stored_values": 1}
+    arrays = {"indices_0": np.uint8([1]), "indices_1": np.uint8([0]), "values": np.uint8([200])}
+    write(header | {"structure": "skew_symmetric_lower"}, arrays)
+    assert_same(bsp.load("a.h5"), np.int16([[0, -200], [200, 0]]))
+
+
+@pytest.mark.parametrize("spare", [3, -1])
+def test_spare_room_at_two_of_finchs_levels(spare):
+    arrays = {"indices_0": [0, 1, 2], "pointers_to_1": [0, 1, 2, spare], "indices_1": [1, 2, 0]}
+    arrays = {name: np.array(array) for name, array in arrays.items()} | {"values": VALUES[:3]}
+    write(V01 | FINCH | {"format": "DCSR", "number_of_stored_values": 2}, arrays | FILL)
+    assert_same(bsp.load("a.h5"), [[0, 1.0, 0, 0], [0, 0, 2, 0], [0, 0, 0, 0]])

@@ -32,6 +32,8 @@ def test_scipy_npz(tiny_blocks, format, compressed):
     ],
 )
 def test_scipy_npz_of_other_ranks(kind, shape):
+    if len(shape) > 2 and np.lib.NumpyVersion(scipy.__version__) < "1.16.0":
+        pytest.skip("this SciPy saves only two of the axes")
     A = kind(np.arange(6).reshape(shape))
     scipy.sparse.save_npz("a.npz", A)
     assert_same(bsp.load("a.npz"), A)
@@ -219,3 +221,21 @@ def test_torch_files():
     with pytest.raises(bsp.FormatError, match="weights_only"):
         bsp.load("a.pt")
     assert not Path("sprung").exists()
+
+
+def test_plain_arrays_are_converted_or_listed_but_never_just_copied():
+    np.savez("one.npz", a=np.eye(2))
+    bsp.convert("one.npz", "a.h5", format="CSR")
+    assert bsp.info("a.h5").format == "CSR"
+    np.savez("two.npz", a=np.eye(2), b=np.eye(3))
+    with pytest.raises(bsp.FormatError, match="it holds 'a', 'b'"):
+        bsp.convert("two.npz", "a.h5")
+
+
+def test_another_tools_file_is_listed_but_not_added_to():
+    write_10x("a.h5", random_csr().tocsc())
+    assert bsp.info("a.h5", recursive=True).members[0].format == "CSC"
+    with pytest.raises(bsp.ConversionError, match="only read"):
+        bsp.save("a.h5", np.eye(2), group="x")
+    bsp.save("a.npz", random_csr())
+    assert bsp.info("a.npz", recursive=True).format == "CSR"

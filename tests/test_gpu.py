@@ -121,7 +121,7 @@ def test_save_leaves_the_matrix_unchanged(gpu, tiny_blocks, format):
 )
 def test_a_bad_file_reaches_no_kernel(gpu, tiny_blocks, arrays):
     with pytest.raises(bsp.FormatError, match=next(iter(arrays))):
-        bsp.load(write_raw(arrays=arrays), to="cupy")
+        bsp.load(write_raw(arrays=arrays), to="cupy", check=False)
 
 
 @pytest.mark.parametrize("format", ["CSR", "DCSR"])

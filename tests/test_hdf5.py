@@ -256,3 +256,17 @@ def test_a_tensor_lives_inside_the_callers_zarr_group():
         assert group["m"].attrs["binsparse"]["binsparse"]["format"] == "CSR"
         assert_same(bsp.load(group["m"]), random_csr())
         assert_same(bsp.load(f"{zarr_format}.zarr", group="m"), random_csr())
+
+
+def test_a_save_to_a_file_object_is_never_lost():
+    buffer = io.BytesIO()
+    bsp.save(buffer, random_csr())
+    with pytest.raises(bsp.BinsparseError, match="rewind"):
+        bsp.save(buffer, np.ones(1))
+    bsp.load(buffer)
+    bsp.save(buffer, np.ones(1))
+    bsp.save("a.h5", np.ones(1))
+    assert buffer.getvalue() == Path("a.h5").read_bytes()
+    for mode in ("rb", "a+b"):
+        with open("a.h5", mode) as file, pytest.raises(bsp.BinsparseError, match="file object"):
+            bsp.save(file, np.ones(1), group="x")

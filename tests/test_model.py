@@ -237,3 +237,10 @@ def test_every_way_of_sorting_agrees(rng):
     pointers, quick_minor, quick_sums = kernels.compress((6, 6), *columns, values)
     np.testing.assert_array_equal(pointers, rows.searchsorted(np.arange(7)))
     np.testing.assert_array_equal([quick_minor, quick_sums], [minor, sums])
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int32", "complex64"])
+def test_the_fill_is_cast_with_the_values(dtype):
+    bsp.save("a.h5", Tensor(Dense(Element(np.float32([1, 2, 2**30])), 3), fill_value=2))
+    tensor = bsp.load("a.h5", to="tensor", format="CVEC", dtype=dtype)
+    assert_same(tensor.entries()[1], np.array([1, 2**30], dtype))

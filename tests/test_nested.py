@@ -237,3 +237,62 @@ def test_many_tensors_hold_no_files_open():
         assert len(bsp.load("b.bspnpy")) == len(bsp.info("b.bspnpy").members) == 400
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_a_key_never_stands_for_another_one(path):
+    one = np.ones(1)
+    bsp.save(path, {"list": [0 * one, one, 2 * one], 7: 7, "a/b": 1, "x": {"a/b": one}})
+    with bsp.open(path, "a") as file:
+        del file["list"][0], file["x/a/b"]
+        file["list/2"], file["007"], file["a:b"], file["a%3Ab"] = 9 * one, 0, one, 2 * one
+        file["moved"] = file.pop("a:b")
+    bsp.save(path, 2, group="a/b")
+    expected = {"list": [one, 2 * one, 9 * one], 7: 7, "a/b": 2, "x": {}, "007": 0}
+    assert_identical(bsp.load(path), expected | {"a%3Ab": 2 * one, "moved": one})
+
+
+def test_strings_in_any_memory_order(path):
+    strings = np.array([["a", "b", "c"], ["d", "e", "f"]])
+    bsp.save(path, [strings.T, strings.astype(object).T, strings.astype(">U1")])
+    assert [array.tolist() for array in bsp.load(path)] == [strings.T.tolist()] * 2 + [
+        strings.tolist()
+    ]
+
+
+def test_nothing_is_dropped_quietly():
+    bsp.save("a.h5", np.ones(1))
+    with bsp.open("a.h5") as file, pytest.raises(bsp.ConversionError, match="open group"):
+        bsp.save("a.h5", file)
+    with pytest.raises(bsp.ConversionError, match="can have attrs"):
+        bsp.save("a.h5", "text", group="s", attrs={"a": 1})
+    with bsp.open("a.h5", "w") as file:
+        file.attrs["n"] = 1
+        file["/"] = {"x": 1}
+        file["g/values"] = file["g/indices_0"] = np.ones(1)
+    with h5py.File("a.h5", "r+") as file:
+        file["named type"] = np.dtype("f4")
+    assert (bsp.info("a.h5").attrs, list(bsp.load("a.h5"))) == ({"n": 1}, ["x", "g"])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("library", ["h5py", "zarr"])
+def test_the_callers_group_stays_sound(library):
+    A, name = random_csr(), "a.h5" if library == "h5py" else "a.zarr"
+    module = pytest.importorskip(library)
+    bsp.save(name, {"X": A, "Y": A})
+    if library == "zarr":
+        module.consolidate_metadata(name)
+    group = (module.File if library == "h5py" else module.open_group)(name, mode="a")
+    bsp.convert(group, group, group="X", target_group="X", format="COO")
+    with pytest.raises(ZeroDivisionError), bsp.open(group, "a") as file:  # noqa: PT012
+        del file["Y"]
+        file["Z"] = 1 / 0
+    assert_identical(bsp.load(group), {"X": A.tocoo()})
+    if library == "zarr":
+        assert sorted(module.open_group(name, mode="r")["X"]) == [
+            "indices_0",
+            "indices_1",
+            "values",
+        ]
+    else:
+        group.close()

@@ -1,6 +1,8 @@
 """Whatever happens to a save, the target is the old file or the new one, whole."""
 
+import contextlib
 import errno
+import glob
 import os
 import shutil
 import signal
@@ -26,6 +28,7 @@ INTERRUPTED = """
 import os, shutil, signal, sys, numpy, binsparse
 from binsparse.containers import replacement
 path, scenario, stop, can_swap = sys.argv[1:]
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 old, new = numpy.zeros(3000), numpy.ones(3000)
 if can_swap == "False":
     replacement._exchange = lambda *paths: False
@@ -103,17 +106,21 @@ def test_a_signal_while_threads_compress(stop):
     bsp.save("a.h5", OLD)
     script = (
         "import numpy, binsparse; big = numpy.arange(10**7); save = binsparse.save\n"
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "print(flush=True)\n"
-        "while True: save('a.h5', big, compression='gzip', threads=2)"
+        "for _ in range(200): save('a.h5', big, compression='gzip', threads=2)"
     )
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([sys.executable, "-c", script], **pipes) as child:
         child.stdout.readline()
-        while not list(Path().glob(".*/new")):
+        while not glob.glob(".*/new") and child.poll() is None:
             time.sleep(0.001)
         time.sleep(0.02)
-        child.send_signal(getattr(signal, stop))
-        assert child.wait(60) == -getattr(signal, stop)
+        while child.poll() is None:  # Python drops a Ctrl-C that lands in a finalizer.
+            child.send_signal(getattr(signal, stop))
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(5)
+        assert child.returncode == -getattr(signal, stop)
     assert bsp.load("a.h5").size in (OLD.size, 10**7)
     assert stop == "SIGKILL" or os.listdir() == ["a.h5"]
 
@@ -284,3 +291,11 @@ def test_a_file_can_be_converted_onto_itself(tiny_blocks, path):
     bsp.convert(path, path, format="COO")
     assert bsp.load(path)["A"].format == "coo"
     assert_same(bsp.load(path)["A"], random_csr())
+
+
+def test_adding_a_group_does_not_make_someones_store_ours():
+    zarr = pytest.importorskip("zarr")
+    zarr.open_group("a.zarr", mode="w").create_array("theirs", data=OLD)
+    bsp.save("a.zarr", NEW, group="ours")
+    with pytest.raises(FileExistsError, match="not a Binsparse container"):
+        bsp.save("a.zarr", NEW)

@@ -1,4 +1,5 @@
 import copy
+import os
 import tracemalloc
 
 import numpy as np
@@ -94,7 +95,7 @@ def test_canonical_matrices_are_not_copied(format):
 
     assert peak(lambda: bsp.save("a.h5", A, threads=2)) < 0.2
     assert peak(lambda: bsp.load("a.h5", threads=2)) < 1.2
-    if hasattr(__import__("os"), "preadv"):
+    if hasattr(os, "preadv"):
         assert peak(lambda: bsp.load("a.h5", threads=2, mmap=True)) < 0.2
 
 

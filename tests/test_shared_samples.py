@@ -105,7 +105,11 @@ def test_matrix_market_equals_scipy_both_ways(file):
     bsp.convert("a.bsp.h5", "back.mtx")
     bsp.convert(file, "direct.mtx")
     assert scipy.io.mminfo("direct.mtx") == scipy.io.mminfo(file)
-    for got in (bsp.load("a.bsp.h5"), scipy.io.mmread("back.mtx"), scipy.io.mmread("direct.mtx")):
+    for got in (
+        bsp.load("a.bsp.h5"),
+        scipy.io.mmread("back.mtx", spmatrix=False),
+        scipy.io.mmread("direct.mtx", spmatrix=False),
+    ):
         assert_same(got, expected)
         assert got.size == expected.size
 

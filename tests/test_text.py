@@ -202,7 +202,7 @@ def test_symmetry_is_kept_in_text_and_expanded_for_binsparse(structure, as_array
     bsp.convert("a.mtx", "b.mtx")
     assert scipy.io.mminfo("b.mtx")[5] == structure.removesuffix("_upper").replace("_", "-")
     np.testing.assert_array_equal(
-        scipy.sparse.coo_array(scipy.io.mmread("b.mtx")).toarray(), A.toarray()
+        scipy.sparse.coo_array(scipy.io.mmread("b.mtx", spmatrix=False)).toarray(), A.toarray()
     )
     for option, kept in ((None, False), ("keep", not as_array)):
         bsp.convert("a.mtx", "a.h5", structure=option)
@@ -273,3 +273,11 @@ def test_a_converted_matrix_is_csr_unless_its_pointers_would_dwarf_it():
         load_text(f"{REAL}{shape} 1\n1 1 5\n")
         bsp.convert("a.mtx", "a.h5")
         assert bsp.info("a.h5").format == format
+
+
+def test_frostt_integers_are_not_rounded_unasked():
+    content = f"1 {2**60}\n#\n2 {2**53 + 1} # odd\n3 1\n"
+    with pytest.raises(bsp.FormatError, match=r"line 3: .*--field integer"):
+        load_text(content, "a.tns")
+    assert load_text(content, "a.tns", field="integer").data[1] == 2**53 + 1
+    assert load_text(content, "a.tns", field="real").data[1] == 2**53

@@ -40,7 +40,8 @@ def device(request, torch, monkeypatch):
 def test_any_tensor_reaches_torch_and_comes_back(torch, device, tiny_blocks, rng):
     case = random_case(rng, dtype=rng.choice(["f8", "i2", "c16", "?"]), zero_fill=True)
     bsp.save("a.h5", case.tensor())
-    loaded = bsp.load("a.h5", to="torch", device=device)
+    with torch.inference_mode(bool(rng.integers(2))):
+        loaded = bsp.load("a.h5", to="torch", device=device, check=bool(rng.integers(2)))
     if loaded.is_sparse:  # Only sound, coalesced indices pass this.
         parts = loaded.indices(), loaded.values(), loaded.shape
         torch.sparse_coo_tensor(*parts, is_coalesced=True, check_invariants=True)
@@ -147,3 +148,11 @@ def test_every_pydata_class(sparse, format, shape):
     assert (loaded.nnz, np.isnan(loaded.fill_value)) == (4, True)
     assert isinstance(loaded, sparse.GCXS) == ((format, len(shape)) == ("gcxs", 2))
     assert_same(loaded.todense(), array)
+
+
+@pytest.mark.parametrize("format", [None, "CSC", "COO"])
+@pytest.mark.parametrize("stored", ["CSR", "COOC", "DCSR"])
+def test_unsigned_values_which_torch_cannot_reorder(torch, device, stored, format):
+    bsp.save("a.h5", A := random_csr(dtype="uint16"), format=stored)
+    loaded = bsp.load("a.h5", to="torch", device=device, format=format, check=False)
+    assert_same(bsp.Tensor.from_array(loaded), A)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,8 @@ def accepts(array: object) -> bool:
 
 def to_stack(array: Any, dtype: DType | None) -> Stack:
     if array.ndim == 0:
-        return numpy_adapter.to_stack(array.todense(), dtype)
+        scalar = numpy_adapter.to_stack(array.todense(), dtype)
+        return replace(scalar, fill=np.asarray(array.fill_value, scalar.dtype))
     if isinstance(array, _sparse().GCXS) and array.ndim == 2:
         layout = NAMED["CSR" if tuple(array.compressed_axes) == (0,) else "CSC"]
         indices = [array.indptr, array.indices]

@@ -75,8 +75,9 @@ class Request:
         casts_early = destination is not HOST or not (stack.structure or stack.sums_duplicates)
         return Reader(
             destination,
-            # Another library's arrays may be unsorted by right, and only a check finds that.
-            check=bool(self.check) or stack.sums_duplicates,
+            # Another library's arrays may be unsorted by right, and only a check finds that. On a
+            # GPU, one bad index would ruin the whole process's context.
+            check=bool(self.check) or stack.sums_duplicates or destination is not HOST,
             checksums=self.verifies_checksums,
             mmap=self.mmap,
             index_dtype=index_dtype,

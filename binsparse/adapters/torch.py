@@ -40,7 +40,7 @@ def _host(tensor: Any) -> Array:
 
 def to_stack(array: Any, dtype: DType | None) -> Stack:
     if array.is_nested or array.is_quantized or array.is_meta or array.is_mkldnn:
-        raise ConversionError("nested, quantized, MKL-DNN and meta tensors cannot be saved")
+        raise ConversionError("nested, quantized, MKL-DNN and meta tensors are not supported")
     if str(array.dtype) not in TYPE_NAMES and dtype is None:
         raise no_such_type(str(array.dtype), "complex64" if array.is_complex() else "float32")
     array, kind = array.detach(), str(array.layout).removeprefix("torch.")
@@ -114,12 +114,19 @@ def from_stack(stack: Stack, request: Request) -> Any:
     layout = _torch_layout(request.layout(stack))
     index_dtype = request.signed_index_type(stack, stack.common_index_type(), "torch")
     index_dtype = index_dtype if layout.is_compressed else INT64
+    if not layout.all_dense and not layout.is_compressed and not request.check:
+        request = replace(request, check="structure")  # Cheaper than torch's own coalescing.
     if device.type != "cuda":
         stack = with_index_type(reformat(request.read(stack, index_dtype), layout), index_dtype)
         arrays = [np.require(array, requirements="W") for array in (*stack.indices, stack.values())]
         *indices, values = map(torch.from_numpy, arrays)
         parts = OnDevice(layout, indices, values, bool(request.check))
         return _assemble(torch, parts, stack.shape, layout).to(device)
+    dtype = request.value_type(stack)
+    if dtype.kind == "u" and dtype.itemsize > 1 and not layout.all_dense:
+        # torch cannot reorder such values, so they must arrive in their final order.
+        if stack.structure or not stack.layout.stores_like(layout):
+            stack, request = reformat(request.read(stack), layout), replace(request, format=None)
     with device_memory(TorchGpu(torch, device)) as destination:
         if not (layout.all_dense or layout.ends_sparse):
             # Blocks of entries hold whole trailing axes in order only if they are stored so.
@@ -139,11 +146,19 @@ def _assemble(torch: Any, parts: OnDevice, shape: tuple[int, ...], wanted: Layou
         warnings.filterwarnings("ignore", "Sparse .* (in beta state|implicitly disabled)")
         if layout.is_compressed:
             make = torch.sparse_csr_tensor if layout.order == (0, 1) else torch.sparse_csc_tensor
-            tensor = make(*parts.indices, parts.values, size=shape, check_invariants=False)
+            tensor = make(
+                *parts.indices,
+                parts.values,
+                size=shape,
+                device=parts.values.device,
+                check_invariants=False,
+            )
         else:
             tensor = _coordinates(torch, parts, shape, wanted)
         if not wanted.is_compressed:
             return tensor if tensor.is_sparse else tensor.to_sparse_coo().coalesce()
+        if layout.stores_like(wanted):
+            return tensor
         return tensor.to_sparse_csr() if wanted.order == (0, 1) else tensor.to_sparse_csc()
 
 
@@ -157,6 +172,11 @@ def _coordinates(torch: Any, parts: OnDevice, shape: tuple[int, ...], wanted: La
     values = parts.values.reshape(len(indices[0]), *trailing)
     canonical = parts.canonical and parts.layout.order == tuple(range(len(shape)))
     tensor = torch.sparse_coo_tensor(
-        torch.stack(indices).long(), values, shape, check_invariants=False, is_coalesced=canonical
+        torch.stack(indices).long(),
+        values,
+        shape,
+        device=values.device,
+        check_invariants=False,
+        is_coalesced=canonical,
     )
     return tensor.coalesce()

@@ -29,11 +29,14 @@ class TorchGpu:
 
     def pinned(self, size: int) -> Array:
         with self.torch.cuda.device(self.device):
-            buffer: Array = self.torch.empty(size, dtype=self.torch.uint8, pin_memory=True).numpy()
+            buffer: Array = self.torch.empty(
+                size, dtype=self.torch.uint8, device="cpu", pin_memory=True
+            ).numpy()
         return buffer
 
     def empty(self, size: int, dtype: DType, stream: Any = None) -> Any:
-        with self.torch.cuda.stream(stream):
+        # Inference mode is the caller's thread's alone, and would lock the others out.
+        with self.torch.cuda.stream(stream), self.torch.inference_mode(False):
             return self.torch.empty(size, dtype=getattr(self.torch, dtype.name), device=self.device)
 
     def record(self, stream: Any = None) -> Event:

@@ -23,6 +23,7 @@ from binsparse.api.nodes import (
     TensorNode,
     ValueNode,
     Walk,
+    sole_tensor,
     tensor_of,
 )
 from binsparse.api.plans import GroupPlan, LiteralPlan, PlainPlan, Plan, plan
@@ -104,27 +105,18 @@ def convert(
             format, structure, iso, dtype, index_dtype, packing, attrs, profile(compat)
         )
         with Session.open(source, reading) as session:
-            node = session.find(group)
+            node = _choose(session.find(group), bool(destination.format) or transpose)
             tensor = tensor_of(node)
-            with session.at(getattr(node, "path", ())):
-                _check_source(node, tensor, needs_matrix=bool(destination.format) or transpose)
-                if tensor and destination.format:
-                    declared = (
-                        None
-                        if isinstance(tensor, BinsparseNode)
-                        else tensor.matrix.dense_symmetry()
-                    )
-                    if declared and structure in (None, "keep") and format is None:
-                        options = replace(options, structure=declared)
-                    stack = _oriented(tensor, transpose)
             if tensor and destination.format:
-                _write_foreign(destination, tensor, stack, target_group, options)
+                _write_foreign(destination, tensor, transpose, target_group, options)
                 return
             check_profile(destination, options, not tensor or bool(split_path(target_group)))
             planned = _Copier(options).plan(node, transpose, is_main=True)
             with destination.committing(target_group) as write:
                 write(planned)
                 _let_go(session)
+    if destination.is_by_default:
+        log.info("the suffix names no kind of file, so it is Binsparse in HDF5")
 
 
 def _let_go(session: Session) -> None:
@@ -133,14 +125,30 @@ def _let_go(session: Session) -> None:
     session.close()
 
 
-def _check_source(node: Node, tensor: TensorNode | None, needs_matrix: bool) -> None:
-    if tensor:
-        return
-    if not isinstance(node, Branch):
+def _choose(node: Node, needs_matrix: bool) -> Node:
+    """What to convert: a Binsparse group whole, or else one matrix."""
+    if isinstance(node, ValueNode):
         if needs_matrix:
-            raise ConversionError("this is not a matrix")
-    elif needs_matrix or not (isinstance(node, GroupNode) and (node.is_ours or node.keys())):
-        raise no_single_matrix(node)
+            raise ConversionError("the source is a plain value, not a matrix")
+        return node
+    with node.session.at(node.path):
+        if tensor_of(node) or (not needs_matrix and _holds_binsparse(node, Walk())):
+            return node
+        if tensor := sole_tensor(node):
+            return tensor
+        if isinstance(node, Branch):
+            raise no_single_matrix(node)
+        raise ConversionError("this is not an array of numbers")
+
+
+def _holds_binsparse(node: Node, walk: Walk) -> bool:
+    if not isinstance(node, GroupNode):
+        return isinstance(node, PlainNode) and node.saved_type is not None
+    if node.is_ours:
+        return True
+    with walk.entering(node):
+        node.check_not_headless()
+        return any(_holds_binsparse(node.child(key), walk) for key in node.keys())
 
 
 def _oriented(tensor: TensorNode, transpose: bool) -> Stack:
@@ -148,10 +156,13 @@ def _oriented(tensor: TensorNode, transpose: bool) -> Stack:
 
 
 def _write_foreign(
-    target: Target, tensor: TensorNode, stack: Stack, group: str | None, options: SaveOptions
+    target: Target, tensor: TensorNode, transpose: bool, group: str | None, options: SaveOptions
 ) -> None:
     with tensor.session.at(tensor.path):
-        stack = read(stack)
+        declared = None if isinstance(tensor, BinsparseNode) else tensor.matrix.dense_symmetry()
+        if declared and options.structure in (None, "keep") and options.format is None:
+            options = replace(options, structure=declared)
+        stack = read(_oriented(tensor, transpose))
     _let_go(tensor.session)
     write_foreign(target, stack, group, options)
 

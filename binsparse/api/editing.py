@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from binsparse import containers, foreign
-from binsparse.api.nodes import GroupNode, descend
+from binsparse.api.nodes import CatalogueNode, GroupNode, descend
 from binsparse.api.plans import GroupPlan, Plan, fill_group, write_member
 from binsparse.api.session import ReadOptions, Session
 from binsparse.api.tree import TENSOR_ARRAY, Key, member_of
@@ -50,6 +50,12 @@ class Target:
     def kind(self) -> str:
         return self.group.kind if self.group else self.container.name if self.container else ""
 
+    @property
+    def is_by_default(self) -> bool:
+        """Whether the container was chosen for want of a suffix that names one."""
+        named = self.place and self.container and not self.name.startswith("<")
+        return bool(named and self.place and not containers.for_target(self.place))
+
     def needs_container(self, purpose: str) -> ConversionError:
         assert self.format
         return ConversionError(
@@ -65,7 +71,10 @@ class Target:
     @contextmanager
     def root(self, keep: bool) -> Iterator[Group]:
         if self.group:
-            yield self.group
+            try:
+                yield self.group
+            finally:
+                self.group.settle()
             return
         assert self.place and self.container
         with (
@@ -78,10 +87,16 @@ class Target:
     def session(self, keep: bool, options: ReadOptions | None = None) -> Iterator[GroupNode]:
         with self.root(keep) as root:
             with Session.of_group(root, self.name, options or ReadOptions()) as session:
-                yield GroupNode(session, (), root)
-                for path, tree in session.trees.items():
-                    with session.at(path):
-                        tree.flush()
+                if self.place and isinstance(other := session.root, CatalogueNode):
+                    with session.at(()):
+                        raise ConversionError(f"{other.kind} files are only read, not added to")
+                try:
+                    yield GroupNode(session, (), root)
+                except BaseException:
+                    if self.group:  # Its members have changed in place, so its headers must too.
+                        session.flush()
+                    raise
+                session.flush()
 
     @contextmanager
     def committing(self, group: str | None) -> Iterator[Callable[[Plan], None]]:
@@ -110,7 +125,7 @@ class Target:
 
 def _as_group(planned: Plan) -> GroupPlan:
     if not isinstance(planned, GroupPlan):
-        raise ConversionError("a lone value or array of strings needs a name: put it in a dict")
+        raise ConversionError("only an array of numbers, a dict or a list can be a whole file")
     return planned
 
 
@@ -121,7 +136,10 @@ def locate(node: GroupNode, path: str | None) -> tuple[GroupNode, Key | None]:
     """
     names = split_path(path)
     limits.check_nesting(len(node.path) + len(names))
-    for name in names[:-1]:
+    for depth, name in enumerate(names[:-1]):
+        # As in reading, a key with slashes in it comes before a path.
+        if node.key_for(rest := "/".join(names[depth:])) is not None:
+            return node, rest
         if node.key_for(name) is None:
             assign(node, name, GroupPlan())
         child = descend(node, name)
@@ -165,8 +183,6 @@ def _replacing_contents(node: GroupNode, old: list[str], is_tensor: bool) -> Ite
 def _settled(node: GroupNode, key: Key) -> tuple[Key, bool]:
     """The key that is meant, and whether it is new."""
     tree, found = node.tree, node.key_for(key)
-    if found is None and isinstance(key, str):
-        found = tree.key_of_member(key)
     if found is not None:
         return found, False
     if tree.is_sequence and isinstance(key, str) and key.isdecimal():
@@ -211,6 +227,7 @@ def assign(
     if key is None:
         contents = _as_group(planned)
         old, is_tensor = _old_contents(node, contents), bool(contents.write_tensor)
+        attrs = node.tree.attrs | contents.attrs
         with changing():
             with _replacing_contents(node, old, is_tensor) as draft:
                 fill_group(
@@ -219,7 +236,7 @@ def assign(
             # Beside a tensor, members and attributes join those that the group has.
             for name, member in contents.members if is_tensor else ():
                 assign(node, name, member)
-            node.tree.attrs |= contents.attrs
+            node.tree.attrs = attrs
         return
     key, is_new = _settled(node, key)
     with changing():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections import ChainMap
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from contextlib import ExitStack, contextmanager
 from types import MappingProxyType, TracebackType
@@ -10,11 +11,22 @@ from typing import Any, Self
 
 from numpy.typing import DTypeLike
 
+from binsparse.adapters.request import Request
 from binsparse.api import editing
 from binsparse.api.arrays import check_library
 from binsparse.api.lazy import Defaults, LazyTensor
-from binsparse.api.nodes import Branch, GroupNode, Node, PlainNode, ValueNode, descend, tensor_of
-from binsparse.api.plans import plain_key, plan
+from binsparse.api.load import read_node
+from binsparse.api.nodes import (
+    Branch,
+    GroupNode,
+    Node,
+    PlainNode,
+    ValueNode,
+    Walk,
+    descend,
+    tensor_of,
+)
+from binsparse.api.plans import OpenGroup, plain_key, plan
 from binsparse.api.running import running
 from binsparse.api.session import ReadOptions, Session
 from binsparse.api.storing import SaveOptions
@@ -45,7 +57,7 @@ class _File:
         self.discard = weakref.finalize(self, _abandon, closing)
 
 
-class Group(MutableMapping[Key, Any]):
+class Group(OpenGroup, MutableMapping[Key, Any]):
     """A group of a file that `binsparse.open` opened.
 
     Its values are groups, lazy tensors, arrays of strings and plain values. A key may be a path,
@@ -103,13 +115,12 @@ class Group(MutableMapping[Key, Any]):
     def attrs(self) -> Mapping[str, Any]:
         """The attributes of the group, or of its tensor. A group's can be changed when writing."""
         with self._using() as node:
-            if node.tensor:
-                return MappingProxyType(node.tensor.stack.attrs)
+            own = dict(node.tensor.stack.attrs) if node.tensor else {}
             if not isinstance(node, GroupNode):
-                return MappingProxyType({})
-            if self._file.options:
-                return node.tree.attrs
-            return MappingProxyType(node.native_attrs() | node.tree.attrs)
+                return MappingProxyType(own)
+            if self._file.options and not node.tensor:
+                return ChainMap(node.tree.attrs, node.native_attrs())
+            return MappingProxyType(node.native_attrs() | node.tree.attrs | own)
 
     @contextmanager
     def _writing(self) -> Iterator[tuple[GroupNode, SaveOptions]]:
@@ -144,6 +155,16 @@ class Group(MutableMapping[Key, Any]):
                 node, found = editing.locate(node, str(key))
             with self._changing():
                 editing.delete(node, found)
+
+    def pop(self, key: Key, *default: Any) -> Any:
+        """Delete a member and return it loaded, since a lazy one would be gone with it."""
+        if default and key not in self:
+            return default[0]
+        with self._writing() as (node, _):
+            to, device = self._file.defaults.to, self._file.defaults.device
+            value = read_node(descend(node, plain_key(key)), to, Request(device=device), Walk())
+        del self[key]
+        return value
 
     def __repr__(self) -> str:
         session = self._node.session
@@ -246,5 +267,7 @@ def open(
         else:
             target = editing.Target.of(source, storage_options)
             target.require_container(f"mode {mode!r}")
+            if target.group and mode == "w":
+                raise OptionError("a group that you opened is changed in place, so use mode 'a'")
             root = closing.enter_context(target.session(mode == "a", reading))
         return File(_File(closing.pop_all(), defaults, None if mode == "r" else options), root)

@@ -132,7 +132,12 @@ def info(
     )
     with running(None, None), Session.open(source, options) as session, session.at(()):
         root = session.container_root
-        if recursive and root:
+        # The members of another tool's zip archive mean nothing by themselves.
+        if (
+            recursive
+            and root
+            and not (root.group.kind == "npz" and isinstance(session.root, CatalogueNode))
+        ):
             return _listed(descend(root, group or "/"), Walk())
         node = session.find(group)
         if not recursive and (tensor := tensor_of(node)):
@@ -217,10 +222,19 @@ def _listed(node: Node, walk: Walk) -> Info:
         return replace(_group_itself(node), members=_members(node, walk))
 
 
+def _foreign_matrix(node: GroupNode) -> TensorNode | None:
+    """Another tool's sparse matrix, if this group is one."""
+    if not (node.path and (node.group.has("indptr") or node.group.has("jc"))):
+        return None
+    catalogue = node.session.catalogue
+    key = catalogue.key_for("/".join(node.path)) if catalogue else None
+    return catalogue.child(key) if catalogue and key else None
+
+
 def _group_itself(node: GroupNode) -> Info:
     try:
-        if node.tensor:
-            return _tensor(node.tensor)
+        if tensor := node.tensor or _foreign_matrix(node):
+            return _tensor(tensor)
     except BinsparseError as error:
         return Info(kind="unreadable", note=str(error))
     return Info(

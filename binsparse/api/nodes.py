@@ -183,7 +183,7 @@ class GroupNode:
         """A tensor that has lost its descriptor must not pass for a dict of arrays."""
         if not self.tree.has_header and self.group.has("values"):
             names = [name for name in self.group.names() if TENSOR_ARRAY.fullmatch(name)]
-            if len(names) > 1:
+            if sum(isinstance(self.group.get(name), Dataset) for name in names) > 1:
                 raise FormatError(f"the arrays {listing(names)} have no descriptor")
 
 
@@ -233,6 +233,15 @@ def tensor_of(node: Node) -> TensorNode | None:
     return node if isinstance(node, TensorNode) else None
 
 
+def sole_tensor(node: Node) -> TensorNode | None:
+    """Where a matrix is needed, a group that holds just one stands for it."""
+    if (tensor := tensor_of(node)) or not isinstance(node, GroupNode):
+        return tensor
+    members = filter(None, (tensor_of(node.child(key)) for key in node.keys()))
+    first = next(members, None)
+    return None if next(members, None) else first
+
+
 def descend(branch: Branch, key: Key, explain: bool = True) -> Node:
     """The member with exactly this key, or else the one at this path.
 
@@ -251,8 +260,6 @@ def descend(branch: Branch, key: Key, explain: bool = True) -> Node:
             if isinstance(node, Branch):
                 return descend(node, rest, explain)
             raise NotFoundError(f"{first!r} is not a group, so it has no {rest!r}")
-        if isinstance(branch, GroupNode) and (name := branch.tree.key_of_member(key)) is not None:
-            return branch.child(name)
     with branch.session.at(branch.path):
         others = f"; there is {listing(branch.keys())}" if explain else ""
         raise NotFoundError(f"there is no {key!r}{others}")

@@ -21,6 +21,10 @@ from binsparse.model.stack import Stack
 from binsparse.model.types import Array
 
 
+class OpenGroup:
+    """Marks the mappings that `binsparse.open` gives."""
+
+
 @dataclass
 class LiteralPlan:
     entry: Any
@@ -63,6 +67,10 @@ def is_nested(value: object) -> TypeGuard[Mapping[Any, Any] | Sequence[Any]]:
 def _strings(value: object) -> PlainPlan | None:
     if not isinstance(value, np.ndarray) or value.dtype.kind not in "OSUT":
         return None
+    if hasattr(value, "mask"):
+        raise ConversionError("a masked array would lose its mask; save array.filled(...) instead")
+    if not value.dtype.isnative:
+        value = value.astype(value.dtype.newbyteorder("="))
     if value.dtype.kind == "S":
         return PlainPlan(lambda: value, value.dtype.str)
     try:
@@ -95,6 +103,8 @@ def plan_array(
 def plan(value: object, options: SaveOptions, is_leaf: bool = False) -> Plan:
     """`options.attrs` go to the outermost tensor or group."""
     planned = _plan(value, options, is_leaf, [], {})
+    if options.attrs and not isinstance(planned, GroupPlan):
+        raise ConversionError("only a tensor, a dict or a list can have attrs")
     if options.attrs is not None and isinstance(planned, GroupPlan) and not planned.write_tensor:
         planned.attrs = plain_attrs(options.attrs)
     return planned
@@ -112,6 +122,10 @@ def _plan(
             return LiteralPlan(entry)
         if not is_nested(value):
             return _strings(value) or plan_array(value, options, is_leaf)
+        if isinstance(value, OpenGroup):
+            raise ConversionError(
+                "an open group is more than its items; copy it with binsparse.convert, or load it"
+            )
         if id(value) in ancestors:
             raise ConversionError("it contains itself")
         items = value.items() if isinstance(value, Mapping) else enumerate(value)

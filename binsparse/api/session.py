@@ -121,6 +121,11 @@ class Session:
         finally:
             self.close()
 
+    def flush(self) -> None:
+        for path, tree in self.trees.items():
+            with self.at(path):
+                tree.flush()
+
     def at(self, path: Path) -> AbstractContextManager[None]:
         return located(self.name, "/".join(path))
 
@@ -186,12 +191,16 @@ class Session:
     @property
     def root(self) -> Branch:
         root = self.container_root
-        if (root and root.is_ours) or not self.catalogue:
+        # A value that was added to another tool's file does not make it ours.
+        is_ours = root and (root.tensor or root.tree.kind != "group")
+        if is_ours or not self.catalogue:
             if root is None:
                 with self.at(()):
                     raise FormatError(
                         "not a kind of file that we read (Binsparse, Matrix Market, FROSTT .tns, "
-                        "SciPy, NumPy, MATLAB, 10x, AnnData or torch)"
+                        "SciPy, NumPy, MATLAB saved with -v6 or later, 10x, AnnData or torch)"
+                        if self.opened.data
+                        else "the folder is not Zarr, .bspnpy or 10x output; name the files in it"
                     )
             return root
         return self.catalogue
@@ -206,7 +215,8 @@ class Session:
             if isinstance(root, CatalogueNode) and root.key_for(path) is None:
                 if container and container.group.find(path):
                     return descend(container, path)
-                raise NotFoundError(f"there is no {path!r}; there is {listing(root.keys())}")
+                others = listing(root.keys()) if root.keys() else "just one matrix, without a name"
+                raise NotFoundError(f"there is no {path!r}; there is {others}")
             return descend(root, path)
 
 
@@ -217,6 +227,8 @@ def replaced(name: str) -> OSError:
 def no_single_matrix(branch: Branch) -> BinsparseError:
     if names := branch.keys():
         return FormatError(f"it holds {listing(names)}; choose one with group= (--group)")
+    if isinstance(branch, CatalogueNode):
+        return FormatError("it holds no matrix that has a name (MATLAB's cell arrays are not read)")
     return FormatError("it holds nothing: no Binsparse descriptor, and no arrays")
 
 

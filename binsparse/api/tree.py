@@ -101,15 +101,10 @@ class Tree:
             self._count = len(self.entries())
         return self._count
 
-    def key_of_member(self, name: str) -> Key | None:
-        if name not in self._listed_members:
-            return None
-        return next(key for key, entry in self.listed.items() if member_of(entry) == name)
-
     def key_for(self, key: Key) -> Key | None:
         """The key that is meant: this one, or the same number spelled the other way."""
         other: Key | None = str(key) if isinstance(key, int) else None
-        if isinstance(key, str) and re.fullmatch(r"-?[0-9]{1,18}", key):
+        if isinstance(key, str) and re.fullmatch(r"0|-?[1-9][0-9]{0,17}", key):
             other = int(key)
         for spelling in (key, other):
             if spelling in self.listed or (

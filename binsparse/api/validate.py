@@ -55,7 +55,7 @@ def validate(
         found = root and _visit(descend(root, group or "/"), Walk(), problems)
         if not found and not problems:
             with session.at(()):
-                other = f"; it is a {session.catalogue.kind} file" if session.catalogue else ""
+                other = f"; its kind is {session.catalogue.kind}" if session.catalogue else ""
                 raise FormatError(f"there is no Binsparse descriptor in it{other}")
     return problems
 

@@ -12,6 +12,13 @@ from binsparse.cli.display import FAILURES, fail
 
 
 class _Commands(click.Group):
+    def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
+        try:
+            return super().parse_args(context, arguments)
+        except click.NoSuchOption as error:
+            fail(f"{error.format_message()} (see 'binsparse --help')")
+            context.exit(2)
+
     def invoke(self, context: click.Context) -> Any:
         """A user's mistake is one line, whichever command or option it is in."""
         try:

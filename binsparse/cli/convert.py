@@ -26,8 +26,7 @@ FOLDER_CONTAINERS = (".zarr", ".bspnpy")
 
 
 @click.command()
-@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
-@click.argument("target")
+@click.argument("paths", nargs=-1, metavar="SOURCE... TARGET")
 @click.option("--format", help="CSR, CSC, COO, DCSR, CSF, dense, or levels such as dense,sparse2.")
 @click.option("-z", "--compress", is_flag=True, help="Compress with gzip.")
 @click.option(
@@ -48,12 +47,12 @@ FOLDER_CONTAINERS = (".zarr", ".bspnpy")
 @options.threads
 @options.reading
 def convert(
-    sources: tuple[str, ...], target: str, compress: bool, suffix: str, force: bool, **keywords: Any
+    paths: tuple[str, ...], compress: bool, suffix: str, force: bool, **keywords: Any
 ) -> None:
     """Convert SOURCE to TARGET, or many sources into the folder TARGET.
 
     The suffix picks the kind of file to write: .bsp.h5, .bsp.npz, .zarr, .bspnpy, .mtx, .tns
-    (both also with .gz, .bz2 or .xz), .npz (SciPy), .npy or .mat.
+    (both also with .gz, .bz2 or .xz), .npz (SciPy), .npy or .mat. Any other gives HDF5.
 
     \b
     Examples:
@@ -62,6 +61,9 @@ def convert(
       binsparse convert pbmc.h5ad counts.mtx.gz --group layers/counts
       binsparse convert *.mtx converted/
     """
+    if len(paths) < 2:
+        raise click.UsageError("give a source and a target")
+    sources, target = paths[:-1], paths[-1]
     started = time.perf_counter()
     keywords["compression"] = "gzip" if compress else None
     into_folder = _is_folder(target) or (len(sources) > 1 and not KNOWN_SUFFIX.search(target))

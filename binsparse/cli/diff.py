@@ -8,19 +8,16 @@ import click
 
 import binsparse
 from binsparse.cli import options
+from binsparse.cli.choosing import matrix_in
 from binsparse.cli.display import inert, say, shape_text
 
 TOLERANCE = click.FloatRange(min=0)
 
 
 def load_tensor(file: str, group: str | None, keywords: dict[str, Any]) -> binsparse.Tensor:
-    found = binsparse.load(file, group=group, to="tensor", progress=True, **keywords)
-    if isinstance(found, binsparse.Tensor):
-        return found
-    names = (
-        ", ".join(map(repr, list(found)[:20])) if isinstance(found, dict) else "no single matrix"
-    )
-    raise binsparse.ConversionError(f"{file}: it holds {names}; choose a matrix with --group")
+    with binsparse.open(file, to="tensor", **keywords) as opened:
+        tensor: binsparse.Tensor = matrix_in(opened, file, group).read()
+    return tensor
 
 
 @click.command()

@@ -108,7 +108,7 @@ def terminal_lines(counts: Counts, colour: bool) -> Iterator[str]:
     rule = "─" * density.shape[1]
     yield from [f"┌{rule}┐", *(f"│{row}│" for row in rows), f"└{rule}┘"]
     if (filled := density[density > 0]).size:
-        yield f"occupied cells are {100 * filled.min():.2g}% to {100 * filled.max():.3g}% full"
+        yield f"occupied cells are {100 * filled.min():.3g}% to {100 * filled.max():.3g}% full"
 
 
 def write_png(counts: Counts, title: str, path: str) -> None:
@@ -136,6 +136,7 @@ def write_png(counts: Counts, title: str, path: str) -> None:
         interpolation="nearest",
     )
     axes.set_box_aspect(box)
+    axes.locator_params(integer=True)
     axes.set_title(title, parse_math=False, fontsize=10)
     figure.colorbar(image, label="share of positions stored", shrink=0.8)
     picture = io.BytesIO()

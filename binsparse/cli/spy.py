@@ -10,6 +10,7 @@ import click
 
 import binsparse
 from binsparse.cli import options
+from binsparse.cli.choosing import matrix_in
 from binsparse.cli.display import inert, say, shape_text
 
 DEFAULT_PIXELS = 600
@@ -52,14 +53,9 @@ def spy(
     if output and not force and os.path.exists(output):
         raise FileExistsError(errno.EEXIST, "Already exists; --force overwrites it", output)
     with binsparse.open(file, **keywords) as opened:
-        tensor = opened[group or "/"]
-        if not hasattr(tensor, "blocks") or not tensor.ndim:
-            names = (
-                ", ".join(map(repr, list(tensor)[:20])) if hasattr(tensor, "keys") else "no matrix"
-            )
-            raise binsparse.ConversionError(
-                f"{file}: it holds {names}; choose a matrix with --group"
-            )
+        tensor = matrix_in(opened, file, group)
+        if not tensor.ndim:
+            raise binsparse.ConversionError(f"{file}: a scalar has no pattern to draw")
         if output:
             room = (size or DEFAULT_PIXELS,) * 2
         else:  # A character is two cells high.

@@ -97,6 +97,10 @@ class FileObjectBytes(Bytes):
         self.size = file.tell() - self.start
         self._lock = threading.Lock()
 
+    def close(self) -> None:
+        if not self.file.closed:
+            self.file.seek(self.start)
+
     def _read_some(self, offset: int, out: memoryview) -> int:
         with self._lock:
             self.file.seek(self.start + offset)

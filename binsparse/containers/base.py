@@ -128,6 +128,9 @@ class Group(Node, ABC):
     @abstractmethod
     def remove(self, name: str) -> None: ...
 
+    def settle(self) -> None:
+        """Called after changes to a group that the caller opened."""
+
     def has(self, name: str) -> bool:
         return self.get(name) is not None
 

@@ -40,7 +40,12 @@ class Hdf5Group(Group):
 
     def names(self) -> list[str]:
         with decoding("the group cannot be listed"):
-            return [name.decode(errors="surrogateescape") for name in self.id]
+            names = [name for name in self.id if not self._is_named_type(name)]
+        return [name.decode(errors="surrogateescape") for name in names]
+
+    def _is_named_type(self, name: bytes) -> bool:
+        is_hard = self.id.links.get_info(name).type == h5l.TYPE_HARD
+        return is_hard and bool(h5g.get_objinfo(self.id, name).type == h5g.TYPE)
 
     def has(self, name: str) -> bool:
         with decoding(f"{name!r} cannot be looked up"):

@@ -12,7 +12,7 @@ import tempfile
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -151,7 +151,7 @@ class FileObjectPlace(Place):
     def staged(self, keep: bool, owns_folder: FolderGuard | None) -> Iterator[Path]:
         if owns_folder:
             raise OptionError("a directory container cannot be written to a file object")
-        rewrites = keep and self.file.seekable() and self.file.seek(0, os.SEEK_END) > 0
+        rewrites = self._holds_old_contents(keep)
         with _scratch() as path:
             if rewrites:
                 self.file.seek(0)
@@ -162,8 +162,27 @@ class FileObjectPlace(Place):
                 self.file.seek(0)
             with path.open("rb") as finished:
                 shutil.copyfileobj(finished, self.file)
-            if rewrites:
-                self.file.truncate()
+            # Streams that only go forwards, such as gzip's, have no old end to cut off.
+            with suppress(io.UnsupportedOperation):
+                if self.file.seekable():
+                    self.file.truncate()
+
+    def _holds_old_contents(self, keep: bool) -> bool:
+        """Whether there is something to add to. Refuses an object in which a save would be lost."""
+        file = self.file
+        if not file.writable():
+            raise OptionError("the file object is not open for writing")
+        if not file.seekable():
+            return False
+        if not keep and file.tell():
+            raise OptionError(
+                "the file object is not at its start; rewind it to replace its contents"
+            )
+        if not keep or not file.seek(0, os.SEEK_END):
+            return False
+        if not file.readable() or "a" in str(getattr(file, "mode", "")):
+            raise OptionError("to add to a file object, open it in mode 'r+b'")
+        return True
 
 
 class RemotePlace(Place):

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import os
+import re
+import tempfile
 import warnings
-from collections.abc import Hashable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -111,8 +113,8 @@ class _ZarrSink(ChunkSink):
 class ZarrGroup(Group):
     kind = "zarr"
 
-    def __init__(self, group: Any) -> None:
-        self.group, self.name = group, group.basename
+    def __init__(self, group: Any, in_place: bool = False) -> None:
+        self.group, self.name, self.in_place = group, group.basename, in_place
 
     def names(self) -> list[str]:
         if (folder := self._folder()) is not None:
@@ -139,7 +141,7 @@ class ZarrGroup(Group):
             member = self.group.get(name)
             if isinstance(member, _zarr().Array):
                 return ZarrDataset(member, name)
-        return None if member is None else ZarrGroup(member)
+        return None if member is None else ZarrGroup(member, self.in_place)
 
     def identity(self) -> Hashable:
         folder = self._folder()
@@ -165,7 +167,7 @@ class ZarrGroup(Group):
 
     def create_group(self, name: str) -> Group:
         check_member_name(name)
-        return ZarrGroup(self.group.create_group(name))
+        return ZarrGroup(self.group.create_group(name), self.in_place)
 
     def create_array(
         self, name: str, dtype: DType, size: int | None, compression: Compression | None
@@ -193,12 +195,48 @@ class ZarrGroup(Group):
                 stored = self.group.create_array(
                     name, shape=array.shape, dtype=str if is_text else array.dtype
                 )
-                stored[...] = array.astype(object) if is_text else array
+                # Its codec for strings takes them in the order of memory.
+                stored[...] = array.astype(object if is_text else array.dtype, order="C")
         except (TypeError, ValueError) as error:
             raise ConversionError(f"Zarr cannot hold this array: {error}") from error
 
     def remove(self, name: str) -> None:
         del self.group[name]
+
+    @contextmanager
+    def replacing(self, old: Sequence[str], headers: Sequence[str]) -> Iterator[Group]:
+        if not self.in_place or not old:
+            with super().replacing(old, headers) as group:
+                yield group
+            return
+        # The old contents stay until the new ones are complete, and Zarr cannot rename.
+        with tempfile.TemporaryDirectory(prefix="binsparse-") as folder:
+            draft = _zarr().open_group(
+                folder, mode="w", zarr_format=self.group.metadata.zarr_format
+            )
+            yield ZarrGroup(draft)
+            with super().replacing(old, headers), _quietly():
+                _copy_contents(draft, self.group)
+
+    def settle(self) -> None:
+        """Consolidated metadata is a copy, which must follow the change."""
+        zarr, names = _zarr(), self.group.path.split("/") if self.group.path else []
+        with _quietly():
+            for path in ("/".join(names[:depth]) for depth in range(len(names), -1, -1)):
+                with suppress(FileNotFoundError):
+                    group = zarr.open_group(self.group.store, path=path, mode="r+")
+                    if group.metadata.consolidated_metadata is not None:
+                        zarr.consolidate_metadata(self.group.store, path)
+
+
+def _copy_contents(source: Any, target: Any) -> None:
+    for name, member in source.members():
+        if isinstance(member, _zarr().Group):
+            _copy_contents(member, target.create_group(name))
+            continue
+        path, attributes = f"{target.path}/{name}", dict(member.attrs)
+        _zarr().from_array(target.store, name=path, data=member, attributes=attributes)
+    target.attrs.update(dict(source.attrs))
 
 
 def _recognises(opened: Opened) -> bool:
@@ -222,7 +260,9 @@ def _open(opened: Opened, closing: ExitStack) -> Group:
 
 def adopt(group: Any) -> tuple[Group, str, bool]:
     """A caller's Zarr group, its name for messages, and whether it can be written."""
-    return ZarrGroup(group), str(group.store_path), not group.read_only
+    mode = "r" if group.read_only else "r+"
+    fresh = _zarr().open_group(group.store, path=group.path, mode=mode, use_consolidated=False)
+    return ZarrGroup(fresh, in_place=True), str(group.store_path), not group.read_only
 
 
 @contextmanager
@@ -241,18 +281,26 @@ def _edit(path: Path, name: str) -> Iterator[Group]:
 
 
 def _owns_folder(folder: Path) -> bool:
-    """A Zarr group with Binsparse data in it, and no stray file beside the metadata."""
-    files = {entry.name for entry in os.scandir(folder) if not entry.is_dir()} - {".DS_Store"}
-    return (
-        bool(files)
-        and files <= set(METADATA_FILES)
-        and any(
-            f'"{KEY}'.encode() in Path(parent, name).read_bytes()
-            for parent, _, names in os.walk(folder)
-            for name in names
-            if name in METADATA_FILES
+    """A Zarr group without stray files, whose every array lies in a group with our header."""
+
+    def metadata(path: Path) -> bytes:
+        return b"".join(
+            file.read_bytes() for name in METADATA_FILES if (file := path / name).is_file()
         )
-    )
+
+    def is_ours(group: Path) -> bool:
+        has_header = f'"{KEY}'.encode() in metadata(group)
+        for entry in group.iterdir():
+            if entry.is_symlink() or not entry.is_dir():
+                fits = entry.name in (*METADATA_FILES, ".DS_Store")
+            else:
+                is_array = re.search(rb'"node_type":\s*"array"', metadata(entry))
+                fits = has_header if is_array or (entry / ".zarray").exists() else is_ours(entry)
+            if not fits:
+                return False
+        return bool(metadata(group))
+
+    return is_ours(folder)
 
 
 CONTAINER = Container("zarr", (".zarr",), _recognises, _open, _edit, _owns_folder)

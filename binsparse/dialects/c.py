@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from binsparse.dialects.draft import Dialect, Draft
-from binsparse.model.sources import MemorySource
+from binsparse.model.sources import MemorySource, SignedSource
 from binsparse.model.types import INTEGERS
 
 
@@ -28,6 +28,13 @@ def _translate(draft: Draft) -> None:
     if format in ("DVEC", "CVEC") and isinstance(shape, list) and shape[1:] == [1]:
         draft.departures.append(f"a vector has the shape {shape}")
         descriptor["shape"] = shape[:1]
+    values, label = draft.find("values"), str(types.get("values"))
+    is_skew = str(descriptor.get("structure")).startswith("skew")
+    # Its converter narrows the stored triangle's type without a thought for the other's.
+    if is_skew and values and values.dtype.kind == "u" and label == values.dtype.name:
+        draft.departures.append(f"a skew-symmetric matrix has the unsigned type {label}")
+        draft.sources["values"] = signed = SignedSource(values)
+        types["values"] = signed.dtype.name
     if descriptor.get("number_of_stored_values") == 0:
         for name, label in types.items():
             if name.startswith("indices_") and label in INTEGERS and draft.find(name) is None:

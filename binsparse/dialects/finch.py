@@ -11,8 +11,9 @@ from binsparse.dialects.draft import Dialect, Draft
 from binsparse.errors import FormatError
 from binsparse.model import limits
 from binsparse.model.descriptor import KEY, parse_layout, parse_shape
-from binsparse.model.formats import NAMED, Layout, parse_custom
+from binsparse.model.formats import NAMED, Layout, is_count, parse_custom
 from binsparse.model.sources import PrefixSource, item_at
+from binsparse.model.work import reserve
 
 
 def other_convention(order: Sequence[int]) -> tuple[int, ...]:
@@ -112,25 +113,28 @@ def _trim(draft: Draft, layout: Layout) -> None:
 
 
 def _root_count(draft: Draft, layout: Layout, extents: Sequence[int], count: object) -> int | None:
-    """A root has no pointers, so its length follows from the count of values, if that is given."""
+    """A root has no pointers, so its length follows upwards from the count of values."""
     indices = draft.find("indices_0")
-    if indices is None:
-        return None
-    if not isinstance(count, int):
-        return indices.size
-    depth, width = layout.levels[0].rank, 1
-    below: list[tuple[int, int]] = []
-    for kind in layout.levels[1:]:
-        if kind.sparse:
-            below.append((depth, width))
-            width = 1
+    if indices is None or not is_count(count):
+        return indices.size if indices else None
+    depth = layout.ndim
+    for kind in reversed(layout.levels[1:]):
+        depth -= kind.rank
+        if not kind.sparse:
+            if not (width := math.prod(extents[depth : depth + kind.rank])):
+                return indices.size
+            count = -(-count // width)
+        elif (pointers := draft.find(f"pointers_to_{depth}")) and pointers.size:
+            if pointers.dtype.kind not in "iu":
+                return None
+            if item_at(pointers, pointers.size - 1) == count:
+                count = pointers.size - 1  # No spare room here, as is usual.
+                continue
+            reserve(pointers.size * 8, f"array {pointers.name!r}")
+            count = int((pointers.read(0, pointers.size) == count).argmax())
         else:
-            width *= math.prod(extents[depth : depth + kind.rank])
-        depth += kind.rank
-    if below:
-        pointers = draft.find(f"pointers_to_{below[0][0]}")
-        return min(indices.size, (pointers.size - 1) // max(below[0][1], 1)) if pointers else None
-    return count // width if width else indices.size
+            return None
+    return min(count, indices.size)
 
 
 DIALECT = Dialect("finch", is_finch, lambda draft: finish(draft, finch_layout(draft)))

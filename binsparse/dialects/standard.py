@@ -34,9 +34,12 @@ def settle(draft: Draft) -> None:
     """The last step for every dialect."""
     descriptor = draft.descriptor
     is_newer = _is_newer(draft)
-    # The 2024 text's optional `attributes` only count what the arrays already show.
-    if descriptor.pop("attributes", None) is not None and descriptor["version"] != "0.1":
-        draft.departures.append("the key 'attributes' is no longer part of the descriptor")
+    # The 2024 text's optional `attributes` count the diagonal, which the arrays already show.
+    if isinstance(attributes := descriptor.get("attributes"), dict):
+        if attributes.pop("number_of_diagonal_elements", None) and descriptor["version"] != "0.1":
+            draft.departures.append("the key 'attributes' is no longer part of the descriptor")
+        if not attributes:
+            del descriptor["attributes"]
     if unknown := [key for key in descriptor if key not in KNOWN_KEYS]:
         if is_newer:
             raise FormatError(

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import IO
 
 import numpy as np
 
-from binsparse.errors import ConversionError, FormatError
+from binsparse.errors import ConversionError, FormatError, OptionError
 from binsparse.foreign import text
 from binsparse.foreign.base import (
     Catalogue,
@@ -29,6 +30,8 @@ from binsparse.model.stack import Stack
 from binsparse.model.types import signed_type
 
 SUFFIXES = text.with_codecs(".tns")
+FIELDS = {"real": "float64", "integer": "int64"}
+LONG_INTEGER = re.compile(rb"[ \t]([-+]?\d{16,40})[ \t]*\n")
 HEADER_NOTE = b"# size header: axes and entries, then the size of each axis"
 
 
@@ -46,6 +49,19 @@ def _has_size_header(lines: list[text.Line], announced: bool) -> bool:
     return False
 
 
+def _refuse_rounded_integers(lines: text.Lines, line: int) -> None:
+    for piece in lines.pieces_from(line):
+        piece = text.COMMENT.sub(b"", piece)
+        for found in LONG_INTEGER.finditer(piece):
+            if float(found[1]) != int(found[1]):
+                number = line + piece.count(b"\n", 0, found.start())
+                raise FormatError(
+                    f"line {number}: a float64 would round {found[1].decode()}; pass "
+                    "field='integer' (--field integer) to keep it, or field='real' to round it"
+                )
+        line += piece.count(b"\n")
+
+
 def read(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Stack:
     lines = text.Lines(open_stream())
     first = [line for _ in range(3) if (line := lines.next_record())]
@@ -58,11 +74,17 @@ def read(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Stack:
     elif first and len(first[0].fields) > 1:
         extents, count = (None,) * (len(first[0].fields) - 1), None
     else:
-        raise FormatError(f"line {first[0].number if first else 1}: expected indices and a value")
+        number = first[0].number if first else 1
+        raise FormatError(f"line {number}: expected indices and a value, separated by blanks")
     limits.check_rank(len(extents))
     start = first[0].number if first else lines.number + 1
-    grammar = Grammar(extents, np.dtype(np.float64), options.index_base)
+    field = str(options.field or "real").lower()
+    if field not in FIELDS:
+        raise OptionError(f"field must be real or integer for FROSTT text, not {options.field!r}")
+    grammar = Grammar(extents, np.dtype(FIELDS[field]), options.index_base)
     *coordinates, values = Body(open_stream, start, grammar, count).read()
+    if options.field is None and (np.abs(values) >= EXACT_IN_FLOAT).any():
+        _refuse_rounded_integers(text.Lines(open_stream()), start)
     shape = [
         int(axis.max()) + 1 if extent is None else extent
         for axis, extent in zip(coordinates, extents, strict=True)

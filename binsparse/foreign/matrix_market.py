@@ -71,7 +71,8 @@ def _read_banner(lines: text.Lines, options: TextOptions) -> dict[str, str]:
     tokens = text.COMMENT.sub(b"", line[banner.end() :]).lower().replace(b"_", b"-").split()
     if len(tokens) != len(BANNER_WORDS):
         raise FormatError(
-            f"line {lines.number}: the banner must name the {', '.join(BANNER_WORDS)}"
+            f"line {lines.number}: the banner must name the {', '.join(BANNER_WORDS)}, "
+            f"not {shown(line[banner.end() :])}"
         )
     words = {}
     for (part, allowed), token in zip(BANNER_WORDS.items(), tokens, strict=True):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 
 import numpy as np
 
@@ -81,8 +82,10 @@ def _read_table(place: Place | None, kinds: tuple[str, ...]) -> dict[str, Array]
         while (line := lines.next_line()) is not None:
             reserve(size := size + 100 + 8 * len(line), "the labels")
             if line:
-                rows.append([field.strip() for field in line.decode(errors="replace").split("\t")])
-    columns = zip(*rows, strict=False)
+                rows.append(
+                    [field.strip(' "') for field in line.decode(errors="replace").split("\t")]
+                )
+    columns = zip_longest(*rows, fillvalue="")
     return {kind: np.array(column, str) for kind, column in zip(kinds, columns, strict=False)}
 
 
@@ -117,7 +120,10 @@ def _catalogue(probe: Probe) -> Catalogue:
         return Catalogue(matrices, "matrix")
     files = _members(probe.opened.place, "matrix.mtx")
     return Catalogue(
-        {f"{prefix}matrix": _folder_matrix(probe, prefix, place) for prefix, place in files.items()}
+        {
+            prefix.rstrip("_-.") or "matrix": _folder_matrix(probe, prefix, place)
+            for prefix, place in files.items()
+        }
     )
 
 

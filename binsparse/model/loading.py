@@ -14,6 +14,7 @@ from binsparse.model.sorting import first_repeat
 from binsparse.model.sources import Source, as_source
 from binsparse.model.stack import Stack
 from binsparse.model.structure import check_triangle
+from binsparse.model.types import cast
 from binsparse.model.work import current, reserve
 
 
@@ -40,7 +41,8 @@ def read_levels(stack: Stack, reader: Reader) -> Stack:
     check_sizes(stack)
     if not stack.in_memory:
         current().progress.stage("reading", stack.nbytes)
-    return replace(stack, level=stack.level._read(reader, 0))
+    fill = None if stack.fill is None else cast(stack.fill, reader.value_dtype)
+    return replace(stack, level=stack.level._read(reader, 0), fill=fill)
 
 
 def scan_is_ordered(stack: Stack, checksums: bool = True) -> bool:

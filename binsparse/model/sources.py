@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from binsparse.model.runs import Runs
-from binsparse.model.types import Array, DType
+from binsparse.model.types import Array, DType, cast
 from binsparse.model.work import parallel_map
 
 # Gathering reads at most this much at a time, so that scattered runs need little memory.
@@ -179,6 +179,17 @@ class PrefixSource(_View):
 
     def read_into(self, start: int, out: Array) -> None:
         self.base.read_into(start, out)
+
+
+class SignedSource(_View):
+    """Unsigned values in the next signed type."""
+
+    def __init__(self, base: Source) -> None:
+        super().__init__(base)
+        self.dtype, self.checksum = np.dtype(f"i{min(2 * base.dtype.itemsize, 8)}"), None
+
+    def read_into(self, start: int, out: Array) -> None:
+        out[:] = cast(self.base.read(start, start + out.size), self.dtype)
 
 
 class OneBasedSource(_View):

@@ -56,7 +56,7 @@ def value_type(dtype: DTypeLike) -> DType:
     """The native form of a type that the format has; otherwise an error that names a cast."""
     try:
         given = np.dtype(dtype)
-    except TypeError as error:
+    except (TypeError, ValueError, SyntaxError) as error:
         raise OptionError(f"{dtype!r} is not a NumPy type") from error
     if not is_storable(given):
         wider = "float32" if (given.kind, given.itemsize) == ("f", 2) else "float64"
@@ -87,7 +87,7 @@ def index_type(request: DTypeLike, largest: int, array: str) -> DType:
         return np.min_scalar_type(max(largest, 0))
     try:
         dtype: DType = np.dtype(request).newbyteorder("=")
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):
         dtype = np.dtype(object)
     if dtype.kind not in "iu":
         raise OptionError(f"index_dtype must be an integer type or 'smallest', not {request!r}")
