@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from support import random_case, random_csr, read_raw, rngs
 from test_dialects import WRITERS
@@ -196,8 +196,10 @@ def test_text(rng, name):
 
 
 @pytest.mark.parametrize("name", ["a.mat", "a.npz", "a.bsp.npz", "a.npy", "a.mtx.gz", "a.h5"])
+@example(rng=100217)  # The archive's directory loses all but its first member.
 @given(rng=rngs)
 def test_binary_files(name, rng):
+    rng = np.random.default_rng(rng)
     A, compress = random_csr(4, 4, 0.4), bool(rng.random() < 0.3)
     if name == "a.mat":
         problem = {"A": A * 1j, "name": "x", "cell": np.array([np.ones(1), "y"], object)}

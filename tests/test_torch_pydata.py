@@ -42,10 +42,11 @@ def test_any_tensor_reaches_torch_and_comes_back(torch, device, tiny_blocks, rng
     bsp.save("a.h5", case.tensor())
     with torch.inference_mode(bool(rng.integers(2))):
         loaded = bsp.load("a.h5", to="torch", device=device, check=bool(rng.integers(2)))
+        got = loaded.to_dense().numpy(force=True)
     if loaded.is_sparse:  # Only sound, coalesced indices pass this.
         parts = loaded.indices(), loaded.values(), loaded.shape
         torch.sparse_coo_tensor(*parts, is_coalesced=True, check_invariants=True)
-    np.testing.assert_array_equal(loaded.to_dense().numpy(force=True), case.dense, strict=True)
+    np.testing.assert_array_equal(got, case.dense, strict=True)
     assert_same(bsp.Tensor.from_array(loaded), case.dense)
 
 

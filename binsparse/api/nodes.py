@@ -181,10 +181,10 @@ class GroupNode:
 
     def check_not_headless(self) -> None:
         """A tensor that has lost its descriptor must not pass for a dict of arrays."""
-        if not self.tree.has_header and self.group.has("values"):
-            names = [name for name in self.group.names() if TENSOR_ARRAY.fullmatch(name)]
-            if sum(isinstance(self.group.get(name), Dataset) for name in names) > 1:
-                raise FormatError(f"the arrays {listing(names)} have no descriptor")
+        names = () if self.tree.has_header else filter(TENSOR_ARRAY.fullmatch, self.group.names())
+        arrays = [name for name in names if isinstance(self.group.get(name), Dataset)]
+        if any(name.startswith(("indices", "pointers")) for name in arrays):
+            raise FormatError(f"the arrays {listing(arrays)} have no descriptor")
 
 
 class CatalogueNode:
