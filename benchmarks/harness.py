@@ -20,7 +20,7 @@ import scipy.sparse
 
 ARRAYS = ("values", "indices_1", "pointers_to_1")
 # A peer that takes longer than this is timed fewer times.
-SECONDS_EACH = 6.0
+SECONDS_EACH = 3.0
 
 
 @dataclass

@@ -115,6 +115,8 @@ def test_codec_equals_plain_shuffle_and_zlib(rng, dtype, size):
     width = np.dtype(dtype).itemsize
     tops = rng.choice([1, 4, 256], width)  # Planes of zeros, of little variety, and of noise.
     raw = rng.integers(0, tops, (size, width)).astype(np.uint8)
+    raw[:, 0] |= np.uint8(7 * (tops[0] == 1))
+    raw[0, -1] |= rng.integers(2, dtype=np.uint8)  # Constant, but for where no sample looks.
     items = raw.ravel().view(dtype)
     encoded = codec.encode(items, 1)
     assert zlib.decompress(encoded) == raw.T.tobytes()

@@ -141,7 +141,7 @@ def test_the_leading_axis_reads_only_what_it_needs(bytes_read, format, compressi
         bytes_read.clear()
         got = file["/"][*before, [700, 3, 5]]
     assert_same(got, A.toarray()[*before, [700, 3, 5]])
-    assert 0 < sum(bytes_read) < os.path.getsize("a.h5") / (6 if compression else 50)
+    assert 0 < sum(bytes_read) < os.path.getsize("a.h5") / (3 if compression else 50)
 
 
 def test_huge_axes_can_be_sliced():

@@ -37,6 +37,7 @@ from binsparse.errors import (
 )
 from binsparse.foreign.base import Probe, TextOptions
 from binsparse.model.lazily import lazily
+from binsparse.model.descriptor import KEY
 from binsparse.model.stack import Stack
 
 # Enough that a loop over `f["X"][i]` parses no header twice; few enough to spare descriptors.
@@ -206,14 +207,18 @@ class Session:
         return self.catalogue
 
     def find(self, group: str | None) -> Node:
-        root, names = self.root, split_path(group)
-        if not names:
-            return root
-        path, container = "/".join(names), self.container_root
+        if not (path := "/".join(split_path(group))):
+            return self.root
+        container = self.container_root
         with self.at(()):
+            # Telling whose file this is may list the root, which a tensor of ours does not need.
+            member = container.group.find(path) if container else None
+            if container and isinstance(member, Group) and member.header(KEY):
+                return descend(container, path)
+            root = self.root
             # A file of another tool may also hold groups that its catalogue does not list.
             if isinstance(root, CatalogueNode) and root.key_for(path) is None:
-                if container and container.group.find(path):
+                if container and member:
                     return descend(container, path)
                 others = listing(root.keys()) if root.keys() else "just one matrix, without a name"
                 raise NotFoundError(f"there is no {path!r}; there is {others}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 import zlib
 
@@ -68,6 +69,13 @@ def _stored_blocks(plane: memoryview) -> list[bytes | memoryview]:
     return parts
 
 
+@functools.lru_cache(256)
+def _constant_blocks(byte: int, size: int) -> bytes:
+    """Many planes hold one value throughout, and the same one in chunk after chunk."""
+    compressor = zlib.compressobj(wbits=-15)
+    return compressor.compress(bytes([byte]) * size) + compressor.flush(zlib.Z_FULL_FLUSH)
+
+
 def encode(items: Array, level: int) -> bytes:
     """A chunk as a zlib stream in which each byte plane is deflated, or stored, on its own."""
     planes = shuffle(items)
@@ -75,9 +83,12 @@ def encode(items: Array, level: int) -> bytes:
         return bytes(isal_zlib.compress(planes.data, level))
     parts: list[bytes | memoryview] = [ZLIB_HEADER]
     compressor = isal_zlib.compressobj(level, wbits=-15)
+    middle = planes.shape[1] // 2
     for plane in planes:
-        sample = plane[plane.size // 2 :][:SAMPLE_BYTES]
-        if len(isal_zlib.compress(sample.data, level)) > INCOMPRESSIBLE * SAMPLE_BYTES:
+        sample = plane[middle : middle + SAMPLE_BYTES].tobytes()
+        if sample.count(sample[0]) == SAMPLE_BYTES and plane.min() == plane.max():
+            parts.append(_constant_blocks(sample[0], plane.size))
+        elif len(isal_zlib.compress(sample, level)) > INCOMPRESSIBLE * SAMPLE_BYTES:
             parts += _stored_blocks(plane.data)
         else:
             # A full flush ends on a byte and forgets the window, so other blocks may follow.

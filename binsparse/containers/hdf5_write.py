@@ -19,9 +19,9 @@ from binsparse.model.sources import Sink
 from binsparse.model.types import Array, DType
 from binsparse.model.work import current, parallel_map, share_out
 
-# The same count for every type, so that a tensor's arrays are read in step. At most 512 kB:
-# within a core's cache, and within the chunk cache of other HDF5 readers.
-CHUNK_ITEMS = 1 << 16
+# The same count for every type, so that a tensor's arrays are read in step. At most 1 MiB,
+# the chunk cache of other HDF5 readers. Smaller chunks make threads pass the GIL more often.
+CHUNK_ITEMS = 1 << 17
 # A write holds Ctrl-C and the progress bar up for no more than this many bytes.
 WRITE_BYTES = 128 << 20
 LARGE_BYTES = 4 << 20

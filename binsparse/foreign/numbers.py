@@ -43,6 +43,8 @@ def _mmread(header: str, pieces: Iterable[bytes]) -> Any:
     feed = _Feed(chain([f"%%MatrixMarket matrix {header}\n".encode()], pieces))
     try:
         parsed = scipy.io.mmread(feed, spmatrix=False)
+        if feed.read():  # The text must be read to its end, where a last check may fail.
+            parsed = None
     except (ValueError, OverflowError):
         parsed = None
     if feed.failure:
