@@ -36,8 +36,8 @@ from binsparse.errors import (
     located,
 )
 from binsparse.foreign.base import Probe, TextOptions
-from binsparse.model.lazily import lazily
 from binsparse.model.descriptor import KEY
+from binsparse.model.lazily import lazily
 from binsparse.model.stack import Stack
 
 # Enough that a loop over `f["X"][i]` parses no header twice; few enough to spare descriptors.
