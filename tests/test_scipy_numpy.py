@@ -150,3 +150,9 @@ def test_heavy_imports_wait_until_they_are_needed():
         "assert not loaded('scipy', 'torch', 'cupy', 'sparse', 'dask', 'zarr', 'fsspec')"
     )
     assert result.returncode == 0, result.stderr
+
+
+def test_a_cast_to_the_float64_type_object_is_not_skipped(tiny_blocks):
+    A = random_csr(dtype="float32")
+    bsp.save("a.h5", A, dtype=np.dtype("float64"), threads=2)
+    assert_same(bsp.load("a.h5"), A.astype("float64"))

@@ -256,7 +256,7 @@ def open(
     options = SaveOptions(
         format, structure, iso, dtype, index_dtype, Compression.parse(compression)
     )
-    if mode == "r" and options != SaveOptions():
+    if mode == "r" and (dtype is not None or options != SaveOptions()):
         raise OptionError("the options of save are for modes 'w' and 'a'; see LazyTensor.read")
     with ExitStack() as closing, running(threads, max_bytes):
         root: Branch

@@ -117,7 +117,8 @@ def plan_tensor(source: Stack | Blocks, options: SaveOptions) -> Callable[[Group
 
 def plan_staged_tensor(source: Stack | Blocks, options: SaveOptions) -> Callable[[Group], None]:
     """As `plan_tensor`, for a file that is discarded on failure, so that checks may come late."""
-    as_it_is = options == SaveOptions(attrs=options.attrs)
+    # To NumPy the float64 type equals None, so equality alone would miss that cast.
+    as_it_is = options.dtype is None and options == SaveOptions(attrs=options.attrs)
     if not isinstance(source, Stack) or source.nbytes < OVERLAP_FROM_BYTES or thread_count() < 2:
         return plan_tensor(source, options)
     # Compressed matrices are nearly always in order already, unlike coordinates.
