@@ -4,9 +4,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from binsparse.api import storing
-from binsparse.containers import hdf5_write
+from binsparse.containers import hdf5_chunks, hdf5_write, libdeflate
 from binsparse.containers import zarr as zarr_container
-from binsparse.model import kernels, reader, scanning, sorting, sources
+from binsparse.model import kernels, memory, reader, scanning, sorting, sources
 
 # BINSPARSE_EXAMPLES=5000 makes a long run of every property test, with fresh randomness.
 EXAMPLES = os.environ.get("BINSPARSE_EXAMPLES")
@@ -29,6 +29,10 @@ def tiny_blocks(monkeypatch):
     monkeypatch.setattr(sources, "GATHER_BYTES", 64)
     monkeypatch.setattr(hdf5_write, "CHUNK_ITEMS", 5)
     monkeypatch.setattr(hdf5_write, "WRITE_BYTES", 64)
+    monkeypatch.setattr(hdf5_write, "BATCH_BYTES", 64)
+    monkeypatch.setattr(hdf5_chunks, "BATCH_BYTES", 64)
+    monkeypatch.setattr(memory, "ALIGN_FROM_BYTES", 16)
+    monkeypatch.setattr(libdeflate, "DIRECT_FROM_BYTES", 16)
     monkeypatch.setattr(zarr_container, "CHUNK_ITEMS", 50)
     monkeypatch.setattr(scanning, "BLOCK_ENTRIES", 7)
     monkeypatch.setattr(scanning, "FENCE_SPACING", 3)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from support import RAW_MATRIX, assert_same, random_csr, read_raw, rngs, write_raw
 
 import binsparse as bsp
-from binsparse.containers import access, codec
+from binsparse.containers import access, checksum, codec, hdf5_write, libdeflate, shuffle
 
 needs_preadv = pytest.mark.skipif(not hasattr(os, "preadv"), reason="no positional reads")
 LAYOUTS = [
@@ -110,20 +110,74 @@ def test_filters_in_another_order_and_integers_of_odd_precision():
         assert_same(loaded, items)
 
 
-@given(rngs, st.sampled_from(["u1", "u2", "u4", "u8"]), st.sampled_from([1, 5, 9000, 70_000]))
-def test_codec_equals_plain_shuffle_and_zlib(rng, dtype, size):
-    width = np.dtype(dtype).itemsize
-    tops = rng.choice([1, 4, 256], width)  # Planes of zeros, of little variety, and of noise.
-    raw = rng.integers(0, tops, (size, width)).astype(np.uint8)
-    raw[:, 0] |= np.uint8(7 * (tops[0] == 1))
-    raw[0, -1] |= rng.integers(2, dtype=np.uint8)  # Constant, but for where no sample looks.
+@pytest.fixture(params=["direct", "wrapped"])
+def either_binding(request, monkeypatch):
+    if request.param == "wrapped":
+        monkeypatch.setattr(libdeflate, "LIBRARY", None)
+    elif not libdeflate.LIBRARY:
+        pytest.skip("this build of deflate exports no C functions")
+
+
+@given(
+    rng=rngs,
+    dtype=st.sampled_from(["u1", "u2", "u4", "u8", "f4", "f8"]),
+    chunk=st.sampled_from([1, 5, 9000, 70_000]),
+)
+def test_codec_equals_plain_shuffle_and_zlib(either_binding, rng, dtype, chunk):
+    width, count = np.dtype(dtype).itemsize, int(rng.integers(1, 4))
+    tops = rng.choice([1, 1, 4, 256], width)  # Planes of one value, of few, and of noise.
+    raw = rng.integers(0, tops, (count * chunk + 1, width), np.uint8)
+    raw |= rng.choice([0, 7, 255], width).astype(np.uint8) * (tops == 1)
+    raw[rng.integers(len(raw)), rng.integers(width)] ^= 1  # Where no sample looks.
     items = raw.ravel().view(dtype)
-    encoded = codec.encode(items, 1)
-    assert zlib.decompress(encoded) == raw.T.tobytes()
-    for data in (encoded, zlib.compress(raw.T.tobytes())):
-        out = np.full(rng.integers(1, size + 1), 77, dtype)
-        codec.decode(data, items.nbytes, True, True, out)
-        assert_same(out, items[: out.size])
+    expected = raw[:-1].reshape(count, chunk, width).transpose(0, 2, 1)
+    planes, out = np.full(expected.shape, 77, np.uint8), np.full(count * chunk, 77, dtype)
+    with libdeflate.Inflater() as inflater:
+        for number, stream in enumerate(codec.encode(items, chunk, 1)):
+            assert zlib.decompress(stream) == expected[number].tobytes()
+            assert inflater.fill(planes[number].ravel(), np.frombuffer(stream, np.uint8))
+    shuffle.unshuffle(planes, out)
+    assert out.tobytes() == items[:-1].tobytes()
+
+
+@pytest.mark.parametrize(
+    ("stream", "message"),
+    [
+        (zlib.compress(bytes(99)), "holds 99 bytes, not 100"),
+        (zlib.compress(bytes(101)), "inflates past its size"),
+        (zlib.compress(bytes(100))[:-3], "ends early"),
+        (zlib.compress(bytes(100))[:-1] + b"!", "incorrect data check"),
+        (b"", "ends early"),
+    ],
+)
+def test_a_bad_chunk_is_explained_and_overruns_nothing(either_binding, stream, message):
+    memory = np.full(200, 77, np.uint8)
+    with libdeflate.Inflater() as inflater, pytest.raises(bsp.BinsparseError, match=message):
+        codec.inflate(inflater, np.frombuffer(stream, np.uint8), memory[:100])
+    assert (memory[100:] == 77).all()
+
+
+@pytest.mark.parametrize("size", [0, 7, 100_001])
+def test_crc_equals_zlibs(either_binding, size):
+    items = np.arange(2 * size, dtype=">i4")[::2]
+    assert checksum.crc32(items, 2**32 - 5) == zlib.crc32(items.astype("<i4"), 2**32 - 5)
+
+
+def test_compressed_bytes_do_not_depend_on_the_threads(monkeypatch):
+    monkeypatch.setattr(hdf5_write, "CHUNK_ITEMS", 9000)
+    monkeypatch.setattr(hdf5_write, "BATCH_BYTES", 80_000)
+    A = random_csr(900, 700, 0.5)
+    for threads in (1, 5):
+        bsp.save(f"{threads}.h5", A, compression="gzip", threads=threads)
+    assert Path("1.h5").read_bytes() == Path("5.h5").read_bytes()
+    assert_same(read_raw("5.h5")[1]["values"], A.data)
+
+
+def test_large_arrays_are_read_in_place_on_a_page():
+    bsp.save("a.h5", A := random_csr(900, 700, 0.5))
+    loaded = bsp.load("a.h5")
+    assert loaded.data.ctypes.data % 4096 == loaded.indices.ctypes.data % 4096 == 0
+    assert_same(loaded, A)
 
 
 def test_the_default_form():

@@ -8,7 +8,7 @@ from numbers import Integral
 
 from isal import isal_zlib
 
-from binsparse.containers.access import bytes_of
+from binsparse.containers import libdeflate
 from binsparse.errors import FormatError, brief
 from binsparse.model.types import Array
 
@@ -20,8 +20,7 @@ def little_endian(array: Array) -> Array:
 
 
 def crc32(block: Array, running: int = 0) -> int:
-    # libdeflate's is quicker on one core, but holds the GIL.
-    return int(isal_zlib.crc32(bytes_of(little_endian(block)), running))
+    return libdeflate.crc32(little_endian(block), running)
 
 
 def combine(running: int, parts: Sequence[tuple[int, int]]) -> int:

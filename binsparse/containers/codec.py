@@ -1,72 +1,76 @@
-"""HDF5's shuffle and deflate filters, done outside HDF5 so that every core can help."""
+"""HDF5's deflate filter, done outside HDF5 so that every core can help."""
 
 from __future__ import annotations
 
 import functools
 import struct
 import zlib
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
 
-import deflate
 import numpy as np
 from isal import isal_zlib
 
-from binsparse.containers.access import bytes_of
+from binsparse.containers.libdeflate import Inflater
+from binsparse.containers.shuffle import shuffle
 from binsparse.errors import FormatError, LimitError
 from binsparse.model.types import Array
 
 ZLIB_HEADER = b"\x78\x01"
 LAST_BLOCK = b"\x01\x00\x00\xff\xff"
+ADLER_MODULUS = 65521
 STORED_BLOCK_BYTES = 0xFFFF
 SAMPLE_BYTES = 4096
 # A plane that would keep more of its size than this is not worth inflating.
-INCOMPRESSIBLE = 0.98
+INCOMPRESSIBLE = 0.96
 
 
-def shuffle(items: Array) -> Array:
-    """One row for each byte of an item: all first bytes, then all second bytes, and so on."""
-    width, raw = items.itemsize, items.view(np.uint8)
-    planes = np.empty((width, items.size), np.uint8)
-    planes[:, -1] = raw[-width:]
-    for byte in range(width):
-        # Narrowing is vectorised where a strided copy is not, so make each byte a word's lowest.
-        words = raw[byte : byte + raw.size - width].view(f"<u{width}")
-        np.copyto(planes[byte, :-1], words, casting="unsafe")
-    return planes
+def encode(items: Array, chunk: int, level: int) -> list[bytes]:
+    """Each chunk shuffled, as a zlib stream whose byte planes are deflated or stored one by one.
+
+    `items` has one item to spare after its whole chunks.
+    """
+    if chunk < 2 * SAMPLE_BYTES:
+        chunks = shuffle(items, chunk, range(items.itemsize))
+        return [bytes(isal_zlib.compress(planes.data, level)) for planes in chunks]
+    constants = _constant_bytes(items[:-1])
+    varying = [byte for byte, constant in enumerate(constants) if constant is None]
+    chunks = shuffle(items, chunk, varying)
+    noisy = {byte for byte in varying if _is_noise(chunks[:, byte], level)}
+    compressor = isal_zlib.compressobj(level, wbits=-15)
+    streams = []
+    for planes in chunks:
+        parts: list[bytes | memoryview] = [ZLIB_HEADER]
+        for byte, constant in enumerate(constants):
+            if constant is not None:
+                parts.append(_constant_blocks(constant, chunk))
+            elif byte in noisy:
+                parts += _stored_blocks(planes[byte].data)
+            else:
+                parts += _deflated_blocks(planes[byte].data, compressor)
+        streams.append(b"".join([*parts, LAST_BLOCK, _adler32(planes, constants)]))
+    return streams
 
 
-def _join(planes: Array, words: Array) -> None:
-    """Widening and OR are vectorised where a strided copy is not."""
-    width, raw = words.itemsize, words.view(np.uint8)
-    np.copyto(words, planes[0])
-    widened = np.empty(words.size + 1, words.dtype)
-    widened[0] = 0
-    for byte in range(1, width):
-        # The high bytes of indices and the low bytes of whole floats are all zero.
-        if planes[byte].max():
-            np.copyto(widened[1:], planes[byte])
-            raw |= widened.view(np.uint8)[width - byte : -byte]
+def _constant_bytes(items: Array) -> list[int | None]:
+    """For each byte of an item, the value that it has throughout, if any."""
+    words = items.view(f"u{items.itemsize}")
+    sample = words[:: max(words.size // 61, 1)]
+    ever, always = np.bitwise_or.reduce(sample).tobytes(), np.bitwise_and.reduce(sample).tobytes()
+    # Each pass over all the items is made only if the sample leaves it something to confirm.
+    suspects = [one for one, other in zip(ever, always, strict=True) if one == other]
+    if suspects:
+        ever = np.bitwise_or.reduce(words).tobytes()
+    if any(suspects):
+        always = np.bitwise_and.reduce(words).tobytes()
+    return [one if one == other else None for one, other in zip(ever, always, strict=True)]
 
 
-def unshuffle(data: bytes | bytearray, out: Array) -> None:
-    """`out` may be shorter than the chunk."""
-    planes = np.frombuffer(data, np.uint8).reshape(out.itemsize, -1)[:, : out.size]
-    if out.itemsize < 8:
-        _join(planes, out.view(f"<u{out.itemsize}"))
-        return
-    half = np.empty(out.size, "<u4")
-    _join(planes[:4], half)
-    np.copyto(out.view("<u8"), half)
-    if planes[4:].max():
-        _join(planes[4:], half)
-        out.view("<u4")[1::2] = half
-
-
-def _stored_blocks(plane: memoryview) -> list[bytes | memoryview]:
-    parts: list[bytes | memoryview] = []
-    for start in range(0, len(plane), STORED_BLOCK_BYTES):
-        block = plane[start : start + STORED_BLOCK_BYTES]
-        parts += [struct.pack("<BHH", 0, len(block), len(block) ^ 0xFFFF), block]
-    return parts
+def _is_noise(planes: Array, level: int) -> bool:
+    middle = planes.shape[1] // 2
+    sample = planes[:, middle : middle + SAMPLE_BYTES].tobytes()
+    return len(isal_zlib.compress(sample, level)) > INCOMPRESSIBLE * len(sample)
 
 
 @functools.lru_cache(256)
@@ -76,50 +80,48 @@ def _constant_blocks(byte: int, size: int) -> bytes:
     return compressor.compress(bytes([byte]) * size) + compressor.flush(zlib.Z_FULL_FLUSH)
 
 
-def encode(items: Array, level: int) -> bytes:
-    """A chunk as a zlib stream in which each byte plane is deflated, or stored, on its own."""
-    planes = shuffle(items)
-    if planes.shape[1] < 2 * SAMPLE_BYTES:
-        return bytes(isal_zlib.compress(planes.data, level))
-    parts: list[bytes | memoryview] = [ZLIB_HEADER]
-    compressor = isal_zlib.compressobj(level, wbits=-15)
-    middle = planes.shape[1] // 2
-    for plane in planes:
-        sample = plane[middle : middle + SAMPLE_BYTES].tobytes()
-        if sample.count(sample[0]) == SAMPLE_BYTES and plane.min() == plane.max():
-            parts.append(_constant_blocks(sample[0], plane.size))
-        elif len(isal_zlib.compress(sample, level)) > INCOMPRESSIBLE * SAMPLE_BYTES:
-            parts += _stored_blocks(plane.data)
+def _stored_blocks(plane: memoryview) -> Iterator[bytes | memoryview]:
+    for start in range(0, len(plane), STORED_BLOCK_BYTES):
+        block = plane[start : start + STORED_BLOCK_BYTES]
+        yield struct.pack("<BHH", 0, len(block), len(block) ^ 0xFFFF)
+        yield block
+
+
+def _deflated_blocks(plane: memoryview, compressor: Any) -> list[bytes]:
+    # A full flush ends on a byte and forgets the window, so other blocks may follow.
+    return [compressor.compress(plane), compressor.flush(isal_zlib.Z_FULL_FLUSH)]
+
+
+def _adler32(planes: Array, constants: list[int | None]) -> bytes:
+    """Constant planes were never filled in, but their sums have a closed form."""
+    running, first = 1, 0
+    for constant, alike in groupby(constants):
+        run = planes[first : first + len(list(alike))]
+        first += len(run)
+        if constant is None:
+            running = isal_zlib.adler32(run.data, running)
         else:
-            # A full flush ends on a byte and forgets the window, so other blocks may follow.
-            parts += [compressor.compress(plane.data), compressor.flush(isal_zlib.Z_FULL_FLUSH)]
-    return b"".join([*parts, LAST_BLOCK, struct.pack(">I", isal_zlib.adler32(planes.data))])
+            high, low = divmod(running, 1 << 16)
+            high += run.size * low + constant * run.size * (run.size + 1) // 2
+            low += constant * run.size
+            running = high % ADLER_MODULUS << 16 | low % ADLER_MODULUS
+    return struct.pack(">I", running)
 
 
-def inflate(data: bytes | bytearray, size: int) -> bytearray:
+def inflate(inflater: Inflater, stream: Array, out: Array) -> None:
+    """Error messages lack only their subject."""
+    if inflater.fill(out, stream):
+        return
+    # libdeflate gives no reason; zlib does, and can be stopped just past the size.
+    plain = zlib.decompressobj()
     try:
-        inflated: bytearray = deflate.zlib_decompress(data, size)
-    except (deflate.DeflateError, ValueError):
-        # libdeflate gives no reason; zlib does, and can be stopped just past the size.
-        inflater = zlib.decompressobj()
-        try:
-            inflated = bytearray(inflater.decompress(data, size + 1))
-        except zlib.error as error:
-            raise FormatError(f"is damaged: {error}") from None
-        if len(inflated) > size:
-            raise LimitError(f"inflates past its size of {size:,} bytes") from None
-        if not inflater.eof:
-            raise FormatError("is damaged: its compressed data ends early") from None
-    return inflated
-
-
-def decode(data: bytes | bytearray, size: int, deflated: bool, shuffled: bool, out: Array) -> None:
-    """Undo the filters of a chunk of `size` bytes. Error messages lack only their subject."""
-    if deflated:
-        data = inflate(data, size)
-    if len(data) != size:
-        raise FormatError(f"holds {len(data):,} bytes, not {size:,}")
-    if shuffled:
-        unshuffle(data, out)
-    else:
-        np.copyto(out.view(np.uint8), np.frombuffer(data, np.uint8, bytes_of(out).nbytes))
+        inflated = plain.decompress(stream.data, out.size + 1)
+    except zlib.error as error:
+        raise FormatError(f"is damaged: {error}") from None
+    if len(inflated) > out.size:
+        raise LimitError(f"inflates past its size of {out.size:,} bytes")
+    if not plain.eof:
+        raise FormatError("is damaged: its compressed data ends early")
+    if len(inflated) != out.size:
+        raise FormatError(f"holds {len(inflated):,} bytes, not {out.size:,}")
+    out.data[:] = inflated

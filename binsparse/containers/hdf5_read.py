@@ -11,17 +11,16 @@ import h5py
 import numpy as np
 from h5py import h5a, h5d, h5t, h5z
 
-from binsparse.containers import checksum, codec
-from binsparse.containers.access import Bytes, bytes_of
+from binsparse.containers import checksum
+from binsparse.containers.access import Bytes
 from binsparse.containers.base import Dataset
-from binsparse.containers.sources import GAP_BYTES, ChunkedSource, ContiguousSource, SlabSource
-from binsparse.errors import BinsparseError, FormatError, MissingPackageError, decoding
+from binsparse.containers.hdf5_chunks import DEFLATE, OWN_PIPELINES, SHUFFLE, DirectChunks
+from binsparse.containers.sources import ContiguousSource, SlabSource
+from binsparse.errors import FormatError, MissingPackageError, decoding
 from binsparse.model.lazily import lazily
 from binsparse.model.sources import Source
 from binsparse.model.types import TYPES, Array, DType
 
-SHUFFLE, DEFLATE = h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE
-OWN_PIPELINES = ((), (DEFLATE,), (SHUFFLE,), (SHUFFLE, DEFLATE))
 CLASS_NAMES = {
     getattr(h5t, name): name.lower()
     for name in ("INTEGER", "FLOAT", "TIME", "BITFIELD", "OPAQUE", "COMPOUND", "REFERENCE", "VLEN")
@@ -148,7 +147,8 @@ class Hdf5Dataset(Dataset):
         )
         if pipeline not in OWN_PIPELINES or not usual or not hasattr(self.id, "chunk_iter"):
             return None
-        return _DirectChunks(self, dtype, pipeline)
+        # HDF5 releases disagree on whether a chunk's address counts the user block.
+        return DirectChunks(self.id, self.name, dtype, pipeline, self.data, not self.user_block)
 
     def _library_source(self, dtype: DType) -> Source:
         dataset = self._checked()
@@ -160,62 +160,3 @@ class Hdf5Dataset(Dataset):
 
 class MissingFilterError(FormatError, MissingPackageError):
     pass
-
-
-class _DirectChunks(ChunkedSource):
-    def __init__(self, dataset: Hdf5Dataset, stored: DType, pipeline: tuple[int, ...]) -> None:
-        (chunk,) = dataset._properties.get_chunk()
-        super().__init__(dataset.name, stored, dataset.shape[0], chunk)
-        assert dataset.data
-        self.dataset, self.data, self.pipeline = dataset, dataset.data, pipeline
-        self.swapped = not stored.isnative
-        self.table: dict[int, tuple[int, int, int]] = {}
-        dataset.id.chunk_iter(self._note)
-        # HDF5 releases disagree on whether a chunk's address counts the user block.
-        self.by_address = not dataset.user_block
-        self.plain = not pipeline and self.by_address
-        if self.plain:
-            self.gap = GAP_BYTES // stored.itemsize
-
-    def _note(self, chunk: Any) -> None:
-        self.table[chunk.chunk_offset[0]] = chunk.byte_offset, chunk.size, chunk.filter_mask
-
-    def read_into(self, start: int, out: Array) -> None:
-        if self.plain:
-            self._decode(start, out)  # Without filters, part of a chunk can be read alone.
-        else:
-            super().read_into(start, out)
-
-    def _decode(self, start: int, out: Array) -> None:
-        for first in range(start - start % self.chunk, start + out.size, self.chunk):
-            part = out[max(first - start, 0) : first + self.chunk - start]
-            try:
-                self._decode_chunk(first, max(start - first, 0), part)
-            except BinsparseError as error:
-                where = f"array {self.name!r}: the chunk at item {first:,}"
-                raise type(error)(f"{where} {error}") from None
-
-    def _decode_chunk(self, first: int, skip: int, out: Array) -> None:
-        size = self.chunk * out.itemsize
-        offset, stored, skipped = self.table.get(first, (0, 0, 0))
-        applied = [code for bit, code in enumerate(self.pipeline) if not skipped >> bit & 1]
-        # HDF5 may be told to leave a last, partial chunk unfiltered, and marks that nowhere here.
-        unmarked = applied and stored == size and first + self.chunk > self.size
-        if first not in self.table or unmarked:
-            with decoding("cannot be read"):
-                out[:] = h5py.Dataset(self.dataset.id)[first + skip : first + skip + out.size]
-            return
-        if offset + stored > self.data.size:
-            raise FormatError("lies past the end of the file")
-        if self.plain and stored == size:
-            self.data.read_into(offset + skip * out.itemsize, bytes_of(out))
-        else:
-            with decoding("cannot be read"):
-                data = (
-                    self.data.read(offset, stored)
-                    if self.by_address
-                    else self.dataset.id.read_direct_chunk((first,))[1]
-                )
-            codec.decode(data, size, DEFLATE in applied, SHUFFLE in applied, out)
-        if self.swapped:
-            out.byteswap(inplace=True)

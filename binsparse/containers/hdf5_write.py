@@ -20,8 +20,11 @@ from binsparse.model.types import Array, DType
 from binsparse.model.work import current, parallel_map, share_out
 
 # The same count for every type, so that a tensor's arrays are read in step. At most 1 MiB,
-# the chunk cache of other HDF5 readers. Smaller chunks make threads pass the GIL more often.
+# the chunk cache of other HDF5 readers.
 CHUNK_ITEMS = 1 << 17
+# A thread compresses this much at a time.
+BATCH_BYTES = 2 << 20
+MOST_WAITING_BATCHES = 3
 # A write holds Ctrl-C and the progress bar up for no more than this many bytes.
 WRITE_BYTES = 128 << 20
 LARGE_BYTES = 4 << 20
@@ -123,30 +126,45 @@ class _ChunkedSink(ChunkSink):
         if self.size is None:
             self.id.set_extent((self.written + items.size,))
         progress, lock = current().progress, threading.Lock()
-        ready: dict[int, tuple[Any, int, int]] = {}
+        batch = max(BATCH_BYTES // (self.chunk * items.itemsize), 1) * self.chunk
+        ready: dict[int, tuple[list[Any], int, int]] = {}
         next_start = 0
 
-        def worker(starts: Iterator[int]) -> None:
+        def write_ready() -> None:
+            """Chunks reach the file in order, so that it can be read straight through."""
             nonlocal next_start
+            while next_start in ready:
+                chunks, crc, size = ready.pop(next_start)
+                for number, data in enumerate(chunks):
+                    first = self.written + next_start + number * self.chunk
+                    self.id.write_direct_chunk((first,), data)
+                self.crc = checksum.combine(self.crc, [(crc, size)])
+                next_start += batch
+                progress.advance(size)
+
+        def worker(starts: Iterator[int]) -> None:
             for start in starts:
-                part = items[start : start + self.chunk]
-                encoded = self._encode(part), checksum.crc32(part), part.nbytes
-                with lock:
-                    # Chunks reach the file in order, so that it can be read straight through.
-                    ready[start] = encoded
-                    while next_start in ready:
-                        data, crc, size = ready.pop(next_start)
-                        self.id.write_direct_chunk((self.written + next_start,), data)
-                        self.crc = checksum.combine(self.crc, [(crc, size)])
-                        next_start += self.chunk
-                        progress.advance(size)
+                part = items[start : start + batch]
+                crc = checksum.crc32(part)
+                ready[start] = self._encode(items, start, part.size), crc, part.nbytes
+                # While another thread writes, go on compressing, unless the disk falls behind.
+                if lock.acquire(blocking=len(ready) > MOST_WAITING_BATCHES):
+                    try:
+                        write_ready()
+                    finally:
+                        lock.release()
 
-        share_out(range(0, items.size, self.chunk), worker)
+        share_out(range(0, items.size, batch), worker)
+        write_ready()
 
-    def _encode(self, part: Array) -> Any:
-        if part.size < self.chunk:
-            part = np.pad(part, (0, self.chunk - part.size))
-        return codec.encode(part, self.compression.level) if self.compression else part.data
+    def _encode(self, items: Array, start: int, count: int) -> list[Any]:
+        size = -(-count // self.chunk) * self.chunk + bool(self.compression)
+        part = items[start : start + size]
+        if part.size < size:
+            part = np.pad(part, (0, size - part.size))
+        if self.compression:
+            return codec.encode(part, self.chunk, self.compression.level)
+        return [chunk.data for chunk in part.reshape(-1, self.chunk)]
 
     def _finish(self) -> None:
         assert self.size in (None, self.written), "an array was cut short"

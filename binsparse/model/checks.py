@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from binsparse.errors import FormatError
+from binsparse.model.memory import scratch
 from binsparse.model.sources import Source
 from binsparse.model.types import Array
 
@@ -32,11 +33,14 @@ def check_bounds(indices: Array, extent: int, name: str, start: int | None = Non
 
 
 def not_rising(columns: Sequence[Array]) -> Array:
-    """For each tuple but the first, whether it fails to follow the one before it."""
-    faults = columns[-1][1:] <= columns[-1][:-1]
+    """A scratch array: for each tuple but the first, whether it fails to follow the one before."""
+    size = max(columns[0].size - 1, 0)
+    faults = scratch("faults", size, bool)
+    np.less_equal(columns[-1][1:], columns[-1][:-1], out=faults)
     for column in reversed(columns[:-1]):
-        faults &= column[1:] == column[:-1]
-        faults |= column[1:] < column[:-1]
+        compared = scratch("compared", size, bool)
+        faults &= np.equal(column[1:], column[:-1], out=compared)
+        faults |= np.less(column[1:], column[:-1], out=compared)
     return faults
 
 
@@ -117,7 +121,9 @@ class IndexCheck:
         opens_parent = False
         for pointers in self.pointers(start, start + blocks[0].size) if self.pointers else ():
             # Order starts afresh under each parent.
-            offsets = np.subtract(pointers, start + 1, dtype=np.intp, casting="unsafe")
+            offsets = scratch("offsets", pointers.size, np.intp)
+            offsets[:] = pointers
+            offsets -= start + 1
             if offsets.size and offsets[0] < 0:
                 opens_parent = True
                 offsets = offsets[offsets.searchsorted(0) :]

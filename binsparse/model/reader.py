@@ -10,13 +10,14 @@ from typing import Any, Protocol
 import numpy as np
 
 from binsparse.errors import FormatError
+from binsparse.model.memory import aligned_empty
 from binsparse.model.sources import MemorySource, Source
 from binsparse.model.types import Array, DType, castable_part
 from binsparse.model.work import current, share_out
 
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 2 << 20
 # A thread takes this many blocks in a row, so that two seldom fault in the same huge page.
-BLOCKS_PER_TASK = 4
+BLOCKS_PER_TASK = 2
 
 BlockCheck = Callable[[int, Sequence[Array]], None]
 
@@ -41,15 +42,20 @@ class Destination(Protocol):
         """On exit, every committed block has arrived."""
 
 
-class _HostLane:
+class _InPlaceLane:
+    def __init__(self, target: Array) -> None:
+        self.target = target
+
+    def buffer(self, start: int, stop: int) -> Array:
+        return self.target[start:stop]
+
+    def commit(self, start: int, block: Array) -> None:
+        pass
+
+
+class _StagedLane:
     def __init__(self, target: Array | None, stored: DType, block: int) -> None:
-        # The kernel copies into a buffer that is in cache far faster than into fresh pages, by
-        # more than the second copy costs. So only an array of one block is read in place.
-        self.target: Array | None = None
-        if target is not None and target.dtype == stored and target.size <= block:
-            self.staging = target
-        else:
-            self.target, self.staging = target, np.empty(block, stored)
+        self.target, self.staging = target, aligned_empty(block, stored)
 
     def buffer(self, start: int, stop: int) -> Array:
         return self.staging[: stop - start]
@@ -69,10 +75,12 @@ class _Host:
     block_scale = 1
 
     def allocate(self, size: int, dtype: DType) -> Any:
-        return np.empty(size, dtype)
+        return aligned_empty(size, dtype)
 
     def lane(self, target: Any, stored: DType, block: int) -> AbstractContextManager[Lane]:
-        return nullcontext(_HostLane(target, stored, block))
+        if target is not None and (target.dtype == stored or same_width(target.dtype, stored)):
+            return nullcontext(_InPlaceLane(target.view(stored)))
+        return nullcontext(_StagedLane(target, stored, block))
 
 
 class _Nowhere(_Host):

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from binsparse.model.memory import aligned_empty
 from binsparse.model.runs import Runs
 from binsparse.model.types import Array, DType, cast
 from binsparse.model.work import parallel_map
@@ -51,14 +52,14 @@ class Source(ABC):
         return None
 
     def read(self, start: int, stop: int) -> Array:
-        out = np.empty(stop - start, self.dtype)
+        out = aligned_empty(stop - start, self.dtype)
         if out.size:
             self.read_into(start, out)
         return out
 
     def gather(self, runs: Runs) -> Array:
         """The items of ascending runs, end to end."""
-        out = np.empty(runs.total, self.dtype)
+        out = aligned_empty(runs.total, self.dtype)
         if not out.size:
             return out
         window = max(GATHER_BYTES // self.dtype.itemsize // self.chunk, 1) * self.chunk

@@ -13,6 +13,7 @@ from typing import Protocol, TypeVar
 
 from binsparse.errors import LimitError, OptionError
 from binsparse.model.limits import machine_memory
+from binsparse.model.memory import keeping_scratch
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -91,9 +92,13 @@ def share_out(tasks: Sequence[Item], worker: Callable[[Iterator[Item]], None]) -
     No thread outlives the call, so a fork inherits no pool, and after an error or Ctrl-C
     nothing still writes to the caller's buffers.
     """
-    helper_count = min(thread_count(), len(tasks)) - 1 if len(tasks) > 1 else 0
-    if not helper_count:
+    if len(tasks) < 2:
         worker(iter(tasks))
+        return
+    helper_count = min(thread_count(), len(tasks)) - 1
+    if not helper_count:
+        with keeping_scratch():
+            worker(iter(tasks))
         return
     pending = iter(tasks)
     failures: list[BaseException] = []
@@ -111,7 +116,7 @@ def share_out(tasks: Sequence[Item], worker: Callable[[Iterator[Item]], None]) -
 
     def run() -> None:
         try:
-            with working(alone):
+            with working(alone), keeping_scratch():
                 worker(draw())
         except BaseException as error:
             failures.append(error)

@@ -1,0 +1,64 @@
+"""Arrays that the kernel fills quickly, and temporary ones that it need not fill again."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from binsparse.model.types import Array, DType
+
+PAGE = 4096
+HUGE_PAGE = 2 << 20
+# Below this, finding an array's address costs more than aligning it saves.
+ALIGN_FROM_BYTES = 64 << 10
+
+
+def aligned_empty(size: int, dtype: DType) -> Array:
+    """`np.empty`, starting on a page, or on a huge one if it spans several.
+
+    `malloc` starts large blocks 16 bytes into a page, and some AMD processors read a page-aligned
+    stretch of a file into such a block at a third of their speed.
+    """
+    width = dtype.itemsize
+    if size * width < ALIGN_FROM_BYTES:
+        return np.empty(size, dtype)
+    boundary = HUGE_PAGE if size * width >= 2 * HUGE_PAGE else PAGE
+    # The base has the same type, since SciPy copies an array with far fewer items than its base.
+    padded = np.empty(size + boundary // width, dtype)
+    skip = -padded.ctypes.data % boundary // width
+    return padded[skip : skip + size]
+
+
+class _Scratch(threading.local):
+    buffers: dict[str, Array] | None = None
+
+
+_scratch = _Scratch()
+
+
+@contextmanager
+def keeping_scratch() -> Iterator[None]:
+    """Within the block, this thread reuses its `scratch` arrays."""
+    outer, _scratch.buffers = _scratch.buffers, {}
+    try:
+        yield
+    finally:
+        _scratch.buffers = outer
+
+
+def scratch(purpose: str, size: int, dtype: DTypeLike) -> Array:
+    """An array that is good until this thread next asks for one with the same purpose.
+
+    `malloc` often hands large blocks back to the system, and then every page faults again.
+    """
+    buffers, nbytes = _scratch.buffers, size * np.dtype(dtype).itemsize
+    if buffers is None:
+        return np.empty(size, dtype)
+    if purpose not in buffers or buffers[purpose].size < nbytes:
+        # Room to grow, since pages cost nothing until they are used.
+        buffers[purpose] = np.empty(nbytes + nbytes // 4, np.uint8)
+    return buffers[purpose][:nbytes].view(dtype)
