@@ -192,3 +192,16 @@ def test_a_large_matrix_on_a_real_device():
         bsp.save("a.h5", A, **options)
         with cupy.cuda.Stream(non_blocking=True):
             assert_same((bsp.load("a.h5", to="cupy") @ cupy.ones(4000)).get(), A @ np.ones(4000))
+
+
+@pytest.mark.gpu
+def test_repeated_loads_do_not_grow_the_real_pool():
+    cupy = pytest.importorskip("cupy")
+    if not cupy.cuda.is_available():
+        pytest.skip("no CUDA device")
+    bsp.save("a.h5", random_csr(), index_dtype="smallest")
+    totals = set()
+    for _ in range(20):
+        bsp.load("a.h5", to="cupy", threads=1)
+        totals.add(cupy.get_default_memory_pool().total_bytes())
+    assert len(totals) <= 2

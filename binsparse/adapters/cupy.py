@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -22,6 +23,13 @@ PACKAGES = "'cupy-cuda12x[ctk]>=14.2' (for CUDA 13, 'cupy-cuda13x[ctk]>=14.2')"
 
 def _module(name: str) -> Any:
     return require(name, "to='cupy'", PACKAGES)
+
+
+@functools.cache
+def _stream(cupy: Any, device: int, number: int) -> Any:
+    """Kept, since CuPy's pool gives freed memory only to the stream that it was allocated on."""
+    with cupy.cuda.Device(device):
+        return cupy.cuda.Stream(non_blocking=True)
 
 
 class CupyGpu:
@@ -50,9 +58,8 @@ class CupyGpu:
         device: AbstractContextManager[Any] = self.cupy.cuda.Device(self.number)
         return device
 
-    def new_stream(self) -> Any:
-        with self.device():
-            return self.cupy.cuda.Stream(non_blocking=True)
+    def stream(self, number: int) -> Any:
+        return _stream(self.cupy, self.number, number)
 
     def pinned(self, size: int) -> Array:
         with self.device():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
@@ -13,7 +14,7 @@ from binsparse.model.sources import Source
 from binsparse.model.types import Array, DType
 
 # Larger than on the host, since each copy has a fixed cost on the bus.
-BLOCK_SCALE = 4
+BLOCK_SCALE = 2
 TRANSFER_BYTES = 4 << 20
 
 
@@ -26,7 +27,7 @@ class Gpu(Protocol):
 
     out_of_memory: type[BaseException]
 
-    def new_stream(self) -> Any: ...
+    def stream(self, number: int) -> Any: ...
     def pinned(self, size: int) -> Array: ...
     def empty(self, size: int, dtype: DType, stream: Any = None) -> Any: ...
     def record(self, stream: Any = None) -> Event: ...
@@ -42,8 +43,8 @@ class Gpu(Protocol):
 class _Channel:
     """A stream and two pinned buffers, so that one fills while the other is copied."""
 
-    def __init__(self, gpu: Gpu) -> None:
-        self.gpu, self.stream = gpu, gpu.new_stream()
+    def __init__(self, gpu: Gpu, number: int) -> None:
+        self.gpu, self.stream = gpu, gpu.stream(number)
         self.buffers: list[Array] = [np.empty(0, np.uint8)] * 2
         self.in_flight: list[Event | None] = [None, None]
         self.turn = 0
@@ -66,6 +67,7 @@ class Channels:
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
         self._idle: list[_Channel] = []
+        self._numbers = itertools.count()
         self.follow_caller()
 
     def follow_caller(self) -> None:
@@ -77,7 +79,7 @@ class Channels:
         try:
             channel = self._idle.pop()
         except IndexError:
-            channel = _Channel(self.gpu)
+            channel = _Channel(self.gpu, next(self._numbers))
         self.gpu.wait(channel.stream, self._ready)
         try:
             yield channel

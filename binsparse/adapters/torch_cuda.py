@@ -24,8 +24,8 @@ class TorchGpu:
         self.torch, self.device = torch, torch.device("cuda", number)
         self.out_of_memory: type[BaseException] = torch.cuda.OutOfMemoryError
 
-    def new_stream(self) -> Any:
-        return self.torch.cuda.Stream(self.device)
+    def stream(self, number: int) -> Any:
+        return self.torch.cuda.Stream(self.device)  # From torch's own fixed set.
 
     def pinned(self, size: int) -> Array:
         with self.torch.cuda.device(self.device):

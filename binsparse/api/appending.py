@@ -18,12 +18,14 @@ from binsparse.errors import ConversionError
 from binsparse.model import limits
 from binsparse.model.descriptor import KEY, describe, encode_json
 from binsparse.model.levels import Element
-from binsparse.model.sources import Sink, Unread
+from binsparse.model.memory import aligned_empty
+from binsparse.model.sources import Sink, Unread, as_source
 from binsparse.model.stack import Stack
 from binsparse.model.types import INT64, Array, DType, disk_type, index_type, same_bits, signed_type
 from binsparse.model.work import current
 
 SPOOL_BYTES = 8 << 20
+COPY_BYTES = 16 << 20
 
 
 def _on_disk(array: Array) -> Array:
@@ -35,6 +37,23 @@ def write_array(group: Group, name: str, array: Array, compression: Compression 
     sink = group.create_array(name, items.dtype, items.size, compression)
     sink.append(items)
     sink.close()
+
+
+def copy_arrays(group: Group, stack: Stack, compression: Compression | None) -> None:
+    """Write checked arrays that are in a file or on a GPU, a stretch of each at a time."""
+    current().progress.stage("writing", stack.nbytes)
+    for name, array in stack.arrays.items():
+        source = as_source(array, name)
+        stored = disk_type(source.dtype)
+        size = source.size * (source.dtype.itemsize // stored.itemsize)
+        sink = group.create_array(name, stored, size, compression)
+        step = max(COPY_BYTES // source.dtype.itemsize, 1)
+        buffer = aligned_empty(min(step, source.size), source.dtype)
+        for start in range(0, source.size, step):
+            block = buffer[: source.size - start]
+            source.read_shared(start, block)
+            sink.append(_on_disk(block))
+        sink.close()
 
 
 def write_arrays(group: Group, stack: Stack, compression: Compression | None) -> None:

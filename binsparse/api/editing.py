@@ -53,8 +53,9 @@ class Target:
     @property
     def is_by_default(self) -> bool:
         """Whether the container was chosen for want of a suffix that names one."""
-        named = self.place and self.container and not self.name.startswith("<")
-        return bool(named and self.place and not containers.for_target(self.place))
+        if not self.place or not self.container or self.name.startswith("<"):
+            return False
+        return not containers.for_target(self.place)
 
     def needs_container(self, purpose: str) -> ConversionError:
         assert self.format

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from binsparse.adapters.request import Blocks
-from binsparse.api.appending import Appender, write_arrays, write_header
+from binsparse.api.appending import Appender, copy_arrays, write_arrays, write_header
 from binsparse.api.arrays import checked
 from binsparse.containers.base import Compression, Group
 from binsparse.dialects.profiles import PROFILES, Profile
@@ -26,7 +26,7 @@ from binsparse.model.reshaping import reformat, with_index_type, with_iso, with_
 from binsparse.model.scanning import Scanner
 from binsparse.model.stack import Stack
 from binsparse.model.structure import expand, fold, parse_structure
-from binsparse.model.types import index_type, value_type
+from binsparse.model.types import index_type, is_storable, value_type
 from binsparse.model.work import SILENT, Work, current, thread_count, working
 
 # A tensor in a file or on a GPU is copied through memory whole, up to this size.
@@ -56,6 +56,19 @@ class SaveOptions:
         if self.index_dtype is not None:
             index_type(self.index_dtype, 0, "indices")
         self.profile.check_options(self.structure, self.iso)
+
+    def keeps_arrays(self, stack: Stack) -> bool:
+        """Whether the arrays, if they are in order, are to be written just as they are."""
+        return (
+            self.dtype is None
+            and self.index_dtype is None
+            and self.iso in (None, stack.element.iso)
+            and self.structure in (None, "keep", "general")
+            and not stack.structure
+            and type(self.profile) is Profile
+            and self.layout(stack) == stack.layout
+            and is_storable(stack.dtype)
+        )
 
     def for_leaf(self, layout: Layout) -> SaveOptions:
         """In a nested object, the options that reshape a tensor are for the sparse ones."""
@@ -117,12 +130,16 @@ def plan_tensor(source: Stack | Blocks, options: SaveOptions) -> Callable[[Group
 
 def plan_staged_tensor(source: Stack | Blocks, options: SaveOptions) -> Callable[[Group], None]:
     """As `plan_tensor`, for a file that is discarded on failure, so that checks may come late."""
-    # To NumPy the float64 type equals None, so equality alone would miss that cast.
-    as_it_is = options.dtype is None and options == SaveOptions(attrs=options.attrs)
-    if not isinstance(source, Stack) or source.nbytes < OVERLAP_FROM_BYTES or thread_count() < 2:
-        return plan_tensor(source, options)
-    # Compressed matrices are nearly always in order already, unlike coordinates.
-    if as_it_is and source.layout.is_compressed and source.in_memory and not size_problems(source):
+    if (
+        isinstance(source, Stack)
+        and source.nbytes >= OVERLAP_FROM_BYTES
+        and thread_count() > 1
+        and options.keeps_arrays(source)
+        and not options.compression
+        and source.layout.is_compressed  # Nearly always in order already, unlike coordinates.
+        and source.in_memory
+        and not size_problems(source)
+    ):
         return partial(_write_while_checking, source, options)
     return plan_tensor(source, options)
 
@@ -150,6 +167,10 @@ def _write_later(source: Stack | Blocks, options: SaveOptions, group: Group) -> 
     elif in_blocks and isinstance(source, Stack) and (scanner := _streamable(source, options)):
         # Slices cannot verify checksums, and the copy must not give damaged data new ones.
         ordered = scan_is_ordered(source)
+        if ordered and options.keeps_arrays(source):
+            copy_arrays(group, source, options.compression)
+            write_header(group, _with_attrs(source, options), options.profile)
+            return
         spans = pairwise(scanner.row_cuts())
         blocks = (along_leading_axis(scanner, start, stop) for start, stop in spans)
         sample = along_leading_axis(scanner, 0, 0)

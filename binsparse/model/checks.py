@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -10,9 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from binsparse.errors import FormatError
+from binsparse.model.lazily import lazily
 from binsparse.model.memory import scratch
 from binsparse.model.sources import Source
 from binsparse.model.types import Array
+
+# One pointer in this many stays in memory, to say which part of them to read again.
+SPACING = 1024
 
 #: Gives the pointers whose values lie in a half-open range, perhaps in several pieces.
 PointersBetween = Callable[[int, int], Iterator[Array]]
@@ -57,7 +60,7 @@ class PointerCheck:
         self.source, self.count = source, count
         self.edges: dict[int, tuple[int, int]] = {}
         self.has_empty = False
-        self._starts: list[int] = []
+        self._posts: dict[int, Array] = {}
 
     def fault(self, cause: str) -> FormatError:
         return FormatError(f"array {self.source.name!r}: {cause}")
@@ -78,24 +81,32 @@ class PointerCheck:
         if start + block.size == self.source.size and last != self.count:
             raise self.fault(f"the last pointer is {last}, but there are {self.count} indices")
         self.edges[start] = first, last
+        self._posts[start] = block[::SPACING].copy()
 
     def finish(self) -> None:
         """Check the seams between blocks."""
-        self._starts = sorted(self.edges)
-        for previous, start in pairwise(self._starts):
+        for previous, start in pairwise(sorted(self.edges)):
             before, after = self.edges[previous][1], self.edges[start][0]
             self.has_empty |= after == before
             if after < before:
                 raise self._fall(before, after, start)
 
+    @lazily
+    def _fences(self) -> tuple[list[int], Array]:
+        """The positions, and values, of the pointers that were set aside."""
+        starts = sorted(self._posts)
+        ends = [*starts[1:], self.source.size]
+        positions = [at for span in zip(starts, ends, strict=True) for at in range(*span, SPACING)]
+        return [*positions, self.source.size], np.concatenate([self._posts[at] for at in starts])
+
     def reread(self, low: int, high: int) -> Iterator[Array]:
         """Find pointers in the source again, when no copy of them is kept on the host."""
-        starts = self._starts
-        number = bisect_left(starts, low, key=lambda start: self.edges[start][1])
-        while number < len(starts) and self.edges[starts[number]][0] < high:
-            stop = starts[number + 1] if number + 1 < len(starts) else self.source.size
-            yield pointers_between(self.source.read(starts[number], stop), low, high)
-            number += 1
+        positions, values = self._fences
+        after, last = values.searchsorted(np.array([low, high], values.dtype)).tolist()
+        # A long run of empty parents can lie between two indices.
+        for first in range(max(after - 1, 0), last, SPACING):
+            start, stop = positions[first], positions[min(first + SPACING, last)]
+            yield pointers_between(self.source.read(start, stop), low, high)
 
 
 class _Edge(NamedTuple):

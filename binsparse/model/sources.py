@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
@@ -57,12 +58,30 @@ class Source(ABC):
             self.read_into(start, out)
         return out
 
+    def read_shared(self, start: int, out: Array) -> None:
+        """As `read_into`, with every thread helping."""
+        step = self._window
+        if self.sequential or out.size <= step:
+            self.read_into(start, out)
+            return
+        cuts = [0, *range(-start % step or step, out.size, step), out.size]
+        parallel_map(
+            lambda cut: self.read_into(start + cut[0], out[cut[0] : cut[1]]), list(pairwise(cuts))
+        )
+
+    @property
+    def _window(self) -> int:
+        return max(GATHER_BYTES // self.dtype.itemsize // self.chunk, 1) * self.chunk
+
     def gather(self, runs: Runs) -> Array:
         """The items of ascending runs, end to end."""
         out = aligned_empty(runs.total, self.dtype)
         if not out.size:
             return out
-        window = max(GATHER_BYTES // self.dtype.itemsize // self.chunk, 1) * self.chunk
+        if runs.starts.size == 1:
+            self.read_shared(int(runs.starts[0]), out)
+            return out
+        window = self._window
         windows = np.unique(Runs(runs.starts // window, (runs.stops - 1) // window + 1).positions())
         parts = [runs.within(first, first + window) for first in (windows * window).tolist()]
         ends = np.cumsum([part.total for part in parts]).tolist()
