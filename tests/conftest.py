@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 from binsparse.api import appending, storing
 from binsparse.containers import hdf5_chunks, hdf5_write, libdeflate
 from binsparse.containers import zarr as zarr_container
-from binsparse.model import checks, kernels, memory, reader, scanning, sorting, sources
+from binsparse.model import checks, joining, kernels, memory, reader, scanning, sorting, sources
 
 # BINSPARSE_EXAMPLES=5000 makes a long run of every property test, with fresh randomness.
 EXAMPLES = os.environ.get("BINSPARSE_EXAMPLES")
@@ -37,6 +37,7 @@ def tiny_blocks(monkeypatch):
     monkeypatch.setattr(scanning, "BLOCK_ENTRIES", 7)
     monkeypatch.setattr(scanning, "FENCE_SPACING", 3)
     monkeypatch.setattr(checks, "SPACING", 2)
+    monkeypatch.setattr(joining, "BLOCK_ENTRIES", 6)
     monkeypatch.setattr(appending, "COPY_BYTES", 40)
     monkeypatch.setattr(storing, "STREAM_FROM_BYTES", 0)
     monkeypatch.setattr(sorting, "BLOCK", 9)

@@ -9,6 +9,9 @@ from support import MATRIX_FORMATS, assert_same, dense, random_csr, read_raw, rn
 import binsparse as bsp
 from binsparse import Dense, Element, SparseCOO, SparseList, Tensor
 from binsparse.model import kernels, sorting
+from binsparse.model.formats import NAMED
+from binsparse.model.stack import Stack
+from binsparse.model.structure import expand
 
 STRUCTURES = [
     f"{symmetry}_{half}"
@@ -244,3 +247,26 @@ def test_the_fill_is_cast_with_the_values(dtype):
     bsp.save("a.h5", Tensor(Dense(Element(np.float32([1, 2, 2**30])), 3), fill_value=2))
     tensor = bsp.load("a.h5", to="tensor", format="CVEC", dtype=dtype)
     assert_same(tensor.entries()[1], np.array([1, 2**30], dtype))
+
+
+@given(rng=rngs)
+def test_joining_triangles_equals_sorting_their_entries(tiny_blocks, monkeypatch, rng):
+    structure, size = rng.choice(STRUCTURES), int(rng.integers(1, 12))
+    values = rng.integers(0, 3, (size, size)) + 1j * rng.integers(1, 3, (size, size))
+    stored = values * (rng.random((size, size)) < rng.random())
+    stored = np.tril(stored) if structure.endswith("lower") else np.triu(stored)
+    format = rng.choice(["CSR", "CSC"])
+    matrix = scipy.sparse.coo_array(stored).asformat(format.lower())
+    iso = bool(matrix.nnz and rng.integers(2))
+    element = Element(matrix.data[:1], count=matrix.nnz) if iso else Element(matrix.data)
+    indices = [
+        array.astype(rng.choice(["u1", "i4", "u8"])) for array in (matrix.indptr, matrix.indices)
+    ]
+    stack = Stack.of(NAMED[format], matrix.shape, indices, element, structure=structure)
+    monkeypatch.setattr(kernels, "FEWEST_ENTRIES", 1)
+    joined = expand(stack)
+    monkeypatch.setattr(kernels, "FEWEST_ENTRIES", 10**9)
+    plain = expand(stack)
+    assert (joined.element.iso, joined.count) == (plain.element.iso, plain.count)
+    for name, array in plain.arrays.items():
+        np.testing.assert_array_equal(joined.arrays[name], array)

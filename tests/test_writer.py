@@ -9,7 +9,8 @@ from support import assert_same, random_case, random_csr, read_raw, rngs
 
 import binsparse as bsp
 from binsparse.api import storing
-from binsparse.model import scanning, types
+from binsparse.containers.sources import ContiguousSource
+from binsparse.model import reader, scanning, types
 
 
 @given(rngs)
@@ -115,3 +116,32 @@ def test_convert_streams_in_little_memory(monkeypatch, source):
     tracemalloc.stop()
     assert peak < A.data.nbytes / 4
     assert_same(bsp.load("b.h5"), A.astype("float32"))
+
+
+@given(rng=rngs)
+def test_a_streamed_copy_equals_a_whole_one(tiny_blocks, monkeypatch, rng):
+    case = random_case(rng, ndim=int(rng.integers(1, 4)))
+    bsp.save("a.h5", case.tensor(), compression=rng.choice([None, "gzip"]), attrs={"seed": 7})
+    options = {"compression": rng.choice([None, "gzip"]), "transpose": case.dense.ndim == 2}
+    for name, threshold in (("streamed.h5", 0), ("whole.h5", 2**40)):
+        monkeypatch.setattr(storing, "STREAM_FROM_BYTES", threshold)
+        bsp.convert("a.h5", name, **options)
+    (header, arrays), (whole_header, whole_arrays) = read_raw("streamed.h5"), read_raw("whole.h5")
+    assert (header, arrays.keys()) == (whole_header, whole_arrays.keys())
+    for name, array in whole_arrays.items():
+        assert_same(arrays[name], array)
+    assert bsp.validate("streamed.h5") == []
+
+
+def test_a_scan_reads_few_pointers_again(monkeypatch):
+    monkeypatch.setattr(reader, "BLOCK_BYTES", 400_000)
+    bsp.save("a.h5", A := scipy.sparse.csr_array(np.ones((50_000, 20), np.int8)))
+    counts, read_into = [], ContiguousSource.read_into
+
+    def counting(source, start, out):
+        counts.append(out.size * source.name.startswith("pointers"))
+        read_into(source, start, out)
+
+    monkeypatch.setattr(ContiguousSource, "read_into", counting)
+    assert bsp.validate("a.h5") == []
+    assert A.indptr.size <= sum(counts) < 3 * A.indptr.size

@@ -29,6 +29,18 @@ def compress(
     return _parts(scipy.sparse.coo_array((values, (rows, columns)), shape=tuple(shape)).tocsr())
 
 
+def regroup(
+    shape: Sequence[int], rows: Array, columns: Array, values: Array
+) -> tuple[Array, Array, Array]:
+    """Distinct entries in order of rows to CSC arrays. They must have been checked."""
+    import scipy.sparse
+
+    # The constructor would check every index's range a second time.
+    matrix = scipy.sparse.coo_array(tuple(shape), dtype=values.dtype)
+    matrix.coords, matrix.data, matrix.has_canonical_format = (rows, columns), values, True
+    return _parts(matrix.tocsc())
+
+
 def flip(
     shape: Sequence[int], pointers: Array, indices: Array, values: Array
 ) -> tuple[Array, Array, Array]:

@@ -13,7 +13,7 @@ from binsparse.model.reader import NOWHERE, Reader
 from binsparse.model.sorting import first_repeat
 from binsparse.model.sources import Source, as_source
 from binsparse.model.stack import Stack
-from binsparse.model.structure import check_triangle
+from binsparse.model.structure import check_triangle, keeps_to_triangle
 from binsparse.model.types import cast
 from binsparse.model.work import current, reserve
 
@@ -59,7 +59,7 @@ def read(stack: Stack, reader: Reader | None = None) -> Stack:
     loaded = read_levels(stack, reader)
     if reader.unordered:
         loaded = _sort(loaded)
-    if loaded.structure and reader.check:
+    if loaded.structure and reader.check and not keeps_to_triangle(loaded):
         check_triangle(loaded.structure, loaded.coordinates(), loaded.element.values)
     return replace(loaded, sums_duplicates=False) if loaded.sums_duplicates else loaded
 

@@ -41,12 +41,13 @@ def _flips_quickly(stack: Stack) -> bool:
 
 def _flip(stack: Stack) -> Stack:
     own, other = ("CSR", "CSC") if stack.layout.order == (0, 1) else ("CSC", "CSR")
-    # The kernel writes wherever an index says, and users can change a tensor's arrays.
-    stack = read(reformat(stack, NAMED[own]))
+    # The kernels write wherever an index says, and users can change a tensor's arrays.
+    stack = read(stack if stack.layout.is_coordinate else reformat(stack, NAMED[own]))
     iso = stack.element.iso
-    pointers, indices = with_index_type(stack, stack.common_index_type()).indices
+    first, second = with_index_type(stack, stack.common_index_type()).indices
     carried = np.zeros(stack.count, np.int8) if iso else stack.element.values
-    *flipped, carried = kernels.flip(stack.stored_shape, pointers, indices, carried)
+    kernel = kernels.regroup if stack.layout.is_coordinate else kernels.flip
+    *flipped, carried = kernel(stack.stored_shape, first, second, carried)
     level = Stack.of(NAMED[other], stack.shape, flipped, stack.element if iso else carried).level
     return replace(stack, level=level, layout=NAMED[other])
 

@@ -8,9 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from binsparse.errors import ConversionError, FormatError, OptionError, brief
+from binsparse.model import kernels
 from binsparse.model.building import build
 from binsparse.model.formats import NAMED, Layout
+from binsparse.model.joining import join_triangles
 from binsparse.model.levels import Element
+from binsparse.model.reader import Reader
 from binsparse.model.stack import Stack
 from binsparse.model.types import Array, DType, same_bits
 
@@ -53,6 +56,17 @@ def _unnegatable(structure: str, values: Array) -> bool:
         and values.dtype.kind == "i"
         and bool(values.min(initial=0) == np.iinfo(values.dtype).min)
     )
+
+
+def keeps_to_triangle(stack: Stack) -> bool:
+    """A quick look at the ends of a compressed matrix's sorted rows. False settles nothing."""
+    if not stack.layout.is_compressed or _unnegatable(str(stack.structure), stack.element.values):
+        return False
+    pointers, indices = stack.indices
+    rows = np.flatnonzero(pointers[1:] != pointers[:-1])
+    if _stores_lower(stack):
+        return bool((indices[pointers[rows + 1] - 1] <= rows).all())
+    return bool((indices[pointers[rows]] >= rows).all())
 
 
 def check_triangle(structure: str, coordinates: Sequence[Array], values: Array) -> None:
@@ -98,10 +112,40 @@ def expand(stack: Stack, layout: Layout | None = None) -> Stack:
     if stack.structure is None:
         return stack
     layout = layout or stack.layout
+    if layout.is_compressed and layout.stores_like(stack.layout) and _joins_quickly(stack):
+        return replace(stack, level=_joined(stack).level, layout=layout, structure=None)
     # In this order a counting sort on the leading axis leaves each row sorted already.
     implied_first = stack.structure.endswith("lower") != (layout.order == (0, 1))
     entries = both_triangles(stack.structure, stack.coordinates(), stack.element, implied_first)
     return build(replace(stack, structure=None), layout, stack.shape, *entries)
+
+
+def _joins_quickly(stack: Stack) -> bool:
+    """The join trusts the indices and their order, and users can change a tensor's arrays."""
+    if not stack.layout.is_compressed or not kernels.worthwhile(stack.shape, stack.count):
+        return False
+    reader = Reader()
+    stack.level._read(reader, 0)
+    return not reader.unordered and keeps_to_triangle(stack)
+
+
+def _stores_lower(stack: Stack) -> bool:
+    """Whether the triangle is the lower one when the stored axes are taken as rows and columns."""
+    return str(stack.structure).endswith("lower") == (stack.layout.order == (0, 1))
+
+
+def _joined(stack: Stack) -> Stack:
+    assert stack.structure
+    dtype, iso = stack.common_index_type(), stack.element.iso
+    pointers, indices = (array.astype(dtype, copy=False) for array in stack.indices)
+    stays_iso = iso and symmetry_of(stack.structure) == "symmetric"
+    stored = pointers, indices, np.zeros(stack.count, np.int8) if stays_iso else stack.values()
+    flipped = kernels.flip(stack.shape, *stored)
+    implied = flipped[0], flipped[1], mirror(stack.structure, flipped[2])
+    lower, upper = (stored, implied) if _stores_lower(stack) else (implied, stored)
+    *arrays, values = join_triangles(lower, upper, lower is stored)
+    element = Element(stack.element.values, count=values.size) if stays_iso else Element(values)
+    return Stack.of(stack.layout, stack.shape, arrays, element)
 
 
 def is_mirror(structure: str, values: Array, opposite: Array) -> bool:
