@@ -1,6 +1,7 @@
 """The cases beside the headline: python benchmarks/cases.py [SECTION ...]"""
 
 import argparse
+import compileall
 import json
 import os
 import subprocess
@@ -17,6 +18,7 @@ from harness import (
     Entry,
     duration,
     equals,
+    h5py_copy,
     h5py_load,
     h5py_save,
     publish,
@@ -47,7 +49,7 @@ def layouts():
     ones = scipy.sparse.csr_array((np.ones_like(A.data), A.indices, A.indptr), shape=A.shape)
 
     def by_hand(finish):
-        with h5py.File("a.h5") as file:
+        with h5py.File("peer.h5") as file:
             return finish(**{name: dataset[()] for name, dataset in file.items()})
 
     def compressed(pointers_to_1, indices_1, values, kind=scipy.sparse.csr_array, shape=A.shape):
@@ -61,6 +63,7 @@ def layouts():
         return scipy.sparse.coo_array((values, (indices_0, indices_1)), shape=A.shape)
 
     def case(label, finish, verify):
+        h5py_copy("a.h5", "peer.h5")
         peer = partial(by_hand, finish)
         return versus(
             label, partial(bsp.load, "a.h5"), "h5py and SciPy, unchecked", peer, verify, 5
@@ -103,19 +106,21 @@ def layouts():
 
 def cache_and_threads():
     def evict():
-        with open("a.h5", "rb") as file:
-            os.fsync(file.fileno())
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        for path in ("a.h5", "peer.h5"):
+            with open(path, "rb") as file:
+                os.fsync(file.fileno())
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     A, load = counts(), partial(bsp.load, "a.h5")
     for label, compression in (("", None), (", gzip", "gzip")):
         bsp.save("a.h5", A, compression=compression)
+        h5py_copy("a.h5", "peer.h5")
         if hasattr(os, "posix_fadvise"):
             yield versus(
                 f"cold cache{label}",
                 load,
                 "plain h5py",
-                partial(h5py_load, "a.h5", A.shape),
+                partial(h5py_load, "peer.h5", A.shape),
                 equals(A),
                 before=evict,
             )
@@ -152,6 +157,8 @@ def small():
         99,
         partial(remove, "b.h5"),
     )
+
+    compileall.compile_dir(os.path.dirname(bsp.__file__), quiet=1)  # As installing does.
 
     def python(code):
         return partial(subprocess.run, [sys.executable, "-c", code])

@@ -39,6 +39,8 @@ HERE = Path(__file__).resolve().parent
 #: Ours, the peer, and the target for the ratio of their speeds.
 RATIOS = [
     ("load: binsparse", "load: plain h5py, unchecked", 1.0),
+    ("load: binsparse, unchecked", "load: plain h5py, unchecked", None),
+    ("load: binsparse", "load: plain h5py, our file", None),
     ("load: binsparse", "load: PyPI binsparse", None),
     ("load: binsparse", "load: AnnData", None),
     ("load: binsparse", "load: load_npz", 3),
@@ -127,7 +129,9 @@ def measure(A, pypi_python):
     }
     loads = {
         "load: binsparse": partial(bsp.load, "ours.h5"),
-        "load: plain h5py, unchecked": partial(h5py_load, "ours.h5", A.shape),
+        "load: plain h5py, unchecked": partial(h5py_load, "h5py.h5", A.shape),
+        "load: plain h5py, our file": partial(h5py_load, "ours.h5", A.shape),
+        "load: binsparse, unchecked": partial(bsp.load, "ours.h5", check=False),
         "load: binsparse, mmap unchecked": partial(bsp.load, "ours.h5", mmap=True, check=False),
         "load: load_npz": partial(scipy.sparse.load_npz, "plain.npz"),
         "load: mmread": partial(mmread, "text.mtx"),

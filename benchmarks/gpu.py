@@ -14,6 +14,7 @@ from harness import (
     duration,
     equals,
     h5py_arrays,
+    h5py_copy,
     in_fresh_process,
     machine,
     nbytes,
@@ -63,7 +64,7 @@ def main():
     loads = {
         "binsparse": partial(ours, "a.h5"),
         "binsparse, gzip": partial(ours, "gzip.h5"),
-        "h5py": partial(through_h5py, "a.h5"),
+        "h5py": partial(through_h5py, "peer.h5"),
         "h5py, gzip": partial(through_h5py, "gzip.h5"),
         "load_npz": lambda: cupyx.scipy.sparse.csr_array(scipy.sparse.load_npz("a.npz")),
     }
@@ -74,6 +75,7 @@ def main():
     entries["a bare pinned copy"] = Entry(finished(partial(target.set, pinned)), copied)
     with scratch_folder():
         bsp.save("a.h5", A)
+        h5py_copy("a.h5", "peer.h5")
         bsp.save("gzip.h5", A, compression="gzip")
         scipy.sparse.save_npz("a.npz", A, compressed=False)
         times = race(entries, rounds=5)

@@ -69,6 +69,13 @@ def h5py_save(path, A, **options):
             file.create_dataset(name, data=array, **options)
 
 
+def h5py_copy(source, target):
+    """The same bytes at h5py's own offsets, from which some processors read twice as fast."""
+    with h5py.File(source) as old, h5py.File(target, "w") as new:
+        for name, dataset in old.items():
+            old.copy(dataset, new, name)
+
+
 def h5py_arrays(path):
     with h5py.File(path) as file:
         return tuple(file[name][()] for name in ARRAYS)

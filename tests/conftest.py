@@ -31,7 +31,7 @@ def tiny_blocks(monkeypatch):
     monkeypatch.setattr(hdf5_write, "WRITE_BYTES", 64)
     monkeypatch.setattr(hdf5_write, "BATCH_BYTES", 64)
     monkeypatch.setattr(hdf5_chunks, "BATCH_BYTES", 64)
-    monkeypatch.setattr(memory, "ALIGN_FROM_BYTES", 16)
+    monkeypatch.setattr(memory, "SMALL_BYTES", 16)
     monkeypatch.setattr(libdeflate, "DIRECT_FROM_BYTES", 16)
     monkeypatch.setattr(zarr_container, "CHUNK_ITEMS", 50)
     monkeypatch.setattr(scanning, "BLOCK_ENTRIES", 7)

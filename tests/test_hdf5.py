@@ -326,3 +326,20 @@ def test_a_save_to_a_file_object_is_never_lost():
     for mode in ("rb", "a+b"):
         with open("a.h5", mode) as file, pytest.raises(bsp.BinsparseError, match="file object"):
             bsp.save(file, np.ones(1), group="x")
+
+
+@pytest.mark.parametrize("error", [BlockingIOError(), OSError(95, "Operation not supported")])
+def test_an_uncached_file_is_read_straight_through(tiny_blocks, monkeypatch, error):
+    bsp.save("a.h5", array := np.arange(500.0))
+    offsets, preadv = [], os.preadv
+
+    def uncached(descriptor, buffers, offset, *flags):
+        if flags:
+            raise error
+        offsets.append(offset)
+        return preadv(descriptor, buffers, offset)
+
+    monkeypatch.setattr(os, "preadv", uncached)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
+    assert_same(bsp.load("a.h5"), array)
+    assert (offsets == sorted(offsets)) == isinstance(error, BlockingIOError)

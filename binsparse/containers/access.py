@@ -53,6 +53,10 @@ class Bytes(ABC):
         """Many short stretches joined, where that is quicker than one read for each."""
         return None
 
+    def waits_for_disk(self, offset: int) -> bool:
+        """Whether this byte is known not to be in the system's cache."""
+        return False
+
     def map(self, offset: int, dtype: DType, count: int) -> Array | None:
         return None
 
@@ -79,6 +83,13 @@ class DescriptorBytes(Bytes):
     def read_many(self, offsets: list[int], sizes: list[int]) -> bytearray | None:
         data = bytearray().join(map(os.pread, repeat(self.descriptor), sizes, offsets))
         return data if len(data) == sum(sizes) else None
+
+    def waits_for_disk(self, offset: int) -> bool:
+        try:
+            os.preadv(self.descriptor, [bytearray(1)], offset, getattr(os, "RWF_NOWAIT", 0))
+        except (OSError, NotImplementedError) as error:  # Not every file system can tell.
+            return isinstance(error, BlockingIOError)
+        return False
 
     def map(self, offset: int, dtype: DType, count: int) -> Array | None:
         if not count or offset % dtype.alignment:

@@ -42,6 +42,10 @@ class ContiguousSource(Source):
         if self.swapped:
             out.byteswap(inplace=True)
 
+    def waits_for_disk(self) -> bool:
+        # Not at the start, which reading the metadata or the array before may have fetched.
+        return self.data.waits_for_disk(self.offset + self.size * self.dtype.itemsize * 2 // 3)
+
     def map(self) -> Array | None:
         return None if self.swapped else self.data.map(self.offset, self.dtype, self.size)
 

@@ -13,8 +13,8 @@ from binsparse.model.types import Array, DType
 
 PAGE = 4096
 HUGE_PAGE = 2 << 20
-# Below this, finding an array's address costs more than aligning it saves.
-ALIGN_FROM_BYTES = 64 << 10
+# Below this, neither aligning nor reusing an array saves what it costs.
+SMALL_BYTES = 64 << 10
 
 
 def aligned_empty(size: int, dtype: DType) -> Array:
@@ -24,7 +24,7 @@ def aligned_empty(size: int, dtype: DType) -> Array:
     stretch of a file into such a block at a third of their speed.
     """
     width = dtype.itemsize
-    if size * width < ALIGN_FROM_BYTES:
+    if size * width < SMALL_BYTES:
         return np.empty(size, dtype)
     boundary = HUGE_PAGE if size * width >= 2 * HUGE_PAGE else PAGE
     # The base has the same type, since SciPy copies an array with far fewer items than its base.
@@ -43,7 +43,8 @@ _scratch = _Scratch()
 @contextmanager
 def keeping_scratch() -> Iterator[None]:
     """Within the block, this thread reuses its `scratch` arrays."""
-    outer, _scratch.buffers = _scratch.buffers, {}
+    outer = _scratch.buffers
+    _scratch.buffers = {} if outer is None else outer
     try:
         yield
     finally:
@@ -56,7 +57,7 @@ def scratch(purpose: str, size: int, dtype: DTypeLike) -> Array:
     `malloc` often hands large blocks back to the system, and then every page faults again.
     """
     buffers, nbytes = _scratch.buffers, size * np.dtype(dtype).itemsize
-    if buffers is None:
+    if buffers is None or nbytes < SMALL_BYTES:
         return np.empty(size, dtype)
     if purpose not in buffers or buffers[purpose].size < nbytes:
         # Room to grow, since pages cost nothing until they are used.

@@ -13,7 +13,7 @@ from binsparse.errors import FormatError
 from binsparse.model.memory import aligned_empty
 from binsparse.model.sources import MemorySource, Source
 from binsparse.model.types import Array, DType, castable_part
-from binsparse.model.work import current, share_out
+from binsparse.model.work import current, share_out, thread_count
 
 BLOCK_BYTES = 2 << 20
 # A thread takes this many blocks in a row, so that two seldom fault in the same huge page.
@@ -142,6 +142,17 @@ class Reader:
         return targets
 
 
+def _far_apart(starts: range) -> Sequence[int]:
+    """An order that takes the threads straight through separate stretches of the array.
+
+    Neighbouring reads at the same time defeat the kernel's read-ahead.
+    """
+    if len(starts) < 2:
+        return starts
+    stretch = -(-len(starts) // thread_count())
+    return [start for first in range(stretch) for start in starts[first::stretch]]
+
+
 class _Pass:
     def __init__(
         self,
@@ -164,12 +175,14 @@ class _Pass:
         self.block = block - block % chunk or block
         # No chunk may straddle two tasks, or two threads would inflate it.
         self.task = -(-self.block * BLOCKS_PER_TASK // chunk) * chunk
-        if any(source.sequential for source in sources):
+        # A disk is quickest when read straight through, unless the caller knows better.
+        is_cold = self.size > self.task and not current().threads and sources[0].waits_for_disk()
+        if is_cold or any(source.sequential for source in sources):
             self.task = max(self.size, 1)
 
     def run(self) -> None:
         starts = range(0, self.size, self.task)
-        share_out(starts, self._work)
+        share_out(_far_apart(starts), self._work)
         for number, checksum in enumerate(self.checksums):
             if checksum:
                 width = self.sources[number].dtype.itemsize

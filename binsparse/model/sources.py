@@ -48,6 +48,10 @@ class Source(ABC):
     def read_into(self, start: int, out: Array) -> None:
         """Fill the contiguous `out`, of this source's native type, from item `start` on."""
 
+    def waits_for_disk(self) -> bool:
+        """Whether a disk, rather than the cores, would set the pace of reading it all."""
+        return False
+
     def map(self) -> Array | None:
         """The whole array without reading it, where that is possible."""
         return None
@@ -142,6 +146,9 @@ class _View(Source):
         self.name, self.dtype, self.size = base.name, base.dtype, base.size
         self.chunk, self.gap = base.chunk, base.gap
         self.sequential, self.checksum = base.sequential, base.checksum
+
+    def waits_for_disk(self) -> bool:
+        return self.base.waits_for_disk()
 
 
 class ComplexSource(_View):

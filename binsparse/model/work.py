@@ -92,10 +92,7 @@ def share_out(tasks: Sequence[Item], worker: Callable[[Iterator[Item]], None]) -
     No thread outlives the call, so a fork inherits no pool, and after an error or Ctrl-C
     nothing still writes to the caller's buffers.
     """
-    if len(tasks) < 2:
-        worker(iter(tasks))
-        return
-    helper_count = min(thread_count(), len(tasks)) - 1
+    helper_count = min(thread_count(), len(tasks)) - 1 if len(tasks) > 1 else 0
     if not helper_count:
         with keeping_scratch():
             worker(iter(tasks))
