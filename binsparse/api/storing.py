@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -13,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from binsparse.adapters.request import Blocks
-from binsparse.api.appending import Appender, copy_arrays, write_arrays, write_header
+from binsparse.api.appending import Appender, copy_arrays, write_array, write_arrays, write_header
 from binsparse.api.arrays import checked
 from binsparse.containers.base import Compression, Group
 from binsparse.dialects.profiles import PROFILES, Profile
@@ -27,7 +26,7 @@ from binsparse.model.scanning import Scanner
 from binsparse.model.stack import Stack
 from binsparse.model.structure import expand, fold, parse_structure
 from binsparse.model.types import index_type, is_storable, value_type
-from binsparse.model.work import SILENT, Work, current, thread_count, working
+from binsparse.model.work import SILENT, Work, current, one_helper, thread_count, working
 
 # A tensor in a file or on a GPU is copied through memory whole, up to this size.
 STREAM_FROM_BYTES = 64 << 20
@@ -146,9 +145,12 @@ def plan_staged_tensor(source: Stack | Blocks, options: SaveOptions) -> Callable
 
 def _write_while_checking(source: Stack, options: SaveOptions, group: Group) -> None:
     """A file takes one writer at a time, which leaves a core free."""
-    with ThreadPoolExecutor(1) as helper:
-        checking = helper.submit(working(Work(threads=1))(checked), source)
-        write_arrays(group, source, None)
+    current().progress.stage("writing", source.nbytes)
+    with one_helper() as helper:
+        for name, array in source.arrays.items():
+            if name == "values":  # Any earlier, and smaller arrays would wait for their checksums.
+                checking = helper.submit(working(Work(threads=1))(checked), source)
+            write_array(group, name, array, None)
         stack = _with_attrs(checking.result(), options)
     pairs = zip(stack.arrays.values(), source.arrays.values(), strict=True)
     if not all(np.may_share_memory(*pair) for pair in pairs):  # It had to be sorted.

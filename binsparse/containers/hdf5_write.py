@@ -17,7 +17,7 @@ from binsparse.containers.hdf5_read import STANDARD_TYPES
 from binsparse.containers.sinks import ChunkSink
 from binsparse.model.sources import Sink
 from binsparse.model.types import Array, DType
-from binsparse.model.work import current, parallel_map, share_out
+from binsparse.model.work import current, one_helper, share_out, thread_count
 
 # The same count for every type, so that a tensor's arrays are read in step. At most 1 MiB,
 # the chunk cache of other HDF5 readers.
@@ -78,25 +78,31 @@ class _ContiguousSink:
 
     def append(self, block: Array) -> None:
         step = WRITE_BYTES // block.itemsize
-        for start in range(0, block.size, step):
-            part = checksum.little_endian(block[start : start + step])
-            if part.nbytes < LARGE_BYTES:
+        parts = [block[start : start + step] for start in range(0, block.size, step)]
+        if block.nbytes < LARGE_BYTES or thread_count() < 2:
+            for part in parts:
                 self._write(part)
                 self._sum(part)
-            else:
-                parallel_map(lambda job: job[0](job[1]), [(self._write, part), (self._sum, part)])
-            current().progress.advance(part.nbytes)
+            return
+        with one_helper() as helper:
+            sums = [helper.submit(self._sum, part) for part in parts]
+            for part in parts:
+                self._write(part)
+            for pending in sums:
+                pending.result()
 
     def _sum(self, part: Array) -> None:
         self.crc = checksum.crc32(part, self.crc)
 
     def _write(self, part: Array) -> None:
+        part = checksum.little_endian(part)
         if part.size == self.size:
             self.id.write(h5s.ALL, h5s.ALL, part, self.type)
         else:
             self.space.select_hyperslab((self.written,), (part.size,))
             self.id.write(h5s.create_simple((part.size,)), self.space, part, self.type)
         self.written += part.size
+        current().progress.advance(part.nbytes)
 
     def close(self) -> None:
         assert self.written == self.size, "an array was cut short"

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Protocol, TypeVar
 
@@ -45,6 +46,7 @@ class Work:
     progress: Progress = SILENT
     # What earlier members of a nested object have already taken from `max_bytes`.
     held_bytes: int = 0
+    helper: Executor | None = None
 
     def __post_init__(self) -> None:
         for name, value in (("threads", self.threads), ("max_bytes", self.max_bytes)):
@@ -136,6 +138,16 @@ def share_out(tasks: Sequence[Item], worker: Callable[[Iterator[Item]], None]) -
             raise failures[0]
         finally:
             failures.clear()  # Break the cycle that would keep the failed call's arrays alive.
+
+
+@contextmanager
+def one_helper() -> Iterator[Executor]:
+    """A thread for side jobs. Nested blocks share it, so that the caller keeps a core to itself."""
+    if helper := current().helper:
+        yield helper
+        return
+    with ThreadPoolExecutor(1, "binsparse") as helper, working(replace(current(), helper=helper)):
+        yield helper
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
