@@ -33,8 +33,9 @@ import binsparse as bsp
 counts = cache(workloads.counts)
 
 
-def versus(label, ours, peer_name, peer, verify, rounds=9, before=lambda: None):
-    times = race({"ours": Entry(ours, verify, before), "peer": Entry(peer, verify, before)}, rounds)
+def versus(label, ours, peer_name, peer, verify, rounds=9, before=lambda: None, **options):
+    entries = {"ours": Entry(ours, verify, before), "peer": Entry(peer, verify, before)}
+    times = race(entries, rounds, **options)
     return [
         label,
         duration(times["ours"]),
@@ -65,9 +66,7 @@ def layouts():
     def case(label, finish, verify):
         h5py_copy("a.h5", "peer.h5")
         peer = partial(by_hand, finish)
-        return versus(
-            label, partial(bsp.load, "a.h5"), "h5py and SciPy, unchecked", peer, verify, 5
-        )
+        return versus(label, partial(bsp.load, "a.h5"), "h5py and SciPy, unchecked", peer, verify)
 
     for label, matrix, options, finish in [
         ("COO", A, {"format": "COO"}, coordinates),
@@ -141,14 +140,16 @@ def formats():
                     lambda: sources["CSC"].tocsr().tocoo(copy=False),
                 )
             verify = lambda got: equals(A)(got.to("scipy") if isinstance(got, bsp.Tensor) else got)  # noqa: E731
-            yield versus(label, ours, "SciPy", peer, verify, 5)
+            yield versus(label, ours, "SciPy", peer, verify)
 
 
 def small():
     A = scipy.sparse.random_array((20, 20), density=0.25, format="csr", rng=0)
     bsp.save("a.h5", A)
     load = partial(h5py_load, "a.h5", A.shape)
-    yield versus("load 100 entries", partial(bsp.load, "a.h5"), "plain h5py", load, equals(A), 99)
+    yield versus(
+        "load 100 entries", partial(bsp.load, "a.h5"), "plain h5py", load, equals(A), 99, memory=0
+    )
     saves = partial(bsp.save, "b.h5", A), "plain h5py", partial(h5py_save, "b.h5", A)
     yield versus(
         "save 100 entries",
@@ -156,6 +157,7 @@ def small():
         lambda _: equals(A)(h5py_load("b.h5", A.shape)),
         99,
         partial(remove, "b.h5"),
+        memory=0,
     )
 
     compileall.compile_dir(os.path.dirname(bsp.__file__), quiet=1)  # As installing does.
@@ -234,6 +236,7 @@ def slices():
                 partial(backed.__getitem__, rows),
                 equals(A[rows]),
                 21,
+                memory=1 << 26,
             )
 
 

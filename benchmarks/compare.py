@@ -146,10 +146,10 @@ def measure(A, pypi_python):
     with ExitStack() as closing:
         scipy.sparse.save_npz("plain.npz", A, compressed=False)
         theirs = pypi_entries(pypi_python, closing) if pypi_python else [{}, {}]
-        times = race(saves | theirs[0])
+        times = race(saves | theirs[0], memory=4 * nbytes(A))
         if hasattr(os, "sync"):
             os.sync()  # So that the loads do not share the cores with writeback.
-        times |= race(loads | theirs[1], rounds=15)
+        times |= race(loads | theirs[1], rounds=15, memory=4 * nbytes(A))
     sizes = {name: os.path.getsize(path) for name, (path, *_) in peers.items()}
     return times, sizes, extra_memory(A) if sys.platform == "linux" else {}
 

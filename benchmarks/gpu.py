@@ -78,7 +78,7 @@ def main():
         h5py_copy("a.h5", "peer.h5")
         bsp.save("gzip.h5", A, compression="gzip")
         scipy.sparse.save_npz("a.npz", A, compressed=False)
-        times = race(entries, rounds=5)
+        times = race(entries, rounds=5, memory=3 * nbytes(A))
         bsp.save("small.h5", A[:9])
         warm_up = "bsp.load('small.h5', to='cupy')"
         host_bytes = in_fresh_process(warm_up, "G = bsp.load('a.h5', to='cupy')")[1]

@@ -20,7 +20,7 @@ import scipy.sparse
 
 ARRAYS = ("values", "indices_1", "pointers_to_1")
 # A peer that takes longer than this is timed fewer times.
-SECONDS_EACH = 3.0
+SECONDS_EACH = 5.0
 
 
 @dataclass
@@ -33,7 +33,15 @@ class Entry:
     times_itself: bool = False
 
 
-def race(entries, rounds=9):
+def warm_memory(size):
+    """A virtual machine may give idle memory back to its host, and then fills it ten times slower.
+
+    Without this, that cost would fall on whoever runs after a slow peer, or needs the most.
+    """
+    np.empty(size, np.uint8)[::4096] = 0
+
+
+def race(entries, rounds=9, memory=1 << 30):
     """The median seconds of each entry, taking turns so that drift hits all alike."""
     times = {name: [] for name in entries}
     for number in range(rounds + 1):
@@ -41,6 +49,7 @@ def race(entries, rounds=9):
             if len(times[name]) > 1 and sum(times[name]) > SECONDS_EACH:
                 continue
             entry.before()
+            warm_memory(memory)
             gc.collect()
             start = time.perf_counter()
             result = entry.run()
@@ -105,14 +114,16 @@ def scratch_folder():
             os.chdir(home)
 
 
-def in_fresh_process(setup, action):
+def in_fresh_process(setup, action, memory=0):
     """The seconds, the peak bytes beyond the setup's, and the peak in all. Linux only."""
     script = f"""
 import sys, time; sys.path.insert(0, {str(Path(__file__).resolve().parent)!r})
 import numpy as np, scipy.sparse, h5py, binsparse as bsp
+from harness import warm_memory
 bsp.load, bsp.save
 def status(key): return int(open("/proc/self/status").read().split(key)[1].split()[0]) * 1024
 {setup}
+warm_memory({memory})
 open("/proc/self/clear_refs", "w").write("5")
 before, start = status("VmRSS:"), time.perf_counter()
 {action}

@@ -35,12 +35,12 @@ assert len(bsp.load("out.h5")) == {count}
 """
 
 
-def measure(setup, action):
+def measure(setup, action, memory=0):
     runs = []
     for _ in range(3):
         remove("out.h5")
         os.sync()
-        runs.append(in_fresh_process(setup, action))
+        runs.append(in_fresh_process(setup, action, memory))
     return median(run[0] for run in runs), max(run[2] for run in runs)
 
 
@@ -61,8 +61,9 @@ def main():
             sizes = {"blocks": blocks, "entries": blocks * block.nnz}
             in_fresh_process(BLOCK, WRITE.format(compression=None, **sizes))
             os.replace("out.h5", "a.h5")
+            memory = 2 * os.path.getsize("a.h5")  # The page cache needs its share too.
             for label, (setup, action) in STEPS.items():
-                results[label].append(measure(setup, action.format(**sizes)))
+                results[label].append(measure(setup, action.format(**sizes), memory))
         results["1,000 and 10,000 small tensors, saved and loaded"] = [
             measure("small = scipy.sparse.eye_array(9, format='csr')", MANY.format(count=count))
             for count in (1000, 10_000)

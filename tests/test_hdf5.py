@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import tracemalloc
 import zlib
 from pathlib import Path
 
@@ -343,3 +344,13 @@ def test_an_uncached_file_is_read_straight_through(tiny_blocks, monkeypatch, err
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
     assert_same(bsp.load("a.h5"), array)
     assert (offsets == sorted(offsets)) == isinstance(error, BlockingIOError)
+
+
+def test_a_chunk_far_larger_than_its_array_is_held_once():
+    packing = {"chunks": (1 << 20,), "maxshape": (None,), "compression": 1, "shuffle": True}
+    bsp.load(write_raw(dataset_options=packing))
+    tracemalloc.start()
+    assert_same(bsp.load("raw.h5"), RAW_MATRIX)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * (8 << 20)

@@ -299,3 +299,56 @@ def test_adding_a_group_does_not_make_someones_store_ours():
     bsp.save("a.zarr", NEW, group="ours")
     with pytest.raises(FileExistsError, match="not a Binsparse container"):
         bsp.save("a.zarr", NEW)
+
+
+@pytest.mark.parametrize(
+    "start", ["atexit.register(late)", "threading.Thread(target=late).start()"]
+)
+def test_saving_and_loading_after_the_main_thread_has_ended(start):
+    script = f"""
+import atexit, threading, numpy, scipy.sparse, h5py, binsparse as bsp
+A = scipy.sparse.eye_array(1_200_000, format="csr")
+def late():
+    if threading.current_thread() is not threading.main_thread():
+        threading.main_thread().join()
+    for compression in (None, "gzip"):
+        bsp.save("a.h5", A, compression=compression, threads=2)
+        print(bsp.load("a.h5", threads=2).sum())
+{start}
+"""
+    result = run_python(script)
+    assert (result.stdout.split(), result.stderr) == (["1200000.0"] * 2, "")
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_a_process_that_can_start_no_thread(tiny_blocks, monkeypatch, compression):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    bsp.save("a.h5", A := random_csr(), compression=compression, threads=3)
+    assert_same(bsp.load("a.h5", threads=3), A)
+
+
+@needs_posix
+def test_ctrl_c_leaves_no_compressing_thread_waiting():
+    script = """
+import os, random, signal, numpy, binsparse as bsp
+from binsparse.containers import hdf5_write
+hdf5_write.CHUNK_ITEMS, hdf5_write.BATCH_BYTES = 5, 40
+bsp.save("a.h5", numpy.zeros(3), compression="gzip")
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+encode, draw = hdf5_write._ChunkedSink._encode, random.Random(0)
+def armed(sink, items, start, count):
+    if start == 100:
+        signal.setitimer(signal.ITIMER_REAL, draw.uniform(1e-5, 2e-3))
+    return encode(sink, items, start, count)
+hdf5_write._ChunkedSink._encode = armed
+for _ in range(60):
+    try:
+        bsp.save("a.h5", numpy.ones(50_000), compression="gzip", threads=6)
+    except KeyboardInterrupt:
+        pass
+print(bsp.validate("a.h5"), os.listdir())
+"""
+    assert run_python(script).stdout == "[] ['a.h5']\n"

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from support import DTYPES, assert_same, random_csr, random_values, rngs
 
@@ -67,6 +67,8 @@ def test_any_mixture_of_spellings(tiny_pieces, rng, oddness, field):
     pattern = rng.random(shape) < 0.6
     pattern.flat[-1] = True
     array = np.where(pattern, random_values(rng, shape, dtype), 0).astype(dtype)
+    # A vector's two entries "2 0" and another are refused, since they could be a size header.
+    assume(not (pattern.ndim == 1 and pattern.sum() == 2 and pattern[1] and array[1] == 0))
     lines = []
     for index in rng.permutation(np.argwhere(pattern)).tolist():
         value = array[tuple(index)].item()

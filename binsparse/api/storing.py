@@ -19,6 +19,7 @@ from binsparse.dialects.profiles import PROFILES, Profile
 from binsparse.errors import OptionError
 from binsparse.model.descriptor import plain_attrs
 from binsparse.model.formats import FormatLike, Layout, resolve
+from binsparse.model.helper import one_helper
 from binsparse.model.indexing import along_leading_axis
 from binsparse.model.loading import scan_is_ordered, size_problems
 from binsparse.model.reshaping import reformat, with_index_type, with_iso, with_value_type
@@ -26,7 +27,7 @@ from binsparse.model.scanning import Scanner
 from binsparse.model.stack import Stack
 from binsparse.model.structure import expand, fold, parse_structure
 from binsparse.model.types import index_type, is_storable, value_type
-from binsparse.model.work import SILENT, Work, current, one_helper, thread_count, working
+from binsparse.model.work import SILENT, current, thread_count, working
 
 # A tensor in a file or on a GPU is copied through memory whole, up to this size.
 STREAM_FROM_BYTES = 64 << 20
@@ -149,7 +150,7 @@ def _write_while_checking(source: Stack, options: SaveOptions, group: Group) -> 
     with one_helper() as helper:
         for name, array in source.arrays.items():
             if name == "values":  # Any earlier, and smaller arrays would wait for their checksums.
-                checking = helper.submit(working(Work(threads=1))(checked), source)
+                checking = helper.submit(partial(checked, source))
             write_array(group, name, array, None)
         stack = _with_attrs(checking.result(), options)
     pairs = zip(stack.arrays.values(), source.arrays.values(), strict=True)

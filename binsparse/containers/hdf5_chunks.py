@@ -75,22 +75,23 @@ class DirectChunks(ChunkedSource):
             for first in range(0, whole, batch):
                 self._decode_batch(inflater, start + first, out[first : min(first + batch, whole)])
             if whole < out.size:
-                last = np.empty(self.chunk, self.dtype)
-                self._decode_batch(inflater, start + whole, last)
-                out[whole:] = last[: out.size - whole]
+                self._decode_batch(inflater, start + whole, out[whole:])
         self._to_native(out)
 
     def _decode_batch(self, inflater: Inflater, start: int, out: Array) -> None:
-        """Whole chunks, in the file's byte order."""
-        shuffled = SHUFFLE in self.pipeline
-        raw = scratch("planes", out.nbytes, np.uint8) if shuffled else out.view(np.uint8)
-        for number, chunk in enumerate(raw.reshape(-1, self.chunk_bytes)):
+        """Whole chunks, or else the start of the last one, in the file's byte order."""
+        shuffled, raw = SHUFFLE in self.pipeline, out.view(np.uint8)
+        in_place = not shuffled and out.size >= self.chunk
+        chunks = raw if in_place else scratch("planes", max(raw.size, self.chunk_bytes), np.uint8)
+        for number, chunk in enumerate(chunks.reshape(-1, self.chunk_bytes)):
             first = start + number * self.chunk
             with self._naming(first):
                 if self._fetch(inflater, first, chunk) != shuffled:
                     chunk[:] = chunk.reshape(self.chunk, -1).T.ravel()  # Like the others.
         if shuffled:
-            unshuffle(raw.reshape(-1, out.itemsize, self.chunk), out)
+            unshuffle(chunks.reshape(-1, out.itemsize, self.chunk)[:, :, : out.size], out)
+        elif not in_place:
+            raw[:] = chunks[: raw.size]
 
     def _fetch(self, inflater: Inflater, first: int, out: Array) -> bool:
         """Fill `out` with one inflated chunk, and say whether it is shuffled."""

@@ -6,6 +6,7 @@ import ctypes
 import sys
 import threading
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,10 @@ from binsparse.containers import checksum, codec
 from binsparse.containers.base import Compression
 from binsparse.containers.hdf5_read import STANDARD_TYPES
 from binsparse.containers.sinks import ChunkSink
+from binsparse.model.helper import one_helper
 from binsparse.model.sources import Sink
 from binsparse.model.types import Array, DType
-from binsparse.model.work import current, one_helper, share_out, thread_count
+from binsparse.model.work import current, share_out, thread_count
 
 # The same count for every type, so that a tensor's arrays are read in step. At most 1 MiB,
 # the chunk cache of other HDF5 readers.
@@ -85,7 +87,7 @@ class _ContiguousSink:
                 self._sum(part)
             return
         with one_helper() as helper:
-            sums = [helper.submit(self._sum, part) for part in parts]
+            sums = [helper.submit(partial(self._sum, part)) for part in parts]
             for part in parts:
                 self._write(part)
             for pending in sums:
@@ -154,11 +156,9 @@ class _ChunkedSink(ChunkSink):
                 crc = checksum.crc32(part)
                 ready[start] = self._encode(items, start, part.size), crc, part.nbytes
                 # While another thread writes, go on compressing, unless the disk falls behind.
-                if lock.acquire(blocking=len(ready) > MOST_WAITING_BATCHES):
-                    try:
+                if not lock.locked() or len(ready) > MOST_WAITING_BATCHES:
+                    with lock:
                         write_ready()
-                    finally:
-                        lock.release()
 
         share_out(range(0, items.size, batch), worker)
         write_ready()

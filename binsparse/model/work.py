@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Protocol, TypeVar
 
@@ -46,7 +45,6 @@ class Work:
     progress: Progress = SILENT
     # What earlier members of a nested object have already taken from `max_bytes`.
     held_bytes: int = 0
-    helper: Executor | None = None
 
     def __post_init__(self) -> None:
         for name, value in (("threads", self.threads), ("max_bytes", self.max_bytes)):
@@ -88,6 +86,15 @@ def thread_count() -> int:
     return min(cores or 1, MOST_DEFAULT_THREADS)
 
 
+def try_to_start(thread: threading.Thread) -> bool:
+    """A process may be at its limit of threads, or saving from an `atexit` function."""
+    try:
+        thread.start()
+    except RuntimeError:
+        return False
+    return True
+
+
 def share_out(tasks: Sequence[Item], worker: Callable[[Iterator[Item]], None]) -> None:
     """Run `worker` in each thread, all drawing on the same tasks.
 
@@ -123,7 +130,7 @@ def share_out(tasks: Sequence[Item], worker: Callable[[Iterator[Item]], None]) -
     helpers = [threading.Thread(target=run, name="binsparse") for _ in range(helper_count)]
     try:
         for helper in helpers:
-            helper.start()
+            try_to_start(helper)
         run()
     except BaseException as error:
         failures.append(error)
@@ -138,16 +145,6 @@ def share_out(tasks: Sequence[Item], worker: Callable[[Iterator[Item]], None]) -
             raise failures[0]
         finally:
             failures.clear()  # Break the cycle that would keep the failed call's arrays alive.
-
-
-@contextmanager
-def one_helper() -> Iterator[Executor]:
-    """A thread for side jobs. Nested blocks share it, so that the caller keeps a core to itself."""
-    if helper := current().helper:
-        yield helper
-        return
-    with ThreadPoolExecutor(1, "binsparse") as helper, working(replace(current(), helper=helper)):
-        yield helper
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

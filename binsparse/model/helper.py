@@ -1,0 +1,62 @@
+"""One thread for side jobs. Python's own executor refuses work once the main thread has ended."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from contextvars import ContextVar
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from binsparse.model.work import Work, try_to_start, working
+
+Result = TypeVar("Result")
+
+
+class Helper:
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
+        self.thread = threading.Thread(target=self._serve, name="binsparse", daemon=True)
+
+    def _serve(self) -> None:
+        with working(Work(threads=1)):
+            for job, future in iter(self._jobs.get, None):
+                try:
+                    future.set_result(job())
+                except BaseException as error:
+                    future.set_exception(error)
+
+    def submit(self, job: Callable[[], Result]) -> Future[Result]:
+        """Jobs run in the order in which they come."""
+        future: Future[Result] = Future()
+        if self.thread.is_alive():
+            self._jobs.put((job, future))
+        else:
+            future.set_result(job())
+        return future
+
+    def finish(self) -> None:
+        self._jobs.put(None)
+        if self.thread.is_alive():
+            self.thread.join()
+
+
+_current: ContextVar[Helper | None] = ContextVar("helper", default=None)
+
+
+@contextmanager
+def one_helper() -> Iterator[Helper]:
+    """Nested blocks share their helper, so that the caller keeps a core to itself."""
+    if helper := _current.get():
+        yield helper
+        return
+    helper = Helper()
+    token = _current.set(helper)
+    try:
+        try_to_start(helper.thread)
+        yield helper
+    finally:
+        _current.reset(token)
+        helper.finish()
