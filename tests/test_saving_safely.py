@@ -176,6 +176,16 @@ def test_a_reader_sees_the_old_or_the_new(path):
             reader.result()
 
 
+def test_threads_may_save_and_load_compressed_files_at_once(tiny_blocks):
+    def save_and_load(number):
+        A = random_csr(60, 50, 0.5, seed=number)
+        bsp.save(f"{number}.h5", A, compression="gzip", threads=2)
+        assert_same(bsp.load(f"{number}.h5", threads=2), A)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(save_and_load, range(16)))
+
+
 def test_no_update_is_lost(path):
     script = (
         "import sys, numpy, binsparse\n"

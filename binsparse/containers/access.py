@@ -85,8 +85,9 @@ class DescriptorBytes(Bytes):
         return data if len(data) == sum(sizes) else None
 
     def waits_for_disk(self, offset: int) -> bool:
+        probe = memoryview(bytearray(1))
         try:
-            os.preadv(self.descriptor, [bytearray(1)], offset, getattr(os, "RWF_NOWAIT", 0))
+            os.preadv(self.descriptor, [probe], offset, getattr(os, "RWF_NOWAIT", 0))
         except (OSError, NotImplementedError) as error:  # Not every file system can tell.
             return isinstance(error, BlockingIOError)
         return False

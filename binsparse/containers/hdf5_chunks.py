@@ -9,6 +9,7 @@ from typing import Any
 import h5py
 import numpy as np
 from h5py import h5z
+from h5py._objects import phil
 
 from binsparse.containers import codec
 from binsparse.containers.access import Bytes, bytes_of
@@ -107,7 +108,7 @@ class DirectChunks(ChunkedSource):
             stream = scratch("stream", size, np.uint8)
             self.data.read_into(offset, stream.data)
         else:
-            with decoding("cannot be read"):
+            with decoding("cannot be read"), phil:  # h5py takes its own lock here only from 3.16.
                 stream = np.frombuffer(self.dataset.read_direct_chunk((first,))[1], np.uint8)
         if DEFLATE in applied:
             codec.inflate(inflater, stream, out)

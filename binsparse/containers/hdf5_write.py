@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from h5py import h5a, h5d, h5fd, h5i, h5p, h5s, h5t
+from h5py._objects import phil
 
 from binsparse.containers import checksum, codec
 from binsparse.containers.base import Compression
@@ -145,7 +146,8 @@ class _ChunkedSink(ChunkSink):
                 chunks, crc, size = ready.pop(next_start)
                 for number, data in enumerate(chunks):
                     first = self.written + next_start + number * self.chunk
-                    self.id.write_direct_chunk((first,), data)
+                    with phil:  # h5py takes its own lock here only from 3.16.
+                        self.id.write_direct_chunk((first,), data)
                 self.crc = checksum.combine(self.crc, [(crc, size)])
                 next_start += batch
                 progress.advance(size)
