@@ -25,7 +25,6 @@ settings.load_profile("binsparse")
 def tiny_blocks(monkeypatch):
     """Small tensors then cross every seam, and take the paths meant for large ones."""
     monkeypatch.setattr(reader, "BLOCK_BYTES", 24)
-    monkeypatch.setattr(reader, "BLOCKS_PER_TASK", 2)
     monkeypatch.setattr(sources, "GATHER_BYTES", 64)
     monkeypatch.setattr(hdf5_write, "CHUNK_ITEMS", 5)
     monkeypatch.setattr(hdf5_write, "WRITE_BYTES", 64)

@@ -179,6 +179,21 @@ def test_a_flipped_bit_in_an_array(tiny_blocks, path):
         assert bsp.load(path, check="structure").data[1] != A.data[1]
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("name", ["indices_0", "indices_1", "indices_2"])
+@pytest.mark.parametrize("iso", [False, True])
+def test_indices_read_beside_the_next_array_are_still_checked(tiny_blocks, iso, name, threads):
+    cube = np.zeros((21, 5, 5))
+    cube[:-1, :-1, :-1] = 1
+    bsp.save("a.h5", cube, format="CSF", iso=iso)
+    for last, cause in ((99, "out of range"), (20 if name == "indices_0" else 4, "checksum")):
+        with h5py.File("a.h5", "r+") as file:
+            file[name][-1] = last
+        for mmap in (False, True):
+            with pytest.raises(bsp.FormatError, match=f"'{name}'.*{cause}"):
+                bsp.load("a.h5", mmap=mmap, threads=threads)
+
+
 def test_a_flipped_bit_in_a_compressed_chunk():
     bsp.save("a.h5", random_csr(), compression="gzip")
     with h5py.File("a.h5") as file:

@@ -156,7 +156,7 @@ def test_the_host_holds_only_reused_buffers(machine, monkeypatch):
     loaded = bsp.load("a.h5", to="cupy", threads=2)
     host_peak = tracemalloc.get_traced_memory()[1] - machine.used_bytes
     tracemalloc.stop()
-    assert machine.pinned_bytes <= 5 * 8192 * seam.BLOCK_SCALE
+    assert machine.pinned_bytes <= 5 * 8192
     assert host_peak < A.data.nbytes / 10
     assert_same(loaded.get(), A)
 

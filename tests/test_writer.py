@@ -107,6 +107,7 @@ def test_nothing_is_committed_after_an_error(options, message):
 def test_convert_streams_in_little_memory(monkeypatch, source):
     monkeypatch.setattr(storing, "STREAM_FROM_BYTES", 0)
     monkeypatch.setattr(scanning, "BLOCK_ENTRIES", 20_000)
+    monkeypatch.setattr(reader, "BLOCK_BYTES", 1 << 20)
     A = random_csr(2000, 1000, 0.9)
     bsp.save(source, A)
     bsp.convert(source, "b.h5")

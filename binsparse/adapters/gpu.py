@@ -13,8 +13,6 @@ from binsparse.model.reader import Lane, same_width
 from binsparse.model.sources import Source
 from binsparse.model.types import Array, DType
 
-# Larger than on the host, since each copy has a fixed cost on the bus.
-BLOCK_SCALE = 2
 TRANSFER_BYTES = 4 << 20
 
 
@@ -119,8 +117,6 @@ class _DeviceLane:
 
 class DeviceDestination:
     """Makes the block reader deliver to a GPU."""
-
-    block_scale = BLOCK_SCALE
 
     def __init__(self, gpu: Gpu) -> None:
         self.gpu, self.channels = gpu, Channels(gpu)

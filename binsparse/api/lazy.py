@@ -46,8 +46,6 @@ class Defaults:
 class _Into:
     """Makes the block reader fill the caller's buffer."""
 
-    block_scale = HOST.block_scale
-
     def __init__(self, buffer: Array) -> None:
         self.buffer = buffer
 

@@ -122,7 +122,7 @@ def _contents(stack: Stack, problems: list[str]) -> None:
     reader = Reader(NOWHERE, problems=faults)
     read_levels(stack, reader)
     problems += faults
-    for name, position in reader.unordered.items():
+    for name, position in sorted(reader.unordered.items()):
         problems.append(
             f"array {name!r}: the indices are not sorted and unique, from position {position}"
         )

@@ -23,7 +23,7 @@ from binsparse.model.types import Array, DType
 SHUFFLE, DEFLATE = h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE
 OWN_PIPELINES = ((), (DEFLATE,), (SHUFFLE,), (SHUFFLE, DEFLATE))
 # Chunks are unshuffled together up to this size.
-BATCH_BYTES = 4 << 20
+BATCH_BYTES = 2 << 20
 
 
 class DirectChunks(ChunkedSource):

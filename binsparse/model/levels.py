@@ -235,11 +235,11 @@ class Sparse(Level):
         pointers, between = self._read_pointers(reader, depth) if depth else (None, None)
         sources = self._sources(depth)
         check = IndexCheck(sources, self.shape, between) if reader.check else None
-        columns = reader.read(sources, reader.index_dtype, check)
+        columns = reader.read(sources, reader.index_dtype, check, with_next=True)
+        child = self.level._read(reader, depth + len(self.shape))  # Ends by reading the values.
         # Without sound pointers there is no telling where order should start afresh.
         if check and (between or not depth) and (position := check.first_disorder()) is not None:
             reader.unordered[sources[-1].name] = position
-        child = self.level._read(reader, depth + len(self.shape))
         return sparse_level(child, self.shape, columns, pointers)
 
     def _read_pointers(self, reader: Reader, depth: int) -> tuple[Any, PointersBetween | None]:

@@ -13,11 +13,10 @@ from binsparse.errors import FormatError
 from binsparse.model.memory import aligned_empty
 from binsparse.model.sources import MemorySource, Source
 from binsparse.model.types import Array, DType, castable_part
-from binsparse.model.work import current, share_out, thread_count
+from binsparse.model.work import Item, current, share_out, thread_count
 
-BLOCK_BYTES = 2 << 20
-# A thread takes this many blocks in a row, so that two seldom fault in the same huge page.
-BLOCKS_PER_TASK = 2
+# Smaller blocks fit the cache better, but lose more to handing the GIL from thread to thread.
+BLOCK_BYTES = 4 << 20
 
 BlockCheck = Callable[[int, Sequence[Array]], None]
 
@@ -33,9 +32,6 @@ class Lane(Protocol):
 
 
 class Destination(Protocol):
-    #: How many `BLOCK_BYTES` make a block here.
-    block_scale: int
-
     def allocate(self, size: int, dtype: DType) -> Any: ...
 
     def lane(self, target: Any, stored: DType, block: int) -> AbstractContextManager[Lane]:
@@ -72,8 +68,6 @@ def same_width(one: DType, other: DType) -> bool:
 
 
 class _Host:
-    block_scale = 1
-
     def allocate(self, size: int, dtype: DType) -> Any:
         return aligned_empty(size, dtype)
 
@@ -109,6 +103,7 @@ class Reader:
     unordered: dict[str, int] = field(default_factory=dict)
     #: Pointer arrays that give some parent no entries.
     with_empty_parents: set[str] = field(default_factory=set)
+    _waiting: list[_Pass] = field(default_factory=list, init=False)
 
     def fail(self, error: FormatError) -> None:
         if self.problems is None:
@@ -124,33 +119,62 @@ class Reader:
         return source.map()
 
     def read(
-        self, sources: Sequence[Source], dtype: DType | None, check: BlockCheck | None
+        self,
+        sources: Sequence[Source],
+        dtype: DType | None,
+        check: BlockCheck | None,
+        with_next: bool = False,
     ) -> list[Any]:
-        """Read arrays of equal length in step, so that `check` sees matching blocks."""
+        """Read arrays of equal length in step, so that `check` sees matching blocks.
+
+        `with_next` lets the reading wait for the next call's. Checking indices is work for the
+        processor, and reading values for the memory, so the two are quicker side by side.
+        """
         dtypes = [source.dtype if dtype is None else dtype for source in sources]
         views = list(map(self.view, sources, dtypes))
         targets = [
             self.destination.allocate(source.size, wanted) if view is None else view.view(wanted)
             for source, wanted, view in zip(sources, dtypes, views, strict=True)
         ]
+        passes, self._waiting = self._waiting, []
         has_sums = self.checksums and any(source.checksum for source in sources)
         if check or has_sums or any(view is None for view in views):
-            try:
-                _Pass(self, sources, views, targets, check).run()
-            except FormatError as error:
-                self.fail(error)
+            passes.append(_Pass(self, sources, views, targets, check))
+            # Faults are collected pass by pass, and a device would need twice the buffers.
+            may_wait = with_next and self.problems is None and self.destination is HOST
+            if may_wait and len(passes[-1].starts) > 1:
+                self._waiting = passes
+                return targets
+        try:
+            _run(passes)
+        except FormatError as error:
+            self.fail(error)
         return targets
 
 
-def _far_apart(starts: range) -> Sequence[int]:
-    """An order that takes the threads straight through separate stretches of the array.
+def _far_apart(tasks: Sequence[Item]) -> Sequence[Item]:
+    """An order that takes the threads straight through separate stretches of the arrays.
 
     Neighbouring reads at the same time defeat the kernel's read-ahead.
     """
-    if len(starts) < 2:
-        return starts
-    stretch = -(-len(starts) // thread_count())
-    return [start for first in range(stretch) for start in starts[first::stretch]]
+    if len(tasks) < 2:
+        return tasks
+    stretch = -(-len(tasks) // thread_count())
+    return [task for first in range(stretch) for task in tasks[first::stretch]]
+
+
+def _run(passes: Sequence[_Pass]) -> None:
+    def work(tasks: Iterator[tuple[_Pass, int]]) -> None:
+        lanes: dict[_Pass, Sequence[Lane | Array]] = {}
+        with ExitStack() as closing:
+            for one, start in tasks:
+                if one not in lanes:
+                    lanes[one] = one.open_lanes(closing)
+                one.do_task(lanes[one], start)
+
+    share_out(_far_apart([(one, start) for one in passes for start in one.starts]), work)
+    for one in passes:
+        one.verify_checksums()
 
 
 class _Pass:
@@ -169,44 +193,44 @@ class _Pass:
         self.digests: dict[int, list[int]] = {}
         self.progress = current().progress
 
-        widest = max(source.dtype.itemsize for source in sources)
+        arrays = [*sources, *(target for target in targets if target is not None)]
+        widest = max(array.dtype.itemsize for array in arrays)
         chunk = max(source.chunk for source in sources)
-        block = max(BLOCK_BYTES * self.destination.block_scale // widest, 1)
+        block = max(BLOCK_BYTES // widest, 1)
         self.block = block - block % chunk or block
         # No chunk may straddle two tasks, or two threads would inflate it.
-        self.task = -(-self.block * BLOCKS_PER_TASK // chunk) * chunk
+        self.task = -(-self.block // chunk) * chunk
         # A disk is quickest when read straight through, unless the caller knows better.
         is_cold = self.size > self.task and not current().threads and sources[0].waits_for_disk()
         if is_cold or any(source.sequential for source in sources):
             self.task = max(self.size, 1)
+        self.starts = range(0, self.size, self.task)
 
-    def run(self) -> None:
-        starts = range(0, self.size, self.task)
-        share_out(_far_apart(starts), self._work)
+    def open_lanes(self, closing: ExitStack) -> Sequence[Lane | Array]:
+        block = min(self.block, self.size)
+        return [
+            closing.enter_context(self.destination.lane(target, source.dtype, block))
+            if view is None
+            else view
+            for source, view, target in zip(self.sources, self.views, self.targets, strict=True)
+        ]
+
+    def do_task(self, lanes: Sequence[Lane | Array], first: int) -> None:
+        end = min(first + self.task, self.size)
+        digests = self.digests[first] = [0] * len(lanes)
+        for start in range(first, end, self.block):
+            self._move(lanes, start, min(start + self.block, end), digests)
+
+    def verify_checksums(self) -> None:
         for number, checksum in enumerate(self.checksums):
             if checksum:
                 width = self.sources[number].dtype.itemsize
                 checksum.verify(
                     [
                         (self.digests[start][number], min(self.task, self.size - start) * width)
-                        for start in starts
+                        for start in self.starts
                     ]
                 )
-
-    def _work(self, tasks: Iterator[int]) -> None:
-        block = min(self.block, self.size)
-        with ExitStack() as open_lanes:
-            lanes = [
-                open_lanes.enter_context(self.destination.lane(target, source.dtype, block))
-                if view is None
-                else view
-                for source, view, target in zip(self.sources, self.views, self.targets, strict=True)
-            ]
-            for first in tasks:
-                end = min(first + self.task, self.size)
-                digests = self.digests[first] = [0] * len(lanes)
-                for start in range(first, end, self.block):
-                    self._move(lanes, start, min(start + self.block, end), digests)
 
     def _move(
         self, lanes: Sequence[Lane | Array], start: int, stop: int, digests: list[int]
