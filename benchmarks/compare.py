@@ -14,9 +14,12 @@ from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
+import h5py
+import numpy as np
 import scipy.io
 import scipy.sparse
 from harness import (
+    ARRAYS,
     Entry,
     duration,
     equals,
@@ -47,6 +50,7 @@ RATIOS = [
     ("load: binsparse", "load: mmread", 27),
     ("load: binsparse", "load: a copy in memory", None),
     ("load: binsparse, mmap unchecked", "load: plain h5py, unchecked", 10),
+    ("load: binsparse, mmap unchecked", "load: h5py and np.memmap", None),
     ("load gzip: binsparse", "load gzip: plain h5py", 3.5),
     ("load gzip: binsparse", "load gzip: load_npz", None),
     ("save: binsparse", "save: plain h5py", 0.9),
@@ -57,6 +61,8 @@ RATIOS = [
     ("save gzip: binsparse", "save gzip: plain h5py", 10),
     ("save gzip: binsparse", "save gzip: save_npz", 40),
 ]
+#: These explain the figures, and would crowd the chart.
+NOT_CHARTED = ("load: plain h5py, our file", "load: h5py and np.memmap")
 
 
 def writers(A):
@@ -85,10 +91,17 @@ def mmread(path):
     return scipy.io.mmread(path, spmatrix=False).tocsr()
 
 
+def h5py_map(path, shape):
+    """The least that any mapping of an HDF5 file must do."""
+    with h5py.File(path) as file:
+        datasets = [file[name] for name in ARRAYS]
+        arrays = [np.memmap(path, x.dtype, "c", x.id.get_offset(), x.shape) for x in datasets]
+    return scipy.sparse.csr_array(tuple(arrays), shape=shape)
+
+
 def anndata_save(path, A):
     """The matrix alone, without the tables that a whole AnnData object would add."""
     import anndata
-    import h5py
 
     with h5py.File(path, "w") as file:
         anndata.io.write_elem(file, "X", A)
@@ -96,7 +109,6 @@ def anndata_save(path, A):
 
 def anndata_load(path):
     import anndata
-    import h5py
 
     with h5py.File(path) as file:
         return anndata.io.read_elem(file["X"])
@@ -133,6 +145,7 @@ def measure(A, pypi_python):
         "load: plain h5py, our file": partial(h5py_load, "ours.h5", A.shape),
         "load: binsparse, unchecked": partial(bsp.load, "ours.h5", check=False),
         "load: binsparse, mmap unchecked": partial(bsp.load, "ours.h5", mmap=True, check=False),
+        "load: h5py and np.memmap": partial(h5py_map, "ours.h5", A.shape),
         "load: load_npz": partial(scipy.sparse.load_npz, "plain.npz"),
         "load: mmread": partial(mmread, "text.mtx"),
         "load: a copy in memory": A.copy,
@@ -211,7 +224,7 @@ def chart(results, path):
         shown = {
             key.partition(": ")[2]: means[key]
             for key in sorted(means, key=means.get)
-            if key.startswith(f"{task}:")
+            if key.startswith(f"{task}:") and key not in NOT_CHARTED
         }
         colours = ["#1b6ca8" if name.startswith("binsparse") else "#b8bec5" for name in shown]
         # One very slow peer would flatten the rest, so its bar is cut off.

@@ -1,5 +1,6 @@
 """Each damaged file is refused with the file, the array and the cause."""
 
+import gc
 import json
 import shutil
 import zipfile
@@ -85,6 +86,20 @@ def test_contradiction(request, message, tiny, monkeypatch):
             bsp.convert("raw.h5", target)
         assert not Path(target).exists()
     assert bsp.validate("raw.h5")
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("message", BAD)
+def test_a_failed_load_lets_go_of_its_arrays_and_the_file_at_once(tiny_blocks, message, threads):
+    write_raw(**BAD[message])
+    gc.disable()
+    try:
+        with pytest.raises(bsp.FormatError):
+            bsp.load("raw.h5", mmap=True, threads=threads)
+        with h5py.File("raw.h5", "r+") as file:  # A mapping would keep HDF5's lock.
+            assert file.mode == "r+"
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("format", ["CSR", "COO"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
+from functools import cache
 from importlib import import_module
 
 from binsparse.containers.base import Container, Group
@@ -15,9 +16,14 @@ MODULES = ("npz", "bspnpy", "zarr", "hdf5")
 OPEN_GROUPS = {"h5py": "hdf5", "zarr": "zarr"}
 
 
+@cache
+def _named(module: str) -> Container:
+    container: Container = import_module(f"{__name__}.{module}").CONTAINER
+    return container
+
+
 def containers() -> Iterator[Container]:
-    for module in MODULES:
-        yield import_module(f"{__name__}.{module}").CONTAINER
+    return map(_named, MODULES)
 
 
 def recognise(opened: Opened) -> Container | None:
@@ -30,8 +36,7 @@ def for_target(place: Place) -> Container | None:
 
 
 def default() -> Container:
-    container: Container = import_module(f"{__name__}.hdf5").CONTAINER
-    return container
+    return _named("hdf5")
 
 
 def adopt(source: object) -> tuple[Group, str, bool] | None:

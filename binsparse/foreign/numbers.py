@@ -48,7 +48,10 @@ def _mmread(header: str, pieces: Iterable[bytes]) -> Any:
     except (ValueError, OverflowError):
         parsed = None
     if feed.failure:
-        raise feed.failure
+        try:
+            raise feed.failure
+        finally:
+            feed.failure = None  # Break the cycle that would keep the parsed arrays alive.
     return parsed
 
 

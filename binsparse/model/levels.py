@@ -247,12 +247,7 @@ class Sparse(Level):
         check = PointerCheck(source, self._count)
         known_problems = len(reader.problems or ())
         (pointers,) = reader.read([source], reader.index_dtype, check if reader.check else None)
-        if len(reader.problems or ()) > known_problems:
-            return pointers, None
-        try:
-            check.finish()
-        except FormatError as error:
-            reader.fail(error)
+        if len(reader.problems or ()) > known_problems or not reader.attempt(check.finish):
             return pointers, None
         if check.has_empty:
             reader.with_empty_parents.add(source.name)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -105,10 +106,16 @@ class Reader:
     with_empty_parents: set[str] = field(default_factory=set)
     _waiting: list[_Pass] = field(default_factory=list, init=False)
 
-    def fail(self, error: FormatError) -> None:
-        if self.problems is None:
-            raise error
-        self.problems.append(str(error))
+    def attempt(self, step: Callable[[], None]) -> bool:
+        """Whether the step went well. Its fault is raised, unless faults are being collected."""
+        try:
+            step()
+        except FormatError as error:
+            if self.problems is None:
+                raise
+            self.problems.append(str(error))
+            return False
+        return True
 
     def view(self, source: Source, dtype: DType) -> Array | None:
         """The source's own memory, if it can serve as the result."""
@@ -145,10 +152,8 @@ class Reader:
             if may_wait and len(passes[-1].starts) > 1:
                 self._waiting = passes
                 return targets
-        try:
-            _run(passes)
-        except FormatError as error:
-            self.fail(error)
+        if passes:
+            self.attempt(partial(_run, passes))
         return targets
 
 
