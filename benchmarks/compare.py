@@ -176,7 +176,7 @@ def extra_memory(A):
     return peaks
 
 
-def report(results):
+def report(results, with_targets):
     names = list(results)
     times, sizes, peaks = ([result[part] for result in results.values()] for part in range(3))
     ratios = []
@@ -184,7 +184,9 @@ def report(results):
         if peer in times[0]:
             each = [one[peer] / one[ours] for one in times]
             mean = geometric_mean(each)
-            verdict = f"{target}×, {'met' if mean >= target else '**missed**'}" if target else ""
+            verdict = ""
+            if target and with_targets:
+                verdict = f"{target}×, {'met' if mean >= target else '**missed**'}"
             ratios.append(
                 [
                     ours,
@@ -264,9 +266,9 @@ def main():
         print(f"{name}: {A.shape}, {A.nnz:,} entries of {A.dtype}", file=sys.stderr)
         with scratch_folder():
             results[name] = measure(A, python)
-    print(report(results))
+    print(text := report(results, with_targets=not arguments.file and arguments.scale == 1))
     if arguments.publish:
-        publish("compare", report(results))
+        publish("compare", text)
     if picture := arguments.chart or (arguments.publish and HERE.parent / "docs/images/speed.png"):
         chart(results, picture)
 
