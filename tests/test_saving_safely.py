@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import glob
+import io
 import os
 import shutil
 import signal
@@ -14,6 +15,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from support import assert_same, needs_posix, random_csr, run_python
@@ -184,6 +186,37 @@ def test_threads_may_save_and_load_compressed_files_at_once(tiny_blocks):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(save_and_load, range(16)))
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_no_helper_starts_while_the_caller_holds_h5pys_lock(tiny_blocks, monkeypatch, compression):
+    A, buffer, started = random_csr(60, 50, 0.5), io.BytesIO(), []
+    options = {"compression": compression, "threads": 2}
+    bsp.save(buffer, A, group="X", **options)
+
+    def refuse(thread):
+        started.append(thread)
+        raise RuntimeError  # Had it started, the test would hang rather than fail.
+
+    def use_every_way(_, group):
+        assert_same(bsp.load(group, threads=2), A)
+        bsp.save("saved.h5", A, **options)
+        bsp.convert("saved.h5", "converted.h5", dtype="float32", **options)
+        with bsp.writer("written.h5", shape=(None, 50), dtype=A.dtype, **options) as out:
+            out.append(A)
+        with bsp.open("handle.h5", "w", threads=2) as handle:
+            handle["X"] = A
+            assert_same(handle["X"][5:], A[5:])
+        return True
+
+    with h5py.File(buffer) as file:
+        monkeypatch.setattr(threading.Thread, "start", refuse)
+        assert file.visititems(use_every_way)
+        assert not started
+        assert use_every_way("X", file["X"])
+        assert started
+    for name in ("saved.h5", "converted.h5", "written.h5"):
+        assert_same(bsp.load(name).astype(A.dtype), A)
 
 
 def test_no_update_is_lost(path):
