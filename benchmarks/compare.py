@@ -21,6 +21,7 @@ import scipy.sparse
 from harness import (
     ARRAYS,
     Entry,
+    as_csr,
     duration,
     equals,
     h5py_load,
@@ -96,7 +97,7 @@ def h5py_map(path, shape):
     with h5py.File(path) as file:
         datasets = [file[name] for name in ARRAYS]
         arrays = [np.memmap(path, x.dtype, "c", x.id.get_offset(), x.shape) for x in datasets]
-    return scipy.sparse.csr_array(tuple(arrays), shape=shape)
+    return as_csr(arrays, shape)
 
 
 def anndata_save(path, A):

@@ -90,8 +90,15 @@ def h5py_arrays(path):
         return tuple(file[name][()] for name in ARRAYS)
 
 
+def as_csr(arrays, shape):
+    values, indices, pointers = arrays
+    if values.size != indices.size:  # Binsparse stores a complex value as two reals.
+        values = values.view(np.result_type(values, 1j))
+    return scipy.sparse.csr_array((values, indices, pointers), shape=shape)
+
+
 def h5py_load(path, shape):
-    return scipy.sparse.csr_array(h5py_arrays(path), shape=shape)
+    return as_csr(h5py_arrays(path), shape)
 
 
 def nbytes(A):
