@@ -17,11 +17,11 @@ import numpy as np
 from binsparse.containers import checksum
 from binsparse.containers.base import Compression, Container, Dataset, Group, HeaderText
 from binsparse.containers.bspnpy import check_member_name
-from binsparse.containers.places import LocalPlace, Opened, RemotePlace
+from binsparse.containers.places import Opened
 from binsparse.containers.sinks import ChunkSink
 from binsparse.containers.sources import SlabSource
+from binsparse.containers.zarr_store import open_root
 from binsparse.errors import ConversionError, FormatError, decoding, require
-from binsparse.model import limits
 from binsparse.model.descriptor import KEY
 from binsparse.model.sources import Sink, Source
 from binsparse.model.types import Array, DType
@@ -244,18 +244,9 @@ def _recognises(opened: Opened) -> bool:
 
 
 def _open(opened: Opened, closing: ExitStack) -> Group:
-    place, zarr = opened.place, _zarr()
+    zarr = _zarr()
     with decoding("not a sound Zarr group"):
-        if isinstance(place, RemotePlace):
-            return ZarrGroup(
-                zarr.open_group(place.url, mode="r", storage_options=place.options or None)
-            )
-        assert isinstance(place, LocalPlace)
-        for name in ("zarr.json", ".zattrs"):
-            if (path := Path(place.path, name)).exists():
-                limits.check_descriptor_size(path.stat().st_size)
-        # Consolidated metadata is a copy, which a later writer may have left stale.
-        return ZarrGroup(zarr.open_group(Path(place.path), mode="r", use_consolidated=False))
+        return ZarrGroup(open_root(zarr, opened.place))
 
 
 def adopt(group: Any) -> tuple[Group, str, bool]:

@@ -1,0 +1,20 @@
+"""The store through which zarr-python reads a folder or a URL."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from binsparse.containers.places import LocalPlace, Place, RemotePlace
+from binsparse.model import limits
+
+
+def open_root(zarr: Any, place: Place) -> Any:
+    if isinstance(place, RemotePlace):
+        return zarr.open_group(place.url, mode="r", storage_options=place.options or None)
+    assert isinstance(place, LocalPlace)
+    for name in ("zarr.json", ".zattrs"):
+        if (path := Path(place.path, name)).exists():
+            limits.check_descriptor_size(path.stat().st_size)
+    # Consolidated metadata is a copy, which a later writer may have left stale.
+    return zarr.open_group(Path(place.path), mode="r", use_consolidated=False)
