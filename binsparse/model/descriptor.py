@@ -12,6 +12,7 @@ from binsparse.errors import ConversionError, FormatError, LimitError, brief, de
 from binsparse.model import limits
 from binsparse.model.formats import NAMED, Layout, is_count, parse_custom
 from binsparse.model.levels import Element
+from binsparse.model.reader import Reader
 from binsparse.model.sources import BooleanSource, ComplexSource, Source
 from binsparse.model.stack import Stack
 from binsparse.model.structure import objection
@@ -163,9 +164,7 @@ def find_typed(name: str, types: Mapping[str, Any], find: FindArray) -> tuple[So
 def _read_fill(source: Source, dtype: DType) -> Array:
     if source.size != 1:
         raise FormatError(f"array 'fill_value' has {source.size} values, not 1")
-    stored = source.read(0, 1)
-    if source.checksum:
-        source.checksum.verify([(source.checksum.update(stored, 0), stored.nbytes)])
+    (stored,) = Reader().read([source], None, None)
     try:
         return exactly(stored, dtype).reshape(())
     except ConversionError as error:

@@ -242,13 +242,17 @@ class _Pass:
     ) -> None:
         blocks = []
         for number, (source, lane) in enumerate(zip(self.sources, lanes, strict=True)):
+            checksum = self.checksums[number]
             if isinstance(lane, np.ndarray):  # Mapped, or in memory already.
                 block = lane[start:stop]
+                if checksum:
+                    digests[number] = checksum.update(block, digests[number])
+            elif checksum:
+                block = lane.buffer(start, stop)
+                digests[number] = source.read_summed(start, block, digests[number])
             else:
                 block = lane.buffer(start, stop)
                 source.read_into(start, block)
-            if checksum := self.checksums[number]:
-                digests[number] = checksum.update(block, digests[number])
             blocks.append(block)
         if self.check:
             self.check(start, blocks)

@@ -48,6 +48,12 @@ class Source(ABC):
     def read_into(self, start: int, out: Array) -> None:
         """Fill the contiguous `out`, of this source's native type, from item `start` on."""
 
+    def read_summed(self, start: int, out: Array, running: int) -> int:
+        """As `read_into`, and give the running checksum of the bytes as they are stored."""
+        assert self.checksum
+        self.read_into(start, out)
+        return self.checksum.update(out, running)
+
     def waits_for_disk(self) -> bool:
         """Whether a disk, rather than the cores, would set the pace of reading it all."""
         return False
@@ -108,6 +114,11 @@ class Source(ABC):
             np.take(staging, Runs(runs.starts + shift, runs.stops + shift).positions(), out=out)
 
 
+def _other_bytes(booleans: Array) -> bool:
+    """Any byte but 0 is true, but NumPy's Booleans work only as 0 and 1."""
+    return bool(booleans.view(np.uint8).max(initial=0) > 1)
+
+
 class MemorySource(Source):
     """A NumPy array of any byte order and stride."""
 
@@ -116,10 +127,13 @@ class MemorySource(Source):
         self.dtype, self.size = array.dtype.newbyteorder("="), array.size
 
     def read_into(self, start: int, out: Array) -> None:
-        out[:] = self.array[start : start + out.size]
+        part = self.array[start : start + out.size]
+        out[:] = part.view(np.uint8) if self.dtype.kind == "b" else part
 
     def map(self) -> Array | None:
-        return self.array if self.array.dtype.isnative and self.array.flags.c_contiguous else None
+        array = self.array
+        is_plain = array.dtype.isnative and array.flags.c_contiguous
+        return array if is_plain and not (array.dtype.kind == "b" and _other_bytes(array)) else None
 
     def gather(self, runs: Runs) -> Array:
         """As for any source, but the runs may come in any order."""
@@ -171,7 +185,7 @@ class ComplexSource(_View):
 
 
 class BooleanSource(_View):
-    """Bytes, of which any but zero is true. NumPy's Booleans must be exactly 0 or 1."""
+    """Bytes, of which any but zero is true."""
 
     def __init__(self, base: Source) -> None:
         super().__init__(base)
@@ -180,7 +194,7 @@ class BooleanSource(_View):
 
     def _booleans(self, raw: Array) -> Array:
         raw = raw.view(np.uint8)
-        if raw.size and raw.max() > 1:
+        if _other_bytes(raw):
             self.saw_other_bytes = True
             np.minimum(raw, 1, out=raw)
         return raw.view(bool)
@@ -189,9 +203,14 @@ class BooleanSource(_View):
         self.base.read_into(start, out.view(self.base.dtype))
         self._booleans(out)
 
+    def read_summed(self, start: int, out: Array, running: int) -> int:
+        running = self.base.read_summed(start, out.view(self.base.dtype), running)
+        self._booleans(out)
+        return running
+
     def map(self) -> Array | None:
         mapped = self.base.map()
-        return None if mapped is None else self._booleans(mapped)
+        return None if mapped is None or _other_bytes(mapped) else mapped.view(bool)
 
     def gather(self, runs: Runs) -> Array:
         return self._booleans(self.base.gather(runs))
@@ -202,10 +221,31 @@ class PrefixSource(_View):
 
     def __init__(self, base: Source, size: int) -> None:
         super().__init__(base)
-        self.size, self.checksum = size, None
+        self.size, self.checksum = size, base.checksum and _WithSpareRoom(base, size)
 
     def read_into(self, start: int, out: Array) -> None:
         self.base.read_into(start, out)
+
+    def read_summed(self, start: int, out: Array, running: int) -> int:
+        return self.base.read_summed(start, out, running)
+
+
+class _WithSpareRoom:
+    """A stored sum covers the items after the prefix too."""
+
+    def __init__(self, whole: Source, used: int) -> None:
+        assert whole.checksum
+        self.whole, self.used, self.checksum = whole, used, whole.checksum
+
+    def update(self, block: Array, running: int) -> int:
+        return self.checksum.update(block, running)
+
+    def verify(self, parts: Sequence[tuple[int, int]]) -> None:
+        whole, step, rest = self.whole, self.whole._window, []
+        for start in range(self.used, whole.size, step):
+            block = np.empty(min(step, whole.size - start), whole.dtype)
+            rest.append((whole.read_summed(start, block, 0), block.nbytes))
+        self.checksum.verify([*parts, *rest])
 
 
 class SignedSource(_View):
