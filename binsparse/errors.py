@@ -53,9 +53,7 @@ def located(file: str, group: str = "") -> Iterator[None]:
         try:
             yield
         except MemoryError as error:
-            raise LimitError(
-                "not enough memory; read slices with binsparse.open, or use mmap=True"
-            ) from error
+            raise LimitError("not enough memory; read slices with binsparse.open") from error
     except BinsparseError as error:
         if not error._located:
             where = f"{file}, group {group!r}" if group.strip("/") else file

@@ -1,14 +1,17 @@
 """Every stored byte is under a checksum, which is verified before the byte is believed."""
 
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.sparse
-from support import assert_same, read_raw
+from click.testing import CliRunner
+from support import assert_same, random_csr, read_raw
 
 import binsparse as bsp
+from binsparse.cli import main
 
 ODD_BYTES = np.array([0, 255, 1, 2], "u1")
 TRUTH = np.array([False, True, True, True])
@@ -56,3 +59,51 @@ def test_spare_room_does_not_switch_the_checksum_off():
     flip_in("a.npz", np.float64(2.5).tobytes())
     with pytest.raises(bsp.FormatError, match="'data'"):
         bsp.load("a.npz")
+
+
+READS_OF_EVERYTHING = {
+    "all rows": lambda X: X[:],
+    "blocks": lambda X: list(X.blocks()),
+    "row by row": lambda X: [X[row] for row in range(len(X))],
+    "a column": lambda X: X[:, 3],
+}
+
+
+@pytest.mark.parametrize("read", READS_OF_EVERYTHING.values(), ids=READS_OF_EVERYTHING)
+@pytest.mark.parametrize("format", ["CSR", "COO", "DMAT"])
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_slices_that_add_up_to_the_whole_verify_it(tiny_blocks, read, format, dtype):
+    A = random_csr(dtype=dtype)
+    A.data[5] = 1234.5
+    bsp.save("a.h5", A, format=format)
+    with bsp.open("a.h5") as file:
+        read(file["/"])
+    flip_in("a.h5", np.float64(1234.5).tobytes())
+    with bsp.open("a.h5") as file:
+        for _ in range(2):
+            with pytest.raises(bsp.FormatError, match="'values' fails its checksum"):
+                read(file["/"])
+
+
+def test_every_call_that_the_message_names_can_skip_the_checksums(tiny_blocks):
+    bsp.save("a.h5", np.array([1.0, 1234.5]))
+    flip_in("a.h5", np.float64(1234.5).tobytes())
+    with pytest.raises(bsp.FormatError, match='load, open and convert read it with check="struc'):
+        bsp.convert("a.h5", "b.h5")
+    edited = bsp.load("a.h5", check="structure")
+    assert edited[1] != 1234.5
+    bsp.convert("a.h5", "b.h5", check="structure")
+    assert CliRunner().invoke(main, "convert a.h5 c.h5 --check structure").exit_code == 0
+    with bsp.open("a.h5", check="structure") as file:
+        lazy = pickle.loads(pickle.dumps(file["/"]))
+        for array in (bsp.load("b.h5"), bsp.load("c.h5"), file["/"].read(), lazy[:]):
+            assert_same(array, edited)
+
+
+def test_the_advice_over_max_bytes_suits_every_call():
+    bsp.save("a.h5", random_csr())
+    with bsp.open("a.h5", max_bytes=100) as file:
+        for call in (file["/"].read, lambda: bsp.convert("a.h5", "b.h5", max_bytes=100)):
+            with pytest.raises(bsp.LimitError, match="raise that, or read slices") as caught:
+                call()
+            assert "mmap" not in str(caught.value)

@@ -64,6 +64,7 @@ def convert(
     attrs: Mapping[str, Any] | None = None,
     compat: str | None = None,
     transpose: bool = False,
+    check: bool | str = True,
     max_bytes: int | None = None,
     threads: int | None = None,
     progress: bool = False,
@@ -87,6 +88,7 @@ def convert(
         structure: A declared symmetry is expanded on the way to Binsparse, since several readers
             cannot take one, and kept on the way to Matrix Market. "keep" keeps it always.
         transpose: Swap a matrix's axes, and its labels with them.
+        check: "structure" skips the checksums. Indices are always checked.
 
     Examples:
         >>> import binsparse as bsp, numpy
@@ -99,7 +101,7 @@ def convert(
     reading = ReadOptions(
         dialect, TextOptions(index_base, field, symmetry), complex_fields, storage_options
     )
-    with running(threads, max_bytes, progress), located(destination.name):
+    with running(threads, max_bytes, progress, check), located(destination.name):
         packing = Compression.parse(compression)
         options = SaveOptions(
             format, structure, iso, dtype, index_dtype, packing, attrs, profile(compat)

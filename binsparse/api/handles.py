@@ -11,7 +11,6 @@ from typing import Any, Self
 
 from numpy.typing import DTypeLike
 
-from binsparse.adapters.request import Request
 from binsparse.api import editing
 from binsparse.api.arrays import check_library
 from binsparse.api.lazy import Defaults, LazyTensor
@@ -27,7 +26,6 @@ from binsparse.api.nodes import (
     tensor_of,
 )
 from binsparse.api.plans import OpenGroup, plain_key, plan
-from binsparse.api.running import running
 from binsparse.api.session import ReadOptions, Session
 from binsparse.api.storing import SaveOptions
 from binsparse.api.tree import Key
@@ -75,7 +73,7 @@ class Group(OpenGroup, MutableMapping[Key, Any]):
     def _using(self) -> Iterator[Branch]:
         node, defaults = self._node, self._file.defaults
         node.session.check_open()
-        with running(defaults.threads, defaults.max_bytes), node.session.at(node.path):
+        with defaults.running(), node.session.at(node.path):
             if isinstance(node, GroupNode) and node.is_stale:
                 raise OptionError("this group has been replaced or deleted")
             yield node
@@ -162,7 +160,12 @@ class Group(OpenGroup, MutableMapping[Key, Any]):
             return default[0]
         with self._writing() as (node, _):
             to, device = self._file.defaults.to, self._file.defaults.device
-            value = read_node(descend(node, plain_key(key)), to, Request(device=device), Walk())
+            value = read_node(
+                descend(node, plain_key(key)),
+                to,
+                self._file.defaults.request(device=device),
+                Walk(),
+            )
         del self[key]
         return value
 
@@ -219,6 +222,7 @@ def open(
     dtype: DTypeLike | None = None,
     index_dtype: DTypeLike | None = None,
     compression: str | None = None,
+    check: bool | str = True,
     max_bytes: int | None = None,
     threads: int | None = None,
     dialect: str | None = None,
@@ -237,6 +241,7 @@ def open(
         source: As for `load`.
         mode: "r" reads. "w" starts anew and "a" changes what is there; both commit everything
             together when the `with` block ends well, and otherwise nothing.
+        check: "structure" skips the checksums. Indices are always checked.
 
     Examples:
         >>> import binsparse as bsp, scipy.sparse
@@ -249,7 +254,7 @@ def open(
     if mode not in ("r", "w", "a"):
         raise OptionError(f"mode must be 'r', 'w' or 'a', not {mode!r}")
     check_library(to, device)
-    defaults = Defaults(to, device, threads, max_bytes)
+    defaults = Defaults(to, device, threads, max_bytes, check)
     reading = ReadOptions(
         dialect, TextOptions(index_base, field, symmetry), complex_fields, storage_options
     )
@@ -258,7 +263,7 @@ def open(
     )
     if mode == "r" and (dtype is not None or options != SaveOptions()):
         raise OptionError("the options of save are for modes 'w' and 'a'; see LazyTensor.read")
-    with ExitStack() as closing, running(threads, max_bytes):
+    with ExitStack() as closing, defaults.running():
         root: Branch
         if mode == "r":
             session = Session.open(source, reading)

@@ -41,6 +41,13 @@ class Defaults:
     device: Any
     threads: int | None
     max_bytes: int | None
+    check: bool | str = True
+
+    def running(self) -> AbstractContextManager[object]:
+        return running(self.threads, self.max_bytes, check=self.check)
+
+    def request(self, **options: Any) -> Request:
+        return Request(check=self.check or "structure", **options)
 
 
 class _Into:
@@ -87,7 +94,9 @@ class LazyTensor(Described):
                 node, address = None, replace(address, place=address.place.reconnected())
         if node is None:
             assert address
-            node = self._open_node = address.open()
+            with self._defaults.running():
+                node = self._open_node = address.open()
+                _ = node.stack
             weakref.finalize(self, node.session.close)
         return node
 
@@ -100,7 +109,7 @@ class LazyTensor(Described):
         node, defaults = self._node, self._defaults
         session = node.session
         session.check_open()
-        with running(defaults.threads, defaults.max_bytes), session.at(node.path):
+        with defaults.running(), session.at(node.path):
             if node.is_stale:
                 raise OptionError("this tensor has been replaced or deleted")
             try:
@@ -154,7 +163,7 @@ class LazyTensor(Described):
         if to is None:
             to, device = self._defaults.to, self._defaults.device if device is None else device
         check_library(to, device)
-        request = Request(format, dtype, device=device)
+        request = self._defaults.request(format=format, dtype=dtype, device=device)
         with self._reading() as node:
             if out is not None:
                 return _read_into(node, key, out)

@@ -94,7 +94,10 @@ def load(
     retries = RETRIES
     while True:
         try:
-            with running(threads, max_bytes, progress), Session.open(source, options) as session:
+            with (
+                running(threads, max_bytes, progress, check),
+                Session.open(source, options) as session,
+            ):
                 with session.at(()):
                     return _load(session.find(group), wanted, to, request)
         except ReplacedError:

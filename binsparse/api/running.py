@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from binsparse.adapters.request import Request
 from binsparse.containers import holds_h5py_lock
 from binsparse.model.work import Work, working
 
@@ -36,8 +37,10 @@ class _Bar:
 
 
 @contextmanager
-def running(threads: int | None, max_bytes: int | None, progress: bool = False) -> Iterator[Work]:
-    work = Work(threads, max_bytes)
+def running(
+    threads: int | None, max_bytes: int | None, progress: bool = False, check: bool | str = True
+) -> Iterator[Work]:
+    work = Work(threads, max_bytes, checksums=Request(check=check).verifies_checksums)
     if holds_h5py_lock():
         work.threads = 1  # A helper would wait for the caller's lock, and the caller for it.
     with working(work):

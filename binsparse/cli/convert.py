@@ -44,6 +44,12 @@ FOLDER_CONTAINERS = (".zarr", ".bspnpy")
 @click.option("-G", "--target-group", help="The group to add to TARGET, which is otherwise kept.")
 @click.option("--suffix", default=".bsp.h5", show_default=True, help="Of the files in a folder.")
 @click.option("-f", "--force", is_flag=True, help="Overwrite an existing file or group.")
+@click.option(
+    "--check",
+    type=click.Choice(["structure"], case_sensitive=False),
+    callback=lambda context, option, value: value or True,
+    help="Skip the source's checksums, and check only its structure.",
+)
 @options.threads
 @options.reading
 def convert(

@@ -40,10 +40,13 @@ class Crc32:
         return crc32(block, running)
 
     def verify(self, parts: Sequence[tuple[int, int]]) -> None:
-        found = combine(self.seed, parts)
-        if not isinstance(self.expected, Integral) or found != self.expected:
-            raise FormatError(
-                f"array {self.name!r} fails its checksum (CRC-32 {found}, stored "
-                f"{brief(self.expected)}): the file is damaged, or another tool edited it in "
-                'place, in which case check="structure" reads it'
-            )
+        verify(f"array {self.name!r}", combine(self.seed, parts), self.expected)
+
+
+def verify(what: str, found: int, stored: object) -> None:
+    if not isinstance(stored, Integral) or found != stored:
+        raise FormatError(
+            f"{what} fails its checksum (CRC-32 {found}, stored {brief(stored)}): the file is "
+            "damaged, or another tool edited it in place, in which case load, open and convert "
+            'read it with check="structure"'
+        )

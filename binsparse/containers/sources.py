@@ -49,14 +49,14 @@ class ContiguousSource(Source):
     def map(self) -> Array | None:
         return None if self.swapped else self.data.map(self.offset, self.dtype, self.size)
 
-    def gather(self, runs: Runs) -> Array:
+    def _gather(self, runs: Runs) -> Array:
         width, count = self.dtype.itemsize, runs.starts.size
         scattered = count > 1 and runs.stops[-1] - runs.starts[0] > count * self.gap
         if scattered and not self.swapped and runs.total * width < count * SHORT_RUN_BYTES:
             offsets, sizes = self.offset + runs.starts * width, runs.lengths * width
             if joined := self.data.read_many(offsets.tolist(), sizes.tolist()):
                 return np.frombuffer(joined, self.dtype)
-        return super().gather(runs)
+        return super()._gather(runs)
 
 
 class ChunkedSource(Source):

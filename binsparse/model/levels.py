@@ -128,7 +128,7 @@ class Element(Level):
     def _take(self, runs: Runs, depth: int) -> Level:
         source = as_source(self.values, "values")
         if self.iso:
-            return Element(source.read(0, 1), count=runs.total)
+            return Element(source.gather(Runs.span(0, 1)), count=runs.total)
         return Element(source.gather(runs))
 
     def _enumerate(self, prefix: list[Array], positions: int) -> list[Array]:

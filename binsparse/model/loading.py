@@ -45,9 +45,9 @@ def read_levels(stack: Stack, reader: Reader) -> Stack:
     return replace(stack, level=stack.level._read(reader, 0), fill=fill)
 
 
-def scan_is_ordered(stack: Stack, checksums: bool = True) -> bool:
+def scan_is_ordered(stack: Stack) -> bool:
     """Check every array in little memory, and say whether the indices strictly rise."""
-    reader = Reader(NOWHERE, checksums=checksums)
+    reader = Reader(NOWHERE)
     read_levels(stack, reader)
     return not reader.unordered
 

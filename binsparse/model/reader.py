@@ -94,7 +94,7 @@ class Reader:
 
     destination: Destination = HOST
     check: bool = True
-    checksums: bool = True
+    checksums: bool = field(default_factory=lambda: current().checksums)
     mmap: bool = False
     index_dtype: DType | None = None
     value_dtype: DType | None = None

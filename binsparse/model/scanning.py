@@ -64,7 +64,7 @@ class Scanner:
             posts = block[first * FENCE_SPACING - start :: FENCE_SPACING]
             fences[first : first + posts.size] = posts
 
-        Reader(NOWHERE, checksums=False).read([self._leading], None, inspect)
+        Reader(NOWHERE).read([self._leading], None, inspect)
         seams = pairwise(edge for _, edge in sorted(edges.items()))
         return None if any(falls) or any(b[0] < a[1] for a, b in seams) else fences
 

@@ -12,7 +12,7 @@ import numpy as np
 from binsparse.model.memory import aligned_empty
 from binsparse.model.runs import Runs
 from binsparse.model.types import Array, DType, cast
-from binsparse.model.work import parallel_map
+from binsparse.model.work import current, parallel_map
 
 # Gathering reads at most this much at a time, so that scattered runs need little memory.
 GATHER_BYTES = 1 << 20
@@ -43,6 +43,8 @@ class Source(ABC):
     #: Reading out of order is slow, as in a compressed stream.
     sequential: bool = False
     checksum: Checksum | None = None
+    #: How many items from the start have been gathered without a gap, and their checksum.
+    _followed = (0, 0)
 
     @abstractmethod
     def read_into(self, start: int, out: Array) -> None:
@@ -85,6 +87,21 @@ class Source(ABC):
 
     def gather(self, runs: Runs) -> Array:
         """The items of ascending runs, end to end."""
+        items = self._gather(runs)
+        if self.checksum and runs.starts.size == 1 and current().checksums:
+            self._follow(self.checksum, int(runs.starts[0]), items)
+        return items
+
+    def _follow(self, checksum: Checksum, start: int, items: Array) -> None:
+        """Parts that are read in order add up to the whole, which the last one verifies."""
+        position, running = self._followed
+        if start <= position < (stop := start + items.size):
+            running = checksum.update(items[position - start :], running)
+            if stop == self.size:
+                checksum.verify([(running, stop * items.itemsize)])
+            self._followed = stop, running
+
+    def _gather(self, runs: Runs) -> Array:
         out = aligned_empty(runs.total, self.dtype)
         if not out.size:
             return out
@@ -228,6 +245,9 @@ class PrefixSource(_View):
 
     def read_summed(self, start: int, out: Array, running: int) -> int:
         return self.base.read_summed(start, out, running)
+
+    def gather(self, runs: Runs) -> Array:
+        return self.base.gather(runs)
 
 
 class _WithSpareRoom:

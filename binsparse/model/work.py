@@ -43,6 +43,7 @@ class Work:
     threads: int | None = None
     max_bytes: int | None = None
     progress: Progress = SILENT
+    checksums: bool = True
     # What earlier members of a nested object have already taken from `max_bytes`.
     held_bytes: int = 0
 
@@ -75,7 +76,8 @@ def reserve(size: int, what: str) -> None:
     if size + work.held_bytes > limit:
         raise LimitError(
             f"{what} would take {size + work.held_bytes:,} bytes, over max_bytes ({limit:,}); "
-            "read slices with binsparse.open, use mmap=True, or raise max_bytes"
+            + ("raise that, or " if work.max_bytes else "")
+            + "read slices with binsparse.open"
         )
 
 
@@ -109,7 +111,7 @@ def share_out(tasks: Sequence[Item], worker: Callable[[Iterator[Item]], None]) -
     pending = iter(tasks)
     failures: list[BaseException] = []
     lock = threading.Lock()
-    alone = Work(1, current().max_bytes)
+    alone = Work(1, current().max_bytes, checksums=current().checksums)
 
     def draw() -> Iterator[Item]:
         while not failures:
