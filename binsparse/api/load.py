@@ -98,6 +98,7 @@ def load(
                 running(threads, max_bytes, progress, check),
                 Session.open(source, options) as session,
             ):
+                current().can_map = not mmap
                 with session.at(()):
                     return _load(session.find(group), wanted, to, request)
         except ReplacedError:

@@ -154,7 +154,7 @@ class GroupNode:
             entry = self.tree.entry(key)
             if (name := member_of(entry)) is None:
                 return ValueNode(literals.decode(entry))
-            return self.member(name, entry.get("strings"))
+            return self.member(name, entry.get("text") or entry.get("strings"))
 
     def member(self, name: str, saved_type: object = None) -> Node:
         path, found = (*self.path, name), self.group.get(name)

@@ -148,7 +148,13 @@ def write_member(group: Group, name: str, planned: Plan) -> Any:
         fill_group(group.create_group(name), planned)
         return {"member": name}
     group.create_plain(name, planned.read())
-    return {"member": name} | ({"strings": planned.saved_type} if planned.saved_type else {})
+    if not planned.saved_type:
+        return {"member": name}
+    # Release 0.1.0 would hand over text under "strings" undecoded.
+    return {
+        "member": name,
+        "strings" if "S" in str(planned.saved_type) else "text": planned.saved_type,
+    }
 
 
 def fill_group(group: Group, planned: GroupPlan) -> None:

@@ -6,11 +6,13 @@ import json
 import re
 from typing import Any, TypeAlias
 
+from binsparse.containers import checksum
 from binsparse.containers.base import TREE_KEY, Dataset, Group
 from binsparse.dialects.draft import HEADER_DATASETS
 from binsparse.errors import ConversionError, FormatError, brief
 from binsparse.model.descriptor import decode_json, encode_json
 from binsparse.model.lazily import lazily
+from binsparse.model.work import current
 
 Key: TypeAlias = str | int
 
@@ -72,7 +74,13 @@ class Tree:
             is_pair = isinstance(item, list | tuple) and len(item) == 2 and _is_key(item[0])
             if not is_pair or not isinstance(member_of(item[1]), str | None):
                 raise FormatError(f"header {TREE_KEY!r} has the bad item {brief(item)}")
+            if "/" in (name := member_of(item[1]) or ""):
+                raise FormatError(f"header {TREE_KEY!r}: {name!r} cannot name a member")
             self.listed[item[0]] = item[1]
+        # Inside the header, so that whoever rewrites it without the sum leaves no stale one.
+        stored = document.pop(checksum.ATTRIBUTE, None)
+        if stored is not None and current().checksums:
+            checksum.verify(f"header {TREE_KEY!r}", checksum.of_document(document), stored)
         self.kind, self.attrs, self.has_header = kind, attrs, True
 
     @property
@@ -163,9 +171,13 @@ class Tree:
 
     def _text(self) -> str:
         items = self.listed.values() if self.is_sequence else self.listed.items()
-        return encode_json(
-            {"version": TREE_VERSION, "type": self.kind, "items": list(items), "attrs": self.attrs}
-        )
+        document = {
+            "version": TREE_VERSION,
+            "type": self.kind,
+            "items": list(items),
+            "attrs": self.attrs,
+        }
+        return encode_json(document | {checksum.ATTRIBUTE: checksum.of_json(encode_json(document))})
 
     def flush(self) -> None:
         """Write the header if it changed. A group that needs none gets none."""

@@ -7,7 +7,15 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from binsparse import dialects
-from binsparse.api.nodes import BinsparseNode, GroupNode, Node, Walk, descend
+from binsparse.api.nodes import (
+    BinsparseNode,
+    DatasetNode,
+    GroupNode,
+    Node,
+    PlainNode,
+    Walk,
+    descend,
+)
 from binsparse.api.running import running
 from binsparse.api.session import ReadOptions, Session
 from binsparse.dialects.draft import Draft, read_draft
@@ -71,6 +79,9 @@ def _noting(problems: list[str]) -> Iterator[None]:
 
 def _visit(node: Node, walk: Walk, problems: list[str]) -> bool:
     """Whether anything of ours is here or below."""
+    if isinstance(node, PlainNode | DatasetNode):
+        with node.session.at(node.path[:-1]):
+            _verify_dataset(node)
     if not isinstance(node, GroupNode) or node.group.identity() in walk.seen:
         return False
     found = False
@@ -87,6 +98,16 @@ def _visit(node: Node, walk: Walk, problems: list[str]) -> bool:
             with _noting(problems):
                 found |= _visit(node.child(key), walk, problems)
     return found
+
+
+def _verify_dataset(node: PlainNode | DatasetNode) -> None:
+    """One without a checksum is another tool's, and could show nothing."""
+    if not node.dataset.has_checksum():
+        return
+    if isinstance(node, DatasetNode):
+        read_levels(node.stack, Reader(NOWHERE))
+    else:
+        node.read()
 
 
 def _tensor_problems(node: BinsparseNode) -> list[str]:

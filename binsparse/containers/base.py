@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from binsparse.containers import checksum
 from binsparse.containers.places import Opened
 from binsparse.errors import FormatError, OptionError, decoding
 from binsparse.model.sources import Sink, Source
 from binsparse.model.types import Array, DType
-from binsparse.model.work import reserve
+from binsparse.model.work import current, reserve
 
 #: The header that tells how a group's members make up a dict or a list.
 TREE_KEY = "binsparse_tree"
@@ -77,6 +78,18 @@ class Dataset(Node, ABC):
     def compression(self) -> str | None:
         return None
 
+    def stored_checksum(self, key: str) -> int | None:
+        """One of the sums that `checksum` names, if the array has it."""
+        return None
+
+    def has_checksum(self) -> bool:
+        with decoding(f"array {self.name!r} cannot be read"):
+            return self.stored_checksum(checksum.ATTRIBUTE) is not None
+
+    def _verify(self, array: Array) -> None:
+        if (stored := self.stored_checksum(checksum.ATTRIBUTE)) is not None:
+            checksum.verify(f"array {self.name!r}", checksum.of_array(array), stored)
+
     def read(self) -> Array:
         """The whole array by the container's own means, whatever its type."""
         if self.dtype is None:
@@ -87,7 +100,10 @@ class Dataset(Node, ABC):
             int(np.prod(self.shape, dtype=object)) * self.dtype.itemsize, f"array {self.name!r}"
         )
         with decoding(f"array {self.name!r} cannot be read"):
-            return self._read()
+            array = self._read()
+            if current().checksums:
+                self._verify(array)
+        return array
 
 
 class Group(Node, ABC):
@@ -127,6 +143,10 @@ class Group(Node, ABC):
 
     @abstractmethod
     def remove(self, name: str) -> None: ...
+
+    @abstractmethod
+    def guard_descriptor(self, text: str) -> None:
+        """Store the descriptor's checksum with `values`, unless the container has its own."""
 
     def settle(self) -> None:
         """Called after changes to a group that the caller opened."""

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import shutil
+import struct
 import weakref
+import zlib
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from binsparse.containers import npy
+from binsparse.containers import checksum, npy
 from binsparse.containers.access import Bytes
 from binsparse.containers.base import TREE_KEY, Compression, Container, Dataset, Group, HeaderText
 from binsparse.containers.places import LocalPlace, Opened, Place
@@ -20,6 +22,9 @@ from binsparse.model.sources import Sink
 from binsparse.model.types import Array, DType
 
 HEADER_FILES = (f"{KEY}.json", f"{TREE_KEY}.json")
+#: The array's checksum and the descriptor's follow the items, where readers of .npy do not look.
+#: A file of their own would go stale when another tool overwrites the arrays.
+TRAILER, TRAILER_MARK = struct.Struct("<II8s"), b"BSPCRC32"
 
 
 def check_member_name(name: str) -> None:
@@ -28,6 +33,39 @@ def check_member_name(name: str) -> None:
         raise FormatError(f"{name!r} cannot name a member of a directory container")
     if os.path.splitdrive(name)[0]:
         raise FormatError(f"{name!r} names a drive, not a member of a directory container")
+
+
+class _ArrayFile(npy.NpyDataset):
+    def __init__(self, name: str, data: Bytes) -> None:
+        size, crc, self.descriptor_crc = data.size, None, 0
+        if (end := data.read(max(size - TRAILER.size, 0), TRAILER.size)).endswith(TRAILER_MARK):
+            size -= TRAILER.size
+            crc, self.descriptor_crc, _ = TRAILER.unpack(end.rjust(TRAILER.size))
+        super().__init__(name, data.stream, size, (data, 0), data.size, crc)
+        if self.dtype is not None and 0 < size - self.end <= TRAILER.size:
+            raise FormatError(f"array {name!r} is damaged or truncated in its checksum")
+
+    def stored_checksum(self, key: str) -> int | None:
+        return self.descriptor_crc or None if key == checksum.DESCRIPTOR_ATTRIBUTE else None
+
+
+class _ArraySink(npy.NpySink):
+    crc = 0
+
+    def append(self, block: Array) -> None:
+        super().append(block)
+        self.crc = checksum.crc32(block, self.crc)
+
+    def close(self) -> None:
+        super().close()
+        header = zlib.crc32(npy.header_bytes(self.dtype, self.size))
+        size = self.size * self.dtype.itemsize
+        _add_trailer(self.path, checksum.combine(header, [(self.crc, size)]))
+
+
+def _add_trailer(path: Path, crc: int) -> None:
+    with path.open("ab") as file:
+        file.write(TRAILER.pack(crc, 0, TRAILER_MARK))
 
 
 class BspnpyGroup(Group):
@@ -68,7 +106,7 @@ class BspnpyGroup(Group):
         if (opened := self._locate(name)) is None:
             return None
         if opened.data:
-            return npy.NpyDataset.from_bytes(name, opened.data)
+            return _ArrayFile(name, opened.data)
         return BspnpyGroup(opened.place, self.files)
 
     def identity(self) -> Hashable:
@@ -88,6 +126,13 @@ class BspnpyGroup(Group):
         if text is not None:
             path.write_bytes(text.encode())
 
+    def guard_descriptor(self, text: str) -> None:
+        with self._path("values" + npy.SUFFIX).open("r+b") as file:
+            file.seek(-TRAILER.size, os.SEEK_END)
+            crc, _, mark = TRAILER.unpack(file.read())
+            file.seek(-TRAILER.size, os.SEEK_END)
+            file.write(TRAILER.pack(crc, checksum.of_json(text), mark))
+
     def create_group(self, name: str) -> Group:
         self._path(name).mkdir()
         return BspnpyGroup(self.place.child(name), self.files)
@@ -97,10 +142,11 @@ class BspnpyGroup(Group):
     ) -> Sink:
         if compression:
             raise ConversionError(".bspnpy has no compression; use .bsp.h5, .bsp.npz or .zarr")
-        return npy.NpySink(self._path(name + npy.SUFFIX), dtype)
+        return _ArraySink(self._path(name + npy.SUFFIX), dtype)
 
     def create_plain(self, name: str, array: Array) -> None:
-        npy.write_plain(self._path(name + npy.SUFFIX), array)
+        npy.write_plain(path := self._path(name + npy.SUFFIX), array)
+        _add_trailer(path, zlib.crc32(path.read_bytes()))
 
     def remove(self, name: str) -> None:
         path = self._path(name)

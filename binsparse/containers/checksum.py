@@ -1,11 +1,13 @@
-"""zlib's CRC-32 of an array's little-endian bytes, computed in parts and combined."""
+"""zlib's CRC-32 of arrays and headers. `spec/format.md` says which bytes each one covers."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
 
+import numpy as np
 from isal import isal_zlib
 
 from binsparse.containers import libdeflate
@@ -13,6 +15,8 @@ from binsparse.errors import FormatError, brief
 from binsparse.model.types import Array
 
 ATTRIBUTE = "crc32"
+#: Kept with the array `values`, so that a tool which replaces the tensor cannot leave it stale.
+DESCRIPTOR_ATTRIBUTE = "descriptor_crc32"
 
 
 def little_endian(array: Array) -> Array:
@@ -21,6 +25,28 @@ def little_endian(array: Array) -> Array:
 
 def crc32(block: Array, running: int = 0) -> int:
     return libdeflate.crc32(little_endian(block), running)
+
+
+def of_document(document: object) -> int:
+    """Of one fixed spelling, since Zarr keeps a header as JSON that it spells itself."""
+    text = json.dumps(document, sort_keys=True, separators=(",", ":"))
+    return int(isal_zlib.crc32(text.encode()))
+
+
+def of_json(text: str) -> int:
+    return of_document(json.loads(text))
+
+
+def of_array(array: Array, running: int = 0) -> int:
+    """Of a whole array of any type, whatever the container's form of strings and records."""
+    if array.dtype.names:
+        for name in array.dtype.names:
+            running = of_array(array[name], running)
+        return running
+    if array.dtype.kind in "OUT":
+        items = [*map(str, array.shape), *array.ravel().tolist(), ""]
+        array = np.frombuffer("\0".join(items).encode(errors="replace"), np.uint8)
+    return crc32(array.ravel(), running)
 
 
 def combine(running: int, parts: Sequence[tuple[int, int]]) -> int:

@@ -26,6 +26,10 @@ SAMPLE_BYTES = 4096
 INCOMPRESSIBLE = 0.96
 
 
+class OverflowingChunkError(FormatError, LimitError):
+    pass
+
+
 def encode(items: Array, chunk: int, level: int) -> list[bytes]:
     """Each chunk shuffled, as a zlib stream whose byte planes are deflated or stored one by one.
 
@@ -119,7 +123,7 @@ def inflate(inflater: Inflater, stream: Array, out: Array) -> None:
     except zlib.error as error:
         raise FormatError(f"is damaged: {error}") from None
     if len(inflated) > out.size:
-        raise LimitError(f"inflates past its size of {out.size:,} bytes")
+        raise OverflowingChunkError(f"inflates past its size of {out.size:,} bytes")
     if not plain.eof:
         raise FormatError("is damaged: its compressed data ends early")
     if len(inflated) != out.size:

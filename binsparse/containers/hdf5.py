@@ -15,10 +15,10 @@ import h5py
 import numpy as np
 from h5py import h5a, h5d, h5f, h5g, h5l, h5o, h5p, h5t
 
-from binsparse.containers import hdf5_write
+from binsparse.containers import checksum, hdf5_write
 from binsparse.containers.access import Bytes, Cursor, DescriptorBytes, has_positional_reads
 from binsparse.containers.base import Compression, Container, Dataset, Group, HeaderText
-from binsparse.containers.hdf5_read import Hdf5Dataset, read_attribute
+from binsparse.containers.hdf5_read import SCALAR, Hdf5Dataset, read_attribute, write_checksum
 from binsparse.containers.places import LocalPlace, Opened
 from binsparse.errors import BinsparseError, ConversionError, FormatError, brief, decoding
 from binsparse.model import limits
@@ -30,13 +30,18 @@ NETCDF_SUFFIXES = (".nc", ".nc4")
 PAGE_BYTES = 4096
 ALIGNED_FROM_BYTES = 64 << 10
 MOST_SOFT_LINKS = 16
+# In bytes. HDF5 may keep a longer attribute apart, outside its own checksums.
+LONGEST_SUMMED_ATTRIBUTE = 3500
+LONGEST_SMALL_ATTRIBUTE = (64 << 10) - 128
 
 
 class Hdf5Group(Group):
     kind = "hdf5"
 
-    def __init__(self, identifier: Any, name: str, file: _File) -> None:
+    def __init__(self, identifier: Any, name: str, file: _File, is_new: bool = False) -> None:
         self.id, self.name, self.file = identifier, name, file
+        #: The groups that we create have HDF5's newer form, which has a checksum.
+        self.is_new = is_new
 
     def names(self) -> list[str]:
         with decoding("the group cannot be listed"):
@@ -88,7 +93,20 @@ class Hdf5Group(Group):
             attribute.read(value, kind)
             return HeaderText(value.item(), "array" if shape else "fixed")
 
+    def guard_descriptor(self, text: str) -> None:
+        if not self.is_new or len(text.encode()) > LONGEST_SUMMED_ATTRIBUTE:
+            values = h5d.open(self.id, b"values")
+            write_checksum(values, checksum.DESCRIPTOR_ATTRIBUTE, checksum.of_json(text))
+
     def set_header(self, key: str, text: str | None) -> None:
+        # A group in HDF5's oldest form has no room for a long attribute.
+        if text and len(text.encode()) > LONGEST_SMALL_ATTRIBUTE:
+            if h5o.get_info(self.id).hdr.version < 2:
+                raise ConversionError(
+                    "this HDF5 group is of a form that holds under 64 kB of attrs or plain "
+                    "values; save into a new group with group=, or create the file with "
+                    "libver='v108'"
+                )
         if h5a.exists(self.id, key.encode()):
             h5a.delete(self.id, key.encode())
         if text is not None:
@@ -97,11 +115,13 @@ class Hdf5Group(Group):
             kind = h5t.C_S1.copy()
             kind.set_size(data.itemsize)
             kind.set_cset(h5t.CSET_UTF8)
-            h5a.create(self.id, key.encode(), kind, hdf5_write.SCALAR).write(data, kind)
+            h5a.create(self.id, key.encode(), kind, SCALAR).write(data, kind)
 
     def create_group(self, name: str) -> Hdf5Group:
-        group = h5py.Group(self.id).create_group(name, track_order=self.file.tracks_order())
-        return Hdf5Group(group.id, name, self.file)
+        # In a caller's file, tracking order is the one way to ask for the newer form.
+        tracks_order = not self.file.is_staged or self.file.tracks_order()
+        group = h5py.Group(self.id).create_group(name, track_order=tracks_order)
+        return Hdf5Group(group.id, name, self.file, is_new=True)
 
     def create_array(
         self, name: str, dtype: DType, size: int | None, compression: Compression | None
@@ -109,12 +129,7 @@ class Hdf5Group(Group):
         return hdf5_write.create_sink(self.id, name, dtype, size, compression)
 
     def create_plain(self, name: str, array: Array) -> None:
-        if array.dtype.kind in "OUT":
-            array = array.astype(object).astype(h5py.string_dtype())
-        try:
-            h5py.Group(self.id).create_dataset(name, data=array)
-        except (TypeError, ValueError) as error:
-            raise ConversionError(f"HDF5 cannot hold this array: {error}") from error
+        hdf5_write.write_plain(self.id, name, array)
 
     def remove(self, name: str) -> None:
         self.id.unlink(_encoded(name))
@@ -128,18 +143,20 @@ class Hdf5Group(Group):
             return
         # In the caller's own file, the old contents stay until the new ones are complete.
         draft = self.create_group(f".binsparse-{uuid.uuid4().hex}")
+        draft.is_new = False  # Its headers are to move here.
         try:
             yield draft
             for name in draft.names():
                 if name not in old and self.has(name):
                     raise ConversionError(f"{name!r} is in the way; save into a group of its own")
+            texts = {key: header.data if (header := draft.header(key)) else b"" for key in headers}
+            # The longest first: if that is refused, nothing has changed yet.
+            for key in sorted(texts, key=lambda key: -len(texts[key])):
+                self.set_header(key, texts[key].decode() or None)
             for name in old:
                 self.remove(name)
             for name in draft.names():
                 draft.id.links.move(_encoded(name), self.id, _encoded(name))
-            for key in headers:
-                header = draft.header(key)
-                self.set_header(key, header.data.decode() if header else None)
         finally:
             self.remove(draft.name)
 
@@ -174,8 +191,8 @@ class _File:
         self.id, self.data, self.is_staged = identifier, data, is_staged
         self.user_block = bool(data and data.read(0, len(SIGNATURE)) != SIGNATURE)
 
-    def root(self) -> Hdf5Group:
-        return Hdf5Group(h5g.open(self.id, b"/"), "/", self)
+    def root(self, is_new: bool = False) -> Hdf5Group:
+        return Hdf5Group(h5g.open(self.id, b"/"), "/", self, is_new)
 
     def tracks_order(self) -> bool:
         """NetCDF can change a file only if all its groups track the order of creation."""
@@ -285,14 +302,14 @@ def _system_errors() -> Iterator[None]:
 @contextmanager
 def _edit(path: Path, name: str) -> Iterator[Group]:
     with _system_errors():
-        if path.exists():
+        if existed := path.exists():
             with decoding(f"cannot be added to, as {brief(name)} is not a sound HDF5 file"):
                 identifier = h5f.open(os.fsencode(path), h5f.ACC_RDWR, _WRITE_ACCESS)
         else:
             creation = _CREATION[name.lower().endswith(NETCDF_SUFFIXES)]
             identifier = h5f.create(os.fsencode(path), h5f.ACC_EXCL, creation, _WRITE_ACCESS)
         try:
-            yield _File(identifier, None, is_staged=True).root()
+            yield _File(identifier, None, is_staged=True).root(is_new=not existed)
             h5f.flush(identifier)
         except BaseException:
             with suppress(Exception):

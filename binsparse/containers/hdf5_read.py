@@ -9,7 +9,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5d, h5t, h5z
+from h5py import h5a, h5d, h5s, h5t, h5z
 
 from binsparse.containers import checksum
 from binsparse.containers.access import Bytes
@@ -21,6 +21,7 @@ from binsparse.model.lazily import lazily
 from binsparse.model.sources import Source
 from binsparse.model.types import TYPES, Array, DType
 
+SCALAR = h5s.create(h5s.SCALAR)
 CLASS_NAMES = {
     getattr(h5t, name): name.lower()
     for name in ("INTEGER", "FLOAT", "TIME", "BITFIELD", "OPAQUE", "COMPOUND", "REFERENCE", "VLEN")
@@ -40,6 +41,11 @@ def read_attribute(identifier: Any, key: str) -> Any:
             return None
         value = h5py.AttributeManager(h5py.HLObject(identifier))[key]
     return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def write_checksum(identifier: Any, key: str, crc: int) -> None:
+    attribute = h5a.create(identifier, key.encode(), h5t.STD_U32LE, SCALAR)
+    attribute.write(np.array(crc, np.uint32), h5t.NATIVE_UINT32)
 
 
 class Hdf5Dataset(Dataset):
@@ -104,8 +110,10 @@ class Hdf5Dataset(Dataset):
         dataset = self._checked()
         if dataset.shape is None:
             return np.empty(0, self.dtype)
-        is_text = dataset.dtype.kind == "O"
-        return np.asarray((dataset.asstr("utf-8", "replace") if is_text else dataset)[...])
+        text = h5py.check_string_dtype(dataset.dtype)
+        if not text or (text.length and text.encoding != "utf-8"):
+            return np.asarray(dataset[...])
+        return np.asarray(dataset.asstr("utf-8", "replace")[...], object)
 
     def source(self) -> Source:
         dtype = self.dtype
@@ -114,15 +122,14 @@ class Hdf5Dataset(Dataset):
             raise FormatError(f"array {self.name!r} holds {kind}, not numbers")
         with decoding(f"array {self.name!r} cannot be read"):
             source = self._raw_source(dtype) or self._library_source(dtype)
-            if (expected := self._stored_checksum()) is not None:
+            if (expected := self.stored_checksum(checksum.ATTRIBUTE)) is not None:
                 source.checksum = checksum.Crc32(self.name, expected)
         return source
 
-    def _stored_checksum(self) -> object:
-        key = checksum.ATTRIBUTE.encode()
-        if not h5a.exists(self.id, key):
+    def stored_checksum(self, key: str) -> int | None:
+        if not h5a.exists(self.id, key.encode()):
             return None
-        attribute = h5a.open(self.id, key)
+        attribute = h5a.open(self.id, key.encode())
         if attribute.get_type() != h5t.STD_U32LE or attribute.get_storage_size() != 4:
             return None  # Someone else's attribute of the same name.
         value = np.empty((), np.uint32)

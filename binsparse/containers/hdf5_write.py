@@ -9,14 +9,16 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import h5py
 import numpy as np
-from h5py import h5a, h5d, h5fd, h5i, h5p, h5s, h5t
+from h5py import h5d, h5fd, h5i, h5p, h5s
 from h5py._objects import phil
 
 from binsparse.containers import checksum, codec
 from binsparse.containers.base import Compression
-from binsparse.containers.hdf5_read import STANDARD_TYPES
+from binsparse.containers.hdf5_read import STANDARD_TYPES, write_checksum
 from binsparse.containers.sinks import ChunkSink
+from binsparse.errors import ConversionError
 from binsparse.model.helper import one_helper
 from binsparse.model.sources import Sink
 from binsparse.model.types import Array, DType
@@ -32,7 +34,8 @@ MOST_WAITING_BATCHES = 3
 WRITE_BYTES = 128 << 20
 LARGE_BYTES = 4 << 20
 CAN_PREALLOCATE = sys.platform == "linux" and sys.maxsize > 2**32
-SCALAR = h5s.create(h5s.SCALAR)
+# A few very long strings must not multiply the size of a great many short ones.
+MOST_PADDING, ALWAYS_PADDED_BYTES = 32, 64 << 20
 
 
 def create_sink(
@@ -64,9 +67,22 @@ def _preallocate(dataset: Any, size: int) -> None:
         ctypes.CDLL(None).fallocate(file.get_vfd_handle(), 0, *extent)
 
 
-def _write_checksum(dataset: Any, crc: int) -> None:
-    attribute = h5a.create(dataset, checksum.ATTRIBUTE.encode(), h5t.STD_U32LE, SCALAR)
-    attribute.write(np.array(crc, np.uint32), h5t.NATIVE_UINT32)
+def write_plain(group: Any, name: str, array: Array) -> None:
+    try:
+        stored = _strings(array) if array.dtype.kind in "OUT" else array
+        dataset = h5py.Group(group).create_dataset(name, data=stored)
+    except (TypeError, ValueError) as error:
+        raise ConversionError(f"HDF5 cannot hold this array: {error}") from error
+    write_checksum(dataset.id, checksum.ATTRIBUTE, checksum.of_array(array))
+
+
+def _strings(array: Array) -> Array:
+    """Of one length, since others go to a heap in which a flipped bit can hang the library."""
+    encoded = [text.encode() for text in array.ravel().tolist()]
+    longest = max(max(map(len, encoded), default=0), 1)
+    if longest * len(encoded) > max(MOST_PADDING * sum(map(len, encoded)), ALWAYS_PADDED_BYTES):
+        return array.astype(object).astype(h5py.string_dtype())
+    return np.array(encoded, h5py.string_dtype("utf-8", longest)).reshape(array.shape)
 
 
 class _ContiguousSink:
@@ -109,7 +125,7 @@ class _ContiguousSink:
 
     def close(self) -> None:
         assert self.written == self.size, "an array was cut short"
-        _write_checksum(self.id, self.crc)
+        write_checksum(self.id, checksum.ATTRIBUTE, self.crc)
 
 
 class _ChunkedSink(ChunkSink):
@@ -176,4 +192,4 @@ class _ChunkedSink(ChunkSink):
 
     def _finish(self) -> None:
         assert self.size in (None, self.written), "an array was cut short"
-        _write_checksum(self.id, self.crc)
+        write_checksum(self.id, checksum.ATTRIBUTE, self.crc)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import math
 import threading
-import warnings
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO
@@ -15,7 +15,7 @@ from numpy.lib import format as npy_format
 
 from binsparse.containers.access import Bytes, bytes_of
 from binsparse.containers.base import Dataset
-from binsparse.containers.checksum import Crc32, crc32, little_endian
+from binsparse.containers.checksum import Crc32, crc32, little_endian, verify
 from binsparse.containers.sources import ContiguousSource, native
 from binsparse.errors import FormatError, decoding
 from binsparse.model.sources import Source
@@ -27,7 +27,10 @@ SUFFIX = ".npy"
 
 
 class NpyDataset(Dataset):
-    """`open_stream` gives the .npy bytes; `raw` says where they lie, if they lie uncompressed."""
+    """`open_stream` gives the .npy bytes; `raw` says where they lie, if they lie uncompressed.
+
+    `crc` covers all `size` bytes, the .npy header too.
+    """
 
     def __init__(
         self,
@@ -35,19 +38,17 @@ class NpyDataset(Dataset):
         open_stream: Callable[[], IO[bytes]],
         size: int,
         raw: tuple[Bytes, int] | None,
-        stored: tuple[int, int] | None = None,
+        stored_size: int,
+        crc: int | None = None,
     ) -> None:
         self.name, self.open_stream, self.raw = name, open_stream, raw
-        self.stored_size = stored[0] if stored else size
-        self.crc = stored[1] if stored else None
+        self.stored_size, self.crc = stored_size, crc
         with decoding(f"array {name!r} has a bad .npy header"), open_stream() as stream:
             major, _ = npy_format.read_magic(stream)
             read_header = (
                 npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
             )
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # NumPy remarks on headers from Python 2.
-                self.shape, self.column_major, dtype = read_header(stream)
+            self.shape, self.column_major, dtype = read_header(stream)
             self.start = stream.tell()
         self.dtype = None if dtype.hasobject else dtype
         if min(self.shape, default=0) < 0:
@@ -56,12 +57,11 @@ class NpyDataset(Dataset):
         if self.dtype is not None and self.end > size:
             raise FormatError(f"array {name!r} is truncated: shape {self.shape} needs more bytes")
         if self.crc is not None and self.dtype is not None and self.end != size:
-            # The archive's checksum is verified only by reading to the member's end.
             raise FormatError(f"array {name!r} has more bytes than shape {self.shape} needs")
 
     @classmethod
     def from_bytes(cls, name: str, data: Bytes) -> NpyDataset:
-        return cls(name, data.stream, data.size, (data, 0))
+        return cls(name, data.stream, data.size, (data, 0), data.size)
 
     def type_name(self) -> str:
         return "pickled objects"
@@ -72,10 +72,15 @@ class NpyDataset(Dataset):
     def compression(self) -> str | None:
         return None if self.raw else "zip"
 
+    def has_checksum(self) -> bool:
+        return self.crc is not None and self.dtype is not None
+
     def _read(self) -> Array:
         with self.open_stream() as stream:
-            stream.read(self.start)
+            header = stream.read(self.start)
             data = bytearray(stream.read(self.end - self.start))
+        if self.crc is not None and current().checksums:
+            verify(f"array {self.name!r}", zlib.crc32(data, zlib.crc32(header)), self.crc)
         return np.ndarray(self.shape, self.dtype, data, order="F" if self.column_major else "C")
 
     def source(self) -> Source:

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import io
 import itertools
+import re
 import shutil
 import struct
 import zipfile
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, TypeAlias
 
 import numpy as np
 
-from binsparse.containers import npy
+from binsparse.containers import checksum, npy
 from binsparse.containers.access import Bytes, open_local
 from binsparse.containers.base import TREE_KEY, Compression, Container, Dataset, Group, HeaderText
 from binsparse.containers.places import Opened
@@ -24,10 +26,12 @@ from binsparse.model import limits
 from binsparse.model.descriptor import KEY
 from binsparse.model.sources import Sink
 from binsparse.model.types import Array, DType
+from binsparse.model.work import current
 
 LOCAL_HEADER = struct.Struct("<4s22xHH")
 SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")
 HEADER_MEMBERS = (KEY + npy.SUFFIX, TREE_KEY + npy.SUFFIX)
+NAMES_COMMENT = re.compile(rb"binsparse names crc32 (\d{1,10})")
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,11 @@ class _Spooled:
 Tree: TypeAlias = dict[str, "Tree | zipfile.ZipInfo | _Spooled"]
 
 
+def _names_checksum(archive: zipfile.ZipFile) -> int:
+    """A zip has a sum for each member, but none for the directory that names them."""
+    return checksum.of_document(archive.namelist())
+
+
 class _Archive:
     def __init__(self, data: Bytes | None, closing: ExitStack, spool: Path | None = None) -> None:
         self.data, self.spool, self.numbers = data, spool, itertools.count()
@@ -49,6 +58,8 @@ class _Archive:
             return
         with decoding("not a sound zip archive"):
             self.zip = closing.enter_context(zipfile.ZipFile(data.stream()))
+        if current().checksums and (found := NAMES_COMMENT.fullmatch(self.zip.comment)):
+            checksum.verify("the list of members", _names_checksum(self.zip), int(found[1]))
         for info in self.zip.infolist():
             *folders, name = info.filename.split("/")
             limits.check_nesting(len(folders))
@@ -73,8 +84,8 @@ class _Archive:
                 header = self.data.read(member.header_offset, LOCAL_HEADER.size)
                 _, *lengths = LOCAL_HEADER.unpack(header)
             raw = self.data, member.header_offset + LOCAL_HEADER.size + sum(lengths)
-        stored = member.compress_size, member.CRC
-        return npy.NpyDataset(name, lambda: self.open(member), member.file_size, raw, stored)
+        stream = partial(self.open, member)
+        return npy.NpyDataset(name, stream, member.file_size, raw, member.compress_size, member.CRC)
 
     def write(self, archive: zipfile.ZipFile, tree: Tree, prefix: str) -> None:
         for name, member in tree.items():
@@ -140,6 +151,9 @@ class NpzGroup(Group):
         if text is not None:
             self.create_plain(key, np.array(text))
 
+    def guard_descriptor(self, text: str) -> None:
+        pass  # It is a member like any other.
+
     def create_group(self, name: str) -> Group:
         folder: Tree = {}
         self.tree[name] = folder
@@ -176,6 +190,7 @@ def _edit(path: Path, name: str) -> Iterator[Group]:
         with zipfile.ZipFile(path, "x", compresslevel=1) as new:
             try:
                 archive.write(new, archive.tree, "")
+                new.comment = b"binsparse names crc32 %d" % _names_checksum(new)
             except (zipfile.BadZipFile, io.UnsupportedOperation) as error:
                 raise FormatError(f"a member of the old archive is damaged: {error}") from error
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import operator
 import os
 import re
 import tempfile
@@ -54,6 +55,9 @@ class ZarrDataset(Dataset):
     def attribute(self, key: str) -> Any:
         return self.array.attrs.get(key)
 
+    def stored_checksum(self, key: str) -> int | None:
+        return stored if isinstance(stored := self.attribute(key), int) else None
+
     def _codecs(self) -> list[Any]:
         keys = ("codecs", "filters", "compressor")
         found = [self._metadata.get(key) for key in keys]
@@ -82,7 +86,7 @@ class ZarrDataset(Dataset):
             self.name, array.dtype, shape, rows, lambda part: array[part if shape else ()]
         )
         # A lost chunk file reads as zeros, and only a sum over the whole array shows that.
-        if isinstance(expected := self.attribute(checksum.ATTRIBUTE), int):
+        if (expected := self.stored_checksum(checksum.ATTRIBUTE)) is not None:
             source.checksum = checksum.Crc32(self.name, expected)
         return source
 
@@ -155,6 +159,11 @@ class ZarrGroup(Group):
 
     def header(self, key: str) -> HeaderText | None:
         if (value := self.attribute(key)) is None:
+            # No sum can vouch for the name under which a header is looked up.
+            for name, other in self.group.attrs.items():
+                is_near = len(name) == len(key) and sum(map(operator.ne, name, key)) == 1
+                if is_near and isinstance(other, dict):
+                    raise FormatError(f"the name of attribute {key!r} is damaged: it is {name!r}")
             return None
         with decoding(f"attribute {key!r} cannot be read"):
             return HeaderText((value if isinstance(value, str) else json.dumps(value)).encode())
@@ -165,24 +174,29 @@ class ZarrGroup(Group):
         elif key in self.group.attrs:
             del self.group.attrs[key]
 
+    def guard_descriptor(self, text: str) -> None:
+        self.group["values"].attrs[checksum.DESCRIPTOR_ATTRIBUTE] = checksum.of_json(text)
+
     def create_group(self, name: str) -> Group:
         check_member_name(name)
         return ZarrGroup(self.group.create_group(name), self.in_place)
 
+    def _compressors(self, compression: Compression | None) -> Any:
+        if self.group.metadata.zarr_format != 3:
+            return {"id": "gzip", "level": compression.level} if compression else None
+        codecs = _zarr().codecs
+        packing = [codecs.GzipCodec(level=compression.level)] if compression else []
+        return [*packing, codecs.Crc32cCodec()]
+
     def create_array(
         self, name: str, dtype: DType, size: int | None, compression: Compression | None
     ) -> Sink:
-        codecs = _zarr().codecs
-        compressors: Any = {"id": "gzip", "level": compression.level} if compression else None
-        if self.group.metadata.zarr_format == 3:
-            packing = [codecs.GzipCodec(level=compression.level)] if compression else []
-            compressors = [*packing, codecs.Crc32cCodec()]
         array = self.group.create_array(
             name,
             shape=(size or 0,),
             chunks=(CHUNK_ITEMS if size is None else max(min(size, CHUNK_ITEMS), 1),),
             dtype=dtype,
-            compressors=compressors,
+            compressors=self._compressors(compression),
             config={"write_empty_chunks": True},
         )
         return _ZarrSink(array)
@@ -193,7 +207,11 @@ class ZarrGroup(Group):
         try:
             with _quietly():
                 stored = self.group.create_array(
-                    name, shape=array.shape, dtype=str if is_text else array.dtype
+                    name,
+                    shape=array.shape,
+                    dtype=str if is_text else array.dtype,
+                    compressors=self._compressors(Compression()),
+                    attributes={checksum.ATTRIBUTE: checksum.of_array(array)},
                 )
                 # Its codec for strings takes them in the order of memory.
                 stored[...] = array.astype(object if is_text else array.dtype, order="C")

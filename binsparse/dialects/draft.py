@@ -6,11 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from binsparse.containers import checksum
 from binsparse.containers.base import Dataset, Group, HeaderText
-from binsparse.errors import FormatError, brief
+from binsparse.errors import FormatError, brief, decoding
 from binsparse.model import limits
 from binsparse.model.descriptor import KEY, decode_json
 from binsparse.model.sources import Source
+from binsparse.model.work import current
 
 #: Early writers kept the JSON in a dataset of one of these names.
 HEADER_DATASETS = (KEY, "descriptor", "metadata")
@@ -26,13 +28,14 @@ class Draft:
     wrapped: bool
     #: Each way in which the file departs from the specification.
     departures: list[str]
+    opened: dict[str, Group | Dataset | None]
     datasets: dict[str, Dataset] = field(default_factory=dict)
     #: The arrays by their standard names. None stands for one that is missing.
     sources: dict[str, Source | None] = field(default_factory=dict)
 
     def find(self, name: str) -> Source | None:
         if name not in self.sources:
-            dataset = self.group.get(name)
+            dataset = self.opened.get(name) or self.group.get(name)
             self.sources[name] = None
             if isinstance(dataset, Dataset):
                 if len(dataset.shape) != 1:
@@ -121,10 +124,17 @@ def read_draft(group: Group, header: HeaderText) -> Draft:
     if header.storage == "array":
         departures.append("the descriptor is an array of one string, not a string")
     document = decode_json(text, "the descriptor", departures)
+    # Opened once, here, since that is much of the time that a small file takes.
+    members = {"values": group.get("values")}
+    if isinstance(values := members["values"], Dataset) and current().checksums:
+        with decoding("array 'values' cannot be read"):
+            stored = values.stored_checksum(checksum.DESCRIPTOR_ATTRIBUTE)
+        if stored is not None:
+            checksum.verify("the descriptor", checksum.of_document(document), stored)
     if KEY not in document:
         departures.append(f"the descriptor is not inside a {KEY!r} object")
-        return Draft(group, document, {}, header.storage, False, departures)
+        return Draft(group, document, {}, header.storage, False, departures, members)
     descriptor = document.pop(KEY)
     if not isinstance(descriptor, dict):
         raise FormatError(f"{KEY!r} must be a JSON object, not {brief(descriptor)}")
-    return Draft(group, descriptor, document, header.storage, True, departures)
+    return Draft(group, descriptor, document, header.storage, True, departures, members)

@@ -44,6 +44,8 @@ class Work:
     max_bytes: int | None = None
     progress: Progress = SILENT
     checksums: bool = True
+    #: Whether the call has the keyword `mmap`, and so may be advised to use it.
+    can_map: bool = False
     # What earlier members of a nested object have already taken from `max_bytes`.
     held_bytes: int = 0
 
@@ -76,8 +78,7 @@ def reserve(size: int, what: str) -> None:
     if size + work.held_bytes > limit:
         raise LimitError(
             f"{what} would take {size + work.held_bytes:,} bytes, over max_bytes ({limit:,}); "
-            + ("raise that, or " if work.max_bytes else "")
-            + "read slices with binsparse.open"
+            f"read slices with binsparse.open{', use mmap=True' * work.can_map}, or raise max_bytes"
         )
 
 
