@@ -2,8 +2,10 @@
 
 import json
 import pickle
+import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import scipy.sparse
@@ -12,6 +14,7 @@ from support import assert_same, random_csr, read_raw
 
 import binsparse as bsp
 from binsparse.cli import main
+from binsparse.containers import hdf5_write
 
 ODD_BYTES = np.array([0, 255, 1, 2], "u1")
 TRUTH = np.array([False, True, True, True])
@@ -104,6 +107,73 @@ def test_the_advice_over_max_bytes_suits_every_call():
     bsp.save("a.h5", random_csr())
     with bsp.open("a.h5", max_bytes=100) as file:
         for call in (file["/"].read, lambda: bsp.convert("a.h5", "b.h5", max_bytes=100)):
-            with pytest.raises(bsp.LimitError, match="raise that, or read slices") as caught:
+            with pytest.raises(bsp.LimitError, match="read slices") as caught:
                 call()
             assert "mmap" not in str(caught.value)
+
+
+NAMES = np.array(["BRCA1", "é", ""])
+
+
+@pytest.mark.parametrize("dtype", ["U", "O", "T", "S"])
+def test_a_flipped_bit_in_a_string(path, dtype):
+    names = NAMES[:1].astype(dtype)
+    bsp.save(path, {"names": names})
+    if path.endswith(".zarr"):  # Its chunks are compressed, and a lost one reads as empty.
+        shutil.rmtree(f"{path}/names/c")
+    else:
+        flip_in(
+            path, "BRCA1".encode("utf-32-le" if "np" in path and dtype != "S" else "ascii")[:5], 2
+        )
+    with pytest.raises(bsp.FormatError, match=r"'names'.*(checksum|CRC)"):
+        bsp.load(path)
+    assert "'names'" in bsp.validate(path)[0]
+
+
+def test_strings_keep_out_of_hdf5s_heap(monkeypatch):
+    bsp.save("a.h5", {"names": NAMES})
+    assert b"GCOL" not in Path("a.h5").read_bytes()
+    with h5py.File("a.h5") as file:
+        assert file["names"].asstr()[()].tolist() == NAMES.tolist()
+    monkeypatch.setattr(hdf5_write, "ALWAYS_PADDED_BYTES", 0)
+    uneven = np.array(["x" * 100_000, *["y"] * 100], object)
+    bsp.save("a.h5", {"names": uneven})
+    assert Path("a.h5").stat().st_size < 200_000
+    assert bsp.load("a.h5")["names"].tolist() == uneven.tolist()
+    flip_in("a.h5", b"xxxx")
+    with pytest.raises(bsp.FormatError, match="'names' fails its checksum"):
+        bsp.load("a.h5")
+
+
+def test_a_flipped_bit_does_not_turn_a_triangle_into_the_matrix(path):
+    A = random_csr(9, 9) + random_csr(9, 9).T
+    bsp.save(path, A, structure="symmetric")
+    flip_in(path, "structure".encode("utf-32-le")[:-3] if "npz" in path else b"structure")
+    for call in (bsp.load, bsp.info):
+        with pytest.raises(bsp.FormatError, match=f"^{path}"):
+            call(path)
+
+
+@pytest.mark.parametrize("where", ["a long header", "the caller's file", "h5py's root"])
+def test_headers_that_hdf5s_own_checksums_miss(where):
+    attrs = {"note": "BRCA1", "padding": "x" * 70_000 * (where == "a long header")}
+    if where == "a long header":
+        bsp.save("a.h5", TRUTH, attrs=attrs)
+    else:
+        with h5py.File("a.h5", "w") as file:
+            if where == "the caller's file":
+                bsp.save(file, TRUTH, attrs=attrs)
+        if where == "h5py's root":
+            bsp.save("a.h5", TRUTH, attrs=attrs, group="/")
+    Path("a.h5").write_bytes(Path("a.h5").read_bytes().replace(b"BRCA1", b"BRCA3"))
+    with pytest.raises(bsp.FormatError, match="the descriptor fails its checksum"):
+        bsp.load("a.h5")
+    assert bsp.load("a.h5", to="tensor", check="structure").attrs["note"] == "BRCA3"
+
+
+def test_numpy_reads_the_arrays_of_a_bspnpy():
+    bsp.save("a.bspnpy", A := random_csr())
+    for mode in (None, "r"):
+        assert_same(np.load("a.bspnpy/values.npy", mode), A.data)
+    np.save("a.bspnpy/values.npy", A.data * 2)
+    assert_same(bsp.load("a.bspnpy"), A * 2)

@@ -160,6 +160,7 @@ def test_the_header_of_a_nested_object(rng):
     bsp.save("a.h5", {"a": [1], 2: np.float32(1), "s": np.array(["x"]), "c": 1j, "m": np.eye(2)})
     with h5py.File("a.h5", "r+") as file:
         header = json.loads(file.attrs["binsparse_tree"])
+        del header["crc32"]  # Or every change would stop at the checksum.
         mutate_json(rng, header)
         file.attrs["binsparse_tree"] = json.dumps(header)
     with contextlib.suppress(bsp.BinsparseError):

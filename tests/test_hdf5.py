@@ -354,3 +354,18 @@ def test_a_chunk_far_larger_than_its_array_is_held_once():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1.5 * (8 << 20)
+
+
+def test_long_attrs_in_a_file_that_h5py_made():
+    A, attrs = random_csr(), {"note": "x" * 70_000}
+    with h5py.File("a.h5", "w") as file:
+        bsp.save(file, A)
+        bsp.save(file, A, group="inner/most", attrs=attrs)
+        for value in (A * 2, {"text": attrs["note"]}):
+            with pytest.raises(bsp.ConversionError, match=r"64 kB.*group="):
+                bsp.save(file, value, attrs=attrs)
+    with pytest.raises(bsp.ConversionError, match=r"^a\.h5.*64 kB.*group="):
+        bsp.save("a.h5", A * 2, group="/", attrs=attrs)
+    assert_same(bsp.load("a.h5"), A)
+    assert bsp.info("a.h5", group="inner/most").attrs == attrs
+    assert bsp.validate("a.h5") == []
