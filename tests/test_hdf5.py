@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import tracemalloc
 import zlib
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import RAW_MATRIX, assert_same, random_csr, read_raw, rngs, write_raw
+from support import RAW_MATRIX, assert_same, random_csr, read_raw, rngs, run_python, write_raw
 
 import binsparse as bsp
 from binsparse.containers import access, checksum, codec, hdf5_write, libdeflate, shuffle
@@ -369,3 +370,22 @@ def test_long_attrs_in_a_file_that_h5py_made():
     assert_same(bsp.load("a.h5"), A)
     assert bsp.info("a.h5", group="inner/most").attrs == attrs
     assert bsp.validate("a.h5") == []
+
+
+@pytest.mark.parametrize("swmr", [True, False])
+def test_a_file_under_another_programs_writer_is_said_to_be_in_use(swmr):
+    with h5py.File("a.h5", "w", libver="latest") as file:
+        bsp.save(file, random_csr())
+    with h5py.File("a.h5", "r+", libver="latest") as file:
+        if swmr:
+            file.swmr_mode = True
+        result = run_python("import binsparse; binsparse.load('a.h5')")
+    assert re.search(r"Error: \[Errno \d+\] In use.*'a.h5'\n$", result.stderr), result.stderr
+
+
+def test_a_file_that_is_open_here_without_locking_is_said_to_be_in_use():
+    bsp.save("a.h5", A := random_csr())
+    with h5py.File("a.h5", locking=False) as file:
+        with pytest.raises(OSError, match=r"In use.*pass the open h5py file.*a\.h5"):
+            bsp.load("a.h5")
+        assert_same(bsp.load(file), A)

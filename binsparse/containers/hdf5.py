@@ -30,6 +30,9 @@ NETCDF_SUFFIXES = (".nc", ".nc4")
 PAGE_BYTES = 4096
 ALIGNED_FROM_BYTES = 64 << 10
 MOST_SOFT_LINKS = 16
+IN_USE = re.compile(
+    r"already open|SWMR|locking.* (flag|match)|unable to lock file, errno = (11|35)\b"
+)
 # In bytes. HDF5 may keep a longer attribute apart, outside its own checksums.
 LONGEST_SUMMED_ATTRIBUTE = 3500
 LONGEST_SMALL_ATTRIBUTE = (64 << 10) - 128
@@ -223,9 +226,24 @@ def _close(identifier: Any) -> None:
     identifier.close()
 
 
+@contextmanager
+def _in_use(name: str) -> Iterator[None]:
+    """HDF5 reports a sound file that is open elsewhere much as it does a damaged one."""
+    try:
+        yield
+    except OSError as error:
+        if not IN_USE.search(str(error)):
+            raise
+        cause = (
+            "In use: it is open for writing, or with other locking, or its writer crashed. "
+            "Close it, or pass the open h5py file; h5clear -s mends a crash"
+        )
+        raise OSError(errno.EBUSY if error.errno is None else error.errno, cause, name) from error
+
+
 def _open(opened: Opened, closing: ExitStack) -> Group:
     place, data = opened.place, opened.data
-    with decoding("not a sound HDF5 file"):
+    with decoding("not a sound HDF5 file"), _in_use(place.name):
         if isinstance(place, LocalPlace):
             identifier = h5f.open(os.fsencode(place.path), h5f.ACC_RDONLY, _READ_ACCESS)
             closing.callback(_close, identifier)
@@ -303,7 +321,10 @@ def _system_errors() -> Iterator[None]:
 def _edit(path: Path, name: str) -> Iterator[Group]:
     with _system_errors():
         if existed := path.exists():
-            with decoding(f"cannot be added to, as {brief(name)} is not a sound HDF5 file"):
+            with (
+                decoding(f"cannot be added to, as {brief(name)} is not a sound HDF5 file"),
+                _in_use(name),
+            ):
                 identifier = h5f.open(os.fsencode(path), h5f.ACC_RDWR, _WRITE_ACCESS)
         else:
             creation = _CREATION[name.lower().endswith(NETCDF_SUFFIXES)]
