@@ -29,6 +29,7 @@ def assert_identical(got, expected):
         assert repr(got) == repr(expected)
 
 
+@pytest.mark.filterwarnings("ignore:The data type .* does not have a Zarr V3 specification")
 def test_values_and_types_come_back(path):
     names = ["α", "", "long name"]  # noqa: RUF001
     saved = {

@@ -7,9 +7,9 @@ import operator
 import os
 import re
 import tempfile
-import warnings
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ from binsparse.model.types import Array, DType
 from binsparse.model.work import current
 
 CHUNK_ITEMS = 1 << 18
+WAITER = "binsparse waits for Zarr"
 GROUP_FILES = ("zarr.json", ".zgroup")
 METADATA_FILES = (*GROUP_FILES, ".zattrs", ".zarray", ".zmetadata")
 NOT_COMPRESSION = ("bytes", "crc32c", "transpose", "vlen-utf8", "sharding_indexed")
@@ -38,19 +39,10 @@ def _zarr() -> Any:
     return require("zarr", "a Zarr container", "'zarr>=3'")
 
 
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Zarr remarks on stray files, and on types and features that are not yet standard."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        yield
-
-
 class ZarrDataset(Dataset):
     def __init__(self, array: Any, name: str) -> None:
         self.array, self.name, self.shape = array, name, tuple(array.shape)
         self.dtype = np.dtype(object) if array.dtype.kind == "T" else array.dtype
-        self._metadata = array.metadata.to_dict()
 
     def attribute(self, key: str) -> Any:
         return self.array.attrs.get(key)
@@ -58,11 +50,12 @@ class ZarrDataset(Dataset):
     def stored_checksum(self, key: str) -> int | None:
         return stored if isinstance(stored := self.attribute(key), int) else None
 
-    def _codecs(self) -> list[Any]:
-        keys = ("codecs", "filters", "compressor")
-        found = [self._metadata.get(key) for key in keys]
+    def _codecs(self) -> list[dict[str, Any]]:
+        array = self.array
         return [
-            c for item in found for c in (item if isinstance(item, list | tuple) else [item]) if c
+            codec.get_config() if hasattr(codec, "get_config") else codec.to_dict()
+            for codec in (*array.filters, array.serializer, *array.compressors)
+            if codec is not None
         ]
 
     def compression(self) -> str | None:
@@ -81,7 +74,10 @@ class ZarrDataset(Dataset):
         array, shape = self._checked(), self.shape
         if array.dtype.kind not in "biufc":
             raise FormatError(f"array {self.name!r} holds {array.dtype}, not numbers")
-        rows = array.chunks[0] if shape else 1
+        try:
+            rows = array.chunks[0] if shape else 1
+        except NotImplementedError:  # Its chunks differ in size, and Zarr finds them for us.
+            rows = 1
         source = SlabSource(
             self.name, array.dtype, shape, rows, lambda part: array[part if shape else ()]
         )
@@ -100,8 +96,7 @@ class _ZarrSink(ChunkSink):
         if self.array.shape[0] < self.written + items.size:
             # Resizing lists every chunk, so it must not happen once for each.
             self.array.resize((2 * (self.written + items.size),))
-        # One chunk a call: when a write fails, zarr-python lets its other tasks run on, and
-        # they would put chunks in a folder that is being cleared away.
+        # One chunk a call, so that Ctrl-C has little to wait for.
         for start in range(0, items.size, self.chunk):
             part = items[start : start + self.chunk]
             self.array[self.written + start : self.written + start + part.size] = part
@@ -128,7 +123,7 @@ class ZarrGroup(Group):
                 for entry in os.scandir(folder)
                 if any(Path(entry.path, file).exists() for file in (*GROUP_FILES, ".zarray"))
             )
-        with decoding("the group cannot be listed"), _quietly():
+        with decoding("the group cannot be listed"):
             return sorted(self.group.keys())
 
     def _folder(self) -> Path | None:
@@ -141,7 +136,7 @@ class ZarrGroup(Group):
 
     def get(self, name: str) -> Group | Dataset | None:
         check_member_name(name)
-        with decoding(f"{name!r} cannot be opened"), _quietly():
+        with decoding(f"{name!r} cannot be opened"):
             member = self.group.get(name)
             if isinstance(member, _zarr().Array):
                 return ZarrDataset(member, name)
@@ -205,16 +200,15 @@ class ZarrGroup(Group):
         check_member_name(name)
         is_text = array.dtype.kind in "OUT"
         try:
-            with _quietly():
-                stored = self.group.create_array(
-                    name,
-                    shape=array.shape,
-                    dtype=str if is_text else array.dtype,
-                    compressors=self._compressors(Compression()),
-                    attributes={checksum.ATTRIBUTE: checksum.of_array(array)},
-                )
-                # Its codec for strings takes them in the order of memory.
-                stored[...] = array.astype(object if is_text else array.dtype, order="C")
+            stored = self.group.create_array(
+                name,
+                shape=array.shape,
+                dtype=str if is_text else array.dtype,
+                compressors=self._compressors(Compression()),
+                attributes={checksum.ATTRIBUTE: checksum.of_array(array)},
+            )
+            # Its codec for strings takes them in the order of memory.
+            stored[...] = array.astype(object if is_text else array.dtype, order="C")
         except (TypeError, ValueError) as error:
             raise ConversionError(f"Zarr cannot hold this array: {error}") from error
 
@@ -228,23 +222,22 @@ class ZarrGroup(Group):
                 yield group
             return
         # The old contents stay until the new ones are complete, and Zarr cannot rename.
-        with tempfile.TemporaryDirectory(prefix="binsparse-") as folder:
+        with tempfile.TemporaryDirectory(prefix="binsparse-") as folder, _finishing_writes():
             draft = _zarr().open_group(
                 folder, mode="w", zarr_format=self.group.metadata.zarr_format
             )
             yield ZarrGroup(draft)
-            with super().replacing(old, headers), _quietly():
+            with super().replacing(old, headers):
                 _copy_contents(draft, self.group)
 
     def settle(self) -> None:
         """Consolidated metadata is a copy, which must follow the change."""
         zarr, names = _zarr(), self.group.path.split("/") if self.group.path else []
-        with _quietly():
-            for path in ("/".join(names[:depth]) for depth in range(len(names), -1, -1)):
-                with suppress(FileNotFoundError):
-                    group = zarr.open_group(self.group.store, path=path, mode="r+")
-                    if group.metadata.consolidated_metadata is not None:
-                        zarr.consolidate_metadata(self.group.store, path)
+        for path in ("/".join(names[:depth]) for depth in range(len(names), -1, -1)):
+            with suppress(FileNotFoundError):
+                group = zarr.open_group(self.group.store, path=path, mode="r+")
+                if group.metadata.consolidated_metadata is not None:
+                    zarr.consolidate_metadata(self.group.store, path)
 
 
 def _copy_contents(source: Any, target: Any) -> None:
@@ -275,7 +268,33 @@ def adopt(group: Any) -> tuple[Group, str, bool]:
 
 
 @contextmanager
+def _finishing_writes() -> Iterator[None]:
+    """Zarr's own thread goes on writing after an error or Ctrl-C, into what is being cleared."""
+
+    import asyncio  # Slow to import, and this module is also loaded to look at other files.
+
+    async def wait_for_others() -> None:
+        this = asyncio.current_task()
+        assert this
+        this.set_name(WAITER)
+        if others := [task for task in asyncio.all_tasks() if task.get_name() != WAITER]:
+            await asyncio.wait(others)
+
+    try:
+        yield
+    except BaseException:
+        # No public call reaches Zarr's event loop.
+        import_module("zarr.core.sync").sync(wait_for_others())
+        raise
+
+
+@contextmanager
 def _edit(path: Path, name: str) -> Iterator[Group]:
+    with _finishing_writes():
+        yield from _editing(path)
+
+
+def _editing(path: Path) -> Iterator[Group]:
     zarr, is_new = _zarr(), not path.exists() or not os.listdir(path)
     if is_new:
         yield ZarrGroup(zarr.open_group(path, mode="w", zarr_format=3))
@@ -285,8 +304,7 @@ def _edit(path: Path, name: str) -> Iterator[Group]:
         group = zarr.open_group(path, mode="r+", use_consolidated=False)
     yield ZarrGroup(group)
     if consolidated:
-        with _quietly():
-            zarr.consolidate_metadata(path)
+        zarr.consolidate_metadata(path)
 
 
 def _owns_folder(folder: Path) -> bool:

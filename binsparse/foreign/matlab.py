@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from functools import partial
 from typing import Any
 
@@ -31,8 +30,7 @@ def _open(data: Bytes, variable: Variable) -> Stack:
 
     reserve(variable.decoded_bytes, f"variable {variable.path[0]!r}")
     top, *fields = variable.path
-    with decoding(f"variable {top!r} cannot be read"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with decoding(f"variable {top!r} cannot be read"):
         value: Any = scipy.io.loadmat(variable.alone(data), spmatrix=False)[top]
         for field in fields:
             value = value.flat[0][field]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import pickle
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -51,8 +50,7 @@ def _catalogue(probe: Probe) -> Catalogue:
     if torch.__version__ < SAFE_FROM:
         raise MissingPackageError(f"reading a torch file safely needs torch {SAFE_FROM} or later")
     reserve(probe.opened.file.size, "the torch file")
-    with decoding("not a sound torch file"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with decoding("not a sound torch file"):
         try:
             saved = torch.load(probe.opened.file.stream(), map_location="cpu", weights_only=True)
         except pickle.UnpicklingError:
