@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from binsparse.containers.locks import without_writers
 from binsparse.containers.workshop import SET_ASIDE, workshop
 
 if sys.platform != "win32":
@@ -64,6 +65,11 @@ def _copy_file(source: str, copy: str) -> None:
     shutil.copyfile(source, copy)
 
 
+def _set_mode(path: str, like: os.stat_result) -> None:
+    with suppress(OSError):  # FAT, SMB and buckets mounted as disks may have no modes.
+        os.chmod(path, stat.S_IMODE(like.st_mode))
+
+
 def _copy(source: str, copy: str) -> None:
     """Unlike `shutil.copytree`, this stops at the first error and keeps its number."""
     if os.path.islink(source):
@@ -75,7 +81,7 @@ def _copy(source: str, copy: str) -> None:
             _copy(os.path.join(source, name), os.path.join(copy, name))
     else:
         _copy_file(source, copy)
-    shutil.copymode(source, copy)
+    _set_mode(copy, os.stat(source))
 
 
 def _sync(path: str) -> None:
@@ -110,17 +116,20 @@ def _exchange(one: str, other: str) -> bool:
     return hasattr(libc, "renamex_np") and libc.renamex_np(first, second, RENAME_EXCHANGE) == 0
 
 
-def _commit(new: str, target: str, old: os.stat_result | None) -> None:
-    if old is None:
-        os.replace(new, target)
-        return
+def _prepare(new: str, old: os.stat_result) -> None:
     _sync_all(new)
     if sys.platform != "win32":
         for owner in (old.st_uid, -1):  # Only root may keep the owner, but others keep the group.
             with suppress(OSError):
                 os.chown(new, owner, old.st_gid)
                 break
-    os.chmod(new, stat.S_IMODE(old.st_mode))
+    _set_mode(new, old)
+
+
+def _commit(new: str, target: str, old: os.stat_result | None) -> None:
+    if old is None:
+        os.replace(new, target)
+        return
     if not stat.S_ISDIR(old.st_mode):
         os.replace(new, target)
     elif not _exchange(new, target):
@@ -136,16 +145,21 @@ def staged(
 ) -> Iterator[Path]:
     target = os.path.realpath(path)
     try:
-        with workshop(target, name) as folder:
-            new = os.path.join(folder, "new")
-            old = _check_target(target, name, keep, owns_folder)
-            before = stamp(target) if keep else None
-            if keep and old and (owns_folder or old.st_size):
-                _copy(target, new)
-            yield Path(new)
-            if keep and stamp(target) != before:
-                raise changed_meanwhile(name)
-            _commit(new, target, _check_target(target, name, keep, owns_folder))
+        with workshop(target, name) as shop:
+            with without_writers(target, name):
+                old = _check_target(target, name, keep, owns_folder)
+                before = stamp(target) if keep else None
+                if keep and old and (owns_folder or old.st_size):
+                    _copy(target, shop.draft)
+            yield Path(shop.draft)
+            shop.check_held(name)
+            with without_writers(target, name):
+                if old := _check_target(target, name, keep, owns_folder):
+                    _prepare(shop.draft, old)
+                if keep and stamp(target) != before:
+                    raise changed_meanwhile(name)
+                shop.check_held(name)  # Again, as syncing can take long.
+                _commit(shop.draft, target, old)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
             raise OSError(error.errno, os.strerror(error.errno), name) from error
