@@ -1,4 +1,4 @@
-"""Positional reads that any thread may make, from a local file, a file object or a URL."""
+"""Positional reads that any thread may make, from a local file or a file object."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 from abc import ABC, abstractmethod
-from functools import lru_cache
+from collections.abc import Iterable
 from itertools import repeat
 from typing import IO, Any
 
@@ -52,6 +52,10 @@ class Bytes(ABC):
     def read_many(self, offsets: list[int], sizes: list[int]) -> bytearray | None:
         """Many short stretches joined, where that is quicker than one read for each."""
         return None
+
+    def prefetched(self, spans: Iterable[tuple[int, int]]) -> Bytes:
+        """The same bytes, for reading these (offset, size) spans, where each read is costly."""
+        return self
 
     def waits_for_disk(self, offset: int) -> bool:
         """Whether this byte is known not to be in the system's cache."""
@@ -143,34 +147,6 @@ def open_local(path: str | os.PathLike[str]) -> Bytes:
     if has_positional_reads():
         return _OwnDescriptor(os.open(path, os.O_RDONLY))
     return _OwnFileObject(open(path, "rb", buffering=0))
-
-
-class RemoteBytes(Bytes):
-    """Range requests through fsspec. Short reads, mostly of metadata, share cached pages."""
-
-    PAGE = 16 << 10
-
-    def __init__(self, filesystem: Any, path: str, size: int) -> None:
-        self.size = size
-
-        def fetch(start: int, count: int) -> bytes:
-            stop = min(start + count, size)
-            data: bytes = filesystem.cat_file(path, start=start, end=stop)
-            if len(data) > stop - start:
-                raise OSError(f"{path}: the server ignores range requests; download the file")
-            return data
-
-        self._fetch = fetch
-        self._page = lru_cache(256)(lambda number: fetch(number * self.PAGE, self.PAGE))
-
-    def _read_some(self, offset: int, out: memoryview) -> int:
-        if out.nbytes > self.PAGE:
-            data = self._fetch(offset, out.nbytes)
-        else:
-            number, skip = divmod(offset, self.PAGE)
-            data = self._page(number)[skip : skip + out.nbytes]
-        out[: len(data)] = data
-        return len(data)
 
 
 class Cursor(io.RawIOBase):

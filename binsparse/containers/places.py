@@ -8,8 +8,8 @@ import os
 import re
 import shutil
 import stat
+import sys
 import tempfile
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -17,11 +17,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from binsparse.containers import replacement
-from binsparse.containers.access import Bytes, FileObjectBytes, RemoteBytes, open_local
-from binsparse.errors import MissingPackageError, OptionError, require
+from binsparse.containers import replacement, urls
+from binsparse.containers.access import Bytes, FileObjectBytes, open_local
+from binsparse.errors import OptionError
 
 HEAD_BYTES = 1024
+COMPRESSING_FILES = {"gzip": "GzipFile", "bz2": "BZ2File", "lzma": "LZMAFile"}
 FolderGuard = Callable[[Path], bool]
 
 
@@ -126,17 +127,28 @@ class LocalPlace(Place):
 
 
 @contextmanager
-def _scratch() -> Iterator[Path]:
+def scratch_path() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="binsparse-") as folder:
         yield Path(folder, "new")
+
+
+def _compresses(file: IO[bytes]) -> bool:
+    kinds = (getattr(sys.modules.get(name), kind, ()) for name, kind in COMPRESSING_FILES.items())
+    return isinstance(file, tuple(kinds)) and file.writable()
 
 
 class FileObjectPlace(Place):
     def __init__(self, file: IO[bytes]) -> None:
         if isinstance(file, io.TextIOBase):
             raise OptionError("a file object must be opened in binary mode")
+        self.file, self.compresses = file, _compresses(file)
         name = getattr(file, "name", None)
-        self.file, self.name = file, name if isinstance(name, str) and name else "<file object>"
+        if self.compresses:
+            # Before Python 3.13, bz2's and lzma's objects do not tell their file's name.
+            name = name or getattr(getattr(file, "_fp", None), "name", None)
+            # What we write is the file inside, and the suffix would have it compressed twice.
+            name = isinstance(name, str) and re.sub(r"(?i)\.(gz|bz2|xz|lzma)$", "", name)
+        self.name = name if isinstance(name, str) and name else "<file object>"
 
     def _open(self) -> Bytes | None:
         file = self.file if self.file.seekable() else io.BytesIO(self.file.read())
@@ -151,8 +163,8 @@ class FileObjectPlace(Place):
     def staged(self, keep: bool, owns_folder: FolderGuard | None) -> Iterator[Path]:
         if owns_folder:
             raise OptionError("a directory container cannot be written to a file object")
-        rewrites = self._holds_old_contents(keep)
-        with _scratch() as path:
+        rewrites = self._holds_old_contents(keep and not self.compresses)
+        with scratch_path() as path:
             if rewrites:
                 self.file.seek(0)
                 with path.open("wb") as copy:
@@ -185,102 +197,16 @@ class FileObjectPlace(Place):
         return True
 
 
-class RemotePlace(Place):
-    # These show an upload only once it is complete. Elsewhere we upload beside it and rename.
-    WHOLE_UPLOADS = frozenset(["s3", "gs", "gcs", "abfs", "az", "http", "https", "memory"])
-
-    def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
-        self.url, self.options = url, dict(options or {})
-        # Credentials and signatures stay out of error messages.
-        self.name = re.sub(r"(?<=://)[^/@]*@", "", url)
-        if url.startswith(("http://", "https://")):
-            self.name = self.name.partition("?")[0]
-        core = require("fsspec.core", "a URL")
-        try:
-            self.filesystem, self.path = core.url_to_fs(url, **self.options)
-        except ImportError as error:
-            raise MissingPackageError(f"{self.name}: {error}") from error
-        except ValueError as error:
-            raise OptionError(f"{self.name}: {error}") from error
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return RemotePlace, (self.url, self.options)
-
-    def reconnected(self) -> Place:
-        return RemotePlace(self.url, self.options)
-
-    def _info(self) -> dict[str, Any] | None:
-        self.filesystem.invalidate_cache()
-        try:
-            return dict(self.filesystem.info(self.path))
-        except FileNotFoundError:
-            return None
-
-    def _open(self) -> Bytes | None:
-        info = self._info()
-        # A web server knows no folders, so there only the name can tell.
-        if self.has_suffix(".zarr", ".bspnpy") and (info or self.url.startswith("http")):
-            return None
-        if info is None:
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.name)
-        if info["type"] == "directory":
-            return None
-        if info.get("size") is None:
-            return FileObjectBytes(io.BytesIO(self.filesystem.cat_file(self.path)))
-        return RemoteBytes(self.filesystem, self.path, info["size"])
-
-    def child(self, name: str) -> Place:
-        return RemotePlace(f"{self.url.rstrip('/')}/{name}", self.options)
-
-    def names(self) -> list[str]:
-        paths = self.filesystem.ls(self.path, detail=False)
-        return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
-
-    def exists(self) -> bool:
-        return self._info() is not None
-
-    def stamp(self) -> Hashable:
-        info = self._info()
-        keys = ("ETag", "etag", "size", "mtime", "LastModified", "Last-Modified", "created")
-        return tuple(str(info.get(key)) for key in keys) if info else None
-
-    @contextmanager
-    def staged(self, keep: bool, owns_folder: FolderGuard | None) -> Iterator[Path]:
-        before = self.stamp()
-        if owns_folder and before:
-            cause = "A remote folder cannot be replaced safely; remove it or choose another name"
-            raise FileExistsError(errno.EEXIST, cause, self.name)
-        with _scratch() as path:
-            if keep and before:
-                self.filesystem.get_file(self.path, str(path))
-            yield path
-            if keep and self.stamp() != before:
-                raise replacement.changed_meanwhile(self.name)
-            if owns_folder:
-                self.filesystem.put(str(path), self.path, recursive=True)
-            else:
-                self._upload(path)
-
-    def _upload(self, path: Path) -> None:
-        if self.url.partition("://")[0] in self.WHOLE_UPLOADS:
-            self.filesystem.put_file(str(path), self.path)
-            return
-        beside = f"{self.path}.{uuid.uuid4().hex}.tmp"
-        try:
-            self.filesystem.put_file(str(path), beside)
-            self.filesystem.mv(beside, self.path)
-        finally:
-            if self.filesystem.exists(beside):
-                self.filesystem.rm_file(beside)
-
-
 def place_of(source: Any, storage_options: Mapping[str, Any] | None = None) -> Place:
     if isinstance(source, Place):
         return source
     if isinstance(source, str) and re.match(r"(\w+::)*[a-zA-Z][\w+.-]+://", source):
         if source.startswith("file://"):
-            return LocalPlace(source.removeprefix("file://"))
-        return RemotePlace(source, storage_options)
+            return LocalPlace(urls.local_path(source))
+        from binsparse.containers import connection, remote, web  # They build on this module.
+
+        server = connection.Connection(source, storage_options)
+        return (web.WebPlace if server.is_web else remote.RemotePlace)(server)
     if isinstance(source, str | bytes | os.PathLike):
         return LocalPlace(source)
     if hasattr(source, "read") or hasattr(source, "write"):

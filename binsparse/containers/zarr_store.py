@@ -5,13 +5,16 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from binsparse.containers.places import LocalPlace, Place, RemotePlace
+from binsparse.containers.places import LocalPlace, Place
+from binsparse.containers.remote import RemotePlace
 from binsparse.model import limits
 
 
 def open_root(zarr: Any, place: Place) -> Any:
     if isinstance(place, RemotePlace):
-        return zarr.open_group(place.url, mode="r", storage_options=place.options or None)
+        from binsparse.containers.zarr_remote import RemoteStore  # It imports zarr.
+
+        return zarr.open_group(RemoteStore(place), mode="r")
     assert isinstance(place, LocalPlace)
     for name in ("zarr.json", ".zattrs"):
         if (path := Path(place.path, name)).exists():

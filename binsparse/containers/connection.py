@@ -1,0 +1,126 @@
+"""Every call to fsspec: in turn where it must be, tried again, and with errors fit to be shown."""
+
+from __future__ import annotations
+
+import errno
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
+
+from binsparse.containers import urls
+from binsparse.errors import MissingPackageError, OptionError, require
+
+Result = TypeVar("Result")
+
+RETRY_SECONDS = (0.2, 1.0, 3.0)
+PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+DROPPED = (errno.ECONNRESET, errno.ECONNABORTED, errno.EPIPE)
+STATUS_NUMBERS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
+# fsspec's file systems raise these without a number.
+ERROR_NUMBERS = {
+    FileNotFoundError: errno.ENOENT,
+    FileExistsError: errno.EEXIST,
+    PermissionError: errno.EACCES,
+    IsADirectoryError: errno.EISDIR,
+    NotADirectoryError: errno.ENOTDIR,
+    TimeoutError: errno.ETIMEDOUT,
+    ConnectionResetError: errno.ECONNRESET,
+}
+
+# By the identity of the file system, which fsspec may hand to several connections.
+_turns: weakref.WeakValueDictionary[int, threading.RLock] = weakref.WeakValueDictionary()
+
+
+def _diagnosis(error: BaseException) -> tuple[int, str, bool]:
+    """An error number, a cause without secrets, and whether another try may go better."""
+    if isinstance(status := getattr(error, "status", None), int) and status >= 400:
+        number = STATUS_NUMBERS.get(status, errno.EINVAL if status < 500 else errno.EIO)
+        cause = urls.scrubbed(f"HTTP {status} {getattr(error, 'message', '')}")
+        return number, cause, status in PASSING_STATUSES
+    aiohttp = sys.modules.get("aiohttp")
+    if aiohttp and isinstance(error, aiohttp.ServerDisconnectedError | aiohttp.ClientPayloadError):
+        return errno.ECONNRESET, "The connection was dropped", True
+    by_type = (number for kind, number in ERROR_NUMBERS.items() if isinstance(error, kind))
+    number = getattr(error, "errno", None) or next(by_type, errno.EIO)
+    if number == errno.ENOENT:
+        return number, os.strerror(number), False
+    text = getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
+    return number, urls.scrubbed(text).rstrip(": "), number in DROPPED
+
+
+class Connection:
+    def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
+        self.url, self.options, self.name = url, dict(options or {}), urls.shown(url)
+        self.protocol = urls.named_link(url)[0]
+        self.is_web = self.protocol in urls.WEB
+        self._last_link = url.rpartition("::")[2]
+        self._ends_on_web = self._last_link.partition("://")[0] in urls.WEB
+        #: Files that came whole though only a part was asked for, by path and version.
+        self.downloads: dict[tuple[str, Hashable], bytes] = {}
+        self._turn: AbstractContextManager[Any] = nullcontext()
+        self.filesystem, self.path = self.call(self.name, self._connect)
+        #: The same without caches, which tell a web server's answers apart poorly.
+        self.origin = self.filesystem
+        while self.is_web and hasattr(self.origin, "fs"):
+            self.origin = self.origin.fs
+        # Archives have one position, FTP one channel, and a cache shows a file half fetched.
+        if "::" in url or not (self.filesystem.async_impl or self.protocol == "memory"):
+            self._turn = _turns.setdefault(id(self.filesystem), threading.RLock())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Connection, (self.url, self.options)
+
+    def _connect(self) -> Any:
+        core = require("fsspec.core", "a URL")
+        try:
+            return core.url_to_fs(urls.for_fsspec(self.url), **self.options)
+        except FileNotFoundError:
+            if self._ends_on_web:  # A cache in front of an archive keeps the reason to itself.
+                options = self.options.get(self._last_link.partition("://")[0], {})
+                filesystem, path = core.url_to_fs(self._last_link, **options)
+                filesystem.info(path)
+            raise
+        except (ImportError, ValueError) as error:
+            kind = MissingPackageError if isinstance(error, ImportError) else OptionError
+            cause = urls.scrubbed(str(error))
+        raise kind(f"{self.name}: {cause}")
+
+    def call(self, name: str, request: Callable[[], Result]) -> Result:
+        """Any failure is an `OSError` about `name`."""
+        delays = iter(RETRY_SECONDS)
+        while True:
+            try:
+                with self._turn:
+                    return request()
+            except (MissingPackageError, OptionError, MemoryError):
+                raise
+            except Exception as error:
+                number, cause, may_pass = _diagnosis(self._unmasked(error))
+            # Out here, the first error and the URL in it are not even our error's context.
+            if not may_pass or (delay := next(delays, None)) is None:
+                raise OSError(number, cause, name)
+            time.sleep(delay)
+
+    def _unmasked(self, error: BaseException) -> BaseException:
+        """Whatever keeps fsspec from learning about a web file, it calls the file missing."""
+        while self._ends_on_web and isinstance(error, FileNotFoundError) and error.__cause__:
+            error = error.__cause__
+        is_absent_member = isinstance(error, KeyError) and self.protocol in ("tar", "zip")
+        return FileNotFoundError() if is_absent_member else error
+
+    def read(self, name: str, path: str, start: int | None = None, end: int | None = None) -> bytes:
+        def fetch(filesystem: Any) -> bytes:
+            return self.call(name, lambda: bytes(filesystem.cat_file(path, start=start, end=end)))
+
+        try:
+            return fetch(self.filesystem)
+        except FileNotFoundError:
+            if self.origin is self.filesystem:
+                raise
+        # A cache takes any refusal for a missing file, and a missing Zarr chunk reads as zeros.
+        return fetch(self.origin)

@@ -1,0 +1,142 @@
+"""A file or folder at a URL."""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+import uuid
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from binsparse.containers import replacement, urls
+from binsparse.containers.access import Bytes, FileObjectBytes
+from binsparse.containers.connection import Connection
+from binsparse.containers.places import FolderGuard, Place, scratch_path
+from binsparse.containers.remote_bytes import RemoteBytes
+
+Info = dict[str, Any]
+
+FOLDER_SUFFIXES = (".zarr", ".bspnpy")
+# These show an upload only once it is complete. Elsewhere we upload beside it and rename.
+WHOLE_UPLOADS = frozenset(["s3", "gs", "gcs", "abfs", "az", "http", "https", "memory"])
+VERSION_KEYS = ("ETag", "etag", "size", "mtime", "LastModified", "Last-Modified", "created")
+
+
+def _version(info: Info | None) -> Hashable:
+    return tuple(str(info.get(key)) for key in VERSION_KEYS) if info else None
+
+
+class RemotePlace(Place):
+    def __init__(self, server: Connection, member: str = "") -> None:
+        """`member` is a path below the folder that the URL names."""
+        self.server, self.member = server, member
+        self.name = urls.with_member(server.name, member) if member else server.name
+        self.path: str = self._path_of(member) if member else server.path
+
+    def _path_of(self, member: str) -> str:
+        folder = self.server.path
+        return f"{folder.rstrip('/')}/{member}" if folder else member
+
+    @property
+    def basename(self) -> str:
+        return urls.named_link(self.name)[1].rstrip("/").rpartition("/")[2]
+
+    def reconnected(self) -> Place:
+        return type(self)(Connection(self.server.url, self.server.options), self.member)
+
+    def child(self, name: str) -> Self:
+        return type(self)(self.server, f"{self.member}/{name}".strip("/"))
+
+    def _ask(self, method: str, *arguments: Any, **options: Any) -> Any:
+        request = partial(getattr(self.server.origin, method), *arguments, **options)
+        return self.server.call(self.name, request)
+
+    def _info(self) -> Info | None:
+        self._ask("invalidate_cache")
+        try:
+            return dict(self._ask("info", self.path))
+        except FileNotFoundError:
+            return None
+
+    def _is_folder(self, info: Info | None) -> bool:
+        return info is not None and (
+            info["type"] == "directory" or self.has_suffix(*FOLDER_SUFFIXES)
+        )
+
+    def _open(self) -> Bytes | None:
+        info = self._info()
+        if self._is_folder(info):
+            return None
+        if info is None:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.name)
+        return self._bytes(info)
+
+    def _bytes(self, info: Info) -> Bytes:
+        if info.get("size") is None:
+            return FileObjectBytes(io.BytesIO(self.contents()))
+        return RemoteBytes(partial(self._fetch, info), info["size"])
+
+    def file(self) -> Bytes:
+        """For what must be a file, so that a refusal is never taken for a folder's."""
+        return self._bytes(self._ask("info", self.path))
+
+    def contents(self) -> bytes:
+        return self.server.read(self.name, self.path)
+
+    def _fetch(self, info: Info, start: int, stop: int) -> bytes:
+        downloads, key = self.server.downloads, (self.path, _version(info))
+        if key not in downloads:
+            data = self.server.read(self.name, self.path, start, stop)
+            if len(data) == stop - start:
+                return data
+            if len(data) != info["size"]:
+                cause = f"Asked for {stop - start:,} bytes and got {len(data):,}"
+                raise OSError(errno.EIO, f"{cause}; the file or its cached copy changed", self.name)
+            downloads[key] = data  # The server ignores ranges.
+        return downloads[key][start:stop]
+
+    def names(self) -> list[str]:
+        paths = (path.rstrip("/") for path in self._ask("ls", self.path, detail=False))
+        # A bucket may hold an empty object that stands for the folder itself.
+        return sorted({path.rpartition("/")[2] for path in paths if path != self.path.rstrip("/")})
+
+    def exists(self) -> bool:
+        return self._info() is not None
+
+    def stamp(self) -> Hashable:
+        return _version(self._info())
+
+    @contextmanager
+    def staged(self, keep: bool, owns_folder: FolderGuard | None) -> Iterator[Path]:
+        if owns_folder and self.exists():
+            cause = "A remote folder cannot be replaced safely; remove it or choose another name"
+            raise FileExistsError(errno.EEXIST, cause, self.name)
+        # A signature may allow an upload and nothing else.
+        before = self.stamp() if keep else None
+        with scratch_path() as path:
+            if before:
+                self._ask("get_file", self.path, str(path))
+            yield path
+            if keep and self.stamp() != before:
+                raise replacement.changed_meanwhile(self.name)
+            (self._upload_folder if owns_folder else self._upload)(path)
+
+    def _upload_folder(self, path: Path) -> None:
+        self._ask("put", f"{path}/", self.path, recursive=True)
+
+    def _upload(self, path: Path) -> None:
+        if self.server.protocol in WHOLE_UPLOADS:
+            self._ask("put_file", str(path), self.path)
+            return
+        beside = f"{self.path}.{uuid.uuid4().hex}.tmp"
+        try:
+            self._ask("put_file", str(path), beside)
+            self._ask("mv", beside, self.path)
+        except BaseException:
+            with suppress(OSError):
+                self._ask("rm_file", beside)
+            raise
