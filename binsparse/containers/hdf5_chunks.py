@@ -55,19 +55,31 @@ class DirectChunks(ChunkedSource):
             super().read_into(start, out)
             return
         # Without filters, part of a chunk can be read alone.
+        data = self.data.prefetched(self._spans(start, start + out.size))
         for first in range(start - start % self.chunk, start + out.size, self.chunk):
             part = out[max(first - start, 0) : first + self.chunk - start]
             with self._naming(first):
-                self._read_plain(first, max(start - first, 0), part.view(self.stored))
+                self._read_plain(data, first, max(start - first, 0), part.view(self.stored))
         self._to_native(out)
 
-    def _read_plain(self, first: int, skip: int, out: Array) -> None:
+    def _spans(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """The stretches of the file that reading these items takes."""
+        for first in range(start - start % self.chunk, stop, self.chunk):
+            if self.by_address and first in self.table:
+                offset, size, _ = self.table[first]
+                if self.plain:
+                    skip, end = max(start - first, 0), min(stop - first, self.chunk)
+                    width = self.stored.itemsize
+                    offset, size = offset + skip * width, (end - skip) * width
+                yield offset, size
+
+    def _read_plain(self, data: Bytes, first: int, skip: int, out: Array) -> None:
         if first not in self.table:
             out[:] = self._through_library(first + skip, out.size)
             return
         offset, size, _ = self._place(first)
         self._check_size(size)
-        self.data.read_into(offset + skip * out.itemsize, bytes_of(out))
+        data.read_into(offset + skip * out.itemsize, bytes_of(out))
 
     def _decode(self, start: int, out: Array) -> None:
         whole = out.size - out.size % self.chunk
@@ -84,17 +96,18 @@ class DirectChunks(ChunkedSource):
         shuffled, raw = SHUFFLE in self.pipeline, out.view(np.uint8)
         in_place = not shuffled and out.size >= self.chunk
         chunks = raw if in_place else scratch("planes", max(raw.size, self.chunk_bytes), np.uint8)
+        data = self.data.prefetched(self._spans(start, start + out.size))
         for number, chunk in enumerate(chunks.reshape(-1, self.chunk_bytes)):
             first = start + number * self.chunk
             with self._naming(first):
-                if self._fetch(inflater, first, chunk) != shuffled:
+                if self._fetch(data, inflater, first, chunk) != shuffled:
                     chunk[:] = chunk.reshape(self.chunk, -1).T.ravel()  # Like the others.
         if shuffled:
             unshuffle(chunks.reshape(-1, out.itemsize, self.chunk)[:, :, : out.size], out)
         elif not in_place:
             raw[:] = chunks[: raw.size]
 
-    def _fetch(self, inflater: Inflater, first: int, out: Array) -> bool:
+    def _fetch(self, data: Bytes, inflater: Inflater, first: int, out: Array) -> bool:
         """Fill `out` with one inflated chunk, and say whether it is shuffled."""
         offset, size, skipped = self._place(first)
         applied = [code for bit, code in enumerate(self.pipeline) if not skipped >> bit & 1]
@@ -106,7 +119,7 @@ class DirectChunks(ChunkedSource):
             return False
         if self.by_address:
             stream = scratch("stream", size, np.uint8)
-            self.data.read_into(offset, stream.data)
+            data.read_into(offset, stream.data)
         else:
             with decoding("cannot be read"), phil:  # h5py takes its own lock here only from 3.16.
                 stream = np.frombuffer(self.dataset.read_direct_chunk((first,))[1], np.uint8)
