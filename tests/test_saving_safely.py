@@ -1,9 +1,12 @@
 """Whatever happens to a save, the target is the old file or the new one, whole."""
 
+import bz2
 import contextlib
 import errno
 import glob
+import gzip
 import io
+import lzma
 import os
 import shutil
 import signal
@@ -21,7 +24,7 @@ import pytest
 from support import assert_same, needs_posix, random_csr, run_python
 
 import binsparse as bsp
-from binsparse.containers import workshop
+from binsparse.containers import locks, workshop
 
 OLD, NEW = np.zeros(3000), np.ones(3000)
 
@@ -115,7 +118,7 @@ def test_a_signal_while_threads_compress(stop):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([sys.executable, "-c", script], **pipes) as child:
         child.stdout.readline()
-        while not glob.glob(".*/new") and child.poll() is None:
+        while not glob.glob(".*/new*") and child.poll() is None:
             time.sleep(0.001)
         time.sleep(0.02)
         while child.poll() is None:  # Python drops a Ctrl-C that lands in a finalizer.
@@ -245,15 +248,165 @@ def test_a_second_writer_gets_a_clear_error(monkeypatch):
     assert_same(bsp.load("a.h5"), NEW)
 
 
-@needs_posix
-def test_a_file_system_without_locks(monkeypatch):
-    def refuse(*arguments):
-        raise OSError(errno.ENOSYS, "no locks")
+def failing(number):
+    def fail(*arguments, **options):
+        raise OSError(number, os.strerror(number))
 
-    monkeypatch.setattr(workshop.fcntl, "flock", refuse)
+    return fail
+
+
+@pytest.fixture
+def no_locks(monkeypatch):
+    monkeypatch.setattr("fcntl.flock", failing(errno.ENOLCK))
+    monkeypatch.setattr(workshop, "LOCK_WAIT_SECONDS", 20)
+
+
+def save_groups_at_once():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda n: bsp.save("a.h5", NEW, group=str(n)), range(12)))
     assert (len(bsp.load("a.h5")), os.listdir()) == (12, ["a.h5"])
+
+
+@needs_posix
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EINVAL, errno.EPERM, 45, 524])
+def test_a_file_system_without_locks(monkeypatch, number):
+    monkeypatch.setattr("fcntl.flock", failing(number))
+    save_groups_at_once()
+
+
+KILLED_WITHOUT_LOCKS = """
+import errno, fcntl, os, binsparse
+def refuse(*arguments):
+    raise OSError(errno.ENOLCK, "no locks")
+fcntl.flock = refuse
+with binsparse.open("a.h5", "w"):
+    os._exit(0)
+"""
+
+
+def lock_of_a_killed_save():
+    run_python(KILLED_WITHOUT_LOCKS, check=True)
+    return Path(*glob.glob(".*.saving/lock"))
+
+
+@needs_posix
+def test_without_locks_a_killed_save_blocks_nobody(no_locks):
+    assert lock_of_a_killed_save().is_file()
+    save_groups_at_once()
+
+
+@needs_posix
+@pytest.mark.parametrize("holder", ["empty", "another host", "a reused number"])
+def test_without_locks_an_unknown_holder_is_dead_once_silent(no_locks, monkeypatch, holder):
+    lock = lock_of_a_killed_save()
+    process, machine = lock.read_text().split(" ", 1)
+    texts = {"another host": f"{process} far", "a reused number": f"{os.getppid()} {machine}"}
+    lock.write_text(texts.get(holder, ""))
+    with monkeypatch.context() as patch:
+        patch.setattr(workshop, "LOCK_WAIT_SECONDS", 0.05)
+        with pytest.raises(TimeoutError):
+            bsp.save("a.h5", NEW)
+    monkeypatch.setattr(locks, "SILENCE_SECONDS", 0.02)
+    bsp.save("a.h5", NEW)
+    assert os.listdir() == ["a.h5"]
+
+
+@needs_posix
+def test_without_locks_an_idle_holder_shows_life(no_locks, monkeypatch):
+    monkeypatch.setattr(locks, "PULSE_SECONDS", 0.01)
+    with bsp.open("a.h5", "w"):
+        (folder,) = glob.glob(".*.saving")
+        first = locks._activity(folder)
+        assert any(time.sleep(0.01) or locks._activity(folder) != first for _ in range(2000))
+
+
+@needs_posix
+def test_a_holder_that_was_taken_for_dead_saves_nothing(no_locks, monkeypatch):
+    monkeypatch.setattr(locks, "SILENCE_SECONDS", 0.02)
+    file = bsp.open("a.h5", "w")
+    file["x"] = OLD
+    with ThreadPoolExecutor() as pool:
+        pool.submit(bsp.save, "a.h5", NEW).result()
+    with pytest.raises(OSError, match="took this save for dead"):
+        file.close()
+    assert_same(bsp.load("a.h5"), NEW)
+    bsp.save("a.h5", OLD)
+
+
+@needs_posix
+@pytest.mark.parametrize("group", [None, "new"])
+def test_a_file_that_another_program_writes_is_not_replaced(monkeypatch, group):
+    bsp.save("a.h5", {"old": OLD})
+    script = "import h5py\nwith h5py.File('a.h5', 'r+') as f: input('\\n'); f['late'] = [1]"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as child:
+        child.stdout.readline()
+        monkeypatch.setattr(locks, "WRITER_WAIT_SECONDS", 0)
+        with pytest.raises(OSError, match=r"Open for writing elsewhere.*a\.h5"):
+            bsp.save("a.h5", NEW, group=group)
+        monkeypatch.setattr(locks, "WRITER_WAIT_SECONDS", 60)
+        child.stdin.write(b"\n")
+        child.stdin.flush()
+        bsp.save("a.h5", NEW, group="waited")
+    assert set(bsp.load("a.h5")) == {"old", "late", "waited"}
+
+
+@needs_posix
+@pytest.mark.parametrize("mode", ["w", "a"])
+def test_a_writer_that_comes_during_a_save_keeps_its_file(monkeypatch, mode):
+    monkeypatch.setattr(locks, "WRITER_WAIT_SECONDS", 0)
+    bsp.save("a.h5", {"old": OLD})
+    ours = bsp.open("a.h5", mode)
+    with h5py.File("a.h5", "r+") as theirs:
+        with pytest.raises(OSError, match="Open for writing elsewhere"):
+            ours.close()
+        theirs["late"] = [1]
+    assert (set(bsp.load("a.h5")), os.listdir()) == ({"old", "late"}, ["a.h5"])
+
+
+@needs_posix
+def test_readers_do_not_block_a_save():
+    bsp.save("a.h5", OLD)
+    with h5py.File("a.h5"), bsp.open("a.h5"):
+        bsp.save("a.h5", NEW, group="new")
+    assert_same(bsp.load("a.h5", group="new"), NEW)
+
+
+@pytest.mark.parametrize("call", ["listdir", "rmdir", "unlink", "remove"])
+def test_a_failure_to_clear_up_hides_no_interrupt_and_keeps_no_lock(monkeypatch, path, call):
+    def interrupted():
+        with bsp.open(path, "w") as file:
+            file["x"] = OLD
+            patch.setattr(os, call, failing(errno.ENOTEMPTY))
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        interrupted()
+    bsp.save(path, NEW)
+    assert_same(bsp.load(path), NEW)
+    assert os.listdir() == [path]
+
+
+def test_a_file_system_without_modes(monkeypatch, path):
+    bsp.save(path, OLD)
+    monkeypatch.setattr(os, "chmod", failing(errno.EPERM))
+    bsp.save(path, {"a": NEW})
+    bsp.save(path, NEW, group="b")
+    assert list(bsp.load(path)) == ["a", "b"]
+
+
+@pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_a_file_object_that_compresses(suffix, module):
+    with module.open(name := f"a.mtx.{suffix}", "wb") as file:
+        bsp.save(file, A := random_csr())
+    assert module.decompress(Path(name).read_bytes()).startswith(b"%%MatrixMarket")
+    assert_same(bsp.load(name), A)
+    with module.open(name) as file:
+        assert_same(bsp.load(file), A)
+    with module.open(name := f"a.h5.{suffix}", "wb") as file:
+        bsp.save(file, A, group="x")
+    with module.open(name) as file:
+        assert_same(bsp.load(file)["x"], A)
 
 
 @needs_posix
