@@ -60,7 +60,7 @@ def test_a_save_holds_only_a_few_blocks_at_once():
     sizes = []
 
     def make(block):
-        sizes.append(sum(entry.stat().st_size for entry in Path().glob(".*/new")))
+        sizes.append(sum(entry.stat().st_size for entry in Path().glob(".*/new*")))
         return block
 
     array = dask_array.ones((40, 10_000), chunks=(2, -1)).map_blocks(make, meta=np.ones((0, 0)))

@@ -17,9 +17,11 @@ from urllib.parse import quote, unquote
 import h5py
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from support import assert_same, random_csr, run_python
 
 import binsparse as bsp
+from binsparse.cli import main
 from binsparse.containers import connection
 
 fsspec = pytest.importorskip("fsspec")
@@ -202,9 +204,7 @@ def test_a_status_is_reported_without_secrets(web, path, chain, status, number):
 
 
 @pytest.mark.parametrize("chain", CHAINS)
-def test_a_refusal_at_any_step_is_reported(web, path, chain, request):
-    if (path, chain) == ("a.bsp.npz", ""):
-        request.applymarker(pytest.mark.xfail(reason="zipfile hides the OSError", strict=True))
+def test_a_refusal_at_any_step_is_reported(web, path, chain):
     bsp.save(path, A := random_csr(100, 100, 0.7))
     url = web.signed(path, chain)
     assert_same(bsp.load(url), A)
@@ -417,3 +417,13 @@ def test_s3(s3, path):
     assert bsp.load(url, group="b", **s3).tolist() == [1, 1]
     with pytest.raises(OSError, match="Replaced"):
         lazy[3:9]
+
+
+@pytest.mark.parametrize(
+    "command", ["info {}", "ls {}", "check {}", "spy {}", "diff {} a.h5", "convert {} all/"]
+)
+def test_the_command_prints_no_signature(web, command):
+    bsp.save("a.h5", random_csr())
+    result = CliRunner().invoke(main, command.format(web.signed("a.h5")))
+    assert (result.exit_code, SECRET in result.output) == (0, False), result.output
+    assert not list(Path().rglob(f"*{SECRET}*"))

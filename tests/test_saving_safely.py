@@ -21,7 +21,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from support import assert_same, needs_posix, random_csr, run_python
+from support import assert_same, needs_linux, needs_posix, random_csr, run_python
 
 import binsparse as bsp
 from binsparse.containers import locks, workshop
@@ -548,3 +548,19 @@ for _ in range(60):
 print(bsp.validate("a.h5"), os.listdir())
 """
     assert run_python(script).stdout == "[] ['a.h5']\n"
+
+
+@needs_linux
+@pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
+@pytest.mark.parametrize("number", [37, 524])
+def test_hdf5_itself_on_a_file_system_without_locks(monkeypatch, number):
+    source = f"#include <errno.h>\nint flock(int file, int how) {{ errno = {number}; return -1; }}"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", "flock.so"], input=source.encode(), check=True
+    )
+    monkeypatch.setenv("LD_PRELOAD", os.path.abspath("flock.so"))
+    result = run_python(
+        "import binsparse as bsp; bsp.save('a.h5', {'a': 1}); bsp.save('a.h5', 2, group='b')\n"
+        "print(bsp.load('a.h5'))"
+    )
+    assert (result.stdout, result.stderr) == ("{'a': 1, 'b': 2}\n", "")

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import binsparse
+from binsparse.cli.display import file_name
 
 
 def matrix_in(opened: Mapping[Any, Any], file: str, group: str | None) -> Any:
@@ -16,4 +17,6 @@ def matrix_in(opened: Mapping[Any, Any], file: str, group: str | None) -> Any:
     if len(matrices) == 1:
         return members[matrices[0]]
     names = ", ".join(map(repr, [*(matrices or members)][:20])) or "nothing"
-    raise binsparse.ConversionError(f"{file}: it holds {names}; choose a matrix with --group")
+    raise binsparse.ConversionError(
+        f"{file_name(file)}: it holds {names}; choose a matrix with --group"
+    )

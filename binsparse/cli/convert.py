@@ -15,7 +15,7 @@ import click
 
 import binsparse
 from binsparse.cli import options
-from binsparse.cli.display import FAILURES, byte_size, dim, fail, inert, say
+from binsparse.cli.display import FAILURES, byte_size, dim, fail, file_name, inert, say
 
 KNOWN_SUFFIX = re.compile(
     r"(\.bsp)?\.(mtx|mm|tns|tar|tgz|npz|npy|mat|h5|hdf5|h5ad|nc|pt|pth|zarr|bspnpy)(\.(gz|bz2|xz))?$",
@@ -58,7 +58,8 @@ def convert(
     """Convert SOURCE to TARGET, or many sources into the folder TARGET.
 
     The suffix picks the kind of file to write: .bsp.h5, .bsp.npz, .zarr, .bspnpy, .mtx, .tns
-    (both also with .gz, .bz2 or .xz), .npz (SciPy), .npy or .mat. Any other gives HDF5.
+    (both also with .gz, .bz2 or .xz), .npz (SciPy), .npy or .mat. A suffix that
+    names no kind of file gives HDF5.
 
     \b
     Examples:
@@ -69,12 +70,16 @@ def convert(
     """
     if len(paths) < 2:
         raise click.UsageError("give a source and a target")
+    if "-" in paths:
+        raise click.UsageError("standard input and output are not used; name a file, or ./-")
     sources, target = paths[:-1], paths[-1]
     started = time.perf_counter()
     keywords["compression"] = "gzip" if compress else None
     into_folder = _is_folder(target) or (len(sources) > 1 and not KNOWN_SUFFIX.search(target))
     if len(sources) > 1 and not into_folder:
-        raise click.UsageError(f"several sources need a folder as the target, not {target}")
+        raise click.UsageError(
+            f"several sources need a folder as the target, not {file_name(target)}"
+        )
     with _notes() as notes:
         if into_folder:
             failed, read, written = _convert_many(sources, target, suffix, force, keywords)
@@ -88,7 +93,8 @@ def convert(
         fail(error)
     sizes = [f" ({byte_size(size)})" if size else "" for size in (read, written)]
     seconds = time.perf_counter() - started
-    say(f"{inert(subject[0])}{sizes[0]} -> {inert(subject[1])}{sizes[1]} in {seconds:.2f} s")
+    names = [inert(file_name(name)) for name in subject]
+    say(f"{names[0]}{sizes[0]} -> {names[1]}{sizes[1]} in {seconds:.2f} s")
     if failed:
         click.get_current_context().exit(2)
 
@@ -154,11 +160,11 @@ def _convert_many(
     origins = {os.path.realpath(source).casefold(): source for source in sources}
     read = written = 0
     for source in sources:
-        stem = KNOWN_SUFFIX.sub("", os.path.basename(os.path.abspath(source)))
+        stem = KNOWN_SUFFIX.sub("", os.path.basename(os.path.abspath(file_name(source))))
         target = os.path.join(folder, f"{stem}.{suffix.lstrip('.')}")
         try:
             if (other := origins.setdefault(os.path.realpath(target).casefold(), source)) != source:
-                cause = f"Not converted, as {target} belongs to {other}"
+                cause = f"Not converted, as {target} belongs to {file_name(other)}"
                 raise FileExistsError(errno.EEXIST, cause, source)
             sizes = _convert(source, target, force, keywords)
         except FAILURES as error:

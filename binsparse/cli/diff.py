@@ -9,7 +9,7 @@ import click
 import binsparse
 from binsparse.cli import options
 from binsparse.cli.choosing import matrix_in
-from binsparse.cli.display import inert, say, shape_text
+from binsparse.cli.display import file_name, inert, say, shape_text
 
 TOLERANCE = click.FloatRange(min=0)
 
@@ -57,7 +57,7 @@ def diff(
         load_tensor(first, group_a or group, keywords),
         load_tensor(second, group_b or group, keywords),
     )
-    names = f"{inert(first)} and {inert(second)}"
+    names = f"{inert(file_name(first))} and {inert(file_name(second))}"
     if one.shape != other.shape:
         say(f"{names} differ in shape: {shape_text(one.shape)} and {shape_text(other.shape)}")
         click.get_current_context().exit(1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 
 import click
@@ -20,6 +21,11 @@ def inert(text: object) -> str:
     )
 
 
+def file_name(path: str) -> str:
+    """A path or URL for printing, without a URL's credentials or signature."""
+    return re.sub(r"(?s)(?<=://)[^/]*@|\?.*", "", path) if "://" in path else path
+
+
 def say(line: str = "", error: bool = False) -> None:
     """Print a line in which everything from outside has been made `inert`."""
     encoding = getattr(sys.stderr if error else sys.stdout, "encoding", None) or "utf-8"
@@ -28,7 +34,7 @@ def say(line: str = "", error: bool = False) -> None:
 
 def explain(error: object) -> str:
     if isinstance(error, OSError) and error.strerror and error.filename is not None:
-        return f"{os.fsdecode(error.filename)}: {error.strerror}"
+        return f"{file_name(os.fsdecode(error.filename))}: {error.strerror}"
     return str(error)
 
 

@@ -12,7 +12,17 @@ import click
 
 import binsparse
 from binsparse.cli import options
-from binsparse.cli.display import FAILURES, bold, byte_size, dim, fail, inert, say, shape_text
+from binsparse.cli.display import (
+    FAILURES,
+    bold,
+    byte_size,
+    dim,
+    fail,
+    file_name,
+    inert,
+    say,
+    shape_text,
+)
 
 MOST_ATTRIBUTE_LINES = 12
 LONGEST_ATTRIBUTE_LINE = 200
@@ -122,7 +132,7 @@ def info(file: str, as_json: bool, **keywords: Any) -> None:
         _say_json(found)
         return
     is_tensor = found.kind == "tensor"
-    for line in [bold(inert(file))] if is_tensor else _tree(found, file):
+    for line in [bold(inert(file_name(file)))] if is_tensor else _tree(found, file_name(file)):
         say(line)
     facts = [*(_facts(found) if is_tensor else ()), ("attrs", list(_attribute_lines(found.attrs)))]
     for label, lines in facts:
@@ -147,7 +157,7 @@ def ls(file: str, as_json: bool, **keywords: Any) -> None:
     if as_json:
         _say_json(found)
         return
-    for line in _tree(found, file):
+    for line in _tree(found, file_name(file)):
         say(line)
 
 
@@ -174,6 +184,6 @@ def check(files: tuple[str, ...], **keywords: Any) -> None:
             status = 2
         else:
             status = max(status, int(bool(problems)))
-            for line in problems or [f"{file}: ok"]:
+            for line in problems or [f"{file_name(file)}: ok"]:
                 say(inert(line))
     click.get_current_context().exit(status)

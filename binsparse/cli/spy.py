@@ -11,7 +11,7 @@ import click
 import binsparse
 from binsparse.cli import options
 from binsparse.cli.choosing import matrix_in
-from binsparse.cli.display import inert, say, shape_text
+from binsparse.cli.display import file_name, inert, say, shape_text
 
 DEFAULT_PIXELS = 600
 WIDEST_IN_TERMINAL = 100
@@ -55,7 +55,7 @@ def spy(
     with binsparse.open(file, **keywords) as opened:
         tensor = matrix_in(opened, file, group)
         if not tensor.ndim:
-            raise binsparse.ConversionError(f"{file}: a scalar has no pattern to draw")
+            raise binsparse.ConversionError(f"{file_name(file)}: a scalar has no pattern to draw")
         if output:
             room = (size or DEFAULT_PIXELS,) * 2
         else:  # A character is two cells high.
@@ -64,7 +64,7 @@ def spy(
                 size or min(console.width - 2, WIDEST_IN_TERMINAL),
             )
         counts = pictures.count_entries(tensor, room)
-    name = inert(os.path.basename(file.rstrip("/")))
+    name = inert(os.path.basename(file_name(file).rstrip("/")))
     title = f"{name}: {shape_text(tensor.shape)}, {counts.total:,} entries"
     if output:
         pictures.write_png(counts, title, output)

@@ -241,11 +241,27 @@ def _in_use(name: str) -> Iterator[None]:
         raise OSError(errno.EBUSY if error.errno is None else error.errno, cause, name) from error
 
 
+def _open_to_read(path: bytes) -> Any:
+    try:
+        return h5f.open(path, h5f.ACC_RDONLY, _READ_ACCESS)
+    except OSError as error:
+        if isinstance(error, BlockingIOError) or "unable to lock" not in str(error).lower():
+            raise
+    # HDF5 knows only one of the ways in which a file system says that it has no locks.
+    return h5f.open(path, h5f.ACC_RDONLY, _without_locks(_read_access()))
+
+
+def _without_locks(properties: Any) -> Any:
+    if hasattr(properties, "set_file_locking"):  # From HDF5 1.10.7 and 1.12.1.
+        properties.set_file_locking(False, True)
+    return properties
+
+
 def _open(opened: Opened, closing: ExitStack) -> Group:
     place, data = opened.place, opened.data
     with decoding("not a sound HDF5 file"), _in_use(place.name):
         if isinstance(place, LocalPlace):
-            identifier = h5f.open(os.fsencode(place.path), h5f.ACC_RDONLY, _READ_ACCESS)
+            identifier = _open_to_read(os.fsencode(place.path))
             closing.callback(_close, identifier)
             # HDF5's own descriptor: the path may name a newer file by now.
             data = _raw_access(identifier)
@@ -281,7 +297,7 @@ def _read_access() -> Any:
 
 
 def _write_access() -> Any:
-    properties = _read_access()
+    properties = _without_locks(_read_access())  # A draft is ours alone.
     # 1.8 allows attributes over 64 kB; anything after 1.10 would shut older readers out.
     properties.set_libver_bounds(h5f.LIBVER_V18, h5f.LIBVER_V110)
     properties.set_alignment(ALIGNED_FROM_BYTES, PAGE_BYTES)

@@ -45,6 +45,15 @@ class _Spooled:
 Tree: TypeAlias = dict[str, "Tree | zipfile.ZipInfo | _Spooled"]
 
 
+def _open_zip(data: Bytes) -> zipfile.ZipFile:
+    try:
+        return zipfile.ZipFile(data.stream())
+    except zipfile.BadZipFile as error:  # It says this of a failed read too.
+        if isinstance(hidden := error.__context__, OSError) and hidden.errno:
+            raise hidden from None
+        raise
+
+
 def _names_checksum(archive: zipfile.ZipFile) -> int:
     """A zip has a sum for each member, but none for the directory that names them."""
     return checksum.of_document(archive.namelist())
@@ -57,7 +66,7 @@ class _Archive:
         if data is None:
             return
         with decoding("not a sound zip archive"):
-            self.zip = closing.enter_context(zipfile.ZipFile(data.stream()))
+            self.zip = closing.enter_context(_open_zip(data))
         if current().checksums and (found := NAMES_COMMENT.fullmatch(self.zip.comment)):
             checksum.verify("the list of members", _names_checksum(self.zip), int(found[1]))
         for info in self.zip.infolist():
@@ -114,6 +123,11 @@ class NpzGroup(Group):
             if isinstance(member, dict)
             or (name.endswith(npy.SUFFIX) and name not in HEADER_MEMBERS)
         ]
+
+    def file_names(self) -> list[str]:
+        """Of the whole archive as it was opened, arrays or not."""
+        infos = self.archive.zip.infolist() if self.archive.data else []
+        return [info.filename for info in infos if not info.is_dir()]
 
     def get(self, name: str) -> Group | Dataset | None:
         if isinstance(folder := self.tree.get(name), dict):
