@@ -95,7 +95,7 @@ def test_several_matrices_are_listed():
     assert bsp.load("a.mat", keys=["y"])["y"].shape == (3, 3)
 
 
-def write_matlab_73(path, A):
+def write_matlab_73(path, A, title=b"MATLAB 7.3 MAT-file"):
     with h5py.File(path, "w", userblock_size=512) as file:
         problem = file.create_group("Problem")
         problem.attrs["MATLAB_class"] = np.bytes_("struct")
@@ -109,12 +109,13 @@ def write_matlab_73(path, A):
         file["none"] = np.uint64([0, 3])
         file["none"].attrs.update(MATLAB_class=np.bytes_("single"), MATLAB_empty=1)
     with open(path, "r+b") as file:
-        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
+        file.write(title.ljust(124) + b"\x00\x02IM")
 
 
-def test_matlab_73():
+@pytest.mark.parametrize("title", [b"MATLAB 7.3 MAT-file", b"MATLAB 7.0 MAT-file"])
+def test_matlab_73(title):
     A = random_csr().tocsc() * (1 + 2j)
-    write_matlab_73("a.mat", A)
+    write_matlab_73("a.mat", A, title)
     assert_same(bsp.load("a.mat", group="Problem.A"), A)
     assert_same(bsp.load("a.mat", group="flags"), [[True], [False], [True]])
     assert_same(bsp.load("a.mat", group="none"), np.zeros((0, 3), "f4"))

@@ -74,7 +74,11 @@ def whole(array: object, dtype: DTypeLike | None = None) -> Stack:
     """Any array, or nested lists of numbers."""
     source = stack_of(array, dtype)
     if source is None and isinstance(array, list | tuple | int | float | complex):
-        source = stack_of(np.asarray(array), dtype)
+        try:
+            array = np.asarray(array)
+        except ValueError as error:
+            raise ConversionError(f"these lists are not a dense array: {error}") from None
+        source = stack_of(array, dtype)
     if source is None:
         raise unsupported(array)
     stack = checked(source)

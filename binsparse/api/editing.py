@@ -40,8 +40,6 @@ class Target:
         place = place_of(target, storage_options)
         container = containers.for_target(place)
         format = None if container else foreign.for_target(place)
-        if format and not format.write:
-            raise ConversionError(f"{place.name}: {format.name} files are only read, not written")
         return cls(
             place.name, None, place, container or (None if format else containers.default()), format
         )

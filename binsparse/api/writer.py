@@ -45,6 +45,7 @@ class Writer:
         """
         with running(self._threads, None), located(self._name):
             self._check_usable()
+            _refuse_triplets(block, self._appender.sample.ndim)
             stack = self._fitted(expand(whole(block)))
             self._appender.check(stack)
             self._refusal = "an earlier block could not be written"
@@ -64,6 +65,16 @@ class Writer:
         fill = sample.fill if stack.layout.all_dense else stack.fill
         fill = None if fill is None else exactly(fill, sample.dtype)
         return reformat(replace(stack.with_arrays(element=values), fill=fill), sample.layout)
+
+
+def _refuse_triplets(block: object, ndim: int) -> None:
+    """Indices and values side by side would otherwise pass for a few dense rows."""
+    if isinstance(block, tuple) and len(block) == ndim + 1:
+        if all(hasattr(part, "__len__") for part in block):
+            raise ConversionError(
+                "a tuple may be entries or dense rows; pass scipy.sparse.coo_array((values, "
+                "(rows, columns)), shape) for the one, or numpy.array(rows) for the other"
+            )
 
 
 def _sample(layout: Layout, shape: Sequence[int | None], dtype: DType, **header: Any) -> Stack:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from binsparse.containers import checksum
-from binsparse.containers.base import Dataset, Group, HeaderText
+from binsparse.containers.base import TREE_KEY, Dataset, Group, HeaderText
 from binsparse.errors import FormatError, brief, decoding
 from binsparse.model import limits
 from binsparse.model.descriptor import KEY, decode_json
@@ -93,7 +93,7 @@ class Dialect:
 
 def _header_dataset(group: Group) -> HeaderText | None:
     """Any file may have a dataset called "metadata", so it must also look like a descriptor."""
-    if group.kind != "hdf5" or not group.has("values"):
+    if group.kind != "hdf5" or not group.has("values") or group.header(TREE_KEY):
         return None
     for name in HEADER_DATASETS:
         dataset = group.get(name)

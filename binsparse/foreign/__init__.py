@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from importlib import import_module
 
 from binsparse.containers.places import Opened, Place
-from binsparse.errors import FormatError
+from binsparse.errors import ConversionError, FormatError
 from binsparse.foreign.base import Foreign, Probe
 
 #: Each module has a `FORMAT`. Those known by content come before those known by name.
@@ -15,6 +15,7 @@ MODULES = (
     "numpy_npy",
     "torch_pt",
     "scipy_npz",
+    "other_zip",
     "matlab",
     "matlab_hdf5",
     "anndata",
@@ -27,6 +28,59 @@ MODULES = (
 IMPOSTORS = (
     (rb"version https://git-lfs", "a Git LFS pointer, not the data; run 'git lfs pull'"),
     (rb"<(!doctype|html|head|body|\?xml)", "an HTML or XML page, not the data; download it again"),
+)
+#: Suffixes that plainly name a kind of file which we do not write.
+OTHER_SUFFIXES = tuple(
+    f".{suffix}"
+    for suffix in [
+        "csv",
+        "tsv",
+        "txt",
+        "edges",
+        "json",
+        "jsonl",
+        "xml",
+        "html",
+        "yaml",
+        "yml",
+        "parquet",
+        "feather",
+        "arrow",
+        "xls",
+        "xlsx",
+        "ods",
+        "pkl",
+        "pickle",
+        "joblib",
+        "safetensors",
+        "rds",
+        "rda",
+        "rdata",
+        "h5seurat",
+        "h5mu",
+        "loom",
+        "jld2",
+        "libsvm",
+        "svmlight",
+        "rb",
+        "hb",
+        "rua",
+        "rsa",
+        "gml",
+        "graphml",
+        "sqlite",
+        "png",
+        "jpg",
+        "svg",
+        "pdf",
+        "zip",
+        "7z",
+        "gz",
+        "bz2",
+        "xz",
+        "zst",
+        "lz4",
+    ]
 )
 
 
@@ -49,4 +103,12 @@ def recognise(probe: Probe) -> Foreign | None:
 
 
 def for_target(place: Place) -> Foreign | None:
-    return next((format for format in formats() if place.has_suffix(*format.suffixes)), None)
+    found = next((format for format in formats() if place.has_suffix(*format.suffixes)), None)
+    if found and not found.write:
+        raise ConversionError(f"{place.name}: {found.name} files are only read, not written")
+    if not found and place.has_suffix(*OTHER_SUFFIXES):
+        raise ConversionError(
+            f"{place.name}: .{place.basename.rpartition('.')[2]} files are not written; use "
+            ".bsp.h5, .bsp.npz, .zarr, .bspnpy, .mtx, .tns, .npz, .npy or .mat"
+        )
+    return found

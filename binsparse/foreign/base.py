@@ -97,6 +97,14 @@ def numbers(dataset: Dataset, extra_fields: Sequence[str] | None = None) -> Sour
     return BooleanSource(source) if source.dtype.kind == "b" else source
 
 
+def has_numbers(group: Group, *names: str) -> bool:
+    """Whether these are plain arrays of numbers, which no key of an object that we save becomes."""
+    found = (group.get(name) if group.has(name) else None for name in names)
+    return all(
+        isinstance(d, Dataset) and d.dtype is not None and d.dtype.kind in "biufc" for d in found
+    )
+
+
 def dense_stack(dataset: Dataset, extra_fields: Sequence[str] | None = None) -> Stack:
     limits.check_rank(ndim := len(dataset.shape))
     layout = dense_layout(ndim)

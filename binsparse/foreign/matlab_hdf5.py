@@ -24,6 +24,8 @@ from binsparse.model.sources import BooleanSource, MemorySource, Source
 from binsparse.model.stack import Stack
 from binsparse.model.types import INTEGERS
 
+# The text before this field is free, and early releases begin it with "MATLAB 7.0".
+VERSION = (b"\x00\x02IM", b"\x02\x00MI")
 CLASSES = {"double": "float64", "single": "float32", "logical": "bool"} | {n: n for n in INTEGERS}
 
 
@@ -74,7 +76,7 @@ def _variables(
 
 
 def _recognises(probe: Probe) -> bool:
-    return bool(probe.root) and probe.opened.head.startswith(b"MATLAB 7.3")
+    return bool(probe.root) and probe.opened.head[124:128] in VERSION
 
 
 def _catalogue(probe: Probe) -> Catalogue:

@@ -15,6 +15,7 @@ from binsparse.foreign.base import (
     Output,
     Probe,
     compressed_group,
+    has_numbers,
     numbers,
     require_zero_fill,
     shape_of,
@@ -27,7 +28,9 @@ from binsparse.model.work import reserve
 
 def _recognises(probe: Probe) -> bool:
     root = probe.root
-    return bool(root and root.kind == "npz" and all(map(root.has, ("format", "shape", "data"))))
+    return bool(
+        root and root.kind == "npz" and root.has("format") and has_numbers(root, "shape", "data")
+    )
 
 
 def _open(root: Group) -> Stack:

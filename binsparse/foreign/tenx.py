@@ -20,13 +20,14 @@ from binsparse.foreign.base import (
     Matrix,
     Probe,
     compressed_group,
+    has_numbers,
     shape_of,
 )
 from binsparse.model.stack import Stack
 from binsparse.model.types import Array
 from binsparse.model.work import reserve
 
-ARRAYS = ("data", "indices", "indptr", "shape", "barcodes")
+ARRAYS = ("data", "indices", "indptr", "shape")
 #: For each kind of label, where versions 3 and 2 keep it.
 FEATURE_LABELS = {
     "names": ("features/id", "genes"),
@@ -43,10 +44,10 @@ def _genomes(root: Group) -> dict[str, Group]:
     for name in names if len(names) <= MOST_GENOMES else ():
         try:
             group = root.get(name)
+            if isinstance(group, Group) and group.has("barcodes") and has_numbers(group, *ARRAYS):
+                groups[name] = group
         except FormatError:
             continue  # A link that we do not follow; whoever reads it will say so.
-        if isinstance(group, Group) and all(map(group.has, ARRAYS)):
-            groups[name] = group
     return groups
 
 

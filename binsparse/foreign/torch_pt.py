@@ -17,7 +17,7 @@ from binsparse.model.types import TYPES
 from binsparse.model.work import reserve
 
 LEGACY_MAGIC = b"\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"
-ARCHIVE_START = re.compile(rb"PK\x03\x04.{26}[^/]*/data\.pkl", re.DOTALL)
+ARCHIVE_START = re.compile(rb"PK\x03\x04.{26}[^/]*/data\.pkl(?!/|\.npy)", re.DOTALL)
 # Before this release, `weights_only` could be got round.
 SAFE_FROM = "2.6"
 
