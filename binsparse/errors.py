@@ -1,4 +1,4 @@
-"""Our exceptions, and the one place that says which file an error is about."""
+"""Our exceptions and notes, and the one place that says which file an error is about."""
 
 from __future__ import annotations
 
@@ -89,6 +89,13 @@ def require(module: str, purpose: str, package: str | None = None) -> Any:
         raise MissingPackageError(
             f"{purpose} needs a package that cannot be imported ({error}): pip install {package}"
         ) from error
+
+
+def note(message: str, is_loss: bool = True) -> None:
+    """A remark through `logging`. One about a loss shows without any setting up."""
+    import logging
+
+    logging.getLogger("binsparse").log(logging.WARNING if is_loss else logging.INFO, "%s", message)
 
 
 def brief(value: object, width: int = 60) -> str:

@@ -240,3 +240,107 @@ def test_another_tools_file_is_listed_but_not_added_to():
         bsp.save("a.h5", np.eye(2), group="x")
     bsp.save("a.npz", random_csr())
     assert bsp.info("a.npz", recursive=True).format == "CSR"
+
+
+@pytest.mark.parametrize("fill", [0.0, 7.0, np.nan])
+@pytest.mark.parametrize("axes", [None, (0,), (1,), (0, 2), (1, 2)])
+@pytest.mark.parametrize("shape", [(4, 6), (4, 3, 2)])
+def test_pydata_npz_keeps_its_fill(shape, axes, fill):
+    sparse = pytest.importorskip("sparse")
+    array = np.where(np.arange(24) % 5 < 3, fill, np.arange(24)).reshape(shape)
+    saved = sparse.COO.from_numpy(array, fill_value=fill)
+    axes = axes and [axis for axis in axes if axis < len(shape)]
+    sparse.save_npz("a.npz", sparse.GCXS(saved, compressed_axes=axes) if axes else saved)
+    assert_same(bsp.load("a.npz", to="numpy"), array)
+    if fill:
+        with pytest.raises(bsp.ConversionError, match="fill value"):
+            bsp.load("a.npz")
+
+
+def write_cells_73(path, cells, runs):
+    with h5py.File(path, "w", userblock_size=512) as file:
+
+        def put(name, data, kind="double"):
+            dataset = file.create_dataset(name, data=data.T)
+            if kind:
+                dataset.attrs["MATLAB_class"] = np.bytes_(kind)
+            return dataset.ref
+
+        def references(name, arrays):
+            found = [put(f"#refs#/{name}{n}", array) for n, array in enumerate(arrays.flat)]
+            return np.array(found, h5py.ref_dtype).reshape(arrays.shape)
+
+        put("y", np.ones((1, 1)))
+        put("X", references("cell", cells), "cell")
+        put("runs/K", references("run", runs["K"]), None)
+        file["runs"].attrs["MATLAB_class"] = np.bytes_("struct")
+    with open(path, "r+b") as file:
+        file.write(b"MATLAB".ljust(124) + b"\x00\x02IM")
+
+
+@pytest.mark.parametrize("version", [5, 7.3])
+def test_matrices_in_cells_and_struct_arrays_are_not_skipped(version):
+    cells, runs = np.empty((2, 2), object), np.empty((1, 2), [("K", object)])
+    for number in range(4):
+        cells[number % 2, number // 2] = runs["K"][0, number % 2] = np.full((1, 3), number + 1.0)
+    if version == 5:
+        scipy.io.savemat("a.mat", {"X": cells, "runs": runs, "y": np.ones((1, 1))})
+    else:
+        write_cells_73("a.mat", cells, runs)
+    with pytest.raises(bsp.FormatError, match=r"'X\{1\}', .*'runs\(2\)\.K', 'y'; choose"):
+        bsp.load("a.mat")
+    for name, value in {"X{2}": 2.0, "X{3}": 3.0, "runs(1).K": 3.0, "runs(2).K": 4.0}.items():
+        assert_same(bsp.load("a.mat", group=name), np.full((1, 3), value))
+
+
+def test_octaves_logical_sparse_matrix_is_not_taken_for_its_indices():
+    scipy.io.savemat("a.mat", {"A": scipy.sparse.csc_array(np.ones((3, 2), bool)), "b": 2.0})
+    data = bytearray(Path("a.mat").read_bytes())
+    data[144] = 9  # The class, which Octave gives as uint8.
+    Path("a.mat").write_bytes(data)
+    with pytest.raises(bsp.FormatError, match=r"'A'.*Octave"):
+        bsp.load("a.mat", group="A")
+    assert bsp.load("a.mat", group="b") == 2
+
+
+@pytest.mark.parametrize("line", ['"{0}"\t"{1}"', '"{0}" "{1}"', "{2}\t{1}", "{0},{1}"])
+def test_row_numbers_are_not_10x_names(line):
+    Path("sample").mkdir()
+    bsp.save("sample/left_matrix.mtx", random_csr())
+    for name, names in {"all_genes": GENES, "left_barcodes": CELLS}.items():
+        lines = [line.format(n + 1, name, n) for n, name in enumerate(names)]
+        Path(f"sample/{name}.tsv").write_text("\n".join(lines))
+    bsp.convert("sample", "a.h5")
+    labels = bsp.load("a.h5", group="labels")
+    assert (labels["row_names"].tolist(), labels["column_names"].tolist()) == (GENES, CELLS)
+
+
+def write_anndata(**matrices):
+    with h5py.File("a.h5ad", "w") as file:
+        file.attrs["encoding-type"] = "anndata"
+        file.update(matrices)
+        file["obs/name"], file["obs/__categories/name"] = [1, 0], ["first", "second"]
+        file["obs"].attrs["_index"] = "name"
+        file["obs/name"].attrs["categories"] = file["obs/__categories/name"].ref
+        if isinstance(matrices.get("X"), h5py.Empty):
+            file["X"].attrs["encoding-type"] = "null"
+
+
+def test_codes_are_not_anndata_names():
+    write_anndata(X=np.eye(2))
+    bsp.convert("a.h5ad", "a.h5")
+    assert bsp.load("a.h5", group="labels/row_names").tolist() == ["second", "first"]
+
+
+@pytest.mark.parametrize("x", [{}, {"X": h5py.Empty("f4")}])
+def test_only_a_layer_stands_in_for_an_absent_x(x):
+    write_anndata(**x, **{"layers/counts": np.eye(2)})
+    assert_same(bsp.load("a.h5ad"), np.eye(2))
+    with pytest.raises(KeyError, match="there is no 'X'; there is 'layers/counts'"):
+        bsp.load("a.h5ad", group="X")
+    write_anndata(**x, **{"obsm/X_pca": np.eye(2)})
+    with pytest.raises(bsp.FormatError, match="'obsm/X_pca'; choose"):
+        bsp.load("a.h5ad")
+    write_anndata(**{"X/parts": np.ones(2), "layers/counts": np.eye(2)})
+    with pytest.raises(bsp.FormatError, match="'X': the encoding"):
+        bsp.load("a.h5ad")

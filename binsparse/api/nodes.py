@@ -22,7 +22,7 @@ from binsparse.errors import (
     decoding,
     listing,
 )
-from binsparse.foreign.base import Catalogue, Matrix, dense_stack
+from binsparse.foreign.base import NO_MAIN, Catalogue, Matrix, dense_stack
 from binsparse.model import limits
 from binsparse.model.descriptor import KEY, plain_attrs
 from binsparse.model.lazily import lazily
@@ -200,7 +200,7 @@ class CatalogueNode:
         matrices, main = self.catalogue.matrices, self.catalogue.main
         if main is not None and main in matrices:
             return self.child(main)
-        return self.child(next(iter(matrices))) if len(matrices) == 1 else None
+        return self.child(next(iter(matrices))) if len(matrices) == 1 and main != NO_MAIN else None
 
     def keys(self) -> list[Key]:
         return [name for name in self.catalogue.matrices if name]

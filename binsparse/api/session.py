@@ -218,7 +218,7 @@ class Session:
             root = self.root
             # A file of another tool may also hold groups that its catalogue does not list.
             if isinstance(root, CatalogueNode) and root.key_for(path) is None:
-                if container and member:
+                if container and member and path not in root.catalogue.absent:
                     return descend(container, path)
                 others = listing(root.keys()) if root.keys() else "just one matrix, without a name"
                 raise NotFoundError(f"there is no {path!r}; there is {others}")
@@ -233,7 +233,7 @@ def no_single_matrix(branch: Branch) -> BinsparseError:
     if names := branch.keys():
         return FormatError(f"it holds {listing(names)}; choose one with group= (--group)")
     if isinstance(branch, CatalogueNode):
-        return FormatError("it holds no matrix that has a name (MATLAB's cell arrays are not read)")
+        return FormatError(f"it holds no matrix, but {listing(branch.catalogue.others())}")
     return FormatError("it holds nothing: no Binsparse descriptor, and no arrays")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import math
 import os
 import re
 import uuid
@@ -13,17 +14,24 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5d, h5f, h5g, h5l, h5o, h5p, h5t
+from h5py import h5a, h5d, h5f, h5g, h5l, h5o, h5p, h5r, h5t
 
 from binsparse.containers import checksum, hdf5_write
 from binsparse.containers.access import Bytes, Cursor, DescriptorBytes, has_positional_reads
 from binsparse.containers.base import Compression, Container, Dataset, Group, HeaderText
-from binsparse.containers.hdf5_read import SCALAR, Hdf5Dataset, read_attribute, write_checksum
+from binsparse.containers.hdf5_read import (
+    SCALAR,
+    Hdf5Dataset,
+    attribute_names,
+    read_attribute,
+    write_checksum,
+)
 from binsparse.containers.places import LocalPlace, Opened
 from binsparse.errors import BinsparseError, ConversionError, FormatError, brief, decoding
 from binsparse.model import limits
 from binsparse.model.sources import Sink
 from binsparse.model.types import Array, DType
+from binsparse.model.work import reserve
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 NETCDF_SUFFIXES = (".nc", ".nc4")
@@ -61,12 +69,13 @@ class Hdf5Group(Group):
 
     def get(self, name: str) -> Group | Dataset | None:
         with decoding(f"{name!r} cannot be opened"):
-            identifier = _follow(self.id, [_encoded(name)], name)
-            if isinstance(identifier, h5d.DatasetID):
-                return Hdf5Dataset(identifier, name, self.file.data, self.file.user_block)
-        return (
-            Hdf5Group(identifier, name, self.file) if isinstance(identifier, h5g.GroupID) else None
-        )
+            return self._member(_follow(self.id, [_encoded(name)], name), name)
+
+    def _member(self, identifier: Any, name: str) -> Group | Dataset | None:
+        if isinstance(identifier, h5d.DatasetID):
+            return Hdf5Dataset(identifier, name, self.file.data, self.file.user_block)
+        is_group = isinstance(identifier, h5g.GroupID)
+        return Hdf5Group(identifier, name, self.file) if is_group else None
 
     def identity(self) -> Hashable:
         with decoding("the group cannot be opened"):
@@ -76,8 +85,19 @@ class Hdf5Group(Group):
         return read_attribute(self.id, key)
 
     def attribute_names(self) -> list[str]:
-        with decoding("the attributes cannot be listed"):
-            return [name for name in h5py.Group(self.id).attrs if isinstance(name, str)]
+        return attribute_names(self.id)
+
+    def referenced(self, dataset: Dataset, seen: set[Hashable]) -> list[Group | Dataset | None]:
+        """What a dataset of object references points to. Nothing, if it has been `seen`."""
+        assert isinstance(dataset, Hdf5Dataset)
+        with decoding(f"the references of {dataset.name!r} cannot be followed"):
+            address = h5o.get_info(dataset.id).addr
+            if address in seen or dataset.type != h5t.STD_REF_OBJ:
+                return []
+            seen.add(address)
+            reserve(256 * math.prod(dataset.shape), f"array {dataset.name!r}")
+            references = np.ravel(dataset.checked()[...])
+            return [self._member(h5r.dereference(r, self.id), dataset.name) for r in references]
 
     def header(self, key: str) -> HeaderText | None:
         with decoding(f"attribute {key!r} cannot be read"):

@@ -43,6 +43,12 @@ def read_attribute(identifier: Any, key: str) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
+def attribute_names(identifier: Any) -> list[str]:
+    with decoding("the attributes cannot be listed"):
+        names = h5py.AttributeManager(h5py.HLObject(identifier))
+        return [name for name in names if isinstance(name, str)]
+
+
 def write_checksum(identifier: Any, key: str, crc: int) -> None:
     attribute = h5a.create(identifier, key.encode(), h5t.STD_U32LE, SCALAR)
     attribute.write(np.array(crc, np.uint32), h5t.NATIVE_UINT32)
@@ -63,6 +69,9 @@ class Hdf5Dataset(Dataset):
 
     def attribute(self, key: str) -> Any:
         return read_attribute(self.id, key)
+
+    def attribute_names(self) -> list[str]:
+        return attribute_names(self.id)
 
     def type_name(self) -> str:
         return f"HDF5 {CLASS_NAMES.get(self.type.get_class(), 'type')}"
@@ -88,7 +97,7 @@ class Hdf5Dataset(Dataset):
     def _filters(self) -> list[tuple[int, int, tuple[int, ...], bytes]]:
         return [self._properties.get_filter(n) for n in range(self._properties.get_nfilters())]
 
-    def _checked(self) -> Any:
+    def checked(self) -> Any:
         """The h5py dataset, once it is known to read from this file alone."""
         if self._properties.get_external_count():
             raise FormatError(f"array {self.name!r} uses external storage, which is never followed")
@@ -107,7 +116,7 @@ class Hdf5Dataset(Dataset):
         return h5py.Dataset(self.id)
 
     def _read(self) -> Array:
-        dataset = self._checked()
+        dataset = self.checked()
         if dataset.shape is None:
             return np.empty(0, self.dtype)
         text = h5py.check_string_dtype(dataset.dtype)
@@ -158,7 +167,7 @@ class Hdf5Dataset(Dataset):
         return DirectChunks(self.id, self.name, dtype, pipeline, self.data, not self.user_block)
 
     def _library_source(self, dtype: DType) -> Source:
-        dataset = self._checked()
+        dataset = self.checked()
         rows = dataset.chunks[0] if self._filters and dataset.chunks else 1
         return SlabSource(
             self.name, dtype, self.shape, rows, lambda part: dataset[part if self.shape else ()]

@@ -47,6 +47,9 @@ class ZarrDataset(Dataset):
     def attribute(self, key: str) -> Any:
         return self.array.attrs.get(key)
 
+    def attribute_names(self) -> list[str]:
+        return list(self.array.attrs)
+
     def stored_checksum(self, key: str) -> int | None:
         return stored if isinstance(stored := self.attribute(key), int) else None
 

@@ -14,6 +14,7 @@ from binsparse.foreign.base import Foreign, Probe
 MODULES = (
     "numpy_npy",
     "torch_pt",
+    "pydata_npz",
     "scipy_npz",
     "other_zip",
     "matlab",
@@ -30,57 +31,11 @@ IMPOSTORS = (
     (rb"<(!doctype|html|head|body|\?xml)", "an HTML or XML page, not the data; download it again"),
 )
 #: Suffixes that plainly name a kind of file which we do not write.
-OTHER_SUFFIXES = tuple(
-    f".{suffix}"
-    for suffix in [
-        "csv",
-        "tsv",
-        "txt",
-        "edges",
-        "json",
-        "jsonl",
-        "xml",
-        "html",
-        "yaml",
-        "yml",
-        "parquet",
-        "feather",
-        "arrow",
-        "xls",
-        "xlsx",
-        "ods",
-        "pkl",
-        "pickle",
-        "joblib",
-        "safetensors",
-        "rds",
-        "rda",
-        "rdata",
-        "h5seurat",
-        "h5mu",
-        "loom",
-        "jld2",
-        "libsvm",
-        "svmlight",
-        "rb",
-        "hb",
-        "rua",
-        "rsa",
-        "gml",
-        "graphml",
-        "sqlite",
-        "png",
-        "jpg",
-        "svg",
-        "pdf",
-        "zip",
-        "7z",
-        "gz",
-        "bz2",
-        "xz",
-        "zst",
-        "lz4",
-    ]
+OTHER_SUFFIXES = re.compile(
+    r"\.(csv|tsv|txt|edges|jsonl?|xml|html|ya?ml|parquet|feather|arrow|xlsx?|ods|pkl|pickle|joblib"
+    r"|safetensors|rds|rda|rdata|h5seurat|loom|jld2|libsvm|svmlight|rb|hb|rua|rsa|gml|graphml"
+    r"|sqlite|png|jpg|svg|pdf|zip|7z|gz|bz2|xz|zst|lz4)$",
+    re.IGNORECASE,
 )
 
 
@@ -106,9 +61,9 @@ def for_target(place: Place) -> Foreign | None:
     found = next((format for format in formats() if place.has_suffix(*format.suffixes)), None)
     if found and not found.write:
         raise ConversionError(f"{place.name}: {found.name} files are only read, not written")
-    if not found and place.has_suffix(*OTHER_SUFFIXES):
+    if not found and (suffix := OTHER_SUFFIXES.search(place.basename)):
         raise ConversionError(
-            f"{place.name}: .{place.basename.rpartition('.')[2]} files are not written; use "
+            f"{place.name}: {suffix[0]} files are not written; use "
             ".bsp.h5, .bsp.npz, .zarr, .bspnpy, .mtx, .tns, .npz, .npy or .mat"
         )
     return found

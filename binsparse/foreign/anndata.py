@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import errno
 from functools import partial
 
 from binsparse.containers.base import Dataset, Group, as_text
-from binsparse.errors import FormatError, brief
+from binsparse.errors import FormatError, brief, note
 from binsparse.foreign.base import (
+    NO_MAIN,
     Catalogue,
     Foreign,
     Labels,
@@ -50,6 +52,10 @@ def _sparse_format(group: Group) -> str | None:
     return name[:3].upper() if name in ("csr", "csc", "csr_matrix", "csc_matrix") else None
 
 
+def _is_null(node: Group | Dataset | None) -> bool:
+    return node is None or str(node.attribute("encoding-type")) == "null"
+
+
 def _is_matrix(node: Group | Dataset) -> bool:
     if isinstance(node, Group):
         return _sparse_format(node) is not None
@@ -57,11 +63,31 @@ def _is_matrix(node: Group | Dataset) -> bool:
 
 
 def _open(node: Group | Dataset) -> Stack:
+    if not _is_matrix(node):
+        raise FormatError(f"the encoding {brief(node.attribute('encoding-type'))} is not read")
     if isinstance(node, Dataset):
         return dense_stack(node)
     shape = node.attribute("shape")
     shape = node.attribute("h5sparse_shape") if shape is None else shape
     return compressed_group(node, str(_sparse_format(node)), shape_of(shape))
+
+
+def _column(table: Group, name: str) -> Array:
+    """Categories are beside their codes from release 0.8 on, and apart from them in 0.7."""
+    if (column := table.get(name)) is None:
+        raise FormatError(f"the index {brief(name)} of {table.name!r} is missing")
+    if isinstance(column, Group) and column.has("categories"):
+        codes, known = column.dataset("codes").read(), column.dataset("categories").read()
+    elif isinstance(column, Group):
+        return column.dataset("values").read()
+    elif "categories" in column.attribute_names():
+        codes, known = column.read(), table.dataset(f"__categories/{name}").read()
+    else:
+        return column.read()
+    if codes.dtype.kind not in "iu" or not ((codes >= 0) & (codes < len(known))).all():
+        raise FormatError(f"the index of {table.name!r} has codes without a category")
+    names: Array = known[codes]
+    return names
 
 
 def _index(root: Group, table: str | None) -> dict[str, Array]:
@@ -71,18 +97,7 @@ def _index(root: Group, table: str | None) -> dict[str, Array]:
     if isinstance(node, Dataset):
         names = node.read()["index"]
     else:
-        column = node.get(str(node.attribute("_index")))
-        if isinstance(column, Group) and column.has("categories"):
-            codes, known = column.dataset("codes").read(), column.dataset("categories").read()
-            if codes.dtype.kind not in "iu" or not ((codes >= 0) & (codes < len(known))).all():
-                raise FormatError(f"the index of {table!r} has codes without a category")
-            names = known[codes]
-        elif column is None:
-            raise FormatError(
-                f"the index {brief(node.attribute('_index'))} of {table!r} is missing"
-            )
-        else:
-            names = (column.dataset("values") if isinstance(column, Group) else column).read()
+        names = _column(node, str(node.attribute("_index")))
     return {"names": as_text(names if names.dtype.kind in "OSUT" else names.astype(str))}
 
 
@@ -90,19 +105,54 @@ def _labels(root: Group, tables: tuple[str, str | None]) -> Labels:
     return [_index(root, table) for table in tables]
 
 
+def _members(root: Group, path: str) -> list[str]:
+    group = root.find(path)
+    try:
+        return [f"{path}/{name}" for name in group.names()] if isinstance(group, Group) else []
+    except OSError as error:
+        if error.errno != errno.ENOTSUP:
+            raise
+        # A web server need not list its folders, and X is found without that.
+        note(f"{error.filename} cannot be listed, so what it holds is not seen")
+        return []
+
+
+def _matrices(root: Group) -> dict[str, Matrix]:
+    paths: dict[str, tuple[str, str | None]] = dict(MATRICES)
+    for collection, tables in COLLECTIONS.items():
+        paths |= dict.fromkeys(_members(root, collection), tables)
+    return {
+        path: Matrix(partial(_open, node), partial(_labels, root, tables))
+        for path, tables in paths.items()
+        # An X that we cannot read must still keep another matrix from passing for it.
+        if (node := root.find(path)) and not _is_null(node) and (path == "X" or _is_matrix(node))
+    }
+
+
+def _others(root: Group) -> list[str]:
+    others = _members(root, "uns")
+    for name in ("obs", "var"):
+        if isinstance(table := root.get(name), Dataset):
+            fields = table.dtype.names or () if table.dtype else ()
+            others += [f"{name}/{field}" for field in fields if field != "index"]
+        elif table:
+            known = f"{name}/{table.attribute('_index')}", f"{name}/__categories"
+            others += [path for path in _members(root, name) if path not in known]
+    return others
+
+
 def _catalogue(probe: Probe) -> Catalogue:
     root = probe.root
     assert root
-    paths: dict[str, tuple[str, str | None]] = dict(MATRICES)
-    for collection, tables in COLLECTIONS.items():
-        if isinstance(group := root.find(collection), Group):
-            paths |= {f"{collection}/{name}": tables for name in group.names()}
-    catalogue = Catalogue(main="X")
-    for path, tables in paths.items():
-        node = root.find(path)
-        if node and _is_matrix(node):
-            catalogue.matrices[path] = Matrix(partial(_open, node), partial(_labels, root, tables))
-    return catalogue
+    matrices = _matrices(root)
+    for path in _members(root, "mod"):  # MuData keeps an AnnData for each modality.
+        if isinstance(modality := root.find(path), Group):
+            matrices |= {f"{path}/{name}": matrix for name, matrix in _matrices(modality).items()}
+    if "X" in matrices:
+        return Catalogue(matrices, "X", partial(_others, root))
+    # A sole layer stands in for X, but an embedding or a graph of neighbours does not.
+    has_stand_in = all(name.startswith("layers/") or name.endswith("/X") for name in matrices)
+    return Catalogue(matrices, None if has_stand_in else NO_MAIN, partial(_others, root), ("X",))
 
 
-FORMAT = Foreign("AnnData", (".h5ad",), _recognises, _catalogue)
+FORMAT = Foreign("AnnData", (".h5ad", ".h5mu"), _recognises, _catalogue)

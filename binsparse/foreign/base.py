@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from binsparse.containers.base import Dataset, Group, complex_fields, read_plain
 from binsparse.containers.places import Opened
 from binsparse.errors import ConversionError, FormatError, OptionError, brief
 from binsparse.model import limits
 from binsparse.model.descriptor import parse_shape
-from binsparse.model.formats import NAMED, Layout, dense_layout
+from binsparse.model.formats import NAMED, Layout, coordinate_layout, dense_layout
 from binsparse.model.sources import BooleanSource, MemorySource, PrefixSource, Source, item_at
 from binsparse.model.stack import Stack
 from binsparse.model.types import Array
 
+#: As `Catalogue.main`, says that even a sole matrix must be asked for by name.
+NO_MAIN = "/"
 #: For each axis, its arrays of labels by kind, such as "names".
 Labels = Sequence[dict[str, Array]]
 
@@ -56,7 +59,19 @@ class Matrix:
 @dataclass
 class Catalogue:
     matrices: dict[str, Matrix] = field(default_factory=dict)
+    #: The matrix that is meant when none is named. Without one, a sole matrix is.
     main: str | None = None
+    #: What else the file holds, which no conversion carries over.
+    others: Callable[[], list[str]] = list
+    #: Names that the file mentions, though it has nothing under them.
+    absent: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, contents: Iterable[tuple[str, Matrix | None]], main: str | None) -> Catalogue:
+        """From everything that has a name, with None for what is no matrix."""
+        found = dict(contents)
+        others = [name for name, matrix in found.items() if not matrix]
+        return cls({name: matrix for name, matrix in found.items() if matrix}, main, others.copy)
 
     @classmethod
     def single(cls, matrix: Matrix) -> Catalogue:
@@ -134,6 +149,13 @@ def compressed_stack(
 def compressed_group(group: Group, format: str, shape: Sequence[int]) -> Stack:
     arrays = (numbers(group.dataset(name)) for name in ("indptr", "indices", "data"))
     return compressed_stack(format, shape, *arrays)
+
+
+def coordinate_stack(shape: Sequence[int], indices: Sequence[Any], group: Group) -> Stack:
+    if len(indices) != len(shape) or not shape:
+        raise FormatError(f"the coordinates do not match the shape {list(shape)}")
+    values = numbers(group.dataset("data"))
+    return Stack.of(coordinate_layout(len(shape)), shape, indices, values, sums_duplicates=True)
 
 
 def require_zero_fill(stack: Stack, kind: str) -> None:

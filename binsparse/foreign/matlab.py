@@ -12,7 +12,7 @@ from binsparse.adapters import numpy as numpy_adapter
 from binsparse.adapters import scipy as scipy_adapter
 from binsparse.adapters.request import Request
 from binsparse.containers.access import Bytes
-from binsparse.errors import ConversionError, OptionError, decoding
+from binsparse.errors import ConversionError, FormatError, OptionError, decoding
 from binsparse.foreign.base import Catalogue, Foreign, Matrix, Output, Probe, require_zero_fill
 from binsparse.foreign.matlab_screen import Variable, screen
 from binsparse.model.reshaping import dense_array
@@ -28,12 +28,15 @@ LARGEST_VARIABLE = 2**31 - 1
 def _open(data: Bytes, variable: Variable) -> Stack:
     import scipy.io
 
-    reserve(variable.decoded_bytes, f"variable {variable.path[0]!r}")
-    top, *fields = variable.path
+    top = variable.path.top
+    if variable.fault:
+        raise FormatError(f"variable {top!r} {variable.fault}")
+    reserve(variable.decoded_bytes, f"variable {top!r}")
     with decoding(f"variable {top!r} cannot be read"):
         value: Any = scipy.io.loadmat(variable.alone(data), spmatrix=False)[top]
-        for field in fields:
-            value = value.flat[0][field]
+        for element, field in variable.path.steps:
+            value = np.asarray(value).ravel("F")[element]
+            value = value[field] if field else value
         adapter = scipy_adapter if scipy_adapter.accepts(value) else numpy_adapter
         stack: Stack = adapter.to_stack(value, None)
     # MATLAB packs whole doubles as small integers, and SciPy hands them over so.
@@ -43,8 +46,11 @@ def _open(data: Bytes, variable: Variable) -> Stack:
 
 def _catalogue(probe: Probe) -> Catalogue:
     data = probe.opened.file
-    matrices = {".".join(v.path): Matrix(partial(_open, data, v)) for v in screen(data)}
-    return Catalogue(matrices, "Problem.A")
+    found = (
+        (v.path.name, None if v.dtype is None else Matrix(partial(_open, data, v)))
+        for v in screen(data)
+    )
+    return Catalogue.of(found, "Problem.A")
 
 
 def _as_matlab(stack: Stack) -> Any:

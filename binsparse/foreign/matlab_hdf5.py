@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from binsparse.containers.base import Dataset, Group
+from binsparse.containers.hdf5 import Hdf5Group
 from binsparse.errors import FormatError
 from binsparse.foreign.base import (
     Catalogue,
@@ -58,30 +59,44 @@ def _open_dense(dataset: Dataset, kind: str) -> Stack:
     return Stack.of(layout, dataset.shape[::-1], [], _values(dataset, kind))
 
 
-def _variables(
-    group: Group, path: tuple[str, ...], seen: set[Hashable]
-) -> Iterator[tuple[str, Matrix]]:
-    limits.check_nesting(len(path))
-    seen.add(group.identity())
-    for name in group.names():
-        if name.startswith("#") or (node := group.get(name)) is None:
-            continue
-        kind, here = str(node.attribute("MATLAB_class")), (*path, name)
-        if kind in CLASSES and isinstance(node, Dataset):
-            yield ".".join(here), Matrix(partial(_open_dense, node, kind))
-        elif kind in CLASSES and isinstance(node, Group):
-            yield ".".join(here), Matrix(partial(_open_sparse, node, kind))
-        elif kind == "struct" and isinstance(node, Group) and node.identity() not in seen:
-            yield from _variables(node, here, seen)
+def _contents(
+    root: Hdf5Group, node: Group | Dataset | None, name: str, seen: set[Hashable], depth: int = 0
+) -> Iterator[tuple[str, Matrix | None]]:
+    """Everything at or below a node, in MATLAB's notation. What is no matrix comes with None."""
+    limits.check_nesting(depth)
+    if node is None:
+        return
+    kind = str(node.attribute("MATLAB_class")) if depth else "struct"
+    inside: list[tuple[str, Group | Dataset | None]] = []
+    if kind in CLASSES and isinstance(node, Dataset):
+        yield name, Matrix(partial(_open_dense, node, kind))
+    elif kind in CLASSES and isinstance(node, Group):
+        yield name, Matrix(partial(_open_sparse, node, kind))
+    elif kind == "cell" and isinstance(node, Dataset):
+        inside = [(f"{name}{{{n}}}", item) for n, item in enumerate(root.referenced(node, seen), 1)]
+    elif kind == "struct" and isinstance(node, Group) and node.identity() not in seen:
+        seen.add(node.identity())
+        for field in (field for field in node.names() if not field.startswith("#")):
+            member = node.get(field)
+            # A field of a struct array has no class: it refers to a value for each element.
+            if depth and isinstance(member, Dataset) and not member.attribute("MATLAB_class"):
+                items = enumerate(root.referenced(member, seen), 1)
+                inside += [(f"{name}({n}).{field}", item) for n, item in items]
+            else:
+                inside.append((f"{name}.{field}" if depth else field, member))
+    else:
+        yield name, None
+    for path, member in inside:
+        yield from _contents(root, member, path, seen, depth + 1)
 
 
 def _recognises(probe: Probe) -> bool:
-    return bool(probe.root) and probe.opened.head[124:128] in VERSION
+    return isinstance(probe.root, Hdf5Group) and probe.opened.head[124:128] in VERSION
 
 
 def _catalogue(probe: Probe) -> Catalogue:
-    assert probe.root
-    return Catalogue(dict(_variables(probe.root, (), set())), "Problem.A")
+    assert isinstance(probe.root, Hdf5Group)
+    return Catalogue.of(_contents(probe.root, probe.root, "", set()), "Problem.A")
 
 
 FORMAT = Foreign("MATLAB 7.3", (), _recognises, _catalogue)

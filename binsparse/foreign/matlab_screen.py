@@ -11,8 +11,8 @@ import math
 import struct
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import IO
+from dataclasses import dataclass
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -32,12 +32,31 @@ NUMERIC_CLASSES = dict(
 )
 COMPLEX_FLAG, LOGICAL_FLAG = 1 << 11, 1 << 9
 LONGEST_SMALL_PART = 1 << 24
+OCTAVE_LOGICAL = (
+    "holds a logical sparse matrix that is marked as dense, as Octave writes it; "
+    "save double(A) there instead"
+)
+
+
+class Path(NamedTuple):
+    top: str
+    #: In MATLAB's own notation.
+    name: str
+    #: Each is an element, counting from 0 by columns, and its field, which is "" in a cell.
+    steps: tuple[tuple[int, str], ...] = ()
+
+    def down(self, element: int, field: str, count: int) -> Path:
+        step = f"({element + 1})" * (count > 1) + f".{field}" if field else f"{{{element + 1}}}"
+        return Path(self.top, self.name + step, (*self.steps, (element, field)))
 
 
 @dataclass(frozen=True)
 class Variable:
-    path: tuple[str, ...]
-    dtype: DType
+    path: Path
+    #: None for what is not an array of numbers.
+    dtype: DType | None
+    #: Why its top-level variable cannot be read.
+    fault: str | None = None
     #: Of the top-level variable that holds it: where it lies, and its size once inflated.
     extent: tuple[int, int] = (0, 0)
     decoded_bytes: int = 0
@@ -98,7 +117,7 @@ class _Element:
             raise FormatError(f"a variable holds data of the unknown type {kind}")
         return data
 
-    def matrix(self, path: tuple[str, ...] | None, depth: int) -> Iterator[Variable]:
+    def matrix(self, path: Path | None, depth: int) -> Iterator[Variable]:
         """Walk one array. Those under a path of None are checked but cannot be named."""
         limits.check_nesting(depth)
         kind, size = self.words(self.read(8))
@@ -106,32 +125,39 @@ class _Element:
             raise FormatError(f"expected a variable, but found data of type {kind}")
         if not size:
             return
+        end = self.position + size
         flags = self.words(self.read(16))[2]
         kind = flags & 0xFF
         if kind == OPAQUE:
-            for _ in range(3):
-                self.part()
+            name, *_ = (self.part().decode("latin-1") for _ in range(3))
             yield from self.matrix(None, depth + 1)
+            if path := path if depth else Path(name, name):
+                yield Variable(path, None)
             return
         shape, name = self.words(self.part()), self.part().decode("latin-1")
         if len(shape) < 2:
             raise FormatError(f"variable {name!r} has the shape {shape}")
-        path = path if depth else (name,) if name else None
+        path = path if depth else Path(name, name) if name else None
         if kind in NUMERIC_CLASSES:
             for _ in range((3 if kind == SPARSE else 1) + bool(flags & COMPLEX_FLAG)):
                 self.part(keep=False)
             dtype = np.dtype(bool if flags & LOGICAL_FLAG else NUMERIC_CLASSES[kind])
-            if path:
-                yield Variable(path, np.result_type(dtype, "c8") if flags & COMPLEX_FLAG else dtype)
+            fault = None
+            if flags & LOGICAL_FLAG and kind != SPARSE and end >= self.position + 16:
+                fault = OCTAVE_LOGICAL
+                self.read(end - self.position, keep=False)
+            dtype = np.result_type(dtype, "c8") if flags & COMPLEX_FLAG else dtype
+            if path or fault:
+                yield Variable(path or Path("", ""), dtype, fault)
         elif kind == CHAR:
             reserve(4 * math.prod(shape), f"the text {name!r}")
             self.part(keep=False)
+            if path:
+                yield Variable(path, None)
         else:
             yield from self._members(kind, math.prod(shape), path, depth)
 
-    def _members(
-        self, kind: int, count: int, path: tuple[str, ...] | None, depth: int
-    ) -> Iterator[Variable]:
+    def _members(self, kind: int, count: int, path: Path | None, depth: int) -> Iterator[Variable]:
         reserve(8 * count, "a cell or struct array")
         fields = [""]
         if kind in (STRUCT, OBJECT):
@@ -143,14 +169,16 @@ class _Element:
             ]
         elif kind not in (CELL, FUNCTION):
             raise FormatError(f"a variable has the unknown class {kind}")
-        named = kind == STRUCT and count == 1
-        for _ in range(1 if kind == FUNCTION else count if fields else 0):
+        if kind == FUNCTION and path:
+            yield Variable(path, None)
+            path = None
+        for element in range(1 if kind == FUNCTION else count if fields else 0):
             for field in fields:
-                yield from self.matrix((*path, field) if path and named else None, depth + 1)
+                yield from self.matrix(path and path.down(element, field, count), depth + 1)
 
 
 def screen(data: Bytes) -> list[Variable]:
-    """Every numeric array that has a name, as a variable or as a field of a struct."""
+    """Everything that has a name: as a variable, in a cell, or as a field of a struct."""
     order = "<" if data.read(126, 2) == b"IM" else ">"
     found: list[Variable] = []
     offset = HEADER_BYTES
@@ -161,8 +189,12 @@ def screen(data: Bytes) -> list[Variable]:
             if stop > data.size:
                 raise FormatError("a variable is truncated")
             element = _Element(data, offset + 8 * packed, stop, order, packed)
-            variables = list(element.matrix((), 0))
-            extent = offset, stop - offset
-            found += [replace(v, extent=extent, decoded_bytes=element.position) for v in variables]
+            variables = list(element.matrix(None, 0))
+            fault = next((variable.fault for variable in variables if variable.fault), None)
+            found += [
+                Variable(v.path, v.dtype, fault, (offset, stop - offset), element.position)
+                for v in variables
+                if v.path.name
+            ]
             offset = stop
     return found

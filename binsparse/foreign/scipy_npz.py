@@ -15,6 +15,7 @@ from binsparse.foreign.base import (
     Output,
     Probe,
     compressed_group,
+    coordinate_stack,
     has_numbers,
     numbers,
     require_zero_fill,
@@ -33,7 +34,7 @@ def _recognises(probe: Probe) -> bool:
     )
 
 
-def _open(root: Group) -> Stack:
+def open_matrix(root: Group) -> Stack:
     format = read_plain(root.dataset("format")).tolist()
     shape = shape_of(root.dataset("shape").read())
     if format in ("csr", "csc") and len(shape) == 2:
@@ -48,10 +49,7 @@ def _open(root: Group) -> Stack:
         indices = [numbers(root.dataset(name)) for name in names]
     else:
         raise FormatError(f"unknown SciPy format {brief(format)} for shape {list(shape)}")
-    if len(indices) != len(shape) or not shape:
-        raise FormatError(f"the coordinates do not match the shape {list(shape)}")
-    values = numbers(root.dataset("data"))
-    return Stack.of(coordinate_layout(len(shape)), shape, indices, values, sums_duplicates=True)
+    return coordinate_stack(shape, indices, root)
 
 
 def _through_scipy(root: Group, format: str, shape: tuple[int, ...]) -> Stack:
@@ -89,7 +87,7 @@ def write(stack: Stack, output: Output) -> None:
 def _catalogue(probe: Probe) -> Catalogue:
     root = probe.root
     assert root
-    return Catalogue.single(Matrix(lambda: _open(root)))
+    return Catalogue.single(Matrix(lambda: open_matrix(root)))
 
 
 FORMAT = Foreign("SciPy npz", (".npz",), _recognises, _catalogue, write)

@@ -8,7 +8,7 @@ from typing import IO
 
 from binsparse.errors import decoding
 from binsparse.foreign import matrix_market, text
-from binsparse.foreign.base import Catalogue, Foreign, Probe
+from binsparse.foreign.base import NO_MAIN, Catalogue, Foreign, Probe
 
 MAGIC = slice(257, 262)
 
@@ -27,7 +27,8 @@ def _catalogue(probe: Probe) -> Catalogue:
         assert stream
         return stream
 
-    catalogue = Catalogue()
+    others: list[str] = []
+    catalogue = Catalogue(others=others.copy)
     with decoding("not a sound tar archive"), open_archive() as archive:
         members = [member for member in archive if member.isfile()]
         # The compressed stream's own checksum is at its end, past the last member.
@@ -41,7 +42,9 @@ def _catalogue(probe: Probe) -> Catalogue:
             catalogue.matrices[key] = matrix_market.matrix(partial(open_member, member), probe.text)
             if folders[-1:] == [stem]:
                 # An archive of several problems has no main one.
-                catalogue.main = key if catalogue.main is None else "/"
+                catalogue.main = key if catalogue.main is None else NO_MAIN
+        elif not name.startswith("."):
+            others.append(name)
     return catalogue
 
 

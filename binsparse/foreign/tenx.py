@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -34,6 +35,7 @@ FEATURE_LABELS = {
     "symbols": ("features/name", "gene_names"),
     "types": ("features/feature_type",),
 }
+ROW_NUMBER = re.compile(r'"?(\d{1,18})"?[\t ,;]+(?=\S)')
 # A file has one group for each genome, so a root with many members is not one of these.
 MOST_GENOMES = 64
 
@@ -75,25 +77,46 @@ def _members(folder: Place, *stems: str) -> dict[str, Place]:
     }
 
 
-def _read_table(place: Place | None, kinds: tuple[str, ...]) -> dict[str, Array]:
+def _without_row_numbers(lines: list[str]) -> list[str]:
+    """R and pandas put them in front unless they are told not to."""
+    found = list(map(ROW_NUMBER.match, lines))
+    numbers = [int(number[1]) for number in found if number]
+    if numbers in (list(range(len(lines))), list(range(1, len(lines) + 1))):
+        return [number.string[number.end() :] for number in found if number]
+    return lines
+
+
+def _read_table(place: Place | None) -> list[Array]:
     if place is None:
-        return {}
+        return []
     with located(place.name), closing(place.open()) as opened:
-        lines, rows, size = text.Lines(text.decompressed(opened)), [], 0
+        lines, kept, size = text.Lines(text.decompressed(opened)), [], 0
         while (line := lines.next_line()) is not None:
             reserve(size := size + 100 + 8 * len(line), "the labels")
             if line:
-                rows.append(
-                    [field.strip(' "') for field in line.decode(errors="replace").split("\t")]
-                )
-    columns = zip_longest(*rows, fillvalue="")
-    return {kind: np.array(column, str) for kind, column in zip(kinds, columns, strict=False)}
+                kept.append(line.decode(errors="replace"))
+    rows = [
+        [field.strip(' "') for field in line.split("\t")] for line in _without_row_numbers(kept)
+    ]
+    return [np.array(column, str) for column in zip_longest(*rows, fillvalue="")]
+
+
+def _list_for(folder: Place, prefix: str, *stems: str) -> Place | None:
+    """A sample's own list, or else the one list that belongs to no sample."""
+    lists, samples = _members(folder, *stems), _members(folder, "matrix.mtx")
+    common = [place for other, place in lists.items() if other not in samples]
+    return lists.get(prefix) or (common[0] if len(common) == 1 else None)
 
 
 def _folder_labels(folder: Place, prefix: str) -> Labels:
-    features = _members(folder, "features.tsv", "genes.tsv").get(prefix)
-    barcodes = _members(folder, "barcodes.tsv").get(prefix)
-    return [_read_table(features, tuple(FEATURE_LABELS)), _read_table(barcodes, ("names",))]
+    features = _read_table(_list_for(folder, prefix, "features.tsv", "genes.tsv"))
+    if not features and len(peaks := _read_table(_list_for(folder, prefix, "peaks.bed"))) >= 3:
+        features = [peaks[0] + ":" + peaks[1] + "-" + peaks[2]]
+    barcodes = _read_table(_members(folder, "barcodes.tsv").get(prefix))
+    return [
+        dict(zip(FEATURE_LABELS, features, strict=False)),
+        dict(zip(["names"], barcodes, strict=False)),
+    ]
 
 
 def _folder_matrix(probe: Probe, prefix: str, place: Place) -> Matrix:

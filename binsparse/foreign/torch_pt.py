@@ -27,14 +27,18 @@ def _recognises(probe: Probe) -> bool:
     return bool(ARCHIVE_START.match(head)) or LEGACY_MAGIC in head[:32]
 
 
-def _tensors(value: Any, path: tuple[str, ...], seen: set[int]) -> Iterator[tuple[str, Any]]:
+def _contents(
+    value: Any, path: tuple[str, ...], seen: set[int]
+) -> Iterator[tuple[str, Matrix | None]]:
     limits.check_nesting(len(path))
     if torch_adapter.accepts(value):
-        yield "/".join(path), value
+        yield "/".join(path), Matrix(partial(_open, value))
     elif isinstance(value, Mapping | list | tuple) and id(value) not in seen:
         seen.add(id(value))
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _tensors(item, (*path, str(key)), seen)
+            yield from _contents(item, (*path, str(key)), seen)
+    else:
+        yield "/".join(path), None
 
 
 def _open(tensor: Any) -> Stack:
@@ -58,7 +62,7 @@ def _catalogue(probe: Probe) -> Catalogue:
                 "torch's weights_only loader refuses it: it is damaged, or holds objects other "
                 "than tensors, which are never unpickled"
             ) from None
-    return Catalogue({name: Matrix(partial(_open, t)) for name, t in _tensors(saved, (), set())})
+    return Catalogue.of(_contents(saved, (), set()), None)
 
 
 FORMAT = Foreign("torch", (".pt", ".pth"), _recognises, _catalogue)

@@ -1,0 +1,72 @@
+"""The archives of pydata/sparse's `save_npz`: COO or GCXS, with a fill value."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from binsparse.containers.base import Group
+from binsparse.errors import FormatError, decoding
+from binsparse.foreign import scipy_npz
+from binsparse.foreign.base import (
+    Catalogue,
+    Foreign,
+    Matrix,
+    Probe,
+    compressed_group,
+    coordinate_stack,
+    has_numbers,
+    numbers,
+    shape_of,
+)
+from binsparse.model.loading import read
+from binsparse.model.stack import Stack
+from binsparse.model.types import exactly
+
+
+def _recognises(probe: Probe) -> bool:
+    root = probe.root
+    if not root or root.kind != "npz" or not has_numbers(root, "shape", "data", "fill_value"):
+        return False
+    return any(map(root.has, ("coords", "compressed_axes", "format")))
+
+
+def _gcxs(root: Group, shape: tuple[int, ...]) -> Stack:
+    """CSR whose rows run over the compressed axes, and whose columns over the others."""
+    if len(shape) == 1:
+        return coordinate_stack(shape, [numbers(root.dataset("indices"))], root)
+    axes = root.dataset("compressed_axes").read().ravel().tolist()
+    if len(shape) == 2 and axes in ([0], [1]):
+        return compressed_group(root, "CSC" if axes[0] else "CSR", shape)
+    halves = axes, [axis for axis in range(len(shape)) if axis not in axes]
+    if sorted(order := halves[0] + halves[1]) != list(range(len(shape))) or not all(halves):
+        raise FormatError(f"compressed_axes {axes} does not suit the shape {list(shape)}")
+    extents = [[shape[int(axis)] for axis in half] for half in halves]
+    flat = read(compressed_group(root, "CSR", list(map(math.prod, extents))))
+    with decoding("not a sound GCXS array"):
+        rows, columns = map(np.unravel_index, flat.coordinates(), extents)
+    stored = [*rows, *columns]
+    stack = coordinate_stack(shape, [stored[order.index(n)] for n in range(len(shape))], root)
+    return stack.with_arrays(element=flat.element)
+
+
+def _open(root: Group) -> Stack:
+    shape = shape_of(root.dataset("shape").read())
+    if root.has("coords"):
+        stack = coordinate_stack(shape, list(np.atleast_2d(root.dataset("coords").read())), root)
+    else:
+        stack = _gcxs(root, shape) if root.has("compressed_axes") else scipy_npz.open_matrix(root)
+    with decoding("array 'fill_value' is not one value"):
+        fill = exactly(root.dataset("fill_value").read().reshape(()), stack.dtype)
+    return replace(stack, fill=fill) if any(fill.tobytes()) else stack
+
+
+def _catalogue(probe: Probe) -> Catalogue:
+    root = probe.root
+    assert root
+    return Catalogue.single(Matrix(lambda: _open(root)))
+
+
+FORMAT = Foreign("pydata/sparse npz", (), _recognises, _catalogue)
