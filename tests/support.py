@@ -82,6 +82,15 @@ def read_raw(path, group="/"):
         return json.loads(file[group].attrs["binsparse"]), arrays
 
 
+def flip_in(path, content, bit=1):
+    """Flip a bit in the last of these bytes, wherever in the file or folder they are."""
+    files = [Path(path)] if Path(path).is_file() else Path(path).rglob("*")
+    (file,) = [file for file in files if file.is_file() and content in file.read_bytes()]
+    data = bytearray(file.read_bytes())
+    data[data.index(content) + len(content) - 1] ^= bit
+    file.write_bytes(data)
+
+
 def run_python(code, *arguments, **options):
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
     command = [sys.executable, "-c", code, *map(str, arguments)]

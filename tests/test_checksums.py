@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from click.testing import CliRunner
-from support import assert_same, random_csr, read_raw
+from support import assert_same, flip_in, random_csr, read_raw
 
 import binsparse as bsp
 from binsparse.cli import main
@@ -46,13 +46,13 @@ def test_another_programs_booleans_are_summed_as_stored(dtype, mmap):
     assert tensor.fill_value.tobytes() == b"\1"
 
 
-def flip_in(path, content, bit=1):
-    """Flip a bit in the last of these bytes, wherever in the file or folder they are."""
-    files = [Path(path)] if Path(path).is_file() else Path(path).rglob("*")
-    (file,) = [file for file in files if file.is_file() and content in file.read_bytes()]
-    data = bytearray(file.read_bytes())
-    data[data.index(content) + len(content) - 1] ^= bit
-    file.write_bytes(data)
+def test_big_endian_arrays_are_summed_as_stored():
+    np.savez("a.npz", x=np.array([1.5, 1234.5], ">f8"))
+    assert bsp.load("a.npz")["x"].tolist() == [1.5, 1234.5]
+    flip_in("a.npz", np.array(1234.5, ">f8").tobytes())
+    with pytest.raises(bsp.FormatError, match="'x' fails its checksum"):
+        bsp.load("a.npz")
+    assert bsp.load("a.npz", check="structure")["x"][1] != 1234.5
 
 
 def test_spare_room_does_not_switch_the_checksum_off():

@@ -64,9 +64,9 @@ class Bytes(ABC):
     def map(self, offset: int, dtype: DType, count: int) -> Array | None:
         return None
 
-    def stream(self) -> IO[bytes]:
+    def stream(self, start: int = 0) -> IO[bytes]:
         """A file object with a position of its own."""
-        return io.BufferedReader(Cursor(self))
+        return io.BufferedReader(Cursor(self, start))
 
 
 class DescriptorBytes(Bytes):
@@ -152,8 +152,8 @@ def open_local(path: str | os.PathLike[str]) -> Bytes:
 class Cursor(io.RawIOBase):
     """`Bytes` as a file object, for libraries that want one."""
 
-    def __init__(self, data: Bytes) -> None:
-        self.data, self.position = data, 0
+    def __init__(self, data: Bytes, position: int = 0) -> None:
+        self.data, self.position = data, position
 
     def readable(self) -> bool:
         return True

@@ -61,9 +61,10 @@ class Crc32:
     expected: object
     #: The CRC of whatever the stored sum covers before the items, such as a .npy header.
     seed: int = 0
+    is_of_big_endian: bool = False
 
     def update(self, block: Array, running: int) -> int:
-        return crc32(block, running)
+        return crc32(block.byteswap() if self.is_of_big_endian else block, running)
 
     def verify(self, parts: Sequence[tuple[int, int]]) -> None:
         verify(f"array {self.name!r}", combine(self.seed, parts), self.expected)

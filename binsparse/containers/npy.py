@@ -44,12 +44,13 @@ class NpyDataset(Dataset):
         self.name, self.open_stream, self.raw = name, open_stream, raw
         self.stored_size, self.crc = stored_size, crc
         with decoding(f"array {name!r} has a bad .npy header"), open_stream() as stream:
+            origin = stream.tell()
             major, _ = npy_format.read_magic(stream)
             read_header = (
                 npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
             )
             self.shape, self.column_major, dtype = read_header(stream)
-            self.start = stream.tell()
+            self.start = stream.tell() - origin
         self.dtype = None if dtype.hasobject else dtype
         if min(self.shape, default=0) < 0:
             raise FormatError(f"array {name!r} has the shape {self.shape}")
@@ -87,14 +88,15 @@ class NpyDataset(Dataset):
         dtype, size = self.dtype, math.prod(self.shape)
         if dtype is None or dtype.kind not in "biufc":
             raise FormatError(f"array {self.name!r} holds {dtype or self.type_name()}, not numbers")
-        # The archive's CRC covers the bytes as stored, and ours covers them little-endian.
-        if not self.raw or (self.crc is not None and dtype != dtype.newbyteorder("<")):
+        if not self.raw:
             return _StreamSource(self, dtype, size)
         data, offset = self.raw
         source = ContiguousSource(self.name, dtype, size, data, offset + self.start)
         if self.crc is not None:
             header = np.frombuffer(data.read(offset, self.start), np.uint8)
-            source.checksum = Crc32(self.name, self.crc, crc32(header))
+            source.checksum = Crc32(
+                self.name, self.crc, crc32(header), dtype != dtype.newbyteorder("<")
+            )
         return source
 
 
