@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -96,6 +97,12 @@ def note(message: str, is_loss: bool = True) -> None:
     import logging
 
     logging.getLogger("binsparse").log(logging.WARNING if is_loss else logging.INFO, "%s", message)
+
+
+def warn_unsaved(name: str) -> None:
+    """Not a `ResourceWarning`, which Python hides."""
+    message = f"{name} was never closed, so nothing was saved; use a `with` block"
+    warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
 def brief(value: object, width: int = 60) -> str:

@@ -207,8 +207,9 @@ def test_a_failed_or_forgotten_block_changes_nothing(path):
     with pytest.raises(ZeroDivisionError), bsp.open(path, "a") as file:  # noqa: PT012
         del file["x"]
         file["y"] = 1 / 0
-    bsp.open(path, "w")["z"] = 1
-    gc.collect()
+    with pytest.warns(RuntimeWarning, match="never closed"):  # noqa: PT031
+        bsp.open(path, "w")["z"] = 1
+        gc.collect()
     assert (bsp.load(path), os.listdir()) == ({"x": 1}, [path])
 
 

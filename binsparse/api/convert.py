@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import logging
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,9 +11,11 @@ from numpy.typing import DTypeLike
 
 from binsparse.api import literals
 from binsparse.api.editing import Target
+from binsparse.api.labels import AXIS_WORDS, LABELS, swapped
 from binsparse.api.nodes import (
     BinsparseNode,
     Branch,
+    CatalogueNode,
     DatasetNode,
     GroupNode,
     Node,
@@ -23,7 +23,7 @@ from binsparse.api.nodes import (
     TensorNode,
     ValueNode,
     Walk,
-    sole_tensor,
+    sole_matrix,
     tensor_of,
 )
 from binsparse.api.plans import GroupPlan, LiteralPlan, PlainPlan, Plan, plan
@@ -31,22 +31,21 @@ from binsparse.api.running import running
 from binsparse.api.save import check_profile, write_foreign
 from binsparse.api.session import ReadOptions, Session, no_single_matrix
 from binsparse.api.storing import SaveOptions, plan_tensor
-from binsparse.containers.base import Compression, Group, split_path
+from binsparse.api.tree import Key, member_of
+from binsparse.containers import checksum
+from binsparse.containers.base import TREE_KEY, Compression, Group, split_path
 from binsparse.dialects.profiles import profile
-from binsparse.errors import ConversionError, FormatError, located
+from binsparse.errors import BinsparseError, ConversionError, FormatError, listing, located, note
 from binsparse.foreign.base import TextOptions
+from binsparse.model.descriptor import KEY
 from binsparse.model.formats import FormatLike
 from binsparse.model.loading import read
 from binsparse.model.reshaping import transposed
 from binsparse.model.stack import Stack
 from binsparse.model.types import Array
 
-LABELS = "labels"
-AXIS_WORDS = ("row", "column")
 # Pointers dwarf a matrix that has more rows than this for each entry, and than this in all.
 MOST_ROWS_PER_ENTRY, FEW_ROWS = 4, 1 << 16
-
-log = logging.getLogger("binsparse")
 
 
 def convert(
@@ -107,18 +106,23 @@ def convert(
             format, structure, iso, dtype, index_dtype, packing, attrs, profile(compat)
         )
         with Session.open(source, reading) as session:
-            node = _choose(session.find(group), bool(destination.format) or transpose)
-            tensor = tensor_of(node)
+            asked = session.find(group)
+            node = _choose(asked, bool(destination.format) or transpose)
+            tensor, copier = tensor_of(node), _Copier(options)
+            left_out = _passed_over(asked, node)
             if tensor and destination.format:
+                left_out += _beside(node)
                 _write_foreign(destination, tensor, transpose, target_group, options)
-                return
-            check_profile(destination, options, not tensor or bool(split_path(target_group)))
-            planned = _Copier(options).plan(node, transpose, is_main=True)
-            with destination.committing(target_group) as write:
-                write(planned)
-                _let_go(session)
+            else:
+                check_profile(destination, options, not tensor or bool(split_path(target_group)))
+                planned = copier.plan(node, transpose, is_main=True)
+                with destination.committing(target_group) as write:
+                    write(planned)
+                    _let_go(session)
+    if left_out := left_out + copier.left_out:
+        note(f"{session.name}: not carried over to {destination.name}: {listing(left_out)}")
     if destination.is_by_default:
-        log.info("the suffix names no kind of file, so it is Binsparse in HDF5")
+        note("the suffix names no kind of file, so it is Binsparse in HDF5", is_loss=False)
 
 
 def _let_go(session: Session) -> None:
@@ -136,11 +140,34 @@ def _choose(node: Node, needs_matrix: bool) -> Node:
     with node.session.at(node.path):
         if tensor_of(node) or (not needs_matrix and _holds_binsparse(node, Walk())):
             return node
-        if tensor := sole_tensor(node):
-            return tensor
+        if member := sole_matrix(node):
+            return member
         if isinstance(node, Branch):
             raise no_single_matrix(node)
         raise ConversionError("this is not an array of numbers")
+
+
+def _passed_over(asked: Node, chosen: Node) -> list[Key]:
+    """What a file or group holds besides the one matrix that stands for it."""
+    if isinstance(asked, CatalogueNode):
+        with asked.session.at(()):
+            main, others = asked.tensor, asked.catalogue.others()
+        return [*(key for key in asked.keys() if main and (key,) != main.path), *others]
+    if isinstance(asked, GroupNode) and chosen is not asked and not isinstance(chosen, ValueNode):
+        entries = asked.tree.entries().items()
+        return [key for key, entry in entries if member_of(entry) != chosen.path[-1]]
+    return []
+
+
+def _beside(node: Node) -> list[Key]:
+    """What goes with a matrix, for which another format has no place."""
+    if isinstance(node, GroupNode):
+        return [*node.keys(), *node.native_attrs(), *node.tree.attrs]
+    tensor = tensor_of(node)
+    try:
+        return [LABELS] if tensor and any(tensor.matrix.labels()) else []
+    except BinsparseError:  # Unsound labels must not stop a conversion that has no use for them.
+        return [LABELS]
 
 
 def _holds_binsparse(node: Node, walk: Walk) -> bool:
@@ -172,11 +199,17 @@ def _write_foreign(
 class _Copier:
     def __init__(self, options: SaveOptions) -> None:
         self.options, self.walk = options, Walk()
+        self.left_out: list[Key] = []
+
+    def _note_attributes(self, path: tuple[str, ...], names: Iterable[str]) -> None:
+        ours = (KEY, TREE_KEY, checksum.ATTRIBUTE)
+        self.left_out += [f"{'/'.join(path)}@{name}" for name in names if name not in ours]
 
     def plan(self, node: Node, transpose: bool = False, is_main: bool = False) -> Plan:
         if isinstance(node, ValueNode):
             return LiteralPlan(literals.encode(node.value))
         if isinstance(node, PlainNode) or (isinstance(node, DatasetNode) and not is_main):
+            self._note_attributes(node.path, node.dataset.attribute_names())
             return PlainPlan(partial(_read_dataset, node), getattr(node, "saved_type", None))
         planned = GroupPlan()
         tensor = tensor_of(node)
@@ -187,6 +220,7 @@ class _Copier:
         elif tensor:
             planned.members = self._labels(tensor, transpose)
         if tensor:
+            planned.is_transposed = transpose
             native = node.native_attrs() if isinstance(node, GroupNode) else {}
             planned.write_tensor = lambda group: self._write(
                 tensor, transpose, is_main, native, group
@@ -200,12 +234,13 @@ class _Copier:
             members = [(key, self.plan(node.child(key))) for key in node.keys()]
         for key, member in members if transpose else ():
             if key == LABELS and isinstance(member, GroupPlan):
-                member.members = [(_swap_axis_word(name), plan) for name, plan in member.members]
-        tree = node.tree
-        kind = "dict" if tree.is_sequence and len(members) != len(tree.listed) else tree.kind
-        return GroupPlan(
-            None, kind, members, ({} if node.tensor else node.native_attrs()) | tree.attrs
+                member.members = [(swapped(name), plan) for name, plan in member.members]
+        tree, carried = node.tree, node.native_attrs()
+        self._note_attributes(
+            node.path, (n for n in node.group.attribute_names() if n not in carried)
         )
+        kind = "dict" if tree.is_sequence and len(members) != len(tree.listed) else tree.kind
+        return GroupPlan(None, kind, members, ({} if node.tensor else carried) | tree.attrs)
 
     def _labels(self, tensor: TensorNode, transpose: bool) -> list[tuple[str | int, Plan]]:
         with tensor.session.at(tensor.path):
@@ -237,9 +272,10 @@ class _Copier:
                 options = replace(options, format=_format_for_foreign(stack))
             if stack.structure and options.structure is None:
                 options = replace(options, structure="general")
-                log.info(
+                note(
                     "both triangles are stored, which every reader takes; "
-                    "structure='keep' (--structure keep) stores one"
+                    "structure='keep' (--structure keep) stores one",
+                    is_loss=False,
                 )
             plan_tensor(stack, options)(group)
             tensor.release()
@@ -248,15 +284,6 @@ class _Copier:
 def _read_dataset(node: PlainNode | DatasetNode) -> Array:
     with node.session.at(node.path[:-1]):
         return node.dataset.read()
-
-
-def _swap_axis_word(name: str | int) -> str | int:
-    swapped = dict(zip(AXIS_WORDS, AXIS_WORDS[::-1], strict=True))
-    return (
-        re.sub("^(row|column)(?=_)", lambda word: swapped[word[0]], name)
-        if isinstance(name, str)
-        else name
-    )
 
 
 def _format_for_foreign(stack: Stack) -> str | None:

@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from binsparse import containers, foreign
-from binsparse.api.nodes import CatalogueNode, GroupNode, descend
+from binsparse.api.labels import LABELS, axis_of
+from binsparse.api.nodes import CatalogueNode, GroupNode, PlainNode, descend
 from binsparse.api.plans import GroupPlan, Plan, fill_group, write_member
 from binsparse.api.session import ReadOptions, Session
 from binsparse.api.tree import TENSOR_ARRAY, Key, member_of
 from binsparse.containers.base import TREE_KEY, Container, Group, split_path
 from binsparse.containers.places import Place, place_of
-from binsparse.errors import ConversionError, OptionError, located
+from binsparse.errors import ConversionError, OptionError, listing, located, note
 from binsparse.foreign.base import Foreign
 from binsparse.model import limits
 from binsparse.model.descriptor import KEY
@@ -120,6 +121,8 @@ class Target:
                 replacing = _slot(node, key)
             with replacing as slot:
                 yield slot
+            if key is None:
+                _review_labels(node)
 
 
 def _as_group(planned: Plan) -> GroupPlan:
@@ -179,6 +182,30 @@ def _replacing_contents(node: GroupNode, old: list[str], is_tensor: bool) -> Ite
     tree.holds_tensor = is_tensor
 
 
+def _review_labels(node: GroupNode, is_transposed: bool = False) -> None:
+    """The names that the old tensor left must not pass for those of a new one."""
+    labels = None if node.key_for(LABELS) is None else node.child(LABELS)
+    if not isinstance(labels, GroupNode) or not node.tensor:
+        return
+    shape = node.tensor.stack.shape
+    axes = {key: axis for key in labels.keys() if (axis := axis_of(key)) is not None}
+    names = {key: labels.child(key) for key in axes}
+    fit = all(
+        member.dataset.shape == shape[axes[key] : axes[key] + 1]
+        for key, member in names.items()
+        if isinstance(member, PlainNode)
+    )
+    where = f"{node.session.name}: the {LABELS} {listing(axes)} of the tensor that was replaced"
+    if axes and fit and not is_transposed:
+        note(f"{where} are kept, as their lengths fit; delete them if they no longer apply")
+    elif axes:
+        note(f"{where} do not fit the new one, and are dropped")
+        for key in axes:
+            delete(labels, key)
+        if not labels.keys():
+            delete(node, LABELS)
+
+
 def _settled(node: GroupNode, key: Key) -> tuple[Key, bool]:
     """The key that is meant, and whether it is new."""
     tree, found = node.tree, node.key_for(key)
@@ -232,6 +259,8 @@ def assign(
                 fill_group(
                     draft, replace(contents, members=(), attrs={}) if is_tensor else contents
                 )
+            if is_tensor and LABELS not in dict(contents.members):
+                _review_labels(node, contents.is_transposed)
             # Beside a tensor, members and attributes join those that the group has.
             for name, member in contents.members if is_tensor else ():
                 assign(node, name, member)

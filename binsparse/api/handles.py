@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import weakref
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
@@ -30,7 +31,7 @@ from binsparse.api.session import ReadOptions, Session
 from binsparse.api.storing import SaveOptions
 from binsparse.api.tree import Key
 from binsparse.containers.base import Compression
-from binsparse.errors import ConversionError, NotFoundError, OptionError
+from binsparse.errors import ConversionError, NotFoundError, OptionError, warn_unsaved
 from binsparse.foreign.base import TextOptions
 from binsparse.model.descriptor import plain_attrs
 from binsparse.model.formats import FormatLike
@@ -45,14 +46,27 @@ def _abandon(closing: ExitStack, error: BaseException | None = None) -> None:
     closing.__exit__(type(error), error, None)
 
 
+def _dropped(closing: ExitStack, unsaved: str | None, process: int) -> None:
+    _abandon(closing)
+    if unsaved and os.getpid() == process:
+        warn_unsaved(unsaved)
+
+
 class _File:
     """What the handles of one `open` share. Dropping the last of them discards any changes."""
 
-    def __init__(self, closing: ExitStack, defaults: Defaults, options: SaveOptions | None) -> None:
+    def __init__(
+        self,
+        closing: ExitStack,
+        defaults: Defaults,
+        options: SaveOptions | None,
+        unsaved: str | None,
+    ) -> None:
+        """`unsaved` names the file, if its changes would be lost without `close`."""
         self.closing, self.defaults, self.options = closing, defaults, options
         #: Set while a change is under way, and left set if it fails half-done.
         self.is_damaged = False
-        self.discard = weakref.finalize(self, _abandon, closing)
+        self.discard = weakref.finalize(self, _dropped, closing, unsaved, os.getpid())
 
 
 class Group(OpenGroup, MutableMapping[Key, Any]):
@@ -190,7 +204,8 @@ class File(Group):
                 for tree in session.trees.values() if file.options else ():
                     tree.attrs = plain_attrs(tree.attrs)
         except BaseException:
-            file.discard()
+            file.discard.detach()
+            _abandon(file.closing)
             raise
         file.discard.detach()
         file.closing.close()
@@ -265,6 +280,7 @@ def open(
         raise OptionError("the options of save are for modes 'w' and 'a'; see LazyTensor.read")
     with ExitStack() as closing, defaults.running():
         root: Branch
+        unsaved = None
         if mode == "r":
             session = Session.open(source, reading)
             closing.callback(session.close)
@@ -275,4 +291,7 @@ def open(
             if target.group and mode == "w":
                 raise OptionError("a group that you opened is changed in place, so use mode 'a'")
             root = closing.enter_context(target.session(mode == "a", reading))
-        return File(_File(closing.pop_all(), defaults, None if mode == "r" else options), root)
+            unsaved = None if target.group else target.name
+        return File(
+            _File(closing.pop_all(), defaults, None if mode == "r" else options, unsaved), root
+        )

@@ -159,6 +159,8 @@ class GroupNode:
     def member(self, name: str, saved_type: object = None) -> Node:
         path, found = (*self.path, name), self.group.get(name)
         limits.check_nesting(len(path))
+        if found is None and not saved_type:
+            found = self.group.stand_in(name)
         if found is None:
             raise FormatError(f"member {name!r} is missing, or is a link to nothing")
         if isinstance(found, Group):
@@ -233,11 +235,11 @@ def tensor_of(node: Node) -> TensorNode | None:
     return node if isinstance(node, TensorNode) else None
 
 
-def sole_tensor(node: Node) -> TensorNode | None:
+def sole_matrix(node: Node) -> Node | None:
     """Where a matrix is needed, a group that holds just one stands for it."""
-    if (tensor := tensor_of(node)) or not isinstance(node, GroupNode):
-        return tensor
-    members = filter(None, (tensor_of(node.child(key)) for key in node.keys()))
+    if not isinstance(node, GroupNode):
+        return None
+    members = filter(tensor_of, map(node.child, node.keys()))
     first = next(members, None)
     return None if next(members, None) else first
 

@@ -45,6 +45,8 @@ class GroupPlan:
     kind: str = "group"
     members: Iterable[tuple[Key, Plan]] = ()
     attrs: dict[str, Any] = field(default_factory=dict)
+    #: Then labels that the target has already are for the other axes.
+    is_transposed: bool = False
 
 
 Plan: TypeAlias = LiteralPlan | PlainPlan | GroupPlan

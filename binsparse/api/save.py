@@ -16,7 +16,7 @@ from binsparse.api.running import running
 from binsparse.api.storing import SaveOptions, prepare
 from binsparse.containers.base import Compression, split_path
 from binsparse.dialects.profiles import Profile, profile
-from binsparse.errors import ConversionError, listing, located
+from binsparse.errors import ConversionError, listing, located, note
 from binsparse.foreign.base import Output
 from binsparse.model.formats import FormatLike
 from binsparse.model.stack import Stack
@@ -118,3 +118,5 @@ def write_foreign(
         format.write(
             stack, Output(path, target.name, group, bool(options.compression), dense_structure)
         )
+    if lost := [key for key in stack.attrs if key != "comment" or not format.has_comments]:
+        note(f"{target.name}: {format.name} has no place for the attrs {listing(lost)}")

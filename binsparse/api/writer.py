@@ -19,7 +19,7 @@ from binsparse.api.save import check_profile
 from binsparse.api.storing import SaveOptions
 from binsparse.containers.base import Compression, split_path
 from binsparse.dialects.profiles import profile
-from binsparse.errors import ConversionError, OptionError, located
+from binsparse.errors import ConversionError, OptionError, located, warn_unsaved
 from binsparse.model import limits
 from binsparse.model.building import build
 from binsparse.model.descriptor import plain_attrs
@@ -158,5 +158,8 @@ def writer(
                 with running(threads, None), located(destination.name):
                     handle._check_usable()
                     appender.finish()
+            except GeneratorExit:
+                warn_unsaved(destination.name)
+                raise
             finally:
                 handle._refusal = "the writer is closed"

@@ -21,7 +21,7 @@ from binsparse.containers import checksum, npy
 from binsparse.containers.access import Bytes, open_local
 from binsparse.containers.base import TREE_KEY, Compression, Container, Dataset, Group, HeaderText
 from binsparse.containers.places import Opened
-from binsparse.errors import FormatError, decoding
+from binsparse.errors import FormatError, decoding, note
 from binsparse.model import limits
 from binsparse.model.descriptor import KEY
 from binsparse.model.sources import Sink
@@ -63,10 +63,12 @@ class _Archive:
     def __init__(self, data: Bytes | None, closing: ExitStack, spool: Path | None = None) -> None:
         self.data, self.spool, self.numbers = data, spool, itertools.count()
         self.tree: Tree = {}
+        self.may_lack_empty_groups = False
         if data is None:
             return
         with decoding("not a sound zip archive"):
             self.zip = closing.enter_context(_open_zip(data))
+        self.may_lack_empty_groups = not self.zip.comment
         if current().checksums and (found := NAMES_COMMENT.fullmatch(self.zip.comment)):
             checksum.verify("the list of members", _names_checksum(self.zip), int(found[1]))
         for info in self.zip.infolist():
@@ -87,18 +89,21 @@ class _Archive:
         if isinstance(member, _Spooled):
             return npy.NpyDataset.from_bytes(name, open_local(member.path))
         assert self.data
-        raw = None
+        raw, stream = None, partial(self.open, member)
         if member.compress_type == zipfile.ZIP_STORED:
             with decoding(f"array {name!r} has a bad zip header"):
+                self.open(member).close()  # It compares the member's own name with the list's.
                 header = self.data.read(member.header_offset, LOCAL_HEADER.size)
                 _, *lengths = LOCAL_HEADER.unpack(header)
             raw = self.data, member.header_offset + LOCAL_HEADER.size + sum(lengths)
-        stream = partial(self.open, member)
+            stream = partial(self.data.stream, raw[1])
         return npy.NpyDataset(name, stream, member.file_size, raw, member.compress_size, member.CRC)
 
     def write(self, archive: zipfile.ZipFile, tree: Tree, prefix: str) -> None:
         for name, member in tree.items():
             if isinstance(member, dict):
+                if not member:
+                    archive.writestr(zipfile.ZipInfo(f"{prefix}{name}/"), b"")
                 self.write(archive, member, f"{prefix}{name}/")
                 continue
             packed = member.compression if isinstance(member, _Spooled) else member.compress_type
@@ -133,6 +138,12 @@ class NpzGroup(Group):
         if isinstance(folder := self.tree.get(name), dict):
             return NpzGroup(self.archive, folder, name)
         return None if name + npy.SUFFIX in HEADER_MEMBERS else self._dataset(name)
+
+    def stand_in(self, name: str) -> Group | None:
+        if not self.archive.may_lack_empty_groups:
+            return None
+        note(f"member {name!r} is not in the archive; release 0.1.0 wrote an empty group so")
+        return self.create_group(name)
 
     def _dataset(self, name: str) -> Dataset | None:
         member = self.tree.get(name + npy.SUFFIX)
