@@ -227,3 +227,49 @@ def test_reading_after_a_fork(tiny_blocks, path):
         child.join(60)
         assert child.exitcode == 0
         check_rows(file["/"])
+
+
+@given(rngs)
+def test_sums_and_products_equal_numpys(tiny_blocks, rng):
+    case = random_case(rng, int(rng.choice([1, 2, 2, 3])), dtype=rng.choice(["i2", "u1", "?"]))
+    bsp.save("a.h5", case.tensor(), dtype=rng.choice([None, "f8", "c16"]))
+    with bsp.open("a.h5") as file:
+        lazy = file["/"]
+        array = case.dense.astype(lazy.dtype)
+        for axis in (None, 0, -1, tuple(range(1, array.ndim))):
+            for options in ({}, {"keepdims": True, "dtype": "c16"}):
+                got, expected = np.sum(lazy, axis, **options), array.sum(axis, **options)
+                np.testing.assert_array_equal(got, expected, strict=True)
+        for width in [(), (1,), (3,)] if array.ndim < 3 else [()]:
+            right = rng.integers(-3, 4, (array.shape[-1], *width))
+            left = rng.integers(-3, 4, (*width, array.shape[-min(array.ndim, 2)]))
+            np.testing.assert_array_equal(lazy @ right, array @ right, strict=True)
+            np.testing.assert_array_equal(left @ lazy, left @ array, strict=True)
+        np.testing.assert_array_equal(np.ones(1) + lazy, 1 + array.astype(complex))
+
+
+@pytest.mark.parametrize("structure", [None, "symmetric"])
+def test_sums_and_products_do_not_densify(structure):
+    A = scipy.sparse.diags_array([1.0, 2, 1], offsets=[-1, 0, 1], shape=(4000, 4000))
+    bsp.save("a.h5", A, structure=structure)
+    vector = np.arange(4000.0)
+    with bsp.open("a.h5", max_bytes=1_000_000) as file:
+        lazy = file["/"]
+        assert np.sum(lazy) == A.sum()
+        for got in (lazy @ vector, vector @ lazy, np.matmul(lazy, vector)):
+            assert_same(got, A @ vector)
+        with pytest.raises(ValueError, match="do not fit"):
+            lazy @ vector[1:]
+
+
+@pytest.mark.parametrize("key", [..., slice(1, None)])
+def test_out_obeys_or_refuses_the_other_options(key):
+    bsp.save("a.h5", array := np.arange(6.0).reshape(3, 2))
+    narrow = np.empty_like(array[key], "float32")
+    with bsp.open("a.h5") as file:
+        read = file["/"].read
+        assert read(key, out=narrow, dtype="float32") is narrow
+        assert_same(narrow, array[key].astype("float32"))
+        for options in ({"dtype": "float32"}, {"to": "torch"}, {"format": "CSR"}, {"device": 0}):
+            with pytest.raises(bsp.BinsparseError, match="out"):
+                read(key, out=array[key].copy(), **options)

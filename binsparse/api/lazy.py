@@ -24,13 +24,14 @@ from binsparse.api.session import Address
 from binsparse.api.tensor import Described, deliver
 from binsparse.containers.places import LocalPlace
 from binsparse.errors import ConversionError, OptionError
+from binsparse.model import arithmetic
 from binsparse.model.formats import FormatLike
 from binsparse.model.indexing import index, parse_key
 from binsparse.model.loading import read, read_levels
 from binsparse.model.reader import HOST, Lane, Reader
 from binsparse.model.reshaping import dense_array, from_dense_array
 from binsparse.model.stack import Stack
-from binsparse.model.types import Array, DType
+from binsparse.model.types import Array, DType, cast
 
 
 @dataclass(frozen=True)
@@ -140,6 +141,54 @@ class LazyTensor(Described):
             raise ValueError("a tensor in a file cannot become an array without a copy")
         return np.asarray(self.read(to="numpy"), dtype)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """NumPy's way into `array @ self`. Any other operation reads the tensor as dense."""
+        if ufunc is np.matmul and method == "__call__" and not options:
+            left, right = inputs
+            return self @ right if left is self else self.__rmatmul__(left)
+        if any(isinstance(out, LazyTensor) for out in options.get("out", ())):
+            return NotImplemented
+        dense = [np.asarray(item) if isinstance(item, LazyTensor) else item for item in inputs]
+        if isinstance(options.get("where"), LazyTensor):
+            options["where"] = np.asarray(options["where"])
+        return getattr(ufunc, method)(*dense, **options)
+
+    def __matmul__(self, other: Any) -> Any:
+        """The product with a dense vector or matrix, a block at a time."""
+        return self._product(other, axis=1)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return self._product(other, axis=0)
+
+    def _product(self, other: Any, axis: int) -> Any:
+        if hasattr(other, "nnz"):
+            raise ConversionError("@ takes a dense array; for a sparse one use read() or to='dask'")
+        other = np.asarray(other)
+        if self.ndim != 2 or other.ndim not in (1, 2) or other.dtype.kind not in "biufc":
+            return np.asarray(self) @ other if axis else other @ np.asarray(self)
+        operand = other[:, np.newaxis] if other.ndim == 1 else other if axis else other.T
+        if len(operand) != self.shape[axis]:
+            shapes = (self.shape, other.shape) if axis else (other.shape, self.shape)
+            raise OptionError(f"the shapes {shapes[0]} and {shapes[1]} do not fit in a product")
+        with self._reading() as node:
+            result = arithmetic.product(node.scanner, operand, axis)
+        return result[:, 0] if other.ndim == 1 else result if axis else result.T
+
+    def sum(
+        self,
+        axis: int | tuple[int, ...] | None = None,
+        dtype: DTypeLike | None = None,
+        out: Any = None,
+        keepdims: bool = False,
+        **options: Any,
+    ) -> Any:
+        """NumPy's `sum`, a block at a time. With `where=` or `initial=`, it reads all as dense."""
+        if options or not self.ndim:
+            return np.asarray(self).sum(axis, dtype, out, keepdims=keepdims, **options)
+        with self._reading() as node:
+            sums = arithmetic.total(node.scanner, axis, dtype)
+        return sums.sum(axis, sums.dtype, out, keepdims=keepdims)
+
     def read(
         self,
         key: Any = ...,
@@ -160,13 +209,15 @@ class LazyTensor(Described):
             device: The GPU, for `to="cupy"` and `to="torch"`.
             out: For a dense tensor, a NumPy array of the result's shape and type to fill.
         """
+        if out is not None and (to not in (None, "numpy", "scipy") or device is not None):
+            raise OptionError("out= is a NumPy array, so it goes with no other to= or device=")
         if to is None:
             to, device = self._defaults.to, self._defaults.device if device is None else device
         check_library(to, device)
         request = self._defaults.request(format=format, dtype=dtype, device=device)
         with self._reading() as node:
             if out is not None:
-                return _read_into(node, key, out)
+                return _read_into(node, key, out, request)
             if key is ...:
                 # A text file's arrays are in memory already, and must not be handed out twice.
                 return (
@@ -222,20 +273,22 @@ def _part(node: TensorNode, key: Any) -> Stack:
     return _copied(part) if stack.in_memory else part
 
 
-def _read_into(node: TensorNode, key: Any, out: Array) -> Array:
+def _read_into(node: TensorNode, key: Any, out: Array, request: Request) -> Array:
     stack = node.stack
     if not stack.layout.all_dense:
         raise ConversionError(f"out= is for a dense tensor, and this one is {stack.layout.name}")
     if not isinstance(out, np.ndarray) or not out.flags.writeable:
         raise ConversionError("out= needs a writeable NumPy array")
-    shape = parse_key(key, stack.shape).shape
-    if (out.shape, out.dtype) != (shape, stack.dtype):
+    shape, dtype = parse_key(key, stack.shape).shape, request.value_type(stack)
+    if request.format is not None:
+        raise OptionError("out= has a layout of its own, so it goes with no format=")
+    if (out.shape, out.dtype) != (shape, dtype):
         raise ConversionError(
-            f"out has shape {out.shape} and type {out.dtype}, but needs {shape} and {stack.dtype}"
+            f"out has shape {out.shape} and type {out.dtype}, but needs {shape} and {dtype}"
         )
     stored = out.transpose(stack.layout.order) if key is ... else out
     if key is ... and stored.flags.c_contiguous and not stack.element.iso:
-        read_levels(stack, Reader(_Into(np.asarray(stored).reshape(-1))))
+        read_levels(stack, Reader(_Into(np.asarray(stored).reshape(-1)), value_dtype=dtype))
     else:
-        out[...] = dense_array(read(stack) if key is ... else _part(node, key))
+        out[...] = cast(dense_array(read(stack) if key is ... else _part(node, key)), dtype)
     return out

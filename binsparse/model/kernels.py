@@ -48,3 +48,12 @@ def flip(
     import scipy.sparse
 
     return _parts(scipy.sparse.csr_array((values, indices, pointers), shape=tuple(shape)).tocsc())
+
+
+def multiply(height: int, rows: Array, columns: Array, values: Array, dense: Array) -> Array:
+    """The product of a matrix's entries with a dense matrix."""
+    import scipy.sparse
+
+    matrix = scipy.sparse.coo_array((values, (rows, columns)), shape=(height, len(dense)))
+    product: Array = (matrix @ dense).reshape(height, dense.shape[1])
+    return product
