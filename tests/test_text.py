@@ -14,7 +14,7 @@ import scipy.io
 import scipy.sparse
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from support import DTYPES, assert_same, random_csr, random_values, rngs
+from support import DTYPES, assert_same, needs_linux, random_csr, random_values, rngs, run_python
 
 import binsparse as bsp
 from binsparse.foreign import entries, numbers, text
@@ -283,3 +283,21 @@ def test_frostt_integers_are_not_rounded_unasked():
         load_text(content, "a.tns")
     assert load_text(content, "a.tns", field="integer").data[1] == 2**53 + 1
     assert load_text(content, "a.tns", field="real").data[1] == 2**53
+
+
+@needs_linux
+@pytest.mark.parametrize("name", ["a.mtx", "a.tns"])
+def test_one_thread_means_no_more_threads(name):
+    script = f"""
+import os, threading, scipy.io, scipy.sparse, binsparse as bsp
+A, most, done = scipy.sparse.eye_array(400_000, format="csr"), set(), threading.Event()
+def count(): return len(os.listdir("/proc/self/task"))
+def watch():
+    while not done.wait(0.001): most.add(count())
+threading.Thread(target=watch).start()
+before = count()
+bsp.save({name!r}, A, threads=1); bsp.load({name!r}, threads=1); done.set()
+print(max(most) - before)
+"""
+    result = run_python(script)
+    assert result.stdout == "0\n", result.stderr

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import io
+import threading
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from itertools import chain
 from typing import Any
 
@@ -11,11 +14,27 @@ import numpy as np
 
 from binsparse.foreign.records import Grammar
 from binsparse.model.types import Array, signed_type
+from binsparse.model.work import thread_count
 
 FIELDS = {"f": "real", "i": "integer", "u": "unsigned-integer", "c": "complex"}
 EXACT_IN_FLOAT = 2**53
 #: Stands in for an unknown size. Larger indices take the slower route for any line.
 USUAL_EXTENT = 2**31 - 1
+
+
+_setting_threads = threading.Lock()
+
+
+@contextmanager
+def _our_thread_count() -> Iterator[None]:
+    """SciPy reads its one setting as a call starts, and has no public way to give another."""
+    module: Any = import_module("scipy.io._fast_matrix_market")
+    with _setting_threads:
+        before, module.PARALLELISM = module.PARALLELISM, thread_count()
+        try:
+            yield
+        finally:
+            module.PARALLELISM = before
 
 
 class _Feed:
@@ -26,10 +45,11 @@ class _Feed:
     """
 
     def __init__(self, pieces: Iterator[bytes]) -> None:
-        self.pieces = pieces
+        self.pieces, self.until_started = pieces, ExitStack()
         self.failure: BaseException | None = None
 
     def read(self, size: int = -1) -> bytes:
+        self.until_started.close()
         try:
             return next(filter(None, self.pieces), b"")
         except BaseException as error:  # It must not unwind through SciPy's C++ and its threads.
@@ -42,7 +62,9 @@ def _mmread(header: str, pieces: Iterable[bytes]) -> Any:
 
     feed = _Feed(chain([f"%%MatrixMarket matrix {header}\n".encode()], pieces))
     try:
-        parsed = scipy.io.mmread(feed, spmatrix=False)
+        with feed.until_started:
+            feed.until_started.enter_context(_our_thread_count())
+            parsed = scipy.io.mmread(feed, spmatrix=False)
         if feed.read():  # The text must be read to its end, where a last check may fail.
             parsed = None
     except (ValueError, OverflowError):
@@ -127,7 +149,8 @@ def print_lines(array: Any, field: str | None = None) -> bytes:
     import scipy.io
 
     text = io.BytesIO()
-    scipy.io.mmwrite(text, array, field=field or FIELDS[array.dtype.kind], symmetry="general")
+    with _our_thread_count():
+        scipy.io.mmwrite(text, array, field=field or FIELDS[array.dtype.kind], symmetry="general")
     text.seek(0)
     while text.readline().startswith(b"%"):
         pass
