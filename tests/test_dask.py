@@ -1,11 +1,12 @@
 import os
 import pickle
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.sparse
-from support import assert_same, random_csr
+from support import assert_same, flip_in, random_csr
 
 import binsparse as bsp
 
@@ -78,3 +79,38 @@ def test_on_a_distributed_cluster(tiny_blocks):
         assert_same(array.compute(), A)
         bsp.save("b.h5", array * 3)
     assert_same(bsp.load("b.h5"), A * 3)
+
+
+@pytest.mark.parametrize("name", ["a.h5", "a.bsp.npz", "a.bspnpy"])
+def test_a_flipped_bit_stops_every_block(tiny_blocks, name):
+    A = random_csr()
+    A.data[-1] = 1234.5
+    bsp.save(name, A)
+    flip_in(name, np.float64(1234.5).tobytes())
+    for array in (whole := bsp.load(name, to="dask"), whole.blocks[0, 0]):
+        with pytest.raises(bsp.FormatError, match=f"^{name}: array 'values' fails its checksum"):
+            array.compute()
+    assert bsp.load(name, to="dask", check="structure").compute().data[-1] != 1234.5
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        lambda X: X / X.max(),
+        lambda X: (Y := X - X.mean(0)) / Y.max(),
+        lambda X: X.cumsum(0),
+        np.transpose,
+    ],
+)
+def test_a_save_computes_each_block_a_few_times_at_most(expression):
+    runs, array = Counter(), np.arange(64 * 64.0).reshape(64, 64)
+
+    def count(block):
+        runs[block[0, 0]] += 1
+        return block
+
+    X = dask_array.from_array(array, (2, -1)).map_blocks(count, meta=np.ones((0, 0)))
+    bsp.save("a.h5", expression(X).rechunk((2, -1)), threads=2)
+    assert len(runs) == 32
+    assert max(runs.values()) <= 4
+    np.testing.assert_allclose(bsp.load("a.h5"), expression(array))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from itertools import pairwise
 from typing import Any
 
@@ -15,17 +16,21 @@ import numpy as np
 from binsparse import adapters
 from binsparse.adapters.request import Blocks, Request
 from binsparse.errors import ConversionError, require
+from binsparse.model import scanning
 from binsparse.model.indexing import along_leading_axis
 from binsparse.model.loading import read
 from binsparse.model.runs import Runs
 from binsparse.model.scanning import Scanner
+from binsparse.model.sources import Source
 from binsparse.model.stack import Stack
 from binsparse.model.types import DType
-from binsparse.model.work import Work, thread_count, working
+from binsparse.model.work import Work, current, thread_count, working
 
 # A task costs Dask about a millisecond, so its blocks are larger than those of a scan.
 SCAN_BLOCKS_PER_TASK = 4
 MOST_BLOCKS_HELD = 4
+# A save runs a task for this many batches of blocks, rather than keep its result in memory.
+MOST_RUNS = 2
 
 
 def _dask_array() -> Any:
@@ -44,6 +49,42 @@ def _block_stack(block: Any, dtype: DType | None) -> Stack:
     return stack
 
 
+def _shared_keys(graph: dict[Any, Any], batches: list[list[Any]]) -> list[Any]:
+    """The tasks that several batches would each run again, such as the maximum in `X / X.max()`."""
+    core = require("dask.core", "a Dask array")
+    needs = {key: core.get_dependencies(graph, key) for key in graph}
+    wanted_by: dict[Any, set[int]] = {key: set() for key in graph}
+    for number, keys in enumerate(batches):
+        for key in keys:
+            wanted_by[key].add(number)
+    shared = []
+    for key in reversed(core.toposort(graph, dependencies=needs)):
+        if len(wanted_by[key]) > MOST_RUNS:
+            shared.append(key)
+            wanted_by[key] = {-1}  # It runs once, ahead of the batches.
+        for needed in needs[key]:
+            wanted_by[needed] |= wanted_by[key]
+    return shared
+
+
+def _computed_in_turn(blocks: list[Any]) -> Iterator[Any]:
+    dask, held = require("dask", "a Dask array"), min(thread_count(), MOST_BLOCKS_HELD)
+    delayed, cull = import_module("dask.delayed").Delayed, import_module("dask.optimization").cull
+    graph = dict(blocks[0].__dask_graph__())
+    batches = [[b.key for b in blocks[at : at + held]] for at in range(0, len(blocks), held)]
+    limit = {"num_workers": threads} if (threads := current().threads) else {}
+
+    def run(verb: Callable[..., Any], keys: list[Any]) -> Any:
+        needed = cull(graph, keys)[0]
+        return verb(*(delayed(key, needed) for key in keys), optimize_graph=False, **limit)
+
+    if shared := _shared_keys(graph, batches):
+        for kept in run(dask.persist, shared):
+            graph.update(kept.__dask_graph__())
+    for keys in batches:
+        yield from run(dask.compute, keys)
+
+
 def to_stack(array: Any, dtype: DType | None) -> Stack | Blocks:
     if any(np.isnan(size) for size in array.shape):
         raise ConversionError("the Dask array's shape is unknown; call compute_chunk_sizes() first")
@@ -55,11 +96,8 @@ def to_stack(array: Any, dtype: DType | None) -> Stack | Blocks:
 
     def make(axis: int) -> Iterator[Stack]:
         whole_rows = array.rechunk({other: -1 for other in range(array.ndim) if other != axis})
-        pending = list(whole_rows.to_delayed().ravel())
-        held = min(thread_count(), MOST_BLOCKS_HELD)
-        for start in range(0, len(pending), held):
-            for block in require("dask", "a Dask array").compute(*pending[start : start + held]):
-                yield _block_stack(block, dtype)
+        for block in _computed_in_turn(list(whole_rows.to_delayed().ravel())):
+            yield _block_stack(block, dtype)
 
     return Blocks(tuple(array.shape), sample, make)
 
@@ -76,10 +114,51 @@ class _BlockReader:
     #: Found once by the client, to spare each worker a pass over the leading indices.
     slots: Runs | None
 
-    def __call__(self) -> Any:
-        with working(Work(threads=1)), self.open_stack() as stack:
+    def __call__(self, *verified: None) -> Any:
+        with working(Work(threads=1, checksums=False)), self.open_stack() as stack:
             block = along_leading_axis(Scanner(stack), self.start, self.stop, self.slots)
             return adapters.named(self.library).from_stack(block, self.request)
+
+
+@dataclass(frozen=True)
+class _PartSum:
+    """One task: the checksum of a stretch of one array."""
+
+    open_stack: Callable[[], AbstractContextManager[Stack]]
+    array: str
+    start: int
+    stop: int
+
+    def __call__(self) -> tuple[int, int]:
+        with working(Work(threads=1)), self.open_stack() as stack:
+            source: Source = stack.arrays[self.array]
+            return source.part_sum(self.start, self.stop)
+
+
+def _verify(
+    open_stack: Callable[[], AbstractContextManager[Stack]],
+    array: str,
+    parts: list[tuple[int, int]],
+) -> None:
+    with open_stack() as stack:
+        stack.arrays[array].checksum.verify(parts)
+
+
+def _verification(
+    stack: Stack, open_stack: Callable[[], AbstractContextManager[Stack]], name: str
+) -> tuple[dict[Any, Any], list[Any]]:
+    """Tasks that verify each array's checksum, which no block can do alone; and the last ones."""
+    graph: dict[Any, Any] = {}
+    verdicts, step = [], scanning.BLOCK_ENTRIES * SCAN_BLOCKS_PER_TASK
+    for array, source in stack.arrays.items():
+        if getattr(source, "checksum", None):
+            parts = {
+                (f"sum-{name}", array, start): (_PartSum(open_stack, array, start, start + step),)
+                for start in range(0, source.size, step)
+            }
+            verdicts.append((f"verify-{name}", array))
+            graph |= parts | {verdicts[-1]: (partial(_verify, open_stack, array), list(parts))}
+    return graph, verdicts
 
 
 def _from_memory(block: Stack, request: Request, library: str) -> Any:
@@ -99,7 +178,9 @@ def from_stack(stack: Stack, request: Request) -> Any:
     scanner = Scanner(stack)
     axis, cuts = stack.layout.order[0], scanner.row_cuts(SCAN_BLOCKS_PER_TASK)
     name = f"binsparse-{uuid.uuid4().hex}"
-    graph: dict[Any, Any] = {}
+    graph, verdicts = (
+        _verification(stack, reopen, name) if reopen and request.verifies_checksums else ({}, [])
+    )
     for number, (start, stop) in enumerate(pairwise(cuts)):
         task: Callable[[], Any]
         if reopen:
@@ -107,7 +188,10 @@ def from_stack(stack: Stack, request: Request) -> Any:
             task = _BlockReader(reopen, request, library, start, stop, slots)
         else:
             task = partial(_from_memory, along_leading_axis(scanner, start, stop), request, library)
-        graph[name, *(number if other == axis else 0 for other in range(stack.ndim))] = (task,)
+        graph[name, *(number if other == axis else 0 for other in range(stack.ndim))] = (
+            task,
+            *verdicts,
+        )
     chunks = [(extent,) for extent in stack.shape]
     chunks[axis] = tuple(np.diff(cuts).tolist())  # type: ignore[assignment]
     meta = _from_memory(along_leading_axis(scanner, 0, 0), request, library)

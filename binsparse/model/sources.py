@@ -56,6 +56,14 @@ class Source(ABC):
         self.read_into(start, out)
         return self.checksum.update(out, running)
 
+    def part_sum(self, start: int, stop: int) -> tuple[int, int]:
+        """The checksum and byte count of a stretch, as `Checksum.verify` takes them."""
+        running, stop = 0, min(stop, self.size)
+        for first in range(start, stop, self._window):
+            block = np.empty(min(self._window, stop - first), self.dtype)
+            running = self.read_summed(first, block, running)
+        return running, (stop - start) * self.dtype.itemsize
+
     def waits_for_disk(self) -> bool:
         """Whether a disk, rather than the cores, would set the pace of reading it all."""
         return False
@@ -261,11 +269,7 @@ class _WithSpareRoom:
         return self.checksum.update(block, running)
 
     def verify(self, parts: Sequence[tuple[int, int]]) -> None:
-        whole, step, rest = self.whole, self.whole._window, []
-        for start in range(self.used, whole.size, step):
-            block = np.empty(min(step, whole.size - start), whole.dtype)
-            rest.append((whole.read_summed(start, block, 0), block.nbytes))
-        self.checksum.verify([*parts, *rest])
+        self.checksum.verify([*parts, self.whole.part_sum(self.used, self.whole.size)])
 
 
 class SignedSource(_View):
