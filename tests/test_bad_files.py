@@ -21,6 +21,7 @@ from support import (
 )
 
 import binsparse as bsp
+from binsparse.model import limits
 
 SQUARE = {"shape": [3, 3], "arrays": {"indices_1": [0, 2, 0, 1, 2]}}
 BAD = {
@@ -407,3 +408,31 @@ def test_max_bytes_covers_a_whole_nested_object():
     with pytest.raises(bsp.LimitError, match=r"slices.*mmap"):
         bsp.load("a.h5", max_bytes=2000)
     assert len(bsp.load("a.h5", max_bytes=4000)) == 5
+
+
+@needs_posix
+@pytest.mark.parametrize(
+    ("line", "limited"),
+    [
+        ("0::/job/step", "job/memory.max"),
+        ("0::/seen/from/the/host", "memory.max"),
+        ("4:memory:/job", "memory/job/memory.limit_in_bytes"),
+    ],
+)
+def test_the_default_limit_is_the_control_groups(monkeypatch, line, limited):
+    bsp.save("a.h5", np.ones(1000))
+    for name, text in {
+        "list": f"5:cpu:/\n{line}\n",
+        "job/step/memory.max": "max",
+        limited: "5000",
+    }.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    monkeypatch.setattr(limits, "CGROUP_LIST", "list")
+    monkeypatch.setattr(limits, "CGROUP_ROOT", ".")
+    limits.machine_memory.cache_clear()
+    try:
+        with pytest.raises(bsp.LimitError, match=r"max_bytes \(5,000\)"):
+            bsp.load("a.h5")
+    finally:
+        limits.machine_memory.cache_clear()

@@ -69,7 +69,7 @@ def load(
         device: The GPU, for `to="cupy"` and `to="torch"`.
         mmap: Map uncompressed local arrays copy-on-write instead of reading them.
         check: "structure" skips only the checksums. False trusts the file's indices.
-        max_bytes: The most memory to decode into; by default, the machine's.
+        max_bytes: The most memory to decode into; by default, what the process may use.
         threads: By default one a core, up to 16.
         progress: Show a progress bar if standard error is a terminal.
         dialect: Overrides the guess of which implementation wrote the file.
