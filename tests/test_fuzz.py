@@ -91,9 +91,10 @@ def mutate_array(rng, array):
 
 def exercise(path, **options):
     """Every way in. Anything but our own error fails the test."""
+    Path("again.h5").unlink(missing_ok=True)
     with contextlib.suppress(bsp.BinsparseError):
         bsp.info(path, recursive=True)
-    problems = bsp.validate(path)
+    problems = bsp.validate(path) if path.endswith((".h5", ".bsp.npz")) else None
     with contextlib.suppress(bsp.BinsparseError), bsp.open(path, **MEMORY) as file:
         lazy = file[options.get("group", "/")]
         if getattr(lazy, "ndim", 0):
@@ -104,12 +105,20 @@ def exercise(path, **options):
         return
     except bsp.BinsparseError as error:
         assert str(error).startswith(path)  # noqa: PT017
-        assert problems
+        # What `load` refuses is refused by the other ways in too.
+        if problems is not None:
+            assert problems
+        else:
+            with pytest.raises(bsp.BinsparseError):
+                bsp.convert(path, "again.h5", **MEMORY)
+            assert not Path("again.h5").exists()
         return
     with contextlib.suppress(bsp.LimitError, bsp.ConversionError):
         bsp.load(path, **options, **MEMORY)
         bsp.save("again.h5", loaded)
         assert [problem for problem in bsp.validate("again.h5") if "empty row" not in problem] == []
+        if isinstance(loaded, bsp.Tensor):
+            np.testing.assert_equal(bsp.load("again.h5", to="tensor").entries(), loaded.entries())
 
 
 @given(rngs)
