@@ -2,13 +2,16 @@
 
 import json
 import os
+import re
+import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import DTYPES, assert_same, random_case, random_csr, read_raw
+from support import DTYPES, PROJECT, assert_same, needs_posix, random_case, random_csr, read_raw
 
 import binsparse as bsp
 from binsparse.compliance.binsparse_to_binsparse import binsparse_to_binsparse
@@ -139,3 +142,16 @@ def test_the_pypi_package_reads_our_default_files():
     ask_peer(jobs)
     for job in jobs:
         assert_same(bsp.load(job["theirs"]), A)
+
+
+@needs_posix
+def test_the_manuals_commands_run_as_the_suite_runs_them():
+    """It splits each like a shell line, and follows the links of the first word."""
+    lines = re.findall(r'export \w+="(.*)"', (PROJECT / "docs/exchange.md").read_text())
+    assert len(lines) == 3
+    for line in lines:
+        first, *rest = shlex.split(
+            line.replace("$PWD/.venv/bin/python", shlex.quote(sys.executable))
+        )
+        command = [os.path.realpath(shutil.which(first)), *rest]
+        assert subprocess.run(command, capture_output=True, text=True).stderr.startswith("usage:")

@@ -2,13 +2,17 @@
 
 import itertools
 import json
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
+import scipy.sparse
+from click.testing import CliRunner
 from support import RAW_MATRIX, assert_same, random_csr, read_raw, write_raw
 
 import binsparse as bsp
+from binsparse.cli import main
 
 POINTERS, ROWS, COLUMNS = (
     np.array([0, 2, 2, 5]),
@@ -210,3 +214,24 @@ def test_spare_room_at_two_of_finchs_levels(spare):
     arrays = {name: np.array(array) for name, array in arrays.items()} | {"values": VALUES[:3]}
     write(V01 | FINCH | {"format": "DCSR", "number_of_stored_values": 2}, arrays | FILL)
     assert_same(bsp.load("a.h5"), [[0, 1.0, 0, 0], [0, 0, 2, 0], [0, 0, 0, 0]])
+
+
+def test_finchs_attrs_alone_are_a_note():
+    write(V01 | FINCH | {"format": "CSR", "number_of_stored_values": 5}, CSR | FILL)
+    result = CliRunner().invoke(main, "check a.h5")
+    assert (result.exit_code, result.stdout) == (0, "a.h5: ok\n")
+    assert result.stderr.startswith("note: a.h5: users' data is inside")
+
+
+def test_an_order_for_finch_keeps_the_leading_axis(caplog):
+    entries = [1.0, 2.0], ([0, 10**7 - 1], [0, 1], [2, 0])
+    A = scipy.sparse.coo_array(entries, shape=(10**7, 2, 3))
+    bsp.save("a.h5", A, format="dense,sparse2:1,0,2", compat="finch")
+    assert bsp.info("a.h5").transpose == (1, 2, 0)
+    assert Path("a.h5").stat().st_size < 10_000
+    assert "[1, 0, 2], so they are stored in the order [1, 2, 0]" in caplog.text
+
+
+def test_a_custom_format_always_states_its_order():
+    bsp.save("a.h5", np.ones((2, 1, 2)), format="COO")
+    assert read_raw("a.h5")[0]["binsparse"]["custom"]["transpose"] == [0, 1, 2]

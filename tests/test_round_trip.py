@@ -37,7 +37,7 @@ def test_file_holds_what_the_specification_demands(tiny_blocks, rng, compression
 
     header, arrays = read_raw("a.h5")
     SCHEMA.validate(header)
-    assert header["binsparse"]["custom"] == case.custom
+    assert header["binsparse"]["custom"] == case.custom | {"transpose": case.order}
     assert header["binsparse"]["shape"] == list(case.dense.shape)
     assert header["binsparse"]["number_of_stored_values"] == case.pattern.sum()
     expected = case.arrays() | ({} if case.fill is None else {"fill_value": case.fill.reshape(1)})

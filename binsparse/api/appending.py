@@ -65,7 +65,7 @@ def write_arrays(group: Group, stack: Stack, compression: Compression | None) ->
 def write_header(group: Group, stack: Stack, profile: Profile) -> None:
     if stack.fill is not None:
         write_array(group, "fill_value", stack.fill.reshape(1), None)
-    text = encode_json({KEY: describe(stack, profile.version), **stack.attrs})
+    text = encode_json({KEY: describe(stack, profile.version, profile.states_order), **stack.attrs})
     group.set_header(KEY, text)
     group.guard_descriptor(text)
 

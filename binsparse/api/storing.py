@@ -16,7 +16,7 @@ from binsparse.api.appending import Appender, copy_arrays, write_array, write_ar
 from binsparse.api.arrays import checked
 from binsparse.containers.base import Compression, Group
 from binsparse.dialects.profiles import PROFILES, Profile
-from binsparse.errors import OptionError
+from binsparse.errors import OptionError, note
 from binsparse.model.descriptor import plain_attrs
 from binsparse.model.formats import FormatLike, Layout, resolve
 from binsparse.model.helper import one_helper
@@ -123,6 +123,13 @@ def write_whole(stack: Stack, options: SaveOptions, group: Group) -> None:
 
 def plan_tensor(source: Stack | Blocks, options: SaveOptions) -> Callable[[Group], None]:
     """What is in memory is checked now, before anything is written. The rest waits its turn."""
+    sample = source.sample if isinstance(source, Blocks) else source
+    asked, written = replace(options, profile=Profile()).layout(sample), options.layout(sample)
+    if asked.order != written.order:
+        note(
+            f"compat: that reader mistakes the order of axes {list(asked.order)}, "
+            f"so they are stored in the order {list(written.order)}"
+        )
     if isinstance(source, Stack) and source.in_memory:
         return partial(write_whole, prepare(source, options), options)
     return partial(_write_later, source, options)

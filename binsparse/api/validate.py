@@ -19,7 +19,7 @@ from binsparse.api.nodes import (
 from binsparse.api.running import running
 from binsparse.api.session import ReadOptions, Session
 from binsparse.dialects.draft import Draft, read_draft
-from binsparse.errors import FormatError, LimitError
+from binsparse.errors import FormatError, LimitError, note
 from binsparse.model.descriptor import find_typed, parse_layout
 from binsparse.model.formats import NAMED
 from binsparse.model.loading import read, read_levels, size_problems
@@ -90,7 +90,7 @@ def _visit(node: Node, walk: Walk, problems: list[str]) -> bool:
             where = f"{node.session.name}" + (
                 f", group {'/'.join(node.path)!r}" if node.path else ""
             )
-            problems += [f"{where}: {problem}" for problem in _tensor_problems(tensor)]
+            problems += [f"{where}: {problem}" for problem in _tensor_problems(tensor, where)]
         else:
             node.check_not_headless()
         found = node.is_ours
@@ -110,7 +110,7 @@ def _verify_dataset(node: PlainNode | DatasetNode) -> None:
         node.read()
 
 
-def _tensor_problems(node: BinsparseNode) -> list[str]:
+def _tensor_problems(node: BinsparseNode, where: str) -> list[str]:
     problems: list[str] = []
     with _noting(problems):
         draft = read_draft(node.group, node.header)
@@ -121,6 +121,8 @@ def _tensor_problems(node: BinsparseNode) -> list[str]:
             problems.append(str(error))
             _other_arrays(draft, problems)
         else:
+            for remark in draft.remarks:
+                note(f"{where}: {remark}", is_loss=False)
             with _noting(problems):
                 _contents(stack, problems)
     return problems

@@ -6,8 +6,6 @@ import errno
 import os
 import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +13,15 @@ import click
 
 import binsparse
 from binsparse.cli import options
-from binsparse.cli.display import FAILURES, byte_size, dim, fail, file_name, inert, say
+from binsparse.cli.display import (
+    FAILURES,
+    byte_size,
+    fail,
+    file_name,
+    inert,
+    say,
+    showing_notes,
+)
 
 KNOWN_SUFFIX = re.compile(
     r"(\.bsp)?\.(mtx|mm|tns|tar|tgz|npz|npy|mat|h5|hdf5|h5ad|nc|pt|pth|zarr|bspnpy)(\.(gz|bz2|xz))?$",
@@ -80,15 +86,13 @@ def convert(
         raise click.UsageError(
             f"several sources need a folder as the target, not {file_name(target)}"
         )
-    with _notes() as notes:
+    with showing_notes():
         if into_folder:
             failed, read, written = _convert_many(sources, target, suffix, force, keywords)
             subject = f"{len(sources) - len(failed)} of {len(sources)} files", target
         else:
             failed, subject = [], (sources[0], target)
             read, written = _convert(sources[0], target, force, keywords)
-    for note in notes:
-        say(dim(f"note: {note}"), error=True)
     for error in failed:
         fail(error)
     sizes = [f" ({byte_size(size)})" if size else "" for size in (read, written)]
@@ -102,24 +106,6 @@ def convert(
 def _is_folder(target: str) -> bool:
     named_as_file = target.rstrip("/\\").lower().endswith(FOLDER_CONTAINERS)
     return not named_as_file and (target.endswith(("/", os.sep)) or os.path.isdir(target))
-
-
-@contextmanager
-def _notes() -> Iterator[dict[str, None]]:
-    """The library's remarks, each once."""
-    import logging
-
-    notes: dict[str, None] = {}
-    handler, log = logging.Handler(), logging.getLogger("binsparse")
-    handler.emit = lambda record: notes.setdefault(record.getMessage())  # type: ignore[method-assign]
-    level = log.level
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    try:
-        yield notes
-    finally:
-        log.removeHandler(handler)
-        log.setLevel(level)
 
 
 def _size(path: str) -> int:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import click
 
@@ -60,3 +62,23 @@ def byte_size(count: float) -> str:
 
 def shape_text(shape: tuple[int, ...]) -> str:
     return " x ".join(map(str, shape)) or "scalar"
+
+
+@contextmanager
+def showing_notes() -> Iterator[None]:
+    """The library's remarks, each once, after any progress bar has gone."""
+    import logging
+
+    notes: dict[str, None] = {}
+    handler, log = logging.Handler(), logging.getLogger("binsparse")
+    handler.emit = lambda record: notes.setdefault(record.getMessage())  # type: ignore[method-assign]
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+    for note in notes:
+        say(dim(f"note: {inert(note)}"), error=True)

@@ -22,6 +22,7 @@ from binsparse.cli.display import (
     inert,
     say,
     shape_text,
+    showing_notes,
 )
 
 MOST_ATTRIBUTE_LINES = 12
@@ -178,7 +179,8 @@ def check(files: tuple[str, ...], **keywords: Any) -> None:
     status = 0
     for file in files:
         try:
-            problems = binsparse.validate(file, progress=True, **keywords)
+            with showing_notes():
+                problems = binsparse.validate(file, progress=True, **keywords)
         except FAILURES as error:
             fail(error)
             status = 2

@@ -29,7 +29,7 @@ def load(path: str) -> tuple[Stack, str]:
 
 def save(path: str, stack: Stack, version: str) -> None:
     target, profile = Target.of(path, None), Profile()
-    profile.version = version
+    profile.version, profile.states_order = version, False
     if path.lower().endswith(".npz"):  # Here a plain .npz means Binsparse, not SciPy.
         target.container, target.format = npz.CONTAINER, None
     target.require_container("the compliance suite")

@@ -29,6 +29,8 @@ class Draft:
     #: Each way in which the file departs from the specification.
     departures: list[str]
     opened: dict[str, Group | Dataset | None]
+    #: Departures that every reader takes in its stride.
+    remarks: list[str] = field(default_factory=list)
     datasets: dict[str, Dataset] = field(default_factory=dict)
     #: The arrays by their standard names. None stands for one that is missing.
     sources: dict[str, Source | None] = field(default_factory=dict)

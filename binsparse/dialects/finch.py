@@ -70,7 +70,7 @@ def finish(draft: Draft, layout: Layout) -> None:
             level = {"level_desc": kind.word, "rank": kind.rank, "level": level}
         descriptor["custom"] = {"level": level, "transpose": layout.transpose}
     if "attrs" in descriptor:
-        draft.departures.append("users' data is inside the descriptor, under 'attrs'")
+        draft.remarks.append("users' data is inside the descriptor, under 'attrs'")
         attrs = descriptor.pop("attrs")
         usable = isinstance(attrs, dict) and KEY not in attrs
         draft.attrs = (attrs if usable else {"attrs": attrs}) | draft.attrs

@@ -20,6 +20,7 @@ class Profile:
     """The default form, which PyPI's, C's and C++'s readers take."""
 
     version = VERSION
+    states_order = True
     #: How far below its type's maximum the reader needs an index or a pointer to stay.
     index_headroom = 0
 
@@ -68,7 +69,13 @@ class FinchProfile(Profile):
         """Finch reads some axis orders as others, without any error."""
         if other_convention(layout.order) == layout.order:
             return layout
-        return replace(layout, transpose=None)
+        # Both agree if the reversed order is its own inverse. Leading axes get the first choice.
+        pairs: dict[int, int] = {}
+        for place, axis in zip(reversed(range(layout.ndim)), layout.order, strict=True):
+            if place not in pairs and axis not in pairs:
+                pairs |= {place: axis, axis: place}
+        order = tuple(pairs.get(place, place) for place in reversed(range(layout.ndim)))
+        return replace(layout, transpose=order)
 
     def values(self, stack: Stack) -> Stack:
         return with_iso(expand(stack), False)

@@ -26,14 +26,17 @@ KNOWN_KEYS = frozenset([*REQUIRED_KEYS, "custom", "fill", "structure"])
 FindArray = Callable[[str], Source | None]
 
 
-def describe(stack: Stack, version: str = VERSION) -> dict[str, Any]:
-    """The object under the `binsparse` key."""
+def describe(stack: Stack, version: str = VERSION, states_order: bool = True) -> dict[str, Any]:
+    """The object under the `binsparse` key.
+
+    The C reference needs `transpose` even for the natural order, hence `states_order`.
+    """
     layout = stack.layout
     descriptor: dict[str, Any] = {"version": version, "format": layout.name}
     if layout.name == "custom":
         descriptor["custom"] = {"level": stack.level._describe()}
-        if layout.transpose is not None:
-            descriptor["custom"]["transpose"] = list(layout.transpose)
+        if states_order or layout.transpose is not None:
+            descriptor["custom"]["transpose"] = list(layout.order)
     descriptor["shape"] = list(stack.shape)
     descriptor["number_of_stored_values"] = stack.count
     types = {name: str(DataType(array.dtype)) for name, array in stack.arrays.items()}
