@@ -12,6 +12,7 @@ import h5py
 import numpy as np
 import pytest
 import scipy.sparse
+from hypothesis import settings
 from hypothesis import strategies as st
 
 import binsparse as bsp
@@ -210,6 +211,11 @@ def random_case(rng, ndim=None, layout=None, dtype=None, zero_fill=False, index_
     values = random_values(rng, () if case.iso else shape, dtype)
     case.dense = np.where(pattern, values, np.zeros((), dtype) if fill is None else fill)
     return case
+
+
+def slow_property(examples):
+    """Fewer examples than usual, except in a long run."""
+    return settings() if os.environ.get("BINSPARSE_EXAMPLES") else settings(max_examples=examples)
 
 
 rngs = st.integers(0, 2**32).map(np.random.default_rng)

@@ -5,9 +5,9 @@ import h5py
 import numpy as np
 import pytest
 import scipy.sparse
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_same, random_csr, read_raw
+from support import assert_same, random_csr, read_raw, slow_property
 
 import binsparse as bsp
 
@@ -57,7 +57,7 @@ trees = st.recursive(
 )
 
 
-@settings(max_examples=40)
+@slow_property(40)
 @given(st.dictionaries(keys, trees), st.sampled_from(["a.h5", "a.bsp.npz", "a.bspnpy"]))
 def test_random_objects(saved, name):
     bsp.save(name, saved)

@@ -7,7 +7,7 @@ import h5py
 import jsonschema
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from support import (
     DTYPES,
@@ -19,6 +19,7 @@ from support import (
     random_values,
     read_raw,
     rngs,
+    slow_property,
 )
 
 import binsparse as bsp
@@ -56,7 +57,7 @@ def test_file_holds_what_the_specification_demands(tiny_blocks, rng, compression
     assert bsp.validate("a.h5") == []
 
 
-@settings(max_examples=25)
+@slow_property(25)
 @given(rng=rngs)
 def test_every_container_keeps_the_tensor(tiny_blocks, path, rng):
     case = random_case(rng)
