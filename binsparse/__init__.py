@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from binsparse.model.levels import SparseCOO as SparseCOO
     from binsparse.model.levels import SparseList as SparseList
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name is imported on first use, so that `binsparse --help` loads neither NumPy nor h5py.
 _HOMES = {

@@ -24,9 +24,10 @@ VALUES = {
 
 
 @pytest.mark.parametrize("suffix", [".bsp.h5", ".bsp.npz", ".bspnpy", ".zarr"])
-def test_version_0_1_0(suffix):
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_the_samples_of_each_release(release, suffix):
     pytest.importorskip("zarr" if suffix == ".zarr" else "h5py")
-    path = PROJECT / f"spec/samples/0.1.0/sample{suffix}"
+    path = PROJECT / f"spec/samples/{release}/sample{suffix}"
     assert bsp.validate(path) == []
     for group in (None, "triangle", "appended"):
         assert_same(bsp.load(path, group=group), MATRIX)
