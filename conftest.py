@@ -2,6 +2,9 @@
 
 import pytest
 
+# Importing the rig's modules, in search of examples, would need the stub.
+collect_ignore = ["tests/gpu_rig"]
+
 
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
