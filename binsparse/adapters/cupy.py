@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
-from binsparse.adapters.gpu import Channels, DeviceSource, Event
+from binsparse.adapters.gpu import Channels, DeviceSource, Event, Gpu
 from binsparse.adapters.request import Request
 from binsparse.adapters.upload import OnDevice, device_memory, upload
 from binsparse.errors import ConversionError, DeviceError, MissingPackageError, OptionError, require
@@ -25,17 +24,9 @@ def _module(name: str) -> Any:
     return require(name, "to='cupy'", PACKAGES)
 
 
-@functools.cache
-def _stream(cupy: Any, device: int, number: int) -> Any:
-    """Kept, since CuPy's pool gives freed memory only to the stream that it was allocated on."""
-    with cupy.cuda.Device(device):
-        return cupy.cuda.Stream(non_blocking=True)
-
-
-class CupyGpu:
+class CupyGpu(Gpu):
     def __init__(self, device: Any = None) -> None:
         self.cupy, self.cupyx = _module("cupy"), _module("cupyx")
-        self.out_of_memory: type[BaseException] = self.cupy.cuda.memory.OutOfMemoryError
         try:
             count = self.cupy.cuda.runtime.getDeviceCount()
         except self.cupy.cuda.runtime.CUDARuntimeError as error:
@@ -43,9 +34,8 @@ class CupyGpu:
                 f"CuPy is installed, but there is no CUDA device or driver ({error}); "
                 "install NVIDIA's driver, or load with to='scipy'"
             ) from None
-        self.number = self._number(getattr(device, "id", device))
-        if not 0 <= self.number < count:
-            raise DeviceError(f"there is no CUDA device {self.number}; this machine has {count}")
+        number = self._number(getattr(device, "id", device))
+        super().__init__(number, count, self.cupy.cuda.memory.OutOfMemoryError)
 
     def _number(self, device: Any) -> int:
         text = "" if device is None else str(device).removeprefix("cuda").removeprefix(":")
@@ -53,44 +43,37 @@ class CupyGpu:
             raise OptionError(f"device must be a number, 'cuda:N' or a Device, not {device!r}")
         return int(text) if text else int(self.cupy.cuda.runtime.getDevice())
 
-    def device(self) -> AbstractContextManager[Any]:
-        """A thread does not inherit the current device, so every call enters it."""
-        device: AbstractContextManager[Any] = self.cupy.cuda.Device(self.number)
-        return device
+    def _visit_device(self) -> Any:
+        return self.cupy.cuda.Device(self.number)
 
-    def stream(self, number: int) -> Any:
-        return _stream(self.cupy, self.number, number)
+    def _set_device(self) -> None:
+        self.cupy.cuda.runtime.setDevice(self.number)
+
+    def _new_stream(self) -> Any:
+        return self.cupy.cuda.Stream(non_blocking=True)
 
     def pinned(self, size: int) -> Array:
-        with self.device():
-            buffer: Array = self.cupyx.empty_pinned(size, np.uint8)
+        buffer: Array = self.cupyx.empty_pinned(size, np.uint8)
         return buffer
 
     def empty(self, size: int, dtype: DType, stream: Any = None) -> Any:
-        with self.device(), stream or nullcontext():
+        with stream or nullcontext():
             return self.cupy.empty(size, dtype)
 
     def record(self, stream: Any = None) -> Event:
-        with self.device():
-            event: Event = (stream or self.cupy.cuda.get_current_stream()).record()
+        event: Event = (stream or self.cupy.cuda.get_current_stream()).record()
         return event
 
-    def wait(self, stream: Any, event: Event) -> None:
-        with self.device():
-            stream.wait_event(event)
-
     def upload(self, host: Array, target: Any, stream: Any) -> None:
-        with self.device():
-            target.data.copy_from_host_async(host.ctypes.data, host.nbytes, stream)
+        target.data.copy_from_host_async(host.ctypes.data, host.nbytes, stream)
 
     def assign(self, source: Any, target: Any, stream: Any = None) -> None:
-        with self.device(), stream or nullcontext():
-            drops_imaginary = source.dtype.kind == "c" and target.dtype.kind in "iuf"
+        drops_imaginary = source.dtype.kind == "c" and target.dtype.kind in "iuf"
+        with stream or nullcontext():
             self.cupy.copyto(target, source.real if drops_imaginary else source, casting="unsafe")
 
     def download(self, source: Any, host: Array, stream: Any) -> None:
-        with self.device():
-            source.data.copy_to_host_async(host.ctypes.data, host.nbytes, stream)
+        source.data.copy_to_host_async(host.ctypes.data, host.nbytes, stream)
 
 
 def accepts(array: object) -> bool:
@@ -101,7 +84,7 @@ def accepts(array: object) -> bool:
 def to_stack(array: Any, dtype: DType | None) -> Stack:
     is_dense = isinstance(array, _module("cupy").ndarray)
     gpu = CupyGpu((array if is_dense else array.data).device)
-    with gpu.device():
+    with gpu.current():
         if is_dense:
             by_column = (
                 array.ndim == 2 and array.flags.f_contiguous and not array.flags.c_contiguous
@@ -166,7 +149,7 @@ def from_stack(stack: Stack, request: Request) -> Any:
         raise MissingPackageError(f"to='cupy' needs CuPy 14.2 or later: pip install {PACKAGES}")
     # Some of CuPy's solvers refuse 64-bit indices.
     index_dtype = request.signed_index_type(stack, stack.narrowest_signed_type(), "CuPy")
-    with gpu.device(), device_memory(gpu) as destination:
+    with device_memory(gpu) as destination:
         return _assemble(sparse, upload(stack, request, destination, index_dtype), stack, layout)
 
 

@@ -3,37 +3,67 @@
 from __future__ import annotations
 
 import itertools
+import threading
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Protocol
 
 import numpy as np
 
+from binsparse.errors import DeviceError
 from binsparse.model.reader import Lane, same_width
 from binsparse.model.sources import Source
 from binsparse.model.types import Array, DType
 
 TRANSFER_BYTES = 4 << 20
 
+# Kept, since both libraries' pools give freed memory only to the stream that it was allocated on.
+_streams: dict[tuple[type[Gpu], int, int], Any] = {}
+
 
 class Event(Protocol):
     def synchronize(self) -> Any: ...
 
 
-class Gpu(Protocol):
-    """Every CUDA call that we make. Any thread may make them; `None` is the caller's stream."""
+class Gpu(ABC):
+    """Every CUDA call that we make, each within `current`. A stream of `None` is the caller's."""
 
-    out_of_memory: type[BaseException]
+    def __init__(self, number: int, count: int, out_of_memory: type[BaseException]) -> None:
+        if not 0 <= number < count:
+            raise DeviceError(f"there is no CUDA device {number}; this machine has {count}")
+        self.number, self.out_of_memory = number, out_of_memory
+        self._caller = threading.current_thread()
 
-    def stream(self, number: int) -> Any: ...
+    def current(self) -> AbstractContextManager[Any]:
+        """Our threads start on device 0, and going back there would create a context on it."""
+        if threading.current_thread() is self._caller:
+            return self._visit_device()
+        self._set_device()
+        return nullcontext()
+
+    def stream(self, number: int) -> Any:
+        key = type(self), self.number, number
+        return _streams[key] if key in _streams else _streams.setdefault(key, self._new_stream())
+
+    @abstractmethod
+    def _visit_device(self) -> AbstractContextManager[Any]: ...
+    @abstractmethod
+    def _set_device(self) -> None: ...
+    @abstractmethod
+    def _new_stream(self) -> Any: ...
+    @abstractmethod
     def pinned(self, size: int) -> Array: ...
+    @abstractmethod
     def empty(self, size: int, dtype: DType, stream: Any = None) -> Any: ...
+    @abstractmethod
     def record(self, stream: Any = None) -> Event: ...
-    def wait(self, stream: Any, event: Event) -> None: ...
 
+    @abstractmethod
     def upload(self, host: Array, target: Any, stream: Any) -> None:
         """Start copying bytes."""
 
+    @abstractmethod
     def assign(self, source: Any, target: Any, stream: Any = None) -> None:
         """Start casting, or broadcasting, one device array into another."""
 
@@ -74,17 +104,18 @@ class Channels:
 
     @contextmanager
     def borrow(self) -> Iterator[_Channel]:
-        try:
-            channel = self._idle.pop()
-        except IndexError:
-            channel = _Channel(self.gpu, next(self._numbers))
-        self.gpu.wait(channel.stream, self._ready)
-        try:
-            yield channel
-        finally:
-            # After an error too: memory must not be freed while a copy still uses it.
-            self.gpu.record(channel.stream).synchronize()
-            self._idle.append(channel)
+        with self.gpu.current():
+            try:
+                channel = self._idle.pop()
+            except IndexError:
+                channel = _Channel(self.gpu, next(self._numbers))
+            channel.stream.wait_event(self._ready)
+            try:
+                yield channel
+            finally:
+                # After an error too: memory must not be freed while a copy still uses it.
+                channel.stream.synchronize()
+                self._idle.append(channel)
 
 
 class DeviceArray:
@@ -162,5 +193,5 @@ class DeviceSource(Source):
                 buffer = channel.next_buffer(part.size, self.dtype)
                 first = start + offset
                 self.download(self.array[first : first + part.size], buffer, channel.stream)
-                self.channels.gpu.record(channel.stream).synchronize()
+                channel.stream.synchronize()
                 part[:] = buffer

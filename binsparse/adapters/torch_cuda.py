@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from binsparse.adapters.gpu import Event
+from binsparse.adapters.gpu import Event, Gpu
 from binsparse.errors import DeviceError
 from binsparse.model.types import Array, DType
 
 
-class TorchGpu:
+class TorchGpu(Gpu):
     def __init__(self, torch: Any, device: Any) -> None:
         if not torch.cuda.is_available():
             cause = (
@@ -19,19 +19,21 @@ class TorchGpu:
             )
             raise DeviceError(f"torch cannot use {device}: {cause}; load without device=")
         number = torch.cuda.current_device() if device.index is None else device.index
-        if number >= (count := torch.cuda.device_count()):
-            raise DeviceError(f"there is no CUDA device {number}; this machine has {count}")
+        super().__init__(number, torch.cuda.device_count(), torch.cuda.OutOfMemoryError)
         self.torch, self.device = torch, torch.device("cuda", number)
-        self.out_of_memory: type[BaseException] = torch.cuda.OutOfMemoryError
 
-    def stream(self, number: int) -> Any:
-        return self.torch.cuda.Stream(self.device)  # From torch's own fixed set.
+    def _visit_device(self) -> Any:
+        return self.torch.cuda.device(self.number)
+
+    def _set_device(self) -> None:
+        self.torch.cuda.set_device(self.number)
+
+    def _new_stream(self) -> Any:
+        return self.torch.cuda.Stream()
 
     def pinned(self, size: int) -> Array:
-        with self.torch.cuda.device(self.device):
-            buffer: Array = self.torch.empty(
-                size, dtype=self.torch.uint8, device="cpu", pin_memory=True
-            ).numpy()
+        tensor = self.torch.empty(size, dtype=self.torch.uint8, device="cpu", pin_memory=True)
+        buffer: Array = tensor.numpy()
         return buffer
 
     def empty(self, size: int, dtype: DType, stream: Any = None) -> Any:
@@ -40,12 +42,9 @@ class TorchGpu:
             return self.torch.empty(size, dtype=getattr(self.torch, dtype.name), device=self.device)
 
     def record(self, stream: Any = None) -> Event:
-        stream = self.torch.cuda.current_stream(self.device) if stream is None else stream
+        stream = self.torch.cuda.current_stream() if stream is None else stream
         event: Event = stream.record_event()
         return event
-
-    def wait(self, stream: Any, event: Event) -> None:
-        stream.wait_event(event)
 
     def upload(self, host: Array, target: Any, stream: Any) -> None:
         with self.torch.cuda.stream(stream):

@@ -31,19 +31,20 @@ class OnDevice:
 
 @contextmanager
 def device_memory(gpu: Gpu) -> Iterator[DeviceDestination]:
-    """A destination of which an error leaves nothing allocated."""
-    destination = DeviceDestination(gpu)
-    try:
-        yield destination
-    except BaseException as error:
-        destination.release()
-        traceback.clear_frames(error.__traceback__)
-        if isinstance(error, gpu.out_of_memory):
-            raise LimitError(
-                f"the GPU is out of memory ({error}); load slices with binsparse.open, "
-                "or ask for a narrower dtype="
-            ) from None
-        raise
+    """Makes the GPU current, and gives a destination of which an error leaves nothing allocated."""
+    with gpu.current():
+        destination = DeviceDestination(gpu)
+        try:
+            yield destination
+        except BaseException as error:
+            destination.release()
+            traceback.clear_frames(error.__traceback__)
+            if isinstance(error, gpu.out_of_memory):
+                raise LimitError(
+                    f"the GPU is out of memory ({error}); load slices with binsparse.open, "
+                    "or ask for a narrower dtype="
+                ) from None
+            raise
 
 
 def upload(
