@@ -11,7 +11,14 @@ import numpy as np
 from binsparse.adapters.gpu import Channels, DeviceSource, Event, Gpu
 from binsparse.adapters.request import Request
 from binsparse.adapters.upload import OnDevice, device_memory, upload
-from binsparse.errors import ConversionError, DeviceError, MissingPackageError, OptionError, require
+from binsparse.errors import (
+    ConversionError,
+    DeviceError,
+    LimitError,
+    MissingPackageError,
+    OptionError,
+    require,
+)
 from binsparse.model.formats import NAMED, Layout, coordinate_layout, dense_layout
 from binsparse.model.scanning import Scanner
 from binsparse.model.stack import Stack
@@ -84,24 +91,32 @@ def accepts(array: object) -> bool:
 def to_stack(array: Any, dtype: DType | None) -> Stack:
     is_dense = isinstance(array, _module("cupy").ndarray)
     gpu = CupyGpu((array if is_dense else array.data).device)
-    with gpu.current():
-        if is_dense:
-            by_column = (
-                array.ndim == 2 and array.flags.f_contiguous and not array.flags.c_contiguous
-            )
-            layout = NAMED["DMATC"] if by_column else dense_layout(array.ndim)
-            return _over(
-                gpu, layout, array.shape, [], array.ravel("F" if by_column else "C"), dtype
-            )
-        if array.format not in ("csr", "csc", "coo"):
-            array = array.tocsr()
-        stack = _sparse_stack(gpu, array, dtype)
-        if array.format == "coo" and not Scanner(stack).seekable:
-            array = array.copy()  # Summing duplicates works in place.
-            array.has_canonical_format = False
-            array.sum_duplicates()
-            stack = _sparse_stack(gpu, array, dtype)
+    try:
+        with gpu.current():
+            return (_dense_stack if is_dense else _summed_stack)(gpu, array, dtype)
+    except gpu.out_of_memory as error:
+        raise LimitError(
+            f"the GPU is out of memory for a sorted or contiguous copy ({error}); "
+            "save the array's .get() instead"
+        ) from None
+
+
+def _dense_stack(gpu: CupyGpu, array: Any, dtype: DType | None) -> Stack:
+    by_column = array.ndim == 2 and array.flags.f_contiguous and not array.flags.c_contiguous
+    layout = NAMED["DMATC"] if by_column else dense_layout(array.ndim)
+    return _over(gpu, layout, array.shape, [], array.ravel("F" if by_column else "C"), dtype)
+
+
+def _summed_stack(gpu: CupyGpu, array: Any, dtype: DType | None) -> Stack:
+    if array.format not in ("csr", "csc", "coo"):
+        array = array.tocsr()
+    stack = _sparse_stack(gpu, array, dtype)
+    if array.format != "coo" or Scanner(stack).seekable:
         return stack
+    array = array.copy()  # Summing duplicates works in place.
+    array.has_canonical_format = False
+    array.sum_duplicates()
+    return _sparse_stack(gpu, array, dtype)
 
 
 def _sparse_stack(gpu: CupyGpu, array: Any, dtype: DType | None) -> Stack:

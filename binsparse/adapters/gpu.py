@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from binsparse.errors import DeviceError
+from binsparse.errors import DeviceError, LimitError
 from binsparse.model.reader import Lane, same_width
 from binsparse.model.sources import Source
 from binsparse.model.types import Array, DType
@@ -82,8 +82,20 @@ class _Channel:
         if event := self.in_flight[self.turn]:
             event.synchronize()
         if self.buffers[self.turn].size < size * dtype.itemsize:
-            self.buffers[self.turn] = self.gpu.pinned(size * dtype.itemsize)
+            self.buffers[self.turn] = self._pinned(size * dtype.itemsize)
         return self.buffers[self.turn][: size * dtype.itemsize].view(dtype)
+
+    def _pinned(self, size: int) -> Array:
+        try:
+            return self.gpu.pinned(size)
+        except RuntimeError as error:
+            # Both libraries pass on CUDA's own words, and torch gives no status beside them.
+            if "out of memory" not in str(error):
+                raise
+            raise LimitError(
+                f"there is no pinned host memory left for a buffer of {size:,} bytes; "
+                "free some, or use fewer threads="
+            ) from None
 
     def sent(self) -> None:
         self.in_flight[self.turn] = self.gpu.record(self.stream)
