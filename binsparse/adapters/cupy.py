@@ -173,13 +173,21 @@ def _assemble(sparse: Any, parts: OnDevice, stack: Stack, wanted: Layout) -> Any
     if layout.all_dense:
         stored = parts.values.reshape(layout.to_stored(shape))
         return stored.transpose(layout.to_logical(range(len(shape))))
-    by_row = layout.order[0] == 0
+    # Column-major results are made row-major and transposed, which is free. CuPy sorts COO only
+    # by row, and in 14.2 its conversion from COO to CSC leaves bool values unsorted.
+    shape, in_order = wanted.to_stored(shape), layout.order == wanted.order
     if layout.is_compressed:
-        kind = sparse.csr_array if by_row else sparse.csc_array
+        kind = sparse.csr_array if in_order else sparse.csc_array
         array = kind((parts.values, *parts.indices[::-1]), shape=shape)
     else:
-        array = sparse.coo_array((parts.values, layout.to_logical(parts.indices)), shape=shape)
+        coordinates = wanted.to_stored(layout.to_logical(parts.indices))
+        array = sparse.coo_array((parts.values, coordinates), shape=shape)
     # On COO the flag means row-major order.
-    if parts.canonical and (by_row or layout.is_compressed):
-        array.has_canonical_format = True
-    return array.asformat(("csr", "csc")[wanted.order[0]] if wanted.is_compressed else "coo")
+    array.has_canonical_format = parts.canonical and (in_order or layout.is_compressed)
+    if wanted.is_compressed:
+        array = array.tocsr()
+    else:
+        array = array.tocoo()
+        array.has_canonical_format = parts.canonical and in_order
+        array.sum_duplicates()
+    return array.T if wanted.order == (1, 0) else array

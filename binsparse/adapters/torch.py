@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -123,17 +122,10 @@ def from_stack(stack: Stack, request: Request) -> Any:
         parts = OnDevice(layout, indices, values, bool(request.check))
         return _assemble(torch, parts, stack.shape, layout).to(device)
     dtype = request.value_type(stack)
-    if dtype.kind == "u" and dtype.itemsize > 1 and not layout.all_dense:
-        # torch cannot reorder such values, so they must arrive in their final order.
-        if stack.structure or not stack.layout.stores_like(layout):
-            stack, request = reformat(request.read(stack), layout), replace(request, format=None)
+    # torch cannot reorder wide unsigned values, and whole trailing axes must come in order.
+    reorders = layout.ends_sparse and not (dtype.kind == "u" and dtype.itemsize > 1)
     with device_memory(TorchGpu(torch, device)) as destination:
-        if not (layout.all_dense or layout.ends_sparse):
-            # Blocks of entries hold whole trailing axes in order only if they are stored so.
-            in_order = stack.layout.stores_like(layout) and not stack.structure
-            stack = stack if in_order else reformat(request.read(stack), layout)
-            request = replace(request, format=None)
-        parts = upload(stack, request, destination, index_dtype)
+        parts = upload(stack, request, destination, index_dtype, None if reorders else layout)
         return _assemble(torch, parts, stack.shape, layout)
 
 
@@ -142,24 +134,30 @@ def _assemble(torch: Any, parts: OnDevice, shape: tuple[int, ...], wanted: Layou
     if layout.all_dense:
         stored = parts.values.reshape(layout.to_stored(shape))
         return stored.permute(layout.to_logical(range(len(shape))))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sparse .* (in beta state|implicitly disabled)")
-        if layout.is_compressed:
-            make = torch.sparse_csr_tensor if layout.order == (0, 1) else torch.sparse_csc_tensor
-            tensor = make(
-                *parts.indices,
-                parts.values,
-                size=shape,
-                device=parts.values.device,
-                check_invariants=False,
-            )
-        else:
-            tensor = _coordinates(torch, parts, shape, wanted)
-        if not wanted.is_compressed:
-            return tensor if tensor.is_sparse else tensor.to_sparse_coo().coalesce()
-        if layout.stores_like(wanted):
-            return tensor
-        return tensor.to_sparse_csr() if wanted.order == (0, 1) else tensor.to_sparse_csc()
+    if layout.is_compressed:
+        tensor = _compressed(torch, layout, parts.indices, parts.values, shape)
+    else:
+        tensor = _coordinates(torch, parts, shape, wanted)
+    if not wanted.is_compressed:
+        return tensor if tensor.is_sparse else tensor.to_sparse_coo().coalesce()
+    if layout.stores_like(wanted):
+        return tensor
+    if wanted.order == (0, 1):
+        tensor = tensor.to_sparse_csr()
+        indices = tensor.crow_indices(), tensor.col_indices()
+    else:
+        tensor = tensor.to_sparse_csc()
+        indices = tensor.ccol_indices(), tensor.row_indices()
+    # torch's conversions choose an index type of their own.
+    narrowed = [index.to(parts.indices[0].dtype) for index in indices]
+    return _compressed(torch, wanted, narrowed, tensor.values(), shape)
+
+
+def _compressed(
+    torch: Any, layout: Layout, indices: list[Any], values: Any, shape: tuple[int, ...]
+) -> Any:
+    make = torch.sparse_csr_tensor if layout.order == (0, 1) else torch.sparse_csc_tensor
+    return make(*indices, values, size=shape, device=values.device, check_invariants=False)
 
 
 def _coordinates(torch: Any, parts: OnDevice, shape: tuple[int, ...], wanted: Layout) -> Any:

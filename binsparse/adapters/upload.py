@@ -5,7 +5,7 @@ from __future__ import annotations
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from binsparse.adapters.gpu import DeviceDestination, Gpu
@@ -14,6 +14,7 @@ from binsparse.errors import LimitError
 from binsparse.model.formats import Layout, coordinate_layout
 from binsparse.model.loading import read, read_levels, scan_is_ordered
 from binsparse.model.reader import Reader
+from binsparse.model.reshaping import reformat
 from binsparse.model.scanning import Scanner
 from binsparse.model.stack import Stack
 from binsparse.model.types import DType, cast
@@ -48,16 +49,31 @@ def device_memory(gpu: Gpu) -> Iterator[DeviceDestination]:
 
 
 def upload(
-    stack: Stack, request: Request, destination: DeviceDestination, index_dtype: DType
+    stack: Stack,
+    request: Request,
+    destination: DeviceDestination,
+    index_dtype: DType,
+    arrive_as: Layout | None = None,
 ) -> OnDevice:
-    """Indices are checked on the host before they are sent, so no kernel meets a bad one."""
-    layout = request.layout(stack)
-    if layout.all_dense != stack.layout.all_dense or (
-        layout.all_dense and layout.order != stack.layout.order
-    ):
-        stack = request.read(stack)
-    is_direct = stack.layout.all_dense or (
-        stack.ndim <= 2 and (stack.layout.is_compressed or stack.layout.is_coordinate)
+    """Indices are checked on the host before they are sent, so no kernel meets a bad one.
+
+    Where the device cannot reorder the entries, `arrive_as` has the host put them in that order.
+    """
+    # The host's conversions too would meet bad indices, and only a check finds unsorted ones.
+    request = replace(request, check=request.check or "structure")
+
+    def through_host() -> OnDevice:
+        ready = reformat(request.read(stack), arrive_as or asked)
+        return upload(ready, replace(request, format=None), destination, index_dtype)
+
+    asked, stored = request.layout(stack), stack.layout
+    # Only the host adds the entries that a dense level needs, or sheds a dense tensor's zeros.
+    if not asked.stores_like(stored) and (stored.all_dense or not asked.ends_sparse):
+        return through_host()
+    if arrive_as and (stack.structure or not arrive_as.stores_like(stored)):
+        return through_host()
+    is_direct = stored.all_dense or (
+        stack.ndim <= 2 and (stored.is_compressed or stored.is_coordinate)
     )
     if is_direct and not stack.structure:
         reader = request.reader(stack, index_dtype, destination)
@@ -66,6 +82,8 @@ def upload(
             return arrived
         del arrived
         destination.release()
+        if arrive_as:
+            return through_host()
     elif request.verifies_checksums and not stack.in_memory:
         scan_is_ordered(stack)
     return _upload_entries(stack, request, destination, index_dtype)
@@ -104,10 +122,9 @@ def _upload_entries(
         else:
             destination.send(cast(element.values, dtype)[: element.count], values, count)
         count += element.count
-    by_row = stack.layout.order == tuple(range(stack.ndim))
     return OnDevice(
-        coordinate_layout(stack.ndim),
-        [target.array[:count] for target in targets],
+        replace(coordinate_layout(stack.ndim), transpose=stack.layout.transpose).named(),
+        [target.array[:count] for target in stack.layout.to_stored(targets)],
         values.array[:count],
-        canonical=by_row and not stack.structure,
+        canonical=not stack.structure,
     )
