@@ -4,6 +4,7 @@ import pytest
 
 # Importing the rig's modules, in search of examples, would need the stub.
 collect_ignore = ["tests/gpu_rig"]
+pytest_plugins = ["gpu_rig.fixtures"]
 
 
 @pytest.fixture(autouse=True)

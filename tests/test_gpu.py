@@ -1,17 +1,18 @@
-"""The GPU path. Tests that take `gpu` run on the stand-in, and again on a real device if marked."""
+"""Loading into CuPy and saving from it, on a real device or over the stub of `gpu_rig`."""
 
 import gc
 import sys
 import tracemalloc
-import types
 
-import fake_cupy
+import gpu_rig
 import numpy as np
 import pytest
+import scipy.io
 import scipy.sparse
 from hypothesis import given
 from support import (
     MATRIX_FORMATS,
+    PROJECT,
     RAW_MATRIX,
     assert_same,
     random_case,
@@ -21,39 +22,47 @@ from support import (
 )
 
 import binsparse as bsp
-from binsparse.adapters import gpu as seam
 from binsparse.model import reader
+
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("cupy")]
 
 
 @pytest.fixture
-def machine(monkeypatch):
-    machine = fake_cupy.Machine()
-    fake_cupy.install(monkeypatch, machine)
-    monkeypatch.setattr(seam, "TRANSFER_BYTES", 48)
-    return machine
+def sparse(cupy):
+    return sys.modules["cupyx.scipy.sparse"]
 
 
-@pytest.fixture(params=["stand-in", pytest.param("real", marks=pytest.mark.gpu)])
-def gpu(request):
-    """Puts SciPy and NumPy arrays on the device."""
-    if request.param == "stand-in":
-        machine = request.getfixturevalue("machine")
-        return types.SimpleNamespace(
-            dense=machine.asarray, sparse=lambda host: fake_cupy.SparseArray.of(machine, host)
-        )
-    cupy = pytest.importorskip("cupy")
-    if not cupy.cuda.is_available():
-        pytest.skip("no CUDA device")
-    sparse = pytest.importorskip("cupyx.scipy.sparse")
-    return types.SimpleNamespace(
-        dense=cupy.asarray, sparse=lambda host: getattr(sparse, f"{host.format}_array")(host)
-    )
+@pytest.fixture
+def pool(cupy):
+    """A pool of the test's own, which it may limit."""
+    pool = cupy.cuda.MemoryPool()
+    with cupy.cuda.using_allocator(pool.malloc):
+        yield pool
+
+
+def assert_same_parts(got, expected):
+    """The same entries in the same order, with the same types."""
+    assert (got.format, got.shape) == (expected.format, expected.shape)
+    for part in ("data", "row", "col") if got.format == "coo" else ("data", "indices", "indptr"):
+        assert_same(getattr(got, part), getattr(expected, part))
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+@pytest.mark.parametrize("format", ["csr", "csc", "coo"])
+def test_a_real_matrix_comes_back_unchanged(sparse, monkeypatch, format, compression):
+    monkeypatch.setattr(reader, "BLOCK_BYTES", 4096)
+    A = scipy.sparse.csr_array(scipy.io.mmread(PROJECT / "docs/examples/mesh.mtx")).asformat(format)
+    bsp.save("a.h5", A, compression=compression)
+    on_device = bsp.load("a.h5", to="cupy")
+    assert type(on_device) is getattr(sparse, f"{format}_array")
+    bsp.save("b.h5", on_device, compression=compression)
+    assert_same_parts(bsp.load("b.h5"), A)
 
 
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("index_dtype", ["int32", "int64", "smallest"])
 @pytest.mark.parametrize("format", MATRIX_FORMATS)
-def test_every_format_arrives(gpu, tiny_blocks, format, index_dtype, threads):
+def test_every_format_arrives(tiny_blocks, format, index_dtype, threads):
     A = random_csr(density=0.5)
     bsp.save(
         "a.h5", A, format=format, index_dtype=index_dtype, compression=[None, "gzip"][threads > 1]
@@ -66,7 +75,7 @@ def test_every_format_arrives(gpu, tiny_blocks, format, index_dtype, threads):
 
 
 @given(rng=rngs)
-def test_any_stack_of_levels_arrives(gpu, tiny_blocks, rng):
+def test_any_stack_of_levels_arrives(tiny_blocks, rng):
     case = random_case(
         rng, int(rng.integers(1, 3)), dtype=rng.choice(["f8", "?", "c16"]), zero_fill=True
     )
@@ -78,7 +87,7 @@ def test_any_stack_of_levels_arrives(gpu, tiny_blocks, rng):
 
 @pytest.mark.parametrize("format", ["CSR", "CSC", "COO"])
 @pytest.mark.parametrize("options", [{"iso": True}, {"structure": "symmetric"}, {}])
-def test_iso_structure_and_another_format(gpu, tiny_blocks, format, options):
+def test_iso_structure_and_another_format(tiny_blocks, format, options):
     A = random_csr(20, 20)
     A = (A + A.T).astype(bool).astype("int8")
     bsp.save("a.h5", A, **options)
@@ -89,7 +98,34 @@ def test_iso_structure_and_another_format(gpu, tiny_blocks, format, options):
     assert_same(loaded.get(), A.astype("float32"))
 
 
-def test_unsorted_files_and_slices_arrive(gpu, tiny_blocks):
+@pytest.mark.parametrize("format", [None, "CSR", "CSC", "COO", "COOC", "DCSR", "DCSC"])
+@pytest.mark.parametrize("structure", [None, "symmetric"])
+@pytest.mark.parametrize("stored", ["CSR", "CSC", "COO", "COOC", "DCSR", "DCSC"])
+def test_the_order_is_the_same_as_for_scipy(stored, structure, format):
+    A = random_csr(9, 9) + random_csr(9, 9).T if structure else random_csr(9, 7)
+    bsp.save("a.h5", A, format=stored, structure=structure)
+    loaded, expected = (bsp.load("a.h5", to=to, format=format) for to in ("cupy", "scipy"))
+    assert_same_parts(loaded.get(), expected)
+    if loaded.format == "coo":
+        assert loaded.has_canonical_format == expected.has_canonical_format
+
+
+def test_a_dense_level_that_is_asked_for_stores_its_zeros():
+    rows = {"level_desc": "dense", "rank": 1, "level": {"level_desc": "element"}}
+    format = {"level": {"level_desc": "sparse", "rank": 1, "level": rows}}
+    loaded = bsp.load(write_raw(), to="cupy", format=format, index_dtype="int32")
+    assert_same_parts(loaded.get(), bsp.load("raw.h5", format=format, index_dtype="int32"))
+
+
+@pytest.mark.parametrize("stored", ["CSR", "COO", "COOC", "DCSR"])
+def test_a_stored_false_stays_in_place_on_the_way_to_csc(stored):
+    A = random_csr()
+    A.data = A.data > 50
+    bsp.save("a.h5", A, format=stored)
+    assert_same_parts(bsp.load("a.h5", to="cupy", format="CSC").get(), A.tocsc())
+
+
+def test_unsorted_files_and_slices_arrive(tiny_blocks):
     write_raw(arrays={"indices_1": [3, 0, 0, 1, 2], "values": [2.0, 1, 3, 4, 5]})
     assert bsp.load("raw.h5", to="cupy").get().has_sorted_indices
     with bsp.open("raw.h5", to="cupy") as file:
@@ -100,12 +136,12 @@ def test_unsorted_files_and_slices_arrive(gpu, tiny_blocks):
 
 
 @pytest.mark.parametrize("format", ["csr", "csc", "coo"])
-def test_save_leaves_the_matrix_unchanged(gpu, tiny_blocks, format):
+def test_save_leaves_the_matrix_unchanged(cupy, sparse, tiny_blocks, format):
     A = random_csr().asformat(format)
     if format == "coo":
         A = scipy.sparse.coo_array((np.tile(A.data, 2), np.tile(A.coords, 2)), shape=A.shape)
-    on_device, array = gpu.sparse(A), np.arange(6).reshape(2, 3)
-    bsp.save("a.h5", {"A": on_device, "dense": gpu.dense(array).transpose((1, 0))})
+    on_device, array = getattr(sparse, f"{format}_array")(A), np.arange(6).reshape(2, 3)
+    bsp.save("a.h5", {"A": on_device, "dense": cupy.asarray(array).transpose((1, 0))})
     assert_same(bsp.load("a.h5")["A"], A)
     assert_same(bsp.load("a.h5")["dense"], array.T)
     assert_same(on_device.data.get(), A.data)
@@ -119,89 +155,69 @@ def test_save_leaves_the_matrix_unchanged(gpu, tiny_blocks, format):
         {"indices_1": [0, 0, 0, 1, 2]},
     ],
 )
-def test_a_bad_file_reaches_no_kernel(gpu, tiny_blocks, arrays):
+def test_a_bad_file_reaches_no_kernel(tiny_blocks, arrays):
     with pytest.raises(bsp.FormatError, match=next(iter(arrays))):
         bsp.load(write_raw(arrays=arrays), to="cupy", check=False)
 
 
 @pytest.mark.parametrize("format", ["CSR", "DCSR"])
-def test_running_out_of_device_memory_leaks_nothing(machine, format):
-    bsp.save("a.h5", A := random_csr(), format=format)
-    machine.capacity = A.data.nbytes + 8
+def test_running_out_of_device_memory_leaks_nothing(pool, format):
+    bsp.save("a.h5", A := random_csr(300, 20), format=format)
+    pool.set_limit(A.data.nbytes)
     gc.disable()
     try:
         with pytest.raises(bsp.LimitError, match=r"a\.h5: the GPU is out of memory") as caught:
-            bsp.load("a.h5", to="cupy")
+            bsp.load("a.h5", to="cupy", threads=1)
         assert caught.value.__traceback__
-        assert machine.used_bytes == 0
+        assert pool.used_bytes() == 0
     finally:
         gc.enable()
 
 
-def test_narrow_indices_and_iso_values_cross_as_stored(machine):
+def test_running_out_of_device_memory_in_a_save(cupy, pool):
+    strided = cupy.asarray(np.arange(1000.0))[::2]
+    pool.set_limit(pool.total_bytes())
+    with pytest.raises(bsp.LimitError, match=r"the GPU is out of memory.*\.get\(\)"):
+        bsp.save("a.h5", strided)
+
+
+def test_narrow_indices_and_iso_values_cross_as_stored(stub):
     A = random_csr(10, 20).astype(bool).astype(float)
     bsp.save("a.h5", A, iso=True, index_dtype="uint8")
     loaded = bsp.load("a.h5", to="cupy", device="cuda:1")
-    assert machine.uploaded_bytes == A.nnz + 11 + 8
+    assert stub.uploaded_bytes == A.nnz + 11 + 8
     assert (loaded.indices.dtype, loaded.data.device.id) == (np.int32, 1)
     assert_same(loaded.get(), A)
 
 
-def test_the_host_holds_only_reused_buffers(machine, monkeypatch):
+def test_the_host_holds_only_reused_buffers(monkeypatch):
     monkeypatch.setattr(reader, "BLOCK_BYTES", 8192)
     bsp.save("a.h5", A := random_csr(2000, 500, 0.9))
     bsp.load("a.h5", to="cupy", threads=2)
-    machine.pinned_bytes = 0
+    cupyx, pinned = sys.modules["cupyx"], []
+    pin = cupyx.empty_pinned
+    monkeypatch.setattr(cupyx, "empty_pinned", lambda n, dtype: pinned.append(n) or pin(n, dtype))
     tracemalloc.start()
     loaded = bsp.load("a.h5", to="cupy", threads=2)
-    host_peak = tracemalloc.get_traced_memory()[1] - machine.used_bytes
+    host_peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert machine.pinned_bytes <= 5 * 8192
+    assert 0 < sum(pinned) <= 5 * 8192
     assert host_peak < A.data.nbytes / 10
     assert_same(loaded.get(), A)
 
 
-@pytest.mark.parametrize("missing", ["before reuse", "for the caller"])
-def test_the_stand_in_notices_a_missing_wait(machine, tiny_blocks, monkeypatch, missing):
-    bsp.save("a.h5", array := np.arange(200.0))
-    if missing == "before reuse":
-        monkeypatch.setattr(seam._Channel, "sent", lambda self: None)
-    else:
-        monkeypatch.setattr(fake_cupy.Stream, "wait_event", lambda self, event: None)
-    assert not np.array_equal(bsp.load("a.h5", to="cupy").get(), array)
-
-
-def test_what_is_missing_is_named(machine, monkeypatch):
-    with pytest.raises(bsp.BinsparseError, match="no CUDA device 5"):
+def test_a_missing_device_is_named(stub):
+    with pytest.raises(bsp.BinsparseError, match="no CUDA device 5; this machine has 2"):
         bsp.load(write_raw(), to="cupy", device=5)
-    machine.devices = 0
+    stub.has_devices = False
     with pytest.raises(bsp.BinsparseError, match="CuPy is installed, but there is no CUDA device"):
         bsp.load("raw.h5", to="cupy")
-    monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(ImportError, match="pip install 'cupy-cuda12x"):
-        bsp.load("raw.h5", to="cupy")
 
 
-@pytest.mark.gpu
-def test_a_large_matrix_on_a_real_device():
-    cupy = pytest.importorskip("cupy")
-    if not cupy.cuda.is_available():
-        pytest.skip("no CUDA device")
+@pytest.mark.skipif(gpu_rig.is_active(), reason="the stub cannot multiply")
+def test_cusparse_takes_a_large_matrix(cupy):
     A = random_csr(5000, 4000, 0.5)
     for options in ({}, {"compression": "gzip", "index_dtype": "smallest"}):
         bsp.save("a.h5", A, **options)
         with cupy.cuda.Stream(non_blocking=True):
             assert_same((bsp.load("a.h5", to="cupy") @ cupy.ones(4000)).get(), A @ np.ones(4000))
-
-
-@pytest.mark.gpu
-def test_repeated_loads_do_not_grow_the_real_pool():
-    cupy = pytest.importorskip("cupy")
-    if not cupy.cuda.is_available():
-        pytest.skip("no CUDA device")
-    bsp.save("a.h5", random_csr(), index_dtype="smallest")
-    totals = set()
-    for _ in range(20):
-        bsp.load("a.h5", to="cupy", threads=1)
-        totals.add(cupy.get_default_memory_pool().total_bytes())
-    assert len(totals) <= 2

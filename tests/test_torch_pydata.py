@@ -1,10 +1,10 @@
-import contextlib
-import types
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from support import assert_same, random_case, random_csr, rngs
+from support import assert_same, random_case, random_csr, rngs, write_raw
 
 import binsparse as bsp
 
@@ -19,21 +19,14 @@ def sparse():
     return pytest.importorskip("sparse")
 
 
-@pytest.fixture(params=["cpu", "stand-in", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request, torch, monkeypatch):
-    """The stand-in takes the CUDA route, with real torch tensors on the CPU and no real streams."""
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("no CUDA device")
-    if request.param == "stand-in":
-        event = types.SimpleNamespace(synchronize=lambda: None)
-        stream = types.SimpleNamespace(record_event=lambda: event, wait_event=lambda event: None)
-        calls = {"is_available": True, "current_device": 0, "device_count": 1, "Stream": stream}
-        calls |= {"current_stream": stream, "stream": contextlib.nullcontext()}
-        for name, result in (calls | {"device": contextlib.nullcontext()}).items():
-            monkeypatch.setattr(torch.cuda, name, lambda *_, result=result: result)
-        empty = torch.empty
-        monkeypatch.setattr(torch, "empty", lambda size, dtype, **_: empty(size, dtype=dtype))
-    return "cpu" if request.param == "cpu" else "cuda"
+@pytest.fixture(
+    params=["torch_stand_in", pytest.param("torch_on_a_gpu", marks=pytest.mark.gpu), "cpu"]
+)
+def device(request, torch):
+    if request.param == "cpu":
+        return "cpu"
+    request.getfixturevalue(request.param)
+    return "cuda"
 
 
 @given(rng=rngs)
@@ -58,6 +51,48 @@ def test_torch_layouts(torch, device, format, structure):
     loaded = bsp.load("a.h5", to="torch", device=device, format=format, dtype="float32")
     assert loaded.layout == getattr(torch, f"sparse_{format.lower()}")
     assert_same(loaded.to_dense().numpy(force=True), A.astype("float32"))
+
+
+@pytest.mark.parametrize("index_dtype", [None, "int32", "int64"])
+@pytest.mark.parametrize("format", ["CSR", "CSC"])
+@pytest.mark.parametrize("stored", ["CSR", "CSC", "COO", "COOC", "DCSR", "symmetric"])
+def test_converted_indices_keep_the_type_asked_for(torch, device, stored, format, index_dtype):
+    A = random_csr(9, 9) + random_csr(9, 9).T
+    options = {"structure" if stored == "symmetric" else "format": stored}
+    bsp.save("a.h5", A, index_dtype="uint8", **options)
+    loaded = bsp.load("a.h5", to="torch", device=device, format=format, index_dtype=index_dtype)
+    by_row = loaded if format == "CSR" else loaded.t()
+    expected = A if format == "CSR" else A.T.tocsr()
+    for got, part in (by_row.crow_indices(), "indptr"), (by_row.col_indices(), "indices"):
+        assert_same(got.numpy(force=True), getattr(expected, part).astype(index_dtype or "int32"))
+
+
+@pytest.mark.parametrize("check", [True, False])
+@pytest.mark.parametrize("dtype", ["uint16", "uint32", "uint64"])
+@pytest.mark.parametrize("stored", ["CSR", "CSC", "COOC"])
+def test_unsorted_files_of_unsigned_values(torch, device, stored, dtype, check):
+    arrays = {"indices_1": [3, 0, 0, 1, 2], "values": np.array([2, 1, 3, 4, 5], dtype)}
+    if stored == "COOC":
+        arrays |= {"pointers_to_1": None, "indices_0": [0, 0, 2, 2, 2]}
+    write_raw(format=stored, shape=[3, 4] if stored == "CSR" else [4, 3], arrays=arrays)
+    loaded = bsp.load("raw.h5", to="torch", device=device, check=check)
+    assert_same(bsp.Tensor.from_array(loaded), bsp.load("raw.h5"))
+
+
+def test_loads_in_threads_leave_the_warning_filters_alone(torch, monkeypatch):
+    bsp.save("a.h5", random_csr())
+    bsp.load("a.h5", to="torch")  # Imports may add filters of their own.
+    before, seen, make = list(warnings.filters), [], torch.sparse_csr_tensor
+
+    def spy(*arguments, **options):
+        # Whether a passing change outlives the loads is down to a race, so allow none.
+        seen.append(list(warnings.filters))
+        return make(*arguments, **options)
+
+    monkeypatch.setattr(torch, "sparse_csr_tensor", spy)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: bsp.load("a.h5", to="torch"), range(20)))
+    assert [*seen, warnings.filters] == [before] * 21
 
 
 def test_every_torch_layout_is_saved(torch):

@@ -13,6 +13,7 @@ import sys
 
 #: Holds the path of the compiled stub in the processes that run over it.
 VARIABLE = "BINSPARSE_CUDA_STUB"
+SKIP_REASON = "no CUDA device; test_gpu_rig.py runs this over the stub"
 
 
 class Controls(ctypes.Structure):

@@ -17,6 +17,7 @@ import gpu_rig
 _queued = {}
 _tickets = itertools.count(1)
 _real_astype = cupy.ndarray.astype
+_real_get = cupy.ndarray.get
 _real_ravel = cupy.ndarray.ravel
 
 
@@ -27,9 +28,13 @@ def _run(ticket):
         kernel(*arrays)
 
 
+def _check_device(array):
+    assert array.device.id == cupy.cuda.runtime.getDevice(), "a kernel on the wrong device"
+
+
 def _bare_view(array):
     """Like a kernel's pointer, this does not keep the memory from going back to the pool."""
-    assert array.device.id == cupy.cuda.runtime.getDevice(), "a kernel on the wrong device"
+    _check_device(array)
     block = array.data.mem
     memory = (ctypes.c_char * block.size).from_address(block.ptr)
     return np.ndarray(array.shape, array.dtype, memory, array.data.ptr - block.ptr, array.strides)
@@ -61,6 +66,11 @@ def _ravel(array, order="C"):
     return _real_ravel(_contiguous(array.T if order == "F" else array))
 
 
+def _get(array, *arguments, **options):
+    with array.device:
+        return _real_get(_contiguous(array), *arguments, **options)
+
+
 def _stack(arrays):
     stacked = cupy.empty((len(arrays), *arrays[0].shape), arrays[0].dtype)
     return _launch(lambda out, *parts: np.stack(parts, out=out), stacked, *arrays)
@@ -79,7 +89,7 @@ def _take_entries(array, data, row, col):
 
 
 def _sum_duplicates(array):
-    _bare_view(array.data)
+    _check_device(array.data)
     if not array.has_canonical_format:
         host = array.get()
         host.sum_duplicates()
@@ -97,7 +107,7 @@ def _sort_coordinates(array, sort_by):
 
 def _conversion(format):
     def convert(array, *_):
-        _bare_view(array.data)
+        _check_device(array.data)
         host = array.get().asformat(format)
         dtype = (array.row if array.format == "coo" else array.indices).dtype
         indices = host.coords if format == "coo" else (host.indices, host.indptr)
@@ -110,7 +120,7 @@ def _conversion(format):
 def install():
     cupy._core.elementwise_copy = _copy
     cupy.stack, cupy.ascontiguousarray = _stack, _contiguous
-    cupy.ndarray.astype, cupy.ndarray.ravel = _astype, _ravel
+    cupy.ndarray.astype, cupy.ndarray.get, cupy.ndarray.ravel = _astype, _get, _ravel
     cupy.ndarray.copy = lambda array, order="C": _astype(array, array.dtype, order)
     cupy.ndarray.max, cupy.ndarray.min = _reduction(np.max), _reduction(np.min)
     for kind in (cupyx.scipy.sparse.coo_array, cupyx.scipy.sparse.coo_matrix):

@@ -20,6 +20,7 @@ constexpr int kJunk = 0xAB;
 
 struct Stream {
   int device;
+  unsigned flags = 0;
   std::deque<std::function<void()>> waiting{};
   size_t queued = 0;
 };
@@ -179,11 +180,14 @@ int cudaLaunchHostFunc(Stream* stream, void (*function)(void*), void* argument) 
   return Enqueue(stream, [=] { function(argument); });
 }
 
-int cudaStreamCreateWithPriority(Stream** stream, unsigned, int) {
+int cudaStreamCreateWithPriority(Stream** stream, unsigned flags, int) {
   std::lock_guard lock(tables);
-  return Give(stream, &streams.emplace_back(Stream{UseDevice()}));
+  return Give(stream, &streams.emplace_back(Stream{UseDevice(), flags}));
 }
 int cudaStreamDestroy(Stream*) { return kSuccess; }  // Events may still refer to it.
+int cudaStreamGetFlags(Stream* stream, unsigned* flags) {
+  return Give(flags, Resolve(stream)->flags);
+}
 int cudaStreamIsCapturing(Stream*, int* status) { return Give(status, 0); }
 int cudaStreamSynchronize(Stream* stream) { return RunTo(End(Resolve(stream))); }
 int cudaStreamWaitEvent(Stream* stream, Event* event, unsigned) {

@@ -1,0 +1,95 @@
+"""Take each wait, device switch and choice of stream out of the source, and see a test fail.
+
+python tests/gpu_rig -m gpu_rig.mutants tests/test_gpu_streams.py
+"""
+
+import ast
+import copy
+import importlib.util
+import inspect
+import os
+import re
+import sys
+import textwrap
+import types
+
+import pytest
+
+from binsparse.adapters import cupy, gpu, torch, torch_cuda, upload
+
+WAIT_OR_SWITCH = re.compile(
+    r"\.(synchronize|wait_event|sent|follow_caller|current|_?(set|visit)_?device|cuda\.device)$",
+    re.IGNORECASE,
+)
+NOTHING = "__import__('contextlib').nullcontext()"
+
+
+def functions(module):
+    classes = [item for item in vars(module).values() if inspect.isclass(item)]
+    for owner in (module, *classes):
+        for item in filter(inspect.isfunction, vars(owner).values()):
+            function = inspect.unwrap(item)
+            if function.__code__.co_filename == module.__file__:
+                yield function
+
+
+def replacements(tree):
+    """Each node to take out, what is left in its place, and the expression around it."""
+    for node in ast.walk(tree):
+        if not isinstance(node, ast.Call | ast.BoolOp):
+            continue
+        if isinstance(node, ast.Call) and WAIT_OR_SWITCH.search(ast.unparse(node.func)):
+            yield node, NOTHING, node
+        for operand in node.args if isinstance(node, ast.Call) else node.values:
+            if re.fullmatch(r"([\w.]+\.)?stream", ast.unparse(operand)):
+                yield operand, "None", node
+        for keyword in getattr(node, "keywords", ()):
+            if keyword.arg in ("pin_memory", "non_blocking"):
+                yield keyword.value, "False", keyword
+
+
+def mutants(function):
+    tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
+    for node, text, around in replacements(tree):
+        mutant = copy.deepcopy(tree, {id(node): ast.parse(text, mode="eval").body})
+        # A class around it gives `super()` the cell that the original has.
+        source = "class _:\n" + textwrap.indent(ast.unparse(mutant), " ")
+        code = compile(source, "<mutant>", "exec")
+        while code.co_name != function.__name__:
+            code = next(item for item in code.co_consts if isinstance(item, types.CodeType))
+        what = "it" if node is around else ast.unparse(node)
+        yield f"{function.__qualname__}: {ast.unparse(around)}, without {what}", code
+
+
+def fails_a_test(function, code, arguments):
+    """In a fork, since a mutant leaves work queued on freed memory, and may crash."""
+    sys.stdout.flush()
+    if child := os.fork():
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        return status == pytest.ExitCode.TESTS_FAILED or status < 0
+    status = pytest.ExitCode.INTERNAL_ERROR
+    try:
+        for descriptor in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+        function.__code__ = code
+        status = pytest.main(arguments)
+    finally:
+        os._exit(status)
+
+
+def main():
+    arguments = ["-qx", "--tb=no", "--assert=plain", "-p", "no:cacheprovider", *sys.argv[1:]]
+    if pytest.main(arguments):
+        return "the tests fail as the source stands"
+    modules = [gpu, upload, cupy, *([torch, torch_cuda] * bool(importlib.util.find_spec("torch")))]
+    missed = 0
+    for function in (function for module in modules for function in functions(module)):
+        for label, code in mutants(function):
+            caught = fails_a_test(function, code, arguments)
+            missed += not caught
+            print("caught" if caught else "MISSED", label)
+    return f"no test noticed {missed} of the changes" if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
