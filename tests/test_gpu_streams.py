@@ -124,14 +124,26 @@ def test_a_caller_on_device_1_never_touches_device_0(library, controls):
 
 
 @pytest.mark.parametrize("own_stream", [False, True])
-def test_work_that_is_queued_on_freed_memory_is_undisturbed(library, own_stream):
+def test_work_that_is_queued_on_freed_memory_is_undisturbed(library, monkeypatch, own_stream):
     bsp.save("a.h5", MATRIX, index_dtype="uint8")
     bsp.save("pattern.h5", pattern := np.arange(POOL_BLOCK / 8))
     blocks = [library.load("pattern.h5", threads=1) for _ in range(8)]
-    copies = [library.queue_copy(block) for block in blocks]
-    del blocks
+    copies, allocate = [], gpu.DeviceDestination.allocate
+
+    def copy_and_free():
+        copies.extend(map(library.queue_copy, blocks))
+        blocks.clear()
+
+    def allocate_late(*arguments):
+        copy_and_free()  # As another thread on the same stream could, once the load has begun.
+        return allocate(*arguments)
+
+    if own_stream:
+        copy_and_free()
+    monkeypatch.setattr(gpu.DeviceDestination, "allocate", allocate_late)
     with library.on_new_stream() if own_stream else contextlib.nullcontext():
         assert_same(library.on_host(library.load("a.h5", threads=2)), MATRIX)
+    assert len(copies) == 8
     for copy in copies:
         assert_same(library.on_host(copy), pattern)
 

@@ -42,8 +42,7 @@ class TorchGpu(Gpu):
             return self.torch.empty(size, dtype=getattr(self.torch, dtype.name), device=self.device)
 
     def record(self, stream: Any = None) -> Event:
-        stream = self.torch.cuda.current_stream() if stream is None else stream
-        event: Event = stream.record_event()
+        event: Event = (stream or self.torch.cuda.current_stream()).record_event()
         return event
 
     def upload(self, host: Array, target: Any, stream: Any) -> None:

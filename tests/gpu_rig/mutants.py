@@ -5,10 +5,12 @@ python tests/gpu_rig -m gpu_rig.mutants tests/test_gpu_streams.py
 
 import ast
 import copy
+import gc
 import importlib.util
 import inspect
 import os
 import re
+import signal
 import sys
 import textwrap
 import types
@@ -22,6 +24,7 @@ WAIT_OR_SWITCH = re.compile(
     re.IGNORECASE,
 )
 NOTHING = "__import__('contextlib').nullcontext()"
+SECONDS_BEFORE_A_HANG = 60
 
 
 def functions(module):
@@ -66,11 +69,15 @@ def fails_a_test(function, code, arguments):
     sys.stdout.flush()
     if child := os.fork():
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        return status == pytest.ExitCode.TESTS_FAILED or status < 0
+        return status == pytest.ExitCode.TESTS_FAILED or status in (
+            -signal.SIGSEGV,
+            -signal.SIGABRT,
+        )
     status = pytest.ExitCode.INTERNAL_ERROR
     try:
         for descriptor in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+        signal.alarm(SECONDS_BEFORE_A_HANG)
         function.__code__ = code
         status = pytest.main(arguments)
     finally:
@@ -78,8 +85,12 @@ def fails_a_test(function, code, arguments):
 
 
 def main():
+    os.environ["OMP_NUM_THREADS"] = "1"  # torch's thread pool does not survive a fork.
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     arguments = ["-qx", "--tb=no", "--assert=plain", "-p", "no:cacheprovider", *sys.argv[1:]]
-    if pytest.main(arguments):
+    status = pytest.main(arguments)  # Here, so that every fork finds the imports done.
+    gc.freeze()  # pytest's closing collections would otherwise take most of each fork's time.
+    if status or fails_a_test(main, main.__code__, arguments):
         return "the tests fail as the source stands"
     modules = [gpu, upload, cupy, *([torch, torch_cuda] * bool(importlib.util.find_spec("torch")))]
     missed = 0
