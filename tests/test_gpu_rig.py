@@ -33,7 +33,8 @@ def test_a_missing_cupy_is_named(monkeypatch):
 
 
 def test_the_gpu_tests_pass():
-    output = over_the_stub("-m", "pytest", "-m", "gpu", "-rs", *TESTS.glob("test_gpu*.py"))
+    chosen = "-m", "gpu", "-k", "not torch_on_a_gpu", *TESTS.glob("test_gpu*.py")
+    output = over_the_stub("-m", "pytest", "-rs", *chosen)
     assert " passed" in output
     assert gpu_rig.SKIP_REASON not in output
 

@@ -94,11 +94,13 @@ def main():
         return "the tests fail as the source stands"
     modules = [gpu, upload, cupy, *([torch, torch_cuda] * bool(importlib.util.find_spec("torch")))]
     missed = 0
-    for function in (function for module in modules for function in functions(module)):
-        for label, code in mutants(function):
-            caught = fails_a_test(function, code, arguments)
-            missed += not caught
-            print("caught" if caught else "MISSED", label)
+    for module in modules:
+        chosen = ["-k", "torch"] if module in (torch, torch_cuda) else []
+        for function in functions(module):
+            for label, code in mutants(function):
+                caught = fails_a_test(function, code, [*chosen, *arguments])
+                missed += not caught
+                print("caught" if caught else "MISSED", label)
     return f"no test noticed {missed} of the changes" if missed else 0
 
 
