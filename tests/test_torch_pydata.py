@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from support import assert_same, random_case, random_csr, rngs, write_raw
+from hypothesis import given
+from support import assert_same, random_case, random_csr, rngs, slow_property, write_raw
 
 import binsparse as bsp
 
@@ -165,7 +165,7 @@ def test_a_data_loaders_workers(torch, start):
             assert_same(batch.numpy(), A[rows])
 
 
-@settings(max_examples=40)
+@slow_property(40)
 @given(rng=rngs)
 def test_any_tensor_reaches_pydata_and_comes_back(sparse, rng):
     case = random_case(rng, dtype="float64", index_dtype="int64")
