@@ -6,7 +6,9 @@ from hypothesis import HealthCheck, settings
 from binsparse.api import appending, storing
 from binsparse.containers import hdf5_chunks, hdf5_write, libdeflate
 from binsparse.containers import zarr as zarr_container
-from binsparse.model import checks, joining, kernels, memory, reader, scanning, sorting, sources
+from binsparse.kernels import counting_sort
+from binsparse.model import checks, joining, reader, scanning, sorting, sources
+from binsparse.runtime import memory
 
 # BINSPARSE_EXAMPLES=5000 makes a long run of every property test, with fresh randomness.
 EXAMPLES = os.environ.get("BINSPARSE_EXAMPLES")
@@ -42,7 +44,7 @@ def tiny_blocks(monkeypatch):
     monkeypatch.setattr(sorting, "BLOCK", 9)
     monkeypatch.setattr(storing, "OVERLAP_FROM_BYTES", 0)
     monkeypatch.setattr(hdf5_write, "LARGE_BYTES", 64)
-    monkeypatch.setattr(kernels, "FEWEST_ENTRIES", 1)
+    monkeypatch.setattr(counting_sort, "FEWEST_ENTRIES", 1)
 
 
 @pytest.fixture(params=[".bsp.h5", ".bsp.npz", ".bspnpy", ".zarr"])

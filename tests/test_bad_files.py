@@ -21,7 +21,7 @@ from support import (
 )
 
 import binsparse as bsp
-from binsparse.model import limits
+from binsparse.runtime import limits
 
 SQUARE = {"shape": [3, 3], "arrays": {"indices_1": [0, 2, 0, 1, 2]}}
 BAD = {

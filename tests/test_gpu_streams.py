@@ -9,7 +9,8 @@ from support import assert_same, random_csr
 
 import binsparse as bsp
 from binsparse.adapters import gpu
-from binsparse.model import reader, work
+from binsparse.model import reader
+from binsparse.runtime import call
 
 MATRIX = random_csr(12, 10, 0.5)
 # The smallest block of both libraries' pools, so every array of `MATRIX` fits one.
@@ -83,7 +84,7 @@ def every_thread_works(tiny_blocks, monkeypatch):
     """Left alone, the caller's thread could finish a small array before a helper starts."""
 
     def share_out(tasks, worker):
-        all_began = threading.Barrier(max(min(work.thread_count(), len(tasks)), 1))
+        all_began = threading.Barrier(max(min(call.thread_count(), len(tasks)), 1))
 
         def in_step(drawn):
             for number, task in enumerate(drawn):
@@ -98,7 +99,7 @@ def every_thread_works(tiny_blocks, monkeypatch):
             finally:
                 all_began.abort()
 
-        work.share_out(tasks, begin)
+        call.share_out(tasks, begin)
 
     monkeypatch.setattr(reader, "share_out", share_out)
 

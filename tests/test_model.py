@@ -8,7 +8,8 @@ from support import MATRIX_FORMATS, assert_same, dense, random_csr, read_raw, rn
 
 import binsparse as bsp
 from binsparse import Dense, Element, SparseCOO, SparseList, Tensor
-from binsparse.model import kernels, sorting
+from binsparse.kernels import counting_sort
+from binsparse.model import sorting
 from binsparse.model.formats import NAMED
 from binsparse.model.stack import Stack
 from binsparse.model.structure import expand
@@ -237,7 +238,7 @@ def test_every_way_of_sorting_agrees(rng):
         order = sorting.sort_order(columns, (extent, extent))
         np.testing.assert_array_equal(order, np.lexsort(columns[::-1]))
     (rows, minor), sums = sorting.sort_plainly(columns, values, (6, 6))
-    pointers, quick_minor, quick_sums = kernels.compress((6, 6), *columns, values)
+    pointers, quick_minor, quick_sums = counting_sort.compress((6, 6), *columns, values)
     np.testing.assert_array_equal(pointers, rows.searchsorted(np.arange(7)))
     np.testing.assert_array_equal([quick_minor, quick_sums], [minor, sums])
 
@@ -263,9 +264,9 @@ def test_joining_triangles_equals_sorting_their_entries(tiny_blocks, monkeypatch
         array.astype(rng.choice(["u1", "i4", "u8"])) for array in (matrix.indptr, matrix.indices)
     ]
     stack = Stack.of(NAMED[format], matrix.shape, indices, element, structure=structure)
-    monkeypatch.setattr(kernels, "FEWEST_ENTRIES", 1)
+    monkeypatch.setattr(counting_sort, "FEWEST_ENTRIES", 1)
     joined = expand(stack)
-    monkeypatch.setattr(kernels, "FEWEST_ENTRIES", 10**9)
+    monkeypatch.setattr(counting_sort, "FEWEST_ENTRIES", 10**9)
     plain = expand(stack)
     assert (joined.element.iso, joined.count) == (plain.element.iso, plain.count)
     for name, array in plain.arrays.items():

@@ -24,7 +24,7 @@ from binsparse.model.scanning import Scanner
 from binsparse.model.sources import Source
 from binsparse.model.stack import Stack
 from binsparse.model.types import DType
-from binsparse.model.work import Work, current, thread_count, working
+from binsparse.runtime.call import Work, current, thread_count, working
 
 # A task costs Dask about a millisecond, so its blocks are larger than those of a scan.
 SCAN_BLOCKS_PER_TASK = 4

@@ -8,10 +8,10 @@ import numpy as np
 
 from binsparse.adapters.request import Request
 from binsparse.errors import ConversionError
-from binsparse.model.limits import check_rank
 from binsparse.model.reshaping import dense_array, from_dense_array
 from binsparse.model.stack import Stack
 from binsparse.model.types import Array, DType, cast, is_storable
+from binsparse.runtime.limits import check_rank
 
 
 def storable(values: Array, dtype: DType | None) -> Array:

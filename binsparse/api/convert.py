@@ -27,7 +27,6 @@ from binsparse.api.nodes import (
     tensor_of,
 )
 from binsparse.api.plans import GroupPlan, LiteralPlan, PlainPlan, Plan, plan
-from binsparse.api.running import running
 from binsparse.api.save import check_profile, write_foreign
 from binsparse.api.session import ReadOptions, Session, no_single_matrix
 from binsparse.api.storing import SaveOptions, plan_tensor
@@ -43,6 +42,7 @@ from binsparse.model.loading import read
 from binsparse.model.reshaping import transposed
 from binsparse.model.stack import Stack
 from binsparse.model.types import Array
+from binsparse.runtime.progress import running
 
 # Pointers dwarf a matrix that has more rows than this for each entry, and than this in all.
 MOST_ROWS_PER_ENTRY, FEW_ROWS = 4, 1 << 16

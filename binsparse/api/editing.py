@@ -17,8 +17,8 @@ from binsparse.containers.base import TREE_KEY, Container, Group, split_path
 from binsparse.containers.places import Place, place_of
 from binsparse.errors import ConversionError, OptionError, listing, located, note
 from binsparse.foreign.base import Foreign
-from binsparse.model import limits
 from binsparse.model.descriptor import KEY
+from binsparse.runtime import limits
 
 
 @dataclass

@@ -21,7 +21,6 @@ from binsparse.api.nodes import (
     descend,
     tensor_of,
 )
-from binsparse.api.running import running
 from binsparse.api.session import ReadOptions, Session, no_single_matrix
 from binsparse.containers.base import Dataset, numpy_type
 from binsparse.errors import BinsparseError
@@ -29,6 +28,7 @@ from binsparse.foreign.base import TextOptions
 from binsparse.model.levels import Element, chain
 from binsparse.model.loading import check_sizes
 from binsparse.model.types import DType
+from binsparse.runtime.progress import running
 
 
 @dataclass(frozen=True, kw_only=True)

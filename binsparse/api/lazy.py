@@ -19,7 +19,6 @@ from binsparse.adapters.request import Request
 from binsparse.api.arrays import check_library
 from binsparse.api.load import read_tensor
 from binsparse.api.nodes import TensorNode
-from binsparse.api.running import running
 from binsparse.api.session import Address
 from binsparse.api.tensor import Described, deliver
 from binsparse.containers.places import LocalPlace
@@ -32,6 +31,7 @@ from binsparse.model.reader import HOST, Lane, Reader
 from binsparse.model.reshaping import dense_array, from_dense_array
 from binsparse.model.stack import Stack
 from binsparse.model.types import Array, DType, cast
+from binsparse.runtime.progress import running
 
 
 @dataclass(frozen=True)

@@ -21,14 +21,14 @@ from binsparse.api.nodes import (
     descend,
     tensor_of,
 )
-from binsparse.api.running import running
 from binsparse.api.session import Address, ReadOptions, ReplacedError, Session, no_single_matrix
 from binsparse.api.tensor import deliver
 from binsparse.api.tree import Key
 from binsparse.errors import OptionError
 from binsparse.foreign.base import TextOptions
 from binsparse.model.formats import FormatLike
-from binsparse.model.work import current
+from binsparse.runtime.call import current
+from binsparse.runtime.progress import running
 
 # How often a load starts again because a save replaced the folder or URL under it.
 RETRIES = 8

@@ -23,13 +23,13 @@ from binsparse.errors import (
     listing,
 )
 from binsparse.foreign.base import NO_MAIN, Catalogue, Matrix, dense_stack
-from binsparse.model import limits
 from binsparse.model.descriptor import KEY, plain_attrs
-from binsparse.model.lazily import lazily
 from binsparse.model.scanning import Scanner
 from binsparse.model.stack import Stack
 from binsparse.model.types import Array
-from binsparse.model.work import reserve
+from binsparse.runtime import limits
+from binsparse.runtime.caching import lazily
+from binsparse.runtime.call import reserve
 
 if TYPE_CHECKING:
     from binsparse.api.session import Session

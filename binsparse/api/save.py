@@ -12,7 +12,6 @@ from binsparse.adapters.request import Blocks
 from binsparse.api.arrays import stack_of
 from binsparse.api.editing import Target
 from binsparse.api.plans import is_nested, plan, plan_array
-from binsparse.api.running import running
 from binsparse.api.storing import SaveOptions, prepare
 from binsparse.containers.base import Compression, split_path
 from binsparse.dialects.profiles import Profile, profile
@@ -20,6 +19,7 @@ from binsparse.errors import ConversionError, listing, located, note
 from binsparse.foreign.base import Output
 from binsparse.model.formats import FormatLike
 from binsparse.model.stack import Stack
+from binsparse.runtime.progress import running
 
 
 def save(

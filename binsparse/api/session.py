@@ -37,8 +37,8 @@ from binsparse.errors import (
 )
 from binsparse.foreign.base import Probe, TextOptions
 from binsparse.model.descriptor import KEY
-from binsparse.model.lazily import lazily
 from binsparse.model.stack import Stack
+from binsparse.runtime.caching import lazily
 
 # Enough that a loop over `f["X"][i]` parses no header twice; few enough to spare descriptors.
 TENSORS_KEPT = 64

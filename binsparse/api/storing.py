@@ -19,7 +19,6 @@ from binsparse.dialects.profiles import PROFILES, Profile
 from binsparse.errors import OptionError, note
 from binsparse.model.descriptor import plain_attrs
 from binsparse.model.formats import FormatLike, Layout, resolve
-from binsparse.model.helper import one_helper
 from binsparse.model.indexing import along_leading_axis
 from binsparse.model.loading import scan_is_ordered, size_problems
 from binsparse.model.reshaping import reformat, with_index_type, with_iso, with_value_type
@@ -27,7 +26,8 @@ from binsparse.model.scanning import Scanner
 from binsparse.model.stack import Stack
 from binsparse.model.structure import expand, fold, parse_structure
 from binsparse.model.types import index_type, is_storable, value_type
-from binsparse.model.work import SILENT, current, thread_count, working
+from binsparse.runtime.background import one_helper
+from binsparse.runtime.call import SILENT, current, thread_count, working
 
 # A tensor in a file or on a GPU is copied through memory whole, up to this size.
 STREAM_FROM_BYTES = 64 << 20

@@ -11,8 +11,8 @@ from binsparse.containers.base import TREE_KEY, Dataset, Group
 from binsparse.dialects.draft import HEADER_DATASETS
 from binsparse.errors import ConversionError, FormatError, brief
 from binsparse.model.descriptor import decode_json, encode_json
-from binsparse.model.lazily import lazily
-from binsparse.model.work import current
+from binsparse.runtime.caching import lazily
+from binsparse.runtime.call import current
 
 Key: TypeAlias = str | int
 

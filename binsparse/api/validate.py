@@ -16,7 +16,6 @@ from binsparse.api.nodes import (
     Walk,
     descend,
 )
-from binsparse.api.running import running
 from binsparse.api.session import ReadOptions, Session
 from binsparse.dialects.draft import Draft, read_draft
 from binsparse.errors import FormatError, LimitError, note
@@ -26,6 +25,7 @@ from binsparse.model.loading import read, read_levels, size_problems
 from binsparse.model.reader import NOWHERE, Reader
 from binsparse.model.scanning import Scanner
 from binsparse.model.stack import Stack
+from binsparse.runtime.progress import running
 
 
 def validate(

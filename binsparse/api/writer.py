@@ -14,13 +14,11 @@ from numpy.typing import DTypeLike
 from binsparse.api.appending import Appender
 from binsparse.api.arrays import whole
 from binsparse.api.editing import Target
-from binsparse.api.running import running
 from binsparse.api.save import check_profile
 from binsparse.api.storing import SaveOptions
 from binsparse.containers.base import Compression, split_path
 from binsparse.dialects.profiles import profile
 from binsparse.errors import ConversionError, OptionError, located, warn_unsaved
-from binsparse.model import limits
 from binsparse.model.building import build
 from binsparse.model.descriptor import plain_attrs
 from binsparse.model.formats import FormatLike, Layout, coordinate_layout, resolve
@@ -29,6 +27,8 @@ from binsparse.model.reshaping import reformat
 from binsparse.model.stack import Stack
 from binsparse.model.structure import expand
 from binsparse.model.types import DType, exactly, value_type
+from binsparse.runtime import limits
+from binsparse.runtime.progress import running
 
 
 class Writer:

@@ -16,7 +16,7 @@ from binsparse.containers.places import Opened
 from binsparse.errors import FormatError, OptionError, decoding
 from binsparse.model.sources import Sink, Source
 from binsparse.model.types import Array, DType
-from binsparse.model.work import current, reserve
+from binsparse.runtime.call import current, reserve
 
 #: The header that tells how a group's members make up a dict or a list.
 TREE_KEY = "binsparse_tree"

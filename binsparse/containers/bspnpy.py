@@ -16,10 +16,10 @@ from binsparse.containers.access import Bytes
 from binsparse.containers.base import TREE_KEY, Compression, Container, Dataset, Group, HeaderText
 from binsparse.containers.places import LocalPlace, Opened, Place
 from binsparse.errors import ConversionError, FormatError
-from binsparse.model import limits
 from binsparse.model.descriptor import KEY
 from binsparse.model.sources import Sink
 from binsparse.model.types import Array, DType
+from binsparse.runtime import limits
 
 HEADER_FILES = (f"{KEY}.json", f"{TREE_KEY}.json")
 #: The array's checksum and the descriptor's follow the items, where readers of .npy do not look.

@@ -28,10 +28,10 @@ from binsparse.containers.hdf5_read import (
 )
 from binsparse.containers.places import LocalPlace, Opened
 from binsparse.errors import BinsparseError, ConversionError, FormatError, brief, decoding
-from binsparse.model import limits
 from binsparse.model.sources import Sink
 from binsparse.model.types import Array, DType
-from binsparse.model.work import reserve
+from binsparse.runtime import limits
+from binsparse.runtime.call import reserve
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 NETCDF_SUFFIXES = (".nc", ".nc4")

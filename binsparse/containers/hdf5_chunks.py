@@ -17,8 +17,8 @@ from binsparse.containers.libdeflate import Inflater
 from binsparse.containers.shuffle import unshuffle
 from binsparse.containers.sources import GAP_BYTES, ChunkedSource
 from binsparse.errors import BinsparseError, FormatError, decoding
-from binsparse.model.memory import scratch
 from binsparse.model.types import Array, DType
+from binsparse.runtime.memory import scratch
 
 SHUFFLE, DEFLATE = h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE
 OWN_PIPELINES = ((), (DEFLATE,), (SHUFFLE,), (SHUFFLE, DEFLATE))

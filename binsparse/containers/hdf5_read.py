@@ -17,9 +17,9 @@ from binsparse.containers.base import Dataset
 from binsparse.containers.hdf5_chunks import DEFLATE, OWN_PIPELINES, SHUFFLE, DirectChunks
 from binsparse.containers.sources import ContiguousSource, SlabSource
 from binsparse.errors import FormatError, MissingPackageError, decoding
-from binsparse.model.lazily import lazily
 from binsparse.model.sources import Source
 from binsparse.model.types import TYPES, Array, DType
+from binsparse.runtime.caching import lazily
 
 SCALAR = h5s.create(h5s.SCALAR)
 CLASS_NAMES = {

@@ -19,10 +19,10 @@ from binsparse.containers.base import Compression
 from binsparse.containers.hdf5_read import STANDARD_TYPES, write_checksum
 from binsparse.containers.sinks import ChunkSink
 from binsparse.errors import ConversionError
-from binsparse.model.helper import one_helper
 from binsparse.model.sources import Sink
 from binsparse.model.types import Array, DType
-from binsparse.model.work import current, share_out, thread_count
+from binsparse.runtime.background import one_helper
+from binsparse.runtime.call import current, share_out, thread_count
 
 # The same count for every type, so that a tensor's arrays are read in step. At most 1 MiB,
 # the chunk cache of other HDF5 readers.

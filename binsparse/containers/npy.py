@@ -20,7 +20,7 @@ from binsparse.containers.sources import ContiguousSource, native
 from binsparse.errors import FormatError, decoding
 from binsparse.model.sources import Source
 from binsparse.model.types import Array, DType
-from binsparse.model.work import current
+from binsparse.runtime.call import current
 
 MAGIC = b"\x93NUMPY"
 SUFFIX = ".npy"

@@ -22,11 +22,11 @@ from binsparse.containers.access import Bytes, open_local
 from binsparse.containers.base import TREE_KEY, Compression, Container, Dataset, Group, HeaderText
 from binsparse.containers.places import Opened
 from binsparse.errors import FormatError, decoding, note
-from binsparse.model import limits
 from binsparse.model.descriptor import KEY
 from binsparse.model.sources import Sink
 from binsparse.model.types import Array, DType
-from binsparse.model.work import current
+from binsparse.runtime import limits
+from binsparse.runtime.call import current
 
 LOCAL_HEADER = struct.Struct("<4s22xHH")
 SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from binsparse.model.memory import scratch
 from binsparse.model.types import Array
+from binsparse.runtime.memory import scratch
 
 
 def shuffle(items: Array, chunk: int, wanted: Iterable[int]) -> Array:

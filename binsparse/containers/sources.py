@@ -14,7 +14,7 @@ from binsparse.errors import FormatError, decoding
 from binsparse.model.runs import Runs
 from binsparse.model.sources import Source
 from binsparse.model.types import Array, DType
-from binsparse.model.work import reserve
+from binsparse.runtime.call import reserve
 
 # Runs nearer than this are read as one: the bytes between cost less than another call.
 GAP_BYTES = 2048

@@ -26,7 +26,7 @@ from binsparse.errors import ConversionError, FormatError, decoding, require
 from binsparse.model.descriptor import KEY
 from binsparse.model.sources import Sink, Source
 from binsparse.model.types import Array, DType
-from binsparse.model.work import current
+from binsparse.runtime.call import current
 
 CHUNK_ITEMS = 1 << 18
 WAITER = "binsparse waits for Zarr"

@@ -7,7 +7,7 @@ from typing import Any
 
 from binsparse.containers.places import LocalPlace, Place
 from binsparse.containers.remote import RemotePlace
-from binsparse.model import limits
+from binsparse.runtime import limits
 
 
 def open_root(zarr: Any, place: Place) -> Any:

@@ -9,10 +9,10 @@ from typing import Any
 from binsparse.containers import checksum
 from binsparse.containers.base import TREE_KEY, Dataset, Group, HeaderText
 from binsparse.errors import FormatError, brief, decoding
-from binsparse.model import limits
 from binsparse.model.descriptor import KEY, decode_json
 from binsparse.model.sources import Source
-from binsparse.model.work import current
+from binsparse.runtime import limits
+from binsparse.runtime.call import current
 
 #: Early writers kept the JSON in a dataset of one of these names.
 HEADER_DATASETS = (KEY, "descriptor", "metadata")

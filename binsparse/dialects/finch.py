@@ -9,11 +9,11 @@ from typing import Any
 
 from binsparse.dialects.draft import Dialect, Draft
 from binsparse.errors import FormatError
-from binsparse.model import limits
 from binsparse.model.descriptor import KEY, parse_layout, parse_shape
 from binsparse.model.formats import NAMED, Layout, is_count, parse_custom
 from binsparse.model.sources import PrefixSource, item_at
-from binsparse.model.work import reserve
+from binsparse.runtime import limits
+from binsparse.runtime.call import reserve
 
 
 def other_convention(order: Sequence[int]) -> tuple[int, ...]:

@@ -13,7 +13,7 @@ from binsparse.foreign.records import Grammar, Parsed, parse_carefully
 from binsparse.foreign.screen import Screen
 from binsparse.foreign.text import Lines, too_long
 from binsparse.model.types import Array
-from binsparse.model.work import current, reserve
+from binsparse.runtime.call import current, reserve
 
 FILLER_LINES = 1 << 16
 

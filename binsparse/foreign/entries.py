@@ -10,14 +10,14 @@ import numpy as np
 from binsparse.errors import FormatError
 from binsparse.foreign.records import whole_number
 from binsparse.foreign.text import Line
-from binsparse.model import limits
 from binsparse.model.building import build
 from binsparse.model.formats import coordinate_layout
 from binsparse.model.levels import Element
 from binsparse.model.sorting import sort_plainly
 from binsparse.model.stack import Stack
 from binsparse.model.types import Array
-from binsparse.model.work import current
+from binsparse.runtime import limits
+from binsparse.runtime.call import current
 
 ENTRIES_AT_ONCE = 1 << 19
 

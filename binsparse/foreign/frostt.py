@@ -23,11 +23,11 @@ from binsparse.foreign.body import Body
 from binsparse.foreign.entries import in_blocks, sizes, sorted_entries
 from binsparse.foreign.numbers import EXACT_IN_FLOAT, print_columns, printable
 from binsparse.foreign.records import Grammar, whole_number
-from binsparse.model import limits
 from binsparse.model.levels import Element
 from binsparse.model.reshaping import logical_entries
 from binsparse.model.stack import Stack
 from binsparse.model.types import signed_type
+from binsparse.runtime import limits
 
 SUFFIXES = text.with_codecs(".tns")
 FIELDS = {"real": "float64", "integer": "int64"}

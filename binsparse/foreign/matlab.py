@@ -18,7 +18,7 @@ from binsparse.foreign.matlab_screen import Variable, screen
 from binsparse.model.reshaping import dense_array
 from binsparse.model.stack import Stack
 from binsparse.model.types import cast
-from binsparse.model.work import reserve
+from binsparse.runtime.call import reserve
 
 VERSION_5 = (b"\x00\x01IM", b"\x01\x00MI")
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,62}")

@@ -19,11 +19,11 @@ from binsparse.foreign.base import (
     numbers,
     shape_of,
 )
-from binsparse.model import limits
 from binsparse.model.formats import Layout, dense_layout
 from binsparse.model.sources import BooleanSource, MemorySource, Source
 from binsparse.model.stack import Stack
 from binsparse.model.types import INTEGERS
+from binsparse.runtime import limits
 
 # The text before this field is free, and early releases begin it with "MATLAB 7.0".
 VERSION = (b"\x00\x02IM", b"\x02\x00MI")

@@ -18,9 +18,9 @@ import numpy as np
 
 from binsparse.containers.access import Bytes
 from binsparse.errors import FormatError, decoding
-from binsparse.model import limits
 from binsparse.model.types import DType
-from binsparse.model.work import reserve
+from binsparse.runtime import limits
+from binsparse.runtime.call import reserve
 
 HEADER_BYTES = 128
 MATRIX, COMPRESSED = 14, 15

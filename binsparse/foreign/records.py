@@ -12,8 +12,8 @@ import numpy as np
 
 from binsparse.errors import FormatError, brief
 from binsparse.foreign.text import COMMENT
-from binsparse.model import limits
 from binsparse.model.types import Array, DType, signed_type
+from binsparse.runtime import limits
 
 NUMBER = re.compile(rb"[-+]?((\d+\.?\d*|\.\d+)([ed][-+]?\d+)?|inf|infinity|nan)", re.IGNORECASE)
 FORTRAN_EXPONENTS = bytes.maketrans(b"dD", b"ee")

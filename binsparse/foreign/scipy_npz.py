@@ -24,7 +24,7 @@ from binsparse.foreign.base import (
 from binsparse.model.formats import coordinate_layout
 from binsparse.model.reshaping import reformat
 from binsparse.model.stack import Stack
-from binsparse.model.work import reserve
+from binsparse.runtime.call import reserve
 
 
 def _recognises(probe: Probe) -> bool:

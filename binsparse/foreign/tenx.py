@@ -26,7 +26,7 @@ from binsparse.foreign.base import (
 )
 from binsparse.model.stack import Stack
 from binsparse.model.types import Array
-from binsparse.model.work import reserve
+from binsparse.runtime.call import reserve
 
 ARRAYS = ("data", "indices", "indptr", "shape")
 #: For each kind of label, where versions 3 and 2 keep it.

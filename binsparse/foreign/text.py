@@ -15,7 +15,7 @@ from isal import igzip
 from binsparse.containers.places import Opened
 from binsparse.errors import ConversionError, FormatError, LimitError, decoding
 from binsparse.foreign.base import Output
-from binsparse.model import limits
+from binsparse.runtime import limits
 
 PIECE_BYTES = 1 << 19
 COMMENT_MARKS = (b"%", b"#")

@@ -11,10 +11,10 @@ from typing import Any
 from binsparse.adapters import torch as torch_adapter
 from binsparse.errors import FormatError, MissingPackageError, decoding, require
 from binsparse.foreign.base import Catalogue, Foreign, Matrix, Probe
-from binsparse.model import limits
 from binsparse.model.stack import Stack
 from binsparse.model.types import TYPES
-from binsparse.model.work import reserve
+from binsparse.runtime import limits
+from binsparse.runtime.call import reserve
 
 LEGACY_MAGIC = b"\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"
 ARCHIVE_START = re.compile(rb"PK\x03\x04.{26}[^/]*/data\.pkl(?!/|\.npy)", re.DOTALL)

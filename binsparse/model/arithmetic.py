@@ -9,12 +9,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from binsparse.model import kernels, scanning
+from binsparse.kernels import counting_sort
+from binsparse.model import scanning
 from binsparse.model.indexing import along_leading_axis
 from binsparse.model.reshaping import dense_array
 from binsparse.model.scanning import Scanner
 from binsparse.model.types import Array
-from binsparse.model.work import reserve
+from binsparse.runtime.call import reserve
 
 
 def _slabs(scanner: Scanner) -> Iterator[tuple[slice, Array]]:
@@ -76,6 +77,8 @@ def product(scanner: Scanner, other: Array, axis: int) -> Array:
         if element.count:
             rows, values = coordinates[kept], np.broadcast_to(element.values, element.count)
             first, stop = int(rows.min()), int(rows.max()) + 1
-            part = kernels.multiply(stop - first, rows - first, coordinates[axis], values, other)
+            part = counting_sort.multiply(
+                stop - first, rows - first, coordinates[axis], values, other
+            )
             result[first:stop] += part
     return result

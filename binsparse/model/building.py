@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from binsparse.model import kernels
+from binsparse.kernels import counting_sort
 from binsparse.model.formats import NAMED, Layout
 from binsparse.model.levels import Element
 from binsparse.model.sorting import group_starts, is_sorted, sort_plainly
 from binsparse.model.stack import Stack
 from binsparse.model.types import Array, signed_type
-from binsparse.model.work import reserve
+from binsparse.runtime.call import reserve
 
 
 def build(
@@ -29,8 +29,10 @@ def build(
     if not is_sorted(columns):
         # Iso values need no sorting, unless duplicates turn up and must be summed.
         carried = np.zeros(values.count, np.int8) if values.iso else values.values
-        if kernels.worthwhile(stored_shape, values.count):
-            *indices, carried = kernels.compress(stored_shape, columns[0], columns[1], carried)
+        if counting_sort.worthwhile(stored_shape, values.count):
+            *indices, carried = counting_sort.compress(
+                stored_shape, columns[0], columns[1], carried
+            )
             if not layout.is_compressed:
                 columns = Stack.of(NAMED["CSR"], stored_shape, indices, carried).coordinates()
                 indices = None

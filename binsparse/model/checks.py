@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from binsparse.errors import FormatError
-from binsparse.model.lazily import lazily
-from binsparse.model.memory import scratch
 from binsparse.model.sources import Source
 from binsparse.model.types import Array
+from binsparse.runtime.caching import lazily
+from binsparse.runtime.memory import scratch
 
 # One pointer in this many stays in memory, to say which part of them to read again.
 SPACING = 1024

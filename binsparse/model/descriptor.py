@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from binsparse.errors import ConversionError, FormatError, LimitError, brief, decoding
-from binsparse.model import limits
 from binsparse.model.formats import NAMED, Layout, is_count, parse_custom
 from binsparse.model.levels import Element
 from binsparse.model.reader import Reader
@@ -17,6 +16,7 @@ from binsparse.model.sources import BooleanSource, ComplexSource, Source
 from binsparse.model.stack import Stack
 from binsparse.model.structure import objection
 from binsparse.model.types import Array, DataType, DType, disk_type, exactly
+from binsparse.runtime import limits
 
 KEY = "binsparse"
 VERSION = "0.1.0"

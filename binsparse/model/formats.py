@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias, TypeGuard, TypeVar
 
 from binsparse.errors import ConversionError, FormatError, OptionError, brief
-from binsparse.model.limits import check_rank
+from binsparse.runtime.limits import check_rank
 
 Item = TypeVar("Item")
 FormatLike: TypeAlias = str | Mapping[str, Any]

@@ -20,7 +20,7 @@ from binsparse.model.scanning import Scanner
 from binsparse.model.stack import Stack
 from binsparse.model.structure import select
 from binsparse.model.types import Array, signed_type
-from binsparse.model.work import reserve
+from binsparse.runtime.call import reserve
 
 # A slice with more steps than this is met by reading its whole span.
 MOST_STEPS = 1 << 22

@@ -15,7 +15,7 @@ from binsparse.model.sources import Source, as_source
 from binsparse.model.stack import Stack
 from binsparse.model.structure import check_triangle, keeps_to_triangle
 from binsparse.model.types import cast
-from binsparse.model.work import current, reserve
+from binsparse.runtime.call import current, reserve
 
 
 def size_problems(stack: Stack) -> list[str]:

@@ -11,10 +11,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from binsparse.errors import FormatError
-from binsparse.model.memory import aligned_empty
 from binsparse.model.sources import MemorySource, Source
 from binsparse.model.types import Array, DType, castable_part
-from binsparse.model.work import Item, current, share_out, thread_count
+from binsparse.runtime.call import Item, current, share_out, thread_count
+from binsparse.runtime.memory import aligned_empty
 
 # Smaller blocks fit the cache better, but lose more to handing the GIL from thread to thread.
 BLOCK_BYTES = 4 << 20

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from binsparse.errors import ConversionError
-from binsparse.model import kernels
+from binsparse.kernels import counting_sort
 from binsparse.model.building import build
 from binsparse.model.formats import NAMED, Layout, coordinate_layout, dense_layout
 from binsparse.model.levels import Element
@@ -17,7 +17,7 @@ from binsparse.model.loading import read
 from binsparse.model.stack import Stack
 from binsparse.model.structure import expand, fold, objection, symmetry_of
 from binsparse.model.types import Array, cast, index_type, same_bits, value_type
-from binsparse.model.work import reserve
+from binsparse.runtime.call import reserve
 
 
 def reformat(stack: Stack, layout: Layout) -> Stack:
@@ -35,7 +35,7 @@ def reformat(stack: Stack, layout: Layout) -> Stack:
 
 def _flips_quickly(stack: Stack) -> bool:
     return stack.layout.ends_sparse and all(
-        kernels.worthwhile(shape, stack.count) for shape in (stack.shape, stack.shape[::-1])
+        counting_sort.worthwhile(shape, stack.count) for shape in (stack.shape, stack.shape[::-1])
     )
 
 
@@ -46,7 +46,7 @@ def _flip(stack: Stack) -> Stack:
     iso = stack.element.iso
     first, second = with_index_type(stack, stack.common_index_type()).indices
     carried = np.zeros(stack.count, np.int8) if iso else stack.element.values
-    kernel = kernels.regroup if stack.layout.is_coordinate else kernels.flip
+    kernel = counting_sort.regroup if stack.layout.is_coordinate else counting_sort.flip
     *flipped, carried = kernel(stack.stored_shape, first, second, carried)
     level = Stack.of(NAMED[other], stack.shape, flipped, stack.element if iso else carried).level
     return replace(stack, level=level, layout=NAMED[other])

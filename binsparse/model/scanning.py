@@ -12,7 +12,6 @@ import numpy as np
 
 from binsparse.errors import FormatError
 from binsparse.model.checks import check_bounds
-from binsparse.model.lazily import lazily
 from binsparse.model.levels import Dense, Element, Level, Sparse, sparse_level
 from binsparse.model.loading import check_sizes, read
 from binsparse.model.reader import NOWHERE, Reader
@@ -21,7 +20,8 @@ from binsparse.model.sources import Source, as_source, item_at
 from binsparse.model.stack import Stack
 from binsparse.model.structure import both_triangles, check_triangle
 from binsparse.model.types import Array, signed_type
-from binsparse.model.work import current, reserve
+from binsparse.runtime.caching import lazily
+from binsparse.runtime.call import current, reserve
 
 BLOCK_ENTRIES = 1 << 20
 # Of a sparse root's leading indices, one in this many stays in memory to guide searches.

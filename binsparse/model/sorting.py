@@ -8,7 +8,7 @@ import numpy as np
 
 from binsparse.model.checks import not_rising
 from binsparse.model.types import Array
-from binsparse.model.work import parallel_map
+from binsparse.runtime.call import parallel_map
 
 BLOCK = 1 << 18
 

@@ -9,10 +9,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from binsparse.model.memory import aligned_empty
 from binsparse.model.runs import Runs
 from binsparse.model.types import Array, DType, cast
-from binsparse.model.work import current, parallel_map
+from binsparse.runtime.call import current, parallel_map
+from binsparse.runtime.memory import aligned_empty
 
 # Gathering reads at most this much at a time, so that scattered runs need little memory.
 GATHER_BYTES = 1 << 20

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from binsparse.model.formats import Layout
-from binsparse.model.lazily import lazily
 from binsparse.model.levels import Element, Level, assemble, chain
-from binsparse.model.limits import check_rank
 from binsparse.model.types import INT32, INT64, Array, DType, signed_type
-from binsparse.model.work import reserve
+from binsparse.runtime.caching import lazily
+from binsparse.runtime.call import reserve
+from binsparse.runtime.limits import check_rank
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from binsparse.errors import ConversionError, FormatError, OptionError, brief
-from binsparse.model import kernels
+from binsparse.kernels import counting_sort
 from binsparse.model.building import build
 from binsparse.model.formats import NAMED, Layout
 from binsparse.model.joining import join_triangles
@@ -122,7 +122,7 @@ def expand(stack: Stack, layout: Layout | None = None) -> Stack:
 
 def _joins_quickly(stack: Stack) -> bool:
     """The join trusts the indices and their order, and users can change a tensor's arrays."""
-    if not stack.layout.is_compressed or not kernels.worthwhile(stack.shape, stack.count):
+    if not stack.layout.is_compressed or not counting_sort.worthwhile(stack.shape, stack.count):
         return False
     reader = Reader()
     stack.level._read(reader, 0)
@@ -140,7 +140,7 @@ def _joined(stack: Stack) -> Stack:
     pointers, indices = (array.astype(dtype, copy=False) for array in stack.indices)
     stays_iso = iso and symmetry_of(stack.structure) == "symmetric"
     stored = pointers, indices, np.zeros(stack.count, np.int8) if stays_iso else stack.values()
-    flipped = kernels.flip(stack.shape, *stored)
+    flipped = counting_sort.flip(stack.shape, *stored)
     implied = flipped[0], flipped[1], mirror(stack.structure, flipped[2])
     lower, upper = (stored, implied) if _stores_lower(stack) else (implied, stored)
     *arrays, values = join_triangles(lower, upper, lower is stored)

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from binsparse.model.work import Work, try_to_start, working
+from binsparse.runtime.call import Work, try_to_start, working
 
 Result = TypeVar("Result")
 

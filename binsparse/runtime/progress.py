@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from binsparse.adapters.request import Request
 from binsparse.containers import holds_h5py_lock
-from binsparse.model.work import Work, working
+from binsparse.runtime.call import Work, working
 
 
 class _Bar:

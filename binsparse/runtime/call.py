@@ -12,8 +12,8 @@ from numbers import Integral
 from typing import Protocol, TypeVar
 
 from binsparse.errors import LimitError, OptionError
-from binsparse.model.limits import machine_memory
-from binsparse.model.memory import keeping_scratch
+from binsparse.runtime.limits import machine_memory
+from binsparse.runtime.memory import keeping_scratch
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

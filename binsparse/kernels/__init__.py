@@ -1,0 +1,1 @@
+"""Loops over plain buffers, for the jobs at which NumPy is slow."""
