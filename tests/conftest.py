@@ -4,10 +4,11 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from binsparse.api import appending, storing
+from binsparse.blocks import checks, reader, sources
 from binsparse.containers import hdf5_chunks, hdf5_write, libdeflate
 from binsparse.containers import zarr as zarr_container
 from binsparse.kernels import counting_sort
-from binsparse.model import checks, joining, reader, scanning, sorting, sources
+from binsparse.model import joining, scanning, sorting
 from binsparse.runtime import memory
 
 # BINSPARSE_EXAMPLES=5000 makes a long run of every property test, with fresh randomness.

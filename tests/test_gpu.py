@@ -22,7 +22,7 @@ from support import (
 )
 
 import binsparse as bsp
-from binsparse.model import reader
+from binsparse.blocks import reader
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("cupy")]
 

@@ -9,7 +9,7 @@ from support import assert_same, random_csr
 
 import binsparse as bsp
 from binsparse.adapters import gpu
-from binsparse.model import reader
+from binsparse.blocks import reader
 from binsparse.runtime import call
 
 MATRIX = random_csr(12, 10, 0.5)

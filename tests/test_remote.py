@@ -360,7 +360,7 @@ class SlowToRead(io.BytesIO):
 
 
 def test_threads_take_turns_in_an_archive(monkeypatch):
-    monkeypatch.setattr("binsparse.model.reader.BLOCK_BYTES", 20_000)
+    monkeypatch.setattr("binsparse.blocks.reader.BLOCK_BYTES", 20_000)
     bsp.save("a.h5", A := random_csr(400, 400, 0.6))
     with tarfile.open(fileobj=(archive := SlowToRead()), mode="w") as tar:
         tar.add("a.h5")

@@ -9,8 +9,9 @@ from support import assert_same, random_case, random_csr, read_raw, rngs
 
 import binsparse as bsp
 from binsparse.api import storing
+from binsparse.blocks import reader, types
 from binsparse.containers.sources import ContiguousSource
-from binsparse.model import reader, scanning, types
+from binsparse.model import scanning
 
 
 @given(rngs)

@@ -11,6 +11,7 @@ import numpy as np
 from binsparse.adapters.gpu import Channels, DeviceSource, Event, Gpu
 from binsparse.adapters.request import Request
 from binsparse.adapters.upload import OnDevice, device_memory, upload
+from binsparse.blocks.types import Array, DType, is_storable, value_type
 from binsparse.errors import (
     ConversionError,
     DeviceError,
@@ -22,7 +23,6 @@ from binsparse.errors import (
 from binsparse.model.formats import NAMED, Layout, coordinate_layout, dense_layout
 from binsparse.model.scanning import Scanner
 from binsparse.model.stack import Stack
-from binsparse.model.types import Array, DType, is_storable, value_type
 
 PACKAGES = "'cupy-cuda12x[ctk]>=14.2' (for CUDA 13, 'cupy-cuda13x[ctk]>=14.2')"
 

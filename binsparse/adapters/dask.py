@@ -15,15 +15,15 @@ import numpy as np
 
 from binsparse import adapters
 from binsparse.adapters.request import Blocks, Request
+from binsparse.blocks.runs import Runs
+from binsparse.blocks.sources import Source
+from binsparse.blocks.types import DType
 from binsparse.errors import ConversionError, require
 from binsparse.model import scanning
 from binsparse.model.indexing import along_leading_axis
 from binsparse.model.loading import read
-from binsparse.model.runs import Runs
 from binsparse.model.scanning import Scanner
-from binsparse.model.sources import Source
 from binsparse.model.stack import Stack
-from binsparse.model.types import DType
 from binsparse.runtime.call import Work, current, thread_count, working
 
 # A task costs Dask about a millisecond, so its blocks are larger than those of a scan.

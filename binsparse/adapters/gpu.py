@@ -11,10 +11,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from binsparse.blocks.reader import Lane, same_width
+from binsparse.blocks.sources import Source
+from binsparse.blocks.types import Array, DType
 from binsparse.errors import DeviceError, LimitError
-from binsparse.model.reader import Lane, same_width
-from binsparse.model.sources import Source
-from binsparse.model.types import Array, DType
 
 TRANSFER_BYTES = 4 << 20
 

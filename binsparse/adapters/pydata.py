@@ -9,11 +9,11 @@ import numpy as np
 
 from binsparse.adapters import numpy as numpy_adapter
 from binsparse.adapters.request import Request
+from binsparse.blocks.types import INT64, DType
 from binsparse.errors import require
 from binsparse.model.formats import NAMED, coordinate_layout
 from binsparse.model.reshaping import dense_array, reformat
 from binsparse.model.stack import Stack
-from binsparse.model.types import INT64, DType
 
 
 def _sparse() -> Any:

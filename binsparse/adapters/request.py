@@ -9,14 +9,14 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
+from binsparse.blocks.reader import HOST, Destination, Reader
+from binsparse.blocks.types import INT32, INT64, DType, index_type, value_type
 from binsparse.errors import ConversionError, OptionError
 from binsparse.model.formats import FormatLike, Layout, resolve
 from binsparse.model.loading import read
-from binsparse.model.reader import HOST, Destination, Reader
 from binsparse.model.reshaping import reformat, with_index_type, with_value_type
 from binsparse.model.stack import Stack
 from binsparse.model.structure import expand
-from binsparse.model.types import INT32, INT64, DType, index_type, value_type
 
 
 @dataclass

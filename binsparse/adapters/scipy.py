@@ -6,10 +6,10 @@ from typing import Any
 
 from binsparse.adapters.numpy import storable
 from binsparse.adapters.request import Request
+from binsparse.blocks.types import INT64, DType
 from binsparse.model.formats import NAMED, coordinate_layout
 from binsparse.model.reshaping import dense_array
 from binsparse.model.stack import Stack
-from binsparse.model.types import INT64, DType
 
 
 def _sparse() -> Any:

@@ -12,12 +12,12 @@ import numpy as np
 from binsparse.adapters.request import Request
 from binsparse.adapters.torch_cuda import TorchGpu
 from binsparse.adapters.upload import OnDevice, device_memory, upload
+from binsparse.blocks.types import INT64, TYPES, Array, DType, no_such_type
 from binsparse.errors import ConversionError, OptionError, require
 from binsparse.model.formats import DENSE, NAMED, SPARSE, Layout, LevelKind, coordinate_layout
 from binsparse.model.loading import read
 from binsparse.model.reshaping import from_dense_array, reformat, with_index_type
 from binsparse.model.stack import Stack
-from binsparse.model.types import INT64, TYPES, Array, DType, no_such_type
 
 TYPE_NAMES = {f"torch.{dtype.name}" for dtype in TYPES.values()}
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from binsparse.adapters.gpu import Event, Gpu
+from binsparse.blocks.types import Array, DType
 from binsparse.errors import DeviceError
-from binsparse.model.types import Array, DType
 
 
 class TorchGpu(Gpu):

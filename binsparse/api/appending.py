@@ -12,14 +12,22 @@ from typing import IO, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from binsparse.blocks.sources import Sink, Unread, as_source
+from binsparse.blocks.types import (
+    INT64,
+    Array,
+    DType,
+    disk_type,
+    index_type,
+    same_bits,
+    signed_type,
+)
 from binsparse.containers.base import Compression, Group
 from binsparse.dialects.profiles import Profile
 from binsparse.errors import ConversionError
 from binsparse.model.descriptor import KEY, describe, encode_json
 from binsparse.model.levels import Element
-from binsparse.model.sources import Sink, Unread, as_source
 from binsparse.model.stack import Stack
-from binsparse.model.types import INT64, Array, DType, disk_type, index_type, same_bits, signed_type
 from binsparse.runtime import limits
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import aligned_empty

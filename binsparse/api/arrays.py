@@ -12,13 +12,13 @@ from numpy.typing import DTypeLike
 
 from binsparse import adapters
 from binsparse.adapters.request import Blocks, Request
+from binsparse.blocks.types import value_type
 from binsparse.errors import ConversionError, FormatError, OptionError
 from binsparse.model.building import build
 from binsparse.model.levels import Element
 from binsparse.model.loading import read
 from binsparse.model.reshaping import dense_array, from_dense_array, with_value_type
 from binsparse.model.stack import Stack
-from binsparse.model.types import value_type
 
 
 class HoldsStack:

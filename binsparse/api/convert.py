@@ -31,6 +31,7 @@ from binsparse.api.save import check_profile, write_foreign
 from binsparse.api.session import ReadOptions, Session, no_single_matrix
 from binsparse.api.storing import SaveOptions, plan_tensor
 from binsparse.api.tree import Key, member_of
+from binsparse.blocks.types import Array
 from binsparse.containers import checksum
 from binsparse.containers.base import TREE_KEY, Compression, Group, split_path
 from binsparse.dialects.profiles import profile
@@ -41,7 +42,6 @@ from binsparse.model.formats import FormatLike
 from binsparse.model.loading import read
 from binsparse.model.reshaping import transposed
 from binsparse.model.stack import Stack
-from binsparse.model.types import Array
 from binsparse.runtime.progress import running
 
 # Pointers dwarf a matrix that has more rows than this for each entry, and than this in all.

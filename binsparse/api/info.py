@@ -22,12 +22,12 @@ from binsparse.api.nodes import (
     tensor_of,
 )
 from binsparse.api.session import ReadOptions, Session, no_single_matrix
+from binsparse.blocks.types import DType
 from binsparse.containers.base import Dataset, numpy_type
 from binsparse.errors import BinsparseError
 from binsparse.foreign.base import TextOptions
 from binsparse.model.levels import Element, chain
 from binsparse.model.loading import check_sizes
-from binsparse.model.types import DType
 from binsparse.runtime.progress import running
 
 

@@ -21,16 +21,16 @@ from binsparse.api.load import read_tensor
 from binsparse.api.nodes import TensorNode
 from binsparse.api.session import Address
 from binsparse.api.tensor import Described, deliver
+from binsparse.blocks.reader import HOST, Lane, Reader
+from binsparse.blocks.types import Array, DType, cast
 from binsparse.containers.places import LocalPlace
 from binsparse.errors import ConversionError, OptionError
 from binsparse.model import arithmetic
 from binsparse.model.formats import FormatLike
 from binsparse.model.indexing import index, parse_key
 from binsparse.model.loading import read, read_levels
-from binsparse.model.reader import HOST, Lane, Reader
 from binsparse.model.reshaping import dense_array, from_dense_array
 from binsparse.model.stack import Stack
-from binsparse.model.types import Array, DType, cast
 from binsparse.runtime.progress import running
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from binsparse.blocks.types import is_storable, value_type
 from binsparse.errors import brief, decoding
-from binsparse.model.types import is_storable, value_type
 
 
 def is_literal(value: object) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from binsparse import dialects
 from binsparse.api import literals
 from binsparse.api.tree import TENSOR_ARRAY, Key, Tree, member_of
+from binsparse.blocks.types import Array
 from binsparse.containers.base import TREE_KEY, Dataset, Group, HeaderText, numpy_type, read_plain
 from binsparse.dialects.draft import find_header
 from binsparse.errors import (
@@ -26,7 +27,6 @@ from binsparse.foreign.base import NO_MAIN, Catalogue, Matrix, dense_stack
 from binsparse.model.descriptor import KEY, plain_attrs
 from binsparse.model.scanning import Scanner
 from binsparse.model.stack import Stack
-from binsparse.model.types import Array
 from binsparse.runtime import limits
 from binsparse.runtime.caching import lazily
 from binsparse.runtime.call import reserve

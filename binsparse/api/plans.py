@@ -13,11 +13,11 @@ from binsparse.api import literals
 from binsparse.api.arrays import HoldsStack, stack_of, unsupported
 from binsparse.api.storing import SaveOptions, plan_staged_tensor, plan_tensor
 from binsparse.api.tree import Key, Tree
+from binsparse.blocks.types import Array
 from binsparse.containers.base import Group
 from binsparse.errors import BinsparseError, ConversionError, brief
 from binsparse.model.descriptor import encode_json, plain_attrs
 from binsparse.model.stack import Stack
-from binsparse.model.types import Array
 from binsparse.runtime import limits
 
 

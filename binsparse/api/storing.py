@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from binsparse.adapters.request import Blocks
 from binsparse.api.appending import Appender, copy_arrays, write_array, write_arrays, write_header
 from binsparse.api.arrays import checked
+from binsparse.blocks.types import index_type, is_storable, value_type
 from binsparse.containers.base import Compression, Group
 from binsparse.dialects.profiles import PROFILES, Profile
 from binsparse.errors import OptionError, note
@@ -25,7 +26,6 @@ from binsparse.model.reshaping import reformat, with_index_type, with_iso, with_
 from binsparse.model.scanning import Scanner
 from binsparse.model.stack import Stack
 from binsparse.model.structure import expand, fold, parse_structure
-from binsparse.model.types import index_type, is_storable, value_type
 from binsparse.runtime.background import one_helper
 from binsparse.runtime.call import SILENT, current, thread_count, working
 

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from binsparse.adapters.request import Request
 from binsparse.api import arrays
+from binsparse.blocks.types import Array, DType, exactly, value_type
 from binsparse.errors import ConversionError, FormatError, OptionError
 from binsparse.model.descriptor import describe, plain_attrs
 from binsparse.model.formats import FormatLike, Layout, LevelKind, parse_transpose, resolve
@@ -19,7 +20,6 @@ from binsparse.model.loading import size_problems
 from binsparse.model.reshaping import logical_entries, reformat, with_index_type, with_value_type
 from binsparse.model.stack import Stack
 from binsparse.model.structure import objection, parse_structure
-from binsparse.model.types import Array, DType, exactly, value_type
 from binsparse.runtime.limits import check_rank
 
 

@@ -17,12 +17,12 @@ from binsparse.api.nodes import (
     descend,
 )
 from binsparse.api.session import ReadOptions, Session
+from binsparse.blocks.reader import NOWHERE, Reader
 from binsparse.dialects.draft import Draft, read_draft
 from binsparse.errors import FormatError, LimitError, note
 from binsparse.model.descriptor import find_typed, parse_layout
 from binsparse.model.formats import NAMED
 from binsparse.model.loading import read, read_levels, size_problems
-from binsparse.model.reader import NOWHERE, Reader
 from binsparse.model.scanning import Scanner
 from binsparse.model.stack import Stack
 from binsparse.runtime.progress import running

@@ -16,6 +16,7 @@ from binsparse.api.arrays import whole
 from binsparse.api.editing import Target
 from binsparse.api.save import check_profile
 from binsparse.api.storing import SaveOptions
+from binsparse.blocks.types import DType, exactly, value_type
 from binsparse.containers.base import Compression, split_path
 from binsparse.dialects.profiles import profile
 from binsparse.errors import ConversionError, OptionError, located, warn_unsaved
@@ -26,7 +27,6 @@ from binsparse.model.levels import Element
 from binsparse.model.reshaping import reformat
 from binsparse.model.stack import Stack
 from binsparse.model.structure import expand
-from binsparse.model.types import DType, exactly, value_type
 from binsparse.runtime import limits
 from binsparse.runtime.progress import running
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from binsparse.blocks.types import DataType, cast, index_type
 from binsparse.compliance.shared import run, save
 from binsparse.model.building import build
 from binsparse.model.descriptor import VERSION, parse_layout
@@ -15,7 +16,6 @@ from binsparse.model.formats import coordinate_layout
 from binsparse.model.levels import Element
 from binsparse.model.reshaping import with_iso
 from binsparse.model.stack import Stack
-from binsparse.model.types import DataType, cast, index_type
 
 
 def npy_to_binsparse(

@@ -14,8 +14,8 @@ from typing import IO, Any
 
 import numpy as np
 
+from binsparse.blocks.types import Array, DType
 from binsparse.errors import FormatError
-from binsparse.model.types import Array, DType
 
 # Some systems refuse one read of 2 GiB or more, where Linux only cuts it short.
 LONGEST_READ = 1 << 30

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from binsparse.blocks.sources import Sink, Source
+from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum
 from binsparse.containers.places import Opened
 from binsparse.errors import FormatError, OptionError, decoding
-from binsparse.model.sources import Sink, Source
-from binsparse.model.types import Array, DType
 from binsparse.runtime.call import current, reserve
 
 #: The header that tells how a group's members make up a dict or a list.

@@ -11,14 +11,14 @@ from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from binsparse.blocks.sources import Sink
+from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum, npy
 from binsparse.containers.access import Bytes
 from binsparse.containers.base import TREE_KEY, Compression, Container, Dataset, Group, HeaderText
 from binsparse.containers.places import LocalPlace, Opened, Place
 from binsparse.errors import ConversionError, FormatError
 from binsparse.model.descriptor import KEY
-from binsparse.model.sources import Sink
-from binsparse.model.types import Array, DType
 from binsparse.runtime import limits
 
 HEADER_FILES = (f"{KEY}.json", f"{TREE_KEY}.json")

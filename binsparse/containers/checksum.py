@@ -10,9 +10,9 @@ from numbers import Integral
 import numpy as np
 from isal import isal_zlib
 
+from binsparse.blocks.types import Array
 from binsparse.containers import libdeflate
 from binsparse.errors import FormatError, brief
-from binsparse.model.types import Array
 
 ATTRIBUTE = "crc32"
 #: Kept with the array `values`, so that a tool which replaces the tensor cannot leave it stale.

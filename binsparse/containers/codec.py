@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from isal import isal_zlib
 
+from binsparse.blocks.types import Array
 from binsparse.containers.libdeflate import Inflater
 from binsparse.containers.shuffle import shuffle
 from binsparse.errors import FormatError, LimitError
-from binsparse.model.types import Array
 
 ZLIB_HEADER = b"\x78\x01"
 LAST_BLOCK = b"\x01\x00\x00\xff\xff"

@@ -16,6 +16,8 @@ import h5py
 import numpy as np
 from h5py import h5a, h5d, h5f, h5g, h5l, h5o, h5p, h5r, h5t
 
+from binsparse.blocks.sources import Sink
+from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum, hdf5_write
 from binsparse.containers.access import Bytes, Cursor, DescriptorBytes, has_positional_reads
 from binsparse.containers.base import Compression, Container, Dataset, Group, HeaderText
@@ -28,8 +30,6 @@ from binsparse.containers.hdf5_read import (
 )
 from binsparse.containers.places import LocalPlace, Opened
 from binsparse.errors import BinsparseError, ConversionError, FormatError, brief, decoding
-from binsparse.model.sources import Sink
-from binsparse.model.types import Array, DType
 from binsparse.runtime import limits
 from binsparse.runtime.call import reserve
 

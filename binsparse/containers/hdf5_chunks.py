@@ -11,13 +11,13 @@ import numpy as np
 from h5py import h5z
 from h5py._objects import phil
 
+from binsparse.blocks.types import Array, DType
 from binsparse.containers import codec
 from binsparse.containers.access import Bytes, bytes_of
 from binsparse.containers.libdeflate import Inflater
 from binsparse.containers.shuffle import unshuffle
 from binsparse.containers.sources import GAP_BYTES, ChunkedSource
 from binsparse.errors import BinsparseError, FormatError, decoding
-from binsparse.model.types import Array, DType
 from binsparse.runtime.memory import scratch
 
 SHUFFLE, DEFLATE = h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE

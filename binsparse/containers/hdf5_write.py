@@ -14,13 +14,13 @@ import numpy as np
 from h5py import h5d, h5fd, h5i, h5p, h5s
 from h5py._objects import phil
 
+from binsparse.blocks.sources import Sink
+from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum, codec
 from binsparse.containers.base import Compression
 from binsparse.containers.hdf5_read import STANDARD_TYPES, write_checksum
 from binsparse.containers.sinks import ChunkSink
 from binsparse.errors import ConversionError
-from binsparse.model.sources import Sink
-from binsparse.model.types import Array, DType
 from binsparse.runtime.background import one_helper
 from binsparse.runtime.call import current, share_out, thread_count
 

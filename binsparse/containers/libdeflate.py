@@ -13,7 +13,7 @@ import deflate
 import numpy as np
 from isal import isal_zlib
 
-from binsparse.model.types import Array
+from binsparse.blocks.types import Array
 
 # A call through ctypes takes as long as summing about this many bytes.
 DIRECT_FROM_BYTES = 32 << 10

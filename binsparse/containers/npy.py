@@ -13,13 +13,13 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy_format
 
+from binsparse.blocks.sources import Source
+from binsparse.blocks.types import Array, DType
 from binsparse.containers.access import Bytes, bytes_of
 from binsparse.containers.base import Dataset
 from binsparse.containers.checksum import Crc32, crc32, little_endian, verify
 from binsparse.containers.sources import ContiguousSource, native
 from binsparse.errors import FormatError, decoding
-from binsparse.model.sources import Source
-from binsparse.model.types import Array, DType
 from binsparse.runtime.call import current
 
 MAGIC = b"\x93NUMPY"

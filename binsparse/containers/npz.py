@@ -17,14 +17,14 @@ from typing import IO, TypeAlias
 
 import numpy as np
 
+from binsparse.blocks.sources import Sink
+from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum, npy
 from binsparse.containers.access import Bytes, open_local
 from binsparse.containers.base import TREE_KEY, Compression, Container, Dataset, Group, HeaderText
 from binsparse.containers.places import Opened
 from binsparse.errors import FormatError, decoding, note
 from binsparse.model.descriptor import KEY
-from binsparse.model.sources import Sink
-from binsparse.model.types import Array, DType
 from binsparse.runtime import limits
 from binsparse.runtime.call import current
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from binsparse.model.types import Array
+from binsparse.blocks.types import Array
 from binsparse.runtime.memory import scratch
 
 

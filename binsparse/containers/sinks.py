@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from binsparse.blocks.types import Array, DType
 from binsparse.containers.checksum import little_endian
-from binsparse.model.types import Array, DType
 
 
 class ChunkSink(ABC):

@@ -9,11 +9,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from binsparse.blocks.runs import Runs
+from binsparse.blocks.sources import Source
+from binsparse.blocks.types import Array, DType
 from binsparse.containers.access import Bytes, bytes_of
 from binsparse.errors import FormatError, decoding
-from binsparse.model.runs import Runs
-from binsparse.model.sources import Source
-from binsparse.model.types import Array, DType
 from binsparse.runtime.call import reserve
 
 # Runs nearer than this are read as one: the bytes between cost less than another call.

@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from binsparse.blocks.sources import Sink, Source
+from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum
 from binsparse.containers.base import Compression, Container, Dataset, Group, HeaderText
 from binsparse.containers.bspnpy import check_member_name
@@ -24,8 +26,6 @@ from binsparse.containers.sources import SlabSource
 from binsparse.containers.zarr_store import open_root
 from binsparse.errors import ConversionError, FormatError, decoding, require
 from binsparse.model.descriptor import KEY
-from binsparse.model.sources import Sink, Source
-from binsparse.model.types import Array, DType
 from binsparse.runtime.call import current
 
 CHUNK_ITEMS = 1 << 18

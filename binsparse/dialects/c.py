@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from binsparse.blocks.sources import MemorySource, SignedSource
+from binsparse.blocks.types import INTEGERS
 from binsparse.dialects.draft import Dialect, Draft
-from binsparse.model.sources import MemorySource, SignedSource
-from binsparse.model.types import INTEGERS
 
 
 def _stored_as(storage: str) -> Callable[[Draft], bool]:

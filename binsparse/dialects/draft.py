@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from binsparse.blocks.sources import Source
 from binsparse.containers import checksum
 from binsparse.containers.base import TREE_KEY, Dataset, Group, HeaderText
 from binsparse.errors import FormatError, brief, decoding
 from binsparse.model.descriptor import KEY, decode_json
-from binsparse.model.sources import Source
 from binsparse.runtime import limits
 from binsparse.runtime.call import current
 

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from binsparse.blocks.sources import PrefixSource, item_at
 from binsparse.dialects.draft import Dialect, Draft
 from binsparse.errors import FormatError
 from binsparse.model.descriptor import KEY, parse_layout, parse_shape
 from binsparse.model.formats import NAMED, Layout, is_count, parse_custom
-from binsparse.model.sources import PrefixSource, item_at
 from binsparse.runtime import limits
 from binsparse.runtime.call import reserve
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from binsparse.blocks.sources import OneBasedSource, item_at
 from binsparse.dialects.draft import Dialect, Draft
 from binsparse.dialects.finch import finch_layout, finish, is_finch, level_tree
 from binsparse.errors import FormatError
 from binsparse.model.descriptor import VERSION
 from binsparse.model.formats import Layout, is_count, parse_custom
-from binsparse.model.sources import OneBasedSource, item_at
 
 
 def _unsuffix_types(draft: Draft) -> None:

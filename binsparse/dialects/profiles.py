@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from binsparse.blocks.types import INT64, DType
 from binsparse.dialects.finch import other_convention
 from binsparse.errors import ConversionError, OptionError
 from binsparse.model.descriptor import VERSION
@@ -13,7 +14,6 @@ from binsparse.model.formats import Layout
 from binsparse.model.reshaping import with_iso
 from binsparse.model.stack import Stack
 from binsparse.model.structure import expand
-from binsparse.model.types import INT64, DType
 
 
 class Profile:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 from functools import partial
 
+from binsparse.blocks.types import Array
 from binsparse.containers.base import Dataset, Group, as_text
 from binsparse.errors import FormatError, brief, note
 from binsparse.foreign.base import (
@@ -19,7 +20,6 @@ from binsparse.foreign.base import (
     shape_of,
 )
 from binsparse.model.stack import Stack
-from binsparse.model.types import Array
 
 #: Where matrices live, and the tables that label their two axes.
 MATRICES = {"X": ("obs", "var"), "raw/X": ("obs", "raw/var"), "raw.X": ("obs", "raw.var")}

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from binsparse.blocks.types import Array
 from binsparse.errors import FormatError
 from binsparse.foreign.records import whole_number
 from binsparse.foreign.text import Line
@@ -15,7 +16,6 @@ from binsparse.model.formats import coordinate_layout
 from binsparse.model.levels import Element
 from binsparse.model.sorting import sort_plainly
 from binsparse.model.stack import Stack
-from binsparse.model.types import Array
 from binsparse.runtime import limits
 from binsparse.runtime.call import current
 

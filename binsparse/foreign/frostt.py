@@ -8,6 +8,7 @@ from typing import IO
 
 import numpy as np
 
+from binsparse.blocks.types import signed_type
 from binsparse.errors import ConversionError, FormatError, OptionError
 from binsparse.foreign import text
 from binsparse.foreign.base import (
@@ -26,7 +27,6 @@ from binsparse.foreign.records import Grammar, whole_number
 from binsparse.model.levels import Element
 from binsparse.model.reshaping import logical_entries
 from binsparse.model.stack import Stack
-from binsparse.model.types import signed_type
 from binsparse.runtime import limits
 
 SUFFIXES = text.with_codecs(".tns")

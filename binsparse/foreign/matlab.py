@@ -11,13 +11,13 @@ import numpy as np
 from binsparse.adapters import numpy as numpy_adapter
 from binsparse.adapters import scipy as scipy_adapter
 from binsparse.adapters.request import Request
+from binsparse.blocks.types import cast
 from binsparse.containers.access import Bytes
 from binsparse.errors import ConversionError, FormatError, OptionError, decoding
 from binsparse.foreign.base import Catalogue, Foreign, Matrix, Output, Probe, require_zero_fill
 from binsparse.foreign.matlab_screen import Variable, screen
 from binsparse.model.reshaping import dense_array
 from binsparse.model.stack import Stack
-from binsparse.model.types import cast
 from binsparse.runtime.call import reserve
 
 VERSION_5 = (b"\x00\x01IM", b"\x01\x00MI")

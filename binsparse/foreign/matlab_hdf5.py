@@ -7,6 +7,8 @@ from functools import partial
 
 import numpy as np
 
+from binsparse.blocks.sources import BooleanSource, MemorySource, Source
+from binsparse.blocks.types import INTEGERS
 from binsparse.containers.base import Dataset, Group
 from binsparse.containers.hdf5 import Hdf5Group
 from binsparse.errors import FormatError
@@ -20,9 +22,7 @@ from binsparse.foreign.base import (
     shape_of,
 )
 from binsparse.model.formats import Layout, dense_layout
-from binsparse.model.sources import BooleanSource, MemorySource, Source
 from binsparse.model.stack import Stack
-from binsparse.model.types import INTEGERS
 from binsparse.runtime import limits
 
 # The text before this field is free, and early releases begin it with "MATLAB 7.0".

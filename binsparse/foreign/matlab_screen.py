@@ -16,9 +16,9 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
+from binsparse.blocks.types import DType
 from binsparse.containers.access import Bytes
 from binsparse.errors import FormatError, decoding
-from binsparse.model.types import DType
 from binsparse.runtime import limits
 from binsparse.runtime.call import reserve
 

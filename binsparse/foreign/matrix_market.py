@@ -10,6 +10,8 @@ from typing import IO
 
 import numpy as np
 
+from binsparse.blocks.sources import Unread
+from binsparse.blocks.types import Array, DType
 from binsparse.errors import FormatError, OptionError
 from binsparse.foreign import text
 from binsparse.foreign.base import Catalogue, Foreign, Matrix, Probe, TextOptions
@@ -20,10 +22,8 @@ from binsparse.foreign.records import Grammar, shown
 from binsparse.model.formats import NAMED, Layout, coordinate_layout
 from binsparse.model.levels import Element
 from binsparse.model.sorting import group_starts, sort_order
-from binsparse.model.sources import Unread
 from binsparse.model.stack import Stack
 from binsparse.model.structure import check_triangle, mirror
-from binsparse.model.types import Array, DType
 
 BANNER = re.compile(rb"\s*%%?\s*matrixmarket\b", re.IGNORECASE)
 SUFFIXES = text.with_codecs(".mtx", ".mm")

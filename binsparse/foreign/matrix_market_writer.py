@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from binsparse.blocks.types import Array
 from binsparse.errors import ConversionError
 from binsparse.foreign import text
 from binsparse.foreign.base import Output, require_zero_fill
@@ -23,7 +24,6 @@ from binsparse.model.structure import (
     parse_structure,
     symmetry_of,
 )
-from binsparse.model.types import Array
 
 
 def write(stack: Stack, output: Output) -> None:

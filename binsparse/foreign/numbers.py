@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from binsparse.blocks.types import Array, signed_type
 from binsparse.foreign.records import Grammar
-from binsparse.model.types import Array, signed_type
 from binsparse.runtime.call import thread_count
 
 FIELDS = {"f": "real", "i": "integer", "u": "unsigned-integer", "c": "complex"}

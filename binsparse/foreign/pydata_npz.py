@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from binsparse.blocks.types import exactly
 from binsparse.containers.base import Group
 from binsparse.errors import FormatError, decoding
 from binsparse.foreign import scipy_npz
@@ -23,7 +24,6 @@ from binsparse.foreign.base import (
 )
 from binsparse.model.loading import read
 from binsparse.model.stack import Stack
-from binsparse.model.types import exactly
 
 
 def _recognises(probe: Probe) -> bool:

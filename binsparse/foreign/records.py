@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from binsparse.blocks.types import Array, DType, signed_type
 from binsparse.errors import FormatError, brief
 from binsparse.foreign.text import COMMENT
-from binsparse.model.types import Array, DType, signed_type
 from binsparse.runtime import limits
 
 NUMBER = re.compile(rb"[-+]?((\d+\.?\d*|\.\d+)([ed][-+]?\d+)?|inf|infinity|nan)", re.IGNORECASE)

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from binsparse.model.types import Array
+from binsparse.blocks.types import Array
 
 ONE, TOP = np.uint64(1), np.uint64(63)
 

@@ -10,6 +10,7 @@ from itertools import zip_longest
 
 import numpy as np
 
+from binsparse.blocks.types import Array
 from binsparse.containers.base import Dataset, Group, read_plain
 from binsparse.containers.places import Place
 from binsparse.errors import FormatError, located
@@ -25,7 +26,6 @@ from binsparse.foreign.base import (
     shape_of,
 )
 from binsparse.model.stack import Stack
-from binsparse.model.types import Array
 from binsparse.runtime.call import reserve
 
 ARRAYS = ("data", "indices", "indptr", "shape")

@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any
 
 from binsparse.adapters import torch as torch_adapter
+from binsparse.blocks.types import TYPES
 from binsparse.errors import FormatError, MissingPackageError, decoding, require
 from binsparse.foreign.base import Catalogue, Foreign, Matrix, Probe
 from binsparse.model.stack import Stack
-from binsparse.model.types import TYPES
 from binsparse.runtime import limits
 from binsparse.runtime.call import reserve
 

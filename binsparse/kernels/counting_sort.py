@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from binsparse.model.types import Array
+from binsparse.blocks.types import Array
 
 # Below this, building a SciPy matrix costs more than it saves.
 FEWEST_ENTRIES = 4096

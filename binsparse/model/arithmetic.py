@@ -9,12 +9,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
+from binsparse.blocks.types import Array
 from binsparse.kernels import counting_sort
 from binsparse.model import scanning
 from binsparse.model.indexing import along_leading_axis
 from binsparse.model.reshaping import dense_array
 from binsparse.model.scanning import Scanner
-from binsparse.model.types import Array
 from binsparse.runtime.call import reserve
 
 

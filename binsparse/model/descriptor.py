@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from binsparse.blocks.reader import Reader
+from binsparse.blocks.sources import BooleanSource, ComplexSource, Source
+from binsparse.blocks.types import Array, DataType, DType, disk_type, exactly
 from binsparse.errors import ConversionError, FormatError, LimitError, brief, decoding
 from binsparse.model.formats import NAMED, Layout, is_count, parse_custom
 from binsparse.model.levels import Element
-from binsparse.model.reader import Reader
-from binsparse.model.sources import BooleanSource, ComplexSource, Source
 from binsparse.model.stack import Stack
 from binsparse.model.structure import objection
-from binsparse.model.types import Array, DataType, DType, disk_type, exactly
 from binsparse.runtime import limits
 
 KEY = "binsparse"

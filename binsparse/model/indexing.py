@@ -10,16 +10,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from binsparse.blocks.runs import Runs
+from binsparse.blocks.types import Array, signed_type
 from binsparse.model.building import build
 from binsparse.model.formats import coordinate_layout
 from binsparse.model.levels import Dense, Element
 from binsparse.model.loading import read
 from binsparse.model.reshaping import dense_array, from_dense_array
-from binsparse.model.runs import Runs
 from binsparse.model.scanning import Scanner
 from binsparse.model.stack import Stack
 from binsparse.model.structure import select
-from binsparse.model.types import Array, signed_type
 from binsparse.runtime.call import reserve
 
 # A slice with more steps than this is met by reading its whole span.

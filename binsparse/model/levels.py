@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
+from binsparse.blocks.checks import IndexCheck, PointerCheck, PointersBetween, pointers_between
+from binsparse.blocks.reader import Reader
+from binsparse.blocks.runs import Runs
+from binsparse.blocks.sources import Source, as_source, item_at
+from binsparse.blocks.types import Array, check_cast, signed_type
 from binsparse.errors import FormatError, OptionError
-from binsparse.model.checks import IndexCheck, PointerCheck, PointersBetween, pointers_between
 from binsparse.model.formats import LevelKind
-from binsparse.model.reader import Reader
-from binsparse.model.runs import Runs
-from binsparse.model.sources import Source, as_source, item_at
-from binsparse.model.types import Array, check_cast, signed_type
 
 
 def _held(array: Any, empty: type = np.int64) -> Any:

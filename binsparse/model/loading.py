@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from binsparse.blocks.reader import NOWHERE, Reader
+from binsparse.blocks.sources import Source, as_source
+from binsparse.blocks.types import cast
 from binsparse.errors import FormatError
 from binsparse.model.building import build
 from binsparse.model.levels import Sparse, chain
-from binsparse.model.reader import NOWHERE, Reader
 from binsparse.model.sorting import first_repeat
-from binsparse.model.sources import Source, as_source
 from binsparse.model.stack import Stack
 from binsparse.model.structure import check_triangle, keeps_to_triangle
-from binsparse.model.types import cast
 from binsparse.runtime.call import current, reserve
 
 

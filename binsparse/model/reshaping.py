@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import DTypeLike
 
+from binsparse.blocks.types import Array, cast, index_type, same_bits, value_type
 from binsparse.errors import ConversionError
 from binsparse.kernels import counting_sort
 from binsparse.model.building import build
@@ -16,7 +17,6 @@ from binsparse.model.levels import Element
 from binsparse.model.loading import read
 from binsparse.model.stack import Stack
 from binsparse.model.structure import expand, fold, objection, symmetry_of
-from binsparse.model.types import Array, cast, index_type, same_bits, value_type
 from binsparse.runtime.call import reserve
 
 

@@ -10,16 +10,16 @@ from itertools import pairwise
 
 import numpy as np
 
+from binsparse.blocks.checks import check_bounds
+from binsparse.blocks.reader import NOWHERE, Reader
+from binsparse.blocks.runs import Runs
+from binsparse.blocks.sources import Source, as_source, item_at
+from binsparse.blocks.types import Array, signed_type
 from binsparse.errors import FormatError
-from binsparse.model.checks import check_bounds
 from binsparse.model.levels import Dense, Element, Level, Sparse, sparse_level
 from binsparse.model.loading import check_sizes, read
-from binsparse.model.reader import NOWHERE, Reader
-from binsparse.model.runs import Runs
-from binsparse.model.sources import Source, as_source, item_at
 from binsparse.model.stack import Stack
 from binsparse.model.structure import both_triangles, check_triangle
-from binsparse.model.types import Array, signed_type
 from binsparse.runtime.caching import lazily
 from binsparse.runtime.call import current, reserve
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from binsparse.model.checks import not_rising
-from binsparse.model.types import Array
+from binsparse.blocks.checks import not_rising
+from binsparse.blocks.types import Array
 from binsparse.runtime.call import parallel_map
 
 BLOCK = 1 << 18

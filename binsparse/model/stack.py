@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from binsparse.blocks.types import INT32, INT64, Array, DType, signed_type
 from binsparse.model.formats import Layout
 from binsparse.model.levels import Element, Level, assemble, chain
-from binsparse.model.types import INT32, INT64, Array, DType, signed_type
 from binsparse.runtime.caching import lazily
 from binsparse.runtime.call import reserve
 from binsparse.runtime.limits import check_rank

@@ -7,15 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from binsparse.blocks.reader import Reader
+from binsparse.blocks.types import Array, DType, same_bits
 from binsparse.errors import ConversionError, FormatError, OptionError, brief
 from binsparse.kernels import counting_sort
 from binsparse.model.building import build
 from binsparse.model.formats import NAMED, Layout
 from binsparse.model.joining import join_triangles
 from binsparse.model.levels import Element
-from binsparse.model.reader import Reader
 from binsparse.model.stack import Stack
-from binsparse.model.types import Array, DType, same_bits
 
 SYMMETRIES = ("symmetric", "hermitian", "skew_symmetric")
 STRUCTURES = tuple(f"{symmetry}_{half}" for symmetry in SYMMETRIES for half in ("lower", "upper"))

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.typing import DTypeLike
 
-from binsparse.model.types import Array, DType
+from binsparse.blocks.types import Array, DType
 
 PAGE = 4096
 HUGE_PAGE = 2 << 20

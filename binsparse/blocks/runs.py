@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from binsparse.model.types import Array
+from binsparse.blocks.types import Array
 
 
 class Runs(NamedTuple):

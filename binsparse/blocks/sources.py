@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from binsparse.model.runs import Runs
-from binsparse.model.types import Array, DType, cast
+from binsparse.blocks.runs import Runs
+from binsparse.blocks.types import Array, DType, cast
 from binsparse.runtime.call import current, parallel_map
 from binsparse.runtime.memory import aligned_empty
 

@@ -10,9 +10,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from binsparse.blocks.sources import MemorySource, Source
+from binsparse.blocks.types import Array, DType, castable_part
 from binsparse.errors import FormatError
-from binsparse.model.sources import MemorySource, Source
-from binsparse.model.types import Array, DType, castable_part
 from binsparse.runtime.call import Item, current, share_out, thread_count
 from binsparse.runtime.memory import aligned_empty
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from binsparse.blocks.sources import Source
+from binsparse.blocks.types import Array
 from binsparse.errors import FormatError
-from binsparse.model.sources import Source
-from binsparse.model.types import Array
 from binsparse.runtime.caching import lazily
 from binsparse.runtime.memory import scratch
 

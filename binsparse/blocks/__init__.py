@@ -1,0 +1,1 @@
+"""Arrays that are read, checked and written in blocks."""
