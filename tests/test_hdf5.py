@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 from support import RAW_MATRIX, assert_same, random_csr, read_raw, rngs, run_python, write_raw
 
 import binsparse as bsp
-from binsparse.containers import access, checksum, codec, hdf5_write, libdeflate, shuffle
+from binsparse.containers import checksum, codec, hdf5_write, libdeflate, shuffle
+from binsparse.storage import file_bytes
 
 needs_preadv = pytest.mark.skipif(not hasattr(os, "preadv"), reason="no positional reads")
 LAYOUTS = [
@@ -75,7 +76,7 @@ def test_without_positional_reads(monkeypatch, path):
 def test_short_reads_are_continued(monkeypatch):
     preadv = os.preadv
     monkeypatch.setattr(os, "preadv", lambda fd, out, at: preadv(fd, [out[0][:11]], at))
-    monkeypatch.setattr(access, "LONGEST_READ", 13)
+    monkeypatch.setattr(file_bytes, "LONGEST_READ", 13)
     bsp.save("a.h5", random_csr())
     assert_same(bsp.load("a.h5"), random_csr())
 

@@ -22,7 +22,7 @@ from support import assert_same, random_csr, run_python
 
 import binsparse as bsp
 from binsparse.cli import main
-from binsparse.containers import connection
+from binsparse.storage import connection
 
 fsspec = pytest.importorskip("fsspec")
 # aiohttp and botocore leave sessions for the garbage collector to close.

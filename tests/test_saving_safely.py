@@ -24,14 +24,14 @@ import pytest
 from support import assert_same, needs_linux, needs_posix, random_csr, run_python
 
 import binsparse as bsp
-from binsparse.containers import locks, workshop
+from binsparse.storage import locks, staging
 
 OLD, NEW = np.zeros(3000), np.ones(3000)
 
 # Saves once for each call of ours that touches the disk, and dies by a signal at that call.
 INTERRUPTED = """
 import os, shutil, signal, sys, numpy, binsparse
-from binsparse.containers import replacement
+from binsparse.storage import replacement
 path, scenario, stop, can_swap = sys.argv[1:]
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 old, new = numpy.zeros(3000), numpy.ones(3000)
@@ -46,8 +46,8 @@ def save_until(limit):
         nonlocal seen
         name = argument.__name__ if event == "c_return" else frame.f_code.co_name
         file = frame.f_code.co_filename
-        # Python swallows a Ctrl-C that lands in a finalizer, such as those in access.py.
-        if name in WATCHED and "containers" in file and "access" not in file:
+        # Python swallows a Ctrl-C that lands in a finalizer, such as those in file_bytes.py.
+        if name in WATCHED and ("containers" in file or "storage" in file) and "file_bytes" not in file:
             seen += event == "call" or event == "c_return" and argument.__module__ is not None
             if seen == limit:
                 sys.setprofile(None)
@@ -235,7 +235,7 @@ def test_no_update_is_lost(path):
 
 
 def test_a_second_writer_gets_a_clear_error(monkeypatch):
-    monkeypatch.setattr(workshop, "LOCK_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(staging, "LOCK_WAIT_SECONDS", 0.05)
     with bsp.open("a.h5", "w") as file, ThreadPoolExecutor() as pool:
         file["x"] = 1
         with pytest.raises(OSError, match="Already open for writing"):
@@ -258,7 +258,7 @@ def failing(number):
 @pytest.fixture
 def no_locks(monkeypatch):
     monkeypatch.setattr("fcntl.flock", failing(errno.ENOLCK))
-    monkeypatch.setattr(workshop, "LOCK_WAIT_SECONDS", 20)
+    monkeypatch.setattr(staging, "LOCK_WAIT_SECONDS", 20)
 
 
 def save_groups_at_once():
@@ -303,7 +303,7 @@ def test_without_locks_an_unknown_holder_is_dead_once_silent(no_locks, monkeypat
     texts = {"another host": f"{process} far", "a reused number": f"{os.getppid()} {machine}"}
     lock.write_text(texts.get(holder, ""))
     with monkeypatch.context() as patch:
-        patch.setattr(workshop, "LOCK_WAIT_SECONDS", 0.05)
+        patch.setattr(staging, "LOCK_WAIT_SECONDS", 0.05)
         with pytest.raises(TimeoutError):
             bsp.save("a.h5", NEW)
     monkeypatch.setattr(locks, "SILENCE_SECONDS", 0.02)

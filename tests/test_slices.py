@@ -18,7 +18,7 @@ from support import (
 )
 
 import binsparse as bsp
-from binsparse.containers import access
+from binsparse.storage import file_bytes
 
 
 def random_key(rng, shape):
@@ -124,8 +124,10 @@ def bytes_read(monkeypatch):
     if not hasattr(os, "preadv"):
         pytest.skip("no positional reads")
     sizes, preadv, pread = [], os.preadv, os.pread
-    monkeypatch.setattr(access.os, "preadv", lambda *a: sizes.append(a[1][0].nbytes) or preadv(*a))
-    monkeypatch.setattr(access.os, "pread", lambda *a: sizes.append(a[1]) or pread(*a))
+    monkeypatch.setattr(
+        file_bytes.os, "preadv", lambda *a: sizes.append(a[1][0].nbytes) or preadv(*a)
+    )
+    monkeypatch.setattr(file_bytes.os, "pread", lambda *a: sizes.append(a[1]) or pread(*a))
     return sizes
 
 

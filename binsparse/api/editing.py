@@ -14,11 +14,11 @@ from binsparse.api.plans import GroupPlan, Plan, fill_group, write_member
 from binsparse.api.session import ReadOptions, Session
 from binsparse.api.tree import TENSOR_ARRAY, Key, member_of
 from binsparse.containers.base import TREE_KEY, Container, Group, split_path
-from binsparse.containers.places import Place, place_of
 from binsparse.errors import ConversionError, OptionError, listing, located, note
 from binsparse.foreign.base import Foreign
 from binsparse.model.descriptor import KEY
 from binsparse.runtime import limits
+from binsparse.storage.places import Place, place_of
 
 
 @dataclass

@@ -23,7 +23,6 @@ from binsparse.api.session import Address
 from binsparse.api.tensor import Described, deliver
 from binsparse.blocks.reader import HOST, Lane, Reader
 from binsparse.blocks.types import Array, DType, cast
-from binsparse.containers.places import LocalPlace
 from binsparse.errors import ConversionError, OptionError
 from binsparse.model import arithmetic
 from binsparse.model.formats import FormatLike
@@ -32,6 +31,7 @@ from binsparse.model.loading import read, read_levels
 from binsparse.model.reshaping import dense_array, from_dense_array
 from binsparse.model.stack import Stack
 from binsparse.runtime.progress import running
+from binsparse.storage.places import LocalPlace
 
 
 @dataclass(frozen=True)

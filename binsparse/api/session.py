@@ -26,7 +26,6 @@ from binsparse.api.nodes import (
 )
 from binsparse.api.tree import Tree
 from binsparse.containers.base import Group, split_path
-from binsparse.containers.places import FileObjectPlace, LocalPlace, Opened, Place, place_of
 from binsparse.errors import (
     BinsparseError,
     FormatError,
@@ -39,6 +38,7 @@ from binsparse.foreign.base import Probe, TextOptions
 from binsparse.model.descriptor import KEY
 from binsparse.model.stack import Stack
 from binsparse.runtime.caching import lazily
+from binsparse.storage.places import FileObjectPlace, LocalPlace, Opened, Place, place_of
 
 # Enough that a loop over `f["X"][i]` parses no header twice; few enough to spare descriptors.
 TENSORS_KEPT = 64

@@ -8,7 +8,7 @@ from functools import cache
 from importlib import import_module
 
 from binsparse.containers.base import Container, Group
-from binsparse.containers.places import Opened, Place
+from binsparse.storage.places import Opened, Place
 
 #: Each module has a `CONTAINER`. It is imported only if the ones before it do not fit.
 MODULES = ("npz", "bspnpy", "zarr", "hdf5")

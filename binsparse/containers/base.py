@@ -14,9 +14,9 @@ import numpy as np
 from binsparse.blocks.sources import Sink, Source
 from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum
-from binsparse.containers.places import Opened
 from binsparse.errors import FormatError, OptionError, decoding
 from binsparse.runtime.call import current, reserve
+from binsparse.storage.places import Opened
 
 #: The header that tells how a group's members make up a dict or a list.
 TREE_KEY = "binsparse_tree"

@@ -14,12 +14,12 @@ from pathlib import Path
 from binsparse.blocks.sources import Sink
 from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum, npy
-from binsparse.containers.access import Bytes
 from binsparse.containers.base import TREE_KEY, Compression, Container, Dataset, Group, HeaderText
-from binsparse.containers.places import LocalPlace, Opened, Place
 from binsparse.errors import ConversionError, FormatError
 from binsparse.model.descriptor import KEY
 from binsparse.runtime import limits
+from binsparse.storage.file_bytes import Bytes
+from binsparse.storage.places import LocalPlace, Opened, Place
 
 HEADER_FILES = (f"{KEY}.json", f"{TREE_KEY}.json")
 #: The array's checksum and the descriptor's follow the items, where readers of .npy do not look.

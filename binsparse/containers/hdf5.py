@@ -19,7 +19,6 @@ from h5py import h5a, h5d, h5f, h5g, h5l, h5o, h5p, h5r, h5t
 from binsparse.blocks.sources import Sink
 from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum, hdf5_write
-from binsparse.containers.access import Bytes, Cursor, DescriptorBytes, has_positional_reads
 from binsparse.containers.base import Compression, Container, Dataset, Group, HeaderText
 from binsparse.containers.hdf5_read import (
     SCALAR,
@@ -28,10 +27,11 @@ from binsparse.containers.hdf5_read import (
     read_attribute,
     write_checksum,
 )
-from binsparse.containers.places import LocalPlace, Opened
 from binsparse.errors import BinsparseError, ConversionError, FormatError, brief, decoding
 from binsparse.runtime import limits
 from binsparse.runtime.call import reserve
+from binsparse.storage.file_bytes import Bytes, Cursor, DescriptorBytes, has_positional_reads
+from binsparse.storage.places import LocalPlace, Opened
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 NETCDF_SUFFIXES = (".nc", ".nc4")

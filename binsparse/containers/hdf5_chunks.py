@@ -13,12 +13,12 @@ from h5py._objects import phil
 
 from binsparse.blocks.types import Array, DType
 from binsparse.containers import codec
-from binsparse.containers.access import Bytes, bytes_of
 from binsparse.containers.libdeflate import Inflater
 from binsparse.containers.shuffle import unshuffle
 from binsparse.containers.sources import GAP_BYTES, ChunkedSource
 from binsparse.errors import BinsparseError, FormatError, decoding
 from binsparse.runtime.memory import scratch
+from binsparse.storage.file_bytes import Bytes, bytes_of
 
 SHUFFLE, DEFLATE = h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE
 OWN_PIPELINES = ((), (DEFLATE,), (SHUFFLE,), (SHUFFLE, DEFLATE))

@@ -14,12 +14,12 @@ from h5py import h5a, h5d, h5s, h5t, h5z
 from binsparse.blocks.sources import Source
 from binsparse.blocks.types import TYPES, Array, DType
 from binsparse.containers import checksum
-from binsparse.containers.access import Bytes
 from binsparse.containers.base import Dataset
 from binsparse.containers.hdf5_chunks import DEFLATE, OWN_PIPELINES, SHUFFLE, DirectChunks
 from binsparse.containers.sources import ContiguousSource, SlabSource
 from binsparse.errors import FormatError, MissingPackageError, decoding
 from binsparse.runtime.caching import lazily
+from binsparse.storage.file_bytes import Bytes
 
 SCALAR = h5s.create(h5s.SCALAR)
 CLASS_NAMES = {

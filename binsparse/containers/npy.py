@@ -15,12 +15,12 @@ from numpy.lib import format as npy_format
 
 from binsparse.blocks.sources import Source
 from binsparse.blocks.types import Array, DType
-from binsparse.containers.access import Bytes, bytes_of
 from binsparse.containers.base import Dataset
 from binsparse.containers.checksum import Crc32, crc32, little_endian, verify
 from binsparse.containers.sources import ContiguousSource, native
 from binsparse.errors import FormatError, decoding
 from binsparse.runtime.call import current
+from binsparse.storage.file_bytes import Bytes, bytes_of
 
 MAGIC = b"\x93NUMPY"
 SUFFIX = ".npy"

@@ -20,13 +20,13 @@ import numpy as np
 from binsparse.blocks.sources import Sink
 from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum, npy
-from binsparse.containers.access import Bytes, open_local
 from binsparse.containers.base import TREE_KEY, Compression, Container, Dataset, Group, HeaderText
-from binsparse.containers.places import Opened
 from binsparse.errors import FormatError, decoding, note
 from binsparse.model.descriptor import KEY
 from binsparse.runtime import limits
 from binsparse.runtime.call import current
+from binsparse.storage.file_bytes import Bytes, open_local
+from binsparse.storage.places import Opened
 
 LOCAL_HEADER = struct.Struct("<4s22xHH")
 SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")

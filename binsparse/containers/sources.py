@@ -12,9 +12,9 @@ import numpy as np
 from binsparse.blocks.runs import Runs
 from binsparse.blocks.sources import Source
 from binsparse.blocks.types import Array, DType
-from binsparse.containers.access import Bytes, bytes_of
 from binsparse.errors import FormatError, decoding
 from binsparse.runtime.call import reserve
+from binsparse.storage.file_bytes import Bytes, bytes_of
 
 # Runs nearer than this are read as one: the bytes between cost less than another call.
 GAP_BYTES = 2048

@@ -9,7 +9,7 @@ from functools import lru_cache
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
 
-from binsparse.containers.remote import RemotePlace
+from binsparse.storage.remote import RemotePlace
 
 METADATA_FILES = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
 

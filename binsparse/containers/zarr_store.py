@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from binsparse.containers.places import LocalPlace, Place
-from binsparse.containers.remote import RemotePlace
 from binsparse.runtime import limits
+from binsparse.storage.places import LocalPlace, Place
+from binsparse.storage.remote import RemotePlace
 
 
 def open_root(zarr: Any, place: Place) -> Any:

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from importlib import import_module
 
-from binsparse.containers.places import Opened, Place
 from binsparse.errors import ConversionError, FormatError
 from binsparse.foreign.base import Foreign, Probe
+from binsparse.storage.places import Opened, Place
 
 #: Each module has a `FORMAT`. Those known by content come before those known by name.
 MODULES = (

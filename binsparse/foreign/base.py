@@ -11,12 +11,12 @@ from typing import Any
 from binsparse.blocks.sources import BooleanSource, MemorySource, PrefixSource, Source, item_at
 from binsparse.blocks.types import Array
 from binsparse.containers.base import Dataset, Group, complex_fields, read_plain
-from binsparse.containers.places import Opened
 from binsparse.errors import ConversionError, FormatError, OptionError, brief
 from binsparse.model.descriptor import parse_shape
 from binsparse.model.formats import NAMED, Layout, coordinate_layout, dense_layout
 from binsparse.model.stack import Stack
 from binsparse.runtime import limits
+from binsparse.storage.places import Opened
 
 #: As `Catalogue.main`, says that even a sole matrix must be asked for by name.
 NO_MAIN = "/"

@@ -12,13 +12,13 @@ from binsparse.adapters import numpy as numpy_adapter
 from binsparse.adapters import scipy as scipy_adapter
 from binsparse.adapters.request import Request
 from binsparse.blocks.types import cast
-from binsparse.containers.access import Bytes
 from binsparse.errors import ConversionError, FormatError, OptionError, decoding
 from binsparse.foreign.base import Catalogue, Foreign, Matrix, Output, Probe, require_zero_fill
 from binsparse.foreign.matlab_screen import Variable, screen
 from binsparse.model.reshaping import dense_array
 from binsparse.model.stack import Stack
 from binsparse.runtime.call import reserve
+from binsparse.storage.file_bytes import Bytes
 
 VERSION_5 = (b"\x00\x01IM", b"\x01\x00MI")
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,62}")

@@ -17,10 +17,10 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from binsparse.blocks.types import DType
-from binsparse.containers.access import Bytes
 from binsparse.errors import FormatError, decoding
 from binsparse.runtime import limits
 from binsparse.runtime.call import reserve
+from binsparse.storage.file_bytes import Bytes
 
 HEADER_BYTES = 128
 MATRIX, COMPRESSED = 14, 15

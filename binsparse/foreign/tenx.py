@@ -12,7 +12,6 @@ import numpy as np
 
 from binsparse.blocks.types import Array
 from binsparse.containers.base import Dataset, Group, read_plain
-from binsparse.containers.places import Place
 from binsparse.errors import FormatError, located
 from binsparse.foreign import matrix_market, text
 from binsparse.foreign.base import (
@@ -27,6 +26,7 @@ from binsparse.foreign.base import (
 )
 from binsparse.model.stack import Stack
 from binsparse.runtime.call import reserve
+from binsparse.storage.places import Place
 
 ARRAYS = ("data", "indices", "indptr", "shape")
 #: For each kind of label, where versions 3 and 2 keep it.

@@ -12,10 +12,10 @@ from typing import IO, Any, NamedTuple
 
 from isal import igzip
 
-from binsparse.containers.places import Opened
 from binsparse.errors import ConversionError, FormatError, LimitError, decoding
 from binsparse.foreign.base import Output
 from binsparse.runtime import limits
+from binsparse.storage.places import Opened
 
 PIECE_BYTES = 1 << 19
 COMMENT_MARKS = (b"%", b"#")

@@ -12,8 +12,8 @@ from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
-from binsparse.containers import urls
 from binsparse.errors import MissingPackageError, OptionError, require
+from binsparse.storage import urls
 
 Result = TypeVar("Result")
 

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
-from binsparse.containers import urls
 from binsparse.containers.base import TREE_KEY
-from binsparse.containers.remote import FOLDER_SUFFIXES, Info, RemotePlace
 from binsparse.model.descriptor import KEY
+from binsparse.storage import urls
+from binsparse.storage.remote import FOLDER_SUFFIXES, Info, RemotePlace
 
 #: A folder is known by one of these files in it.
 MARKERS = ("zarr.json", f"{KEY}.json", f"{TREE_KEY}.json", ".zgroup")

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 
-from binsparse.containers.access import Bytes
+from binsparse.storage.file_bytes import Bytes
 
 PAGE = 16 << 10
 # Spans nearer than this share a request: the bytes between cost less than another one.

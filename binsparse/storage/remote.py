@@ -12,11 +12,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from binsparse.containers import replacement, urls
-from binsparse.containers.access import Bytes, FileObjectBytes
-from binsparse.containers.connection import Connection
-from binsparse.containers.places import FolderGuard, Place, scratch_path
-from binsparse.containers.remote_bytes import RemoteBytes
+from binsparse.storage import replacement, urls
+from binsparse.storage.connection import Connection
+from binsparse.storage.file_bytes import Bytes, FileObjectBytes
+from binsparse.storage.places import FolderGuard, Place, scratch_path
+from binsparse.storage.remote_bytes import RemoteBytes
 
 Info = dict[str, Any]
 

@@ -17,9 +17,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from binsparse.containers import replacement, urls
-from binsparse.containers.access import Bytes, FileObjectBytes, open_local
 from binsparse.errors import OptionError
+from binsparse.storage import replacement, urls
+from binsparse.storage.file_bytes import Bytes, FileObjectBytes, open_local
 
 HEAD_BYTES = 1024
 COMPRESSING_FILES = {"gzip": "GzipFile", "bz2": "BZ2File", "lzma": "LZMAFile"}
@@ -203,7 +203,11 @@ def place_of(source: Any, storage_options: Mapping[str, Any] | None = None) -> P
     if isinstance(source, str) and re.match(r"(\w+::)*[a-zA-Z][\w+.-]+://", source):
         if source.startswith("file://"):
             return LocalPlace(urls.local_path(source))
-        from binsparse.containers import connection, remote, web  # They build on this module.
+        from binsparse.storage import (
+            connection,
+            remote,
+            web,  # They build on this module.
+        )
 
         server = connection.Connection(source, storage_options)
         return (web.WebPlace if server.is_web else remote.RemotePlace)(server)

@@ -17,7 +17,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from binsparse.containers.locks import POLL_SECONDS, LockFile
+from binsparse.storage.locks import POLL_SECONDS, LockFile
 
 LOCK_WAIT_SECONDS = 600.0
 #: Where the old folder waits, on a system that cannot swap two in one step.

@@ -12,8 +12,8 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from binsparse.containers.locks import without_writers
-from binsparse.containers.workshop import SET_ASIDE, workshop
+from binsparse.storage.locks import without_writers
+from binsparse.storage.staging import SET_ASIDE, workshop
 
 if sys.platform != "win32":
     import fcntl

@@ -1,0 +1,1 @@
+"""Paths, URLs, locks and safe replacement. Nothing here knows what a file holds."""
