@@ -8,7 +8,7 @@ from binsparse.blocks import checks, reader, sources
 from binsparse.containers import hdf5_chunks, hdf5_write, libdeflate
 from binsparse.containers import zarr as zarr_container
 from binsparse.kernels import counting_sort
-from binsparse.model import joining, scanning, sorting
+from binsparse.ops import joining, scanning, sorting
 from binsparse.runtime import memory
 
 # BINSPARSE_EXAMPLES=5000 makes a long run of every property test, with fresh randomness.

@@ -9,10 +9,10 @@ from support import MATRIX_FORMATS, assert_same, dense, random_csr, read_raw, rn
 import binsparse as bsp
 from binsparse import Dense, Element, SparseCOO, SparseList, Tensor
 from binsparse.kernels import counting_sort
-from binsparse.model import sorting
 from binsparse.model.formats import NAMED
-from binsparse.model.stack import Stack
-from binsparse.model.structure import expand
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops import sorting
+from binsparse.ops.structure import expand
 
 STRUCTURES = [
     f"{symmetry}_{half}"

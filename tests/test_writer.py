@@ -11,7 +11,7 @@ import binsparse as bsp
 from binsparse.api import storing
 from binsparse.blocks import reader, types
 from binsparse.containers.sources import ContiguousSource
-from binsparse.model import scanning
+from binsparse.ops import scanning
 
 
 @given(rngs)

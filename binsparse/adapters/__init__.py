@@ -9,7 +9,7 @@ from typing import Any, Protocol, cast
 from binsparse.adapters.request import Blocks, Request
 from binsparse.blocks.types import DType
 from binsparse.errors import OptionError
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
 
 
 class Adapter(Protocol):

@@ -21,8 +21,8 @@ from binsparse.errors import (
     require,
 )
 from binsparse.model.formats import NAMED, Layout, coordinate_layout, dense_layout
-from binsparse.model.scanning import Scanner
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.scanning import Scanner
 
 PACKAGES = "'cupy-cuda12x[ctk]>=14.2' (for CUDA 13, 'cupy-cuda13x[ctk]>=14.2')"
 

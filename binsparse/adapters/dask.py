@@ -19,11 +19,11 @@ from binsparse.blocks.runs import Runs
 from binsparse.blocks.sources import Source
 from binsparse.blocks.types import DType
 from binsparse.errors import ConversionError, require
-from binsparse.model import scanning
-from binsparse.model.indexing import along_leading_axis
-from binsparse.model.loading import read
-from binsparse.model.scanning import Scanner
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops import scanning
+from binsparse.ops.indexing import along_leading_axis
+from binsparse.ops.loading import read
+from binsparse.ops.scanning import Scanner
 from binsparse.runtime.call import Work, current, thread_count, working
 
 # A task costs Dask about a millisecond, so its blocks are larger than those of a scan.

@@ -9,8 +9,8 @@ import numpy as np
 from binsparse.adapters.request import Request
 from binsparse.blocks.types import Array, DType, cast, is_storable
 from binsparse.errors import ConversionError
-from binsparse.model.reshaping import dense_array, from_dense_array
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.reshaping import dense_array, from_dense_array
 from binsparse.runtime.limits import check_rank
 
 

@@ -12,8 +12,8 @@ from binsparse.adapters.request import Request
 from binsparse.blocks.types import INT64, DType
 from binsparse.errors import require
 from binsparse.model.formats import NAMED, coordinate_layout
-from binsparse.model.reshaping import dense_array, reformat
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.reshaping import dense_array, reformat
 
 
 def _sparse() -> Any:

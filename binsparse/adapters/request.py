@@ -13,10 +13,10 @@ from binsparse.blocks.reader import HOST, Destination, Reader
 from binsparse.blocks.types import INT32, INT64, DType, index_type, value_type
 from binsparse.errors import ConversionError, OptionError
 from binsparse.model.formats import FormatLike, Layout, resolve
-from binsparse.model.loading import read
-from binsparse.model.reshaping import reformat, with_index_type, with_value_type
-from binsparse.model.stack import Stack
-from binsparse.model.structure import expand
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.loading import read
+from binsparse.ops.reshaping import reformat, with_index_type, with_value_type
+from binsparse.ops.structure import expand
 
 
 @dataclass

@@ -8,8 +8,8 @@ from binsparse.adapters.numpy import storable
 from binsparse.adapters.request import Request
 from binsparse.blocks.types import INT64, DType
 from binsparse.model.formats import NAMED, coordinate_layout
-from binsparse.model.reshaping import dense_array
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.reshaping import dense_array
 
 
 def _sparse() -> Any:

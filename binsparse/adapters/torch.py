@@ -15,9 +15,9 @@ from binsparse.adapters.upload import OnDevice, device_memory, upload
 from binsparse.blocks.types import INT64, TYPES, Array, DType, no_such_type
 from binsparse.errors import ConversionError, OptionError, require
 from binsparse.model.formats import DENSE, NAMED, SPARSE, Layout, LevelKind, coordinate_layout
-from binsparse.model.loading import read
-from binsparse.model.reshaping import from_dense_array, reformat, with_index_type
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.loading import read
+from binsparse.ops.reshaping import from_dense_array, reformat, with_index_type
 
 TYPE_NAMES = {f"torch.{dtype.name}" for dtype in TYPES.values()}
 

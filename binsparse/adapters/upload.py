@@ -14,10 +14,10 @@ from binsparse.blocks.reader import Reader
 from binsparse.blocks.types import DType, cast
 from binsparse.errors import LimitError
 from binsparse.model.formats import Layout, coordinate_layout
-from binsparse.model.loading import read, read_levels, scan_is_ordered
-from binsparse.model.reshaping import reformat
-from binsparse.model.scanning import Scanner
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.loading import read, read_levels, scan_is_ordered
+from binsparse.ops.reshaping import reformat
+from binsparse.ops.scanning import Scanner
 
 
 @dataclass

@@ -27,7 +27,7 @@ from binsparse.dialects.profiles import Profile
 from binsparse.errors import ConversionError
 from binsparse.model.descriptor import KEY, describe, encode_json
 from binsparse.model.levels import Element
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
 from binsparse.runtime import limits
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import aligned_empty

@@ -14,11 +14,11 @@ from binsparse import adapters
 from binsparse.adapters.request import Blocks, Request
 from binsparse.blocks.types import value_type
 from binsparse.errors import ConversionError, FormatError, OptionError
-from binsparse.model.building import build
 from binsparse.model.levels import Element
-from binsparse.model.loading import read
-from binsparse.model.reshaping import dense_array, from_dense_array, with_value_type
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.building import build
+from binsparse.ops.loading import read
+from binsparse.ops.reshaping import dense_array, from_dense_array, with_value_type
 
 
 class HoldsStack:

@@ -39,9 +39,9 @@ from binsparse.errors import BinsparseError, ConversionError, FormatError, listi
 from binsparse.foreign.base import TextOptions
 from binsparse.model.descriptor import KEY
 from binsparse.model.formats import FormatLike
-from binsparse.model.loading import read
-from binsparse.model.reshaping import transposed
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.loading import read
+from binsparse.ops.reshaping import transposed
 from binsparse.runtime.progress import running
 
 # Pointers dwarf a matrix that has more rows than this for each entry, and than this in all.

@@ -27,7 +27,7 @@ from binsparse.containers.base import Dataset, numpy_type
 from binsparse.errors import BinsparseError
 from binsparse.foreign.base import TextOptions
 from binsparse.model.levels import Element, chain
-from binsparse.model.loading import check_sizes
+from binsparse.ops.loading import check_sizes
 from binsparse.runtime.progress import running
 
 

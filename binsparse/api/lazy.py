@@ -24,12 +24,12 @@ from binsparse.api.tensor import Described, deliver
 from binsparse.blocks.reader import HOST, Lane, Reader
 from binsparse.blocks.types import Array, DType, cast
 from binsparse.errors import ConversionError, OptionError
-from binsparse.model import arithmetic
 from binsparse.model.formats import FormatLike
-from binsparse.model.indexing import index, parse_key
-from binsparse.model.loading import read, read_levels
-from binsparse.model.reshaping import dense_array, from_dense_array
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops import arithmetic
+from binsparse.ops.indexing import index, parse_key
+from binsparse.ops.loading import read, read_levels
+from binsparse.ops.reshaping import dense_array, from_dense_array
 from binsparse.runtime.progress import running
 from binsparse.storage.places import LocalPlace
 

@@ -25,8 +25,8 @@ from binsparse.errors import (
 )
 from binsparse.foreign.base import NO_MAIN, Catalogue, Matrix, dense_stack
 from binsparse.model.descriptor import KEY, plain_attrs
-from binsparse.model.scanning import Scanner
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.scanning import Scanner
 from binsparse.runtime import limits
 from binsparse.runtime.caching import lazily
 from binsparse.runtime.call import reserve

@@ -17,7 +17,7 @@ from binsparse.blocks.types import Array
 from binsparse.containers.base import Group
 from binsparse.errors import BinsparseError, ConversionError, brief
 from binsparse.model.descriptor import encode_json, plain_attrs
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
 from binsparse.runtime import limits
 
 

@@ -18,7 +18,7 @@ from binsparse.dialects.profiles import Profile, profile
 from binsparse.errors import ConversionError, listing, located, note
 from binsparse.foreign.base import Output
 from binsparse.model.formats import FormatLike
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
 from binsparse.runtime.progress import running
 
 

@@ -36,7 +36,7 @@ from binsparse.errors import (
 )
 from binsparse.foreign.base import Probe, TextOptions
 from binsparse.model.descriptor import KEY
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
 from binsparse.runtime.caching import lazily
 from binsparse.storage.places import FileObjectPlace, LocalPlace, Opened, Place, place_of
 

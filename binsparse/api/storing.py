@@ -20,12 +20,12 @@ from binsparse.dialects.profiles import PROFILES, Profile
 from binsparse.errors import OptionError, note
 from binsparse.model.descriptor import plain_attrs
 from binsparse.model.formats import FormatLike, Layout, resolve
-from binsparse.model.indexing import along_leading_axis
-from binsparse.model.loading import scan_is_ordered, size_problems
-from binsparse.model.reshaping import reformat, with_index_type, with_iso, with_value_type
-from binsparse.model.scanning import Scanner
-from binsparse.model.stack import Stack
-from binsparse.model.structure import expand, fold, parse_structure
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.indexing import along_leading_axis
+from binsparse.ops.loading import scan_is_ordered, size_problems
+from binsparse.ops.reshaping import reformat, with_index_type, with_iso, with_value_type
+from binsparse.ops.scanning import Scanner
+from binsparse.ops.structure import expand, fold, parse_structure
 from binsparse.runtime.background import one_helper
 from binsparse.runtime.call import SILENT, current, thread_count, working
 

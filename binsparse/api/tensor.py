@@ -16,10 +16,10 @@ from binsparse.errors import ConversionError, FormatError, OptionError
 from binsparse.model.descriptor import describe, plain_attrs
 from binsparse.model.formats import FormatLike, Layout, LevelKind, parse_transpose, resolve
 from binsparse.model.levels import Element, Level, Sparse, chain
-from binsparse.model.loading import size_problems
-from binsparse.model.reshaping import logical_entries, reformat, with_index_type, with_value_type
-from binsparse.model.stack import Stack
-from binsparse.model.structure import objection, parse_structure
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.loading import size_problems
+from binsparse.ops.reshaping import logical_entries, reformat, with_index_type, with_value_type
+from binsparse.ops.structure import objection, parse_structure
 from binsparse.runtime.limits import check_rank
 
 

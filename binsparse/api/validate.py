@@ -22,9 +22,9 @@ from binsparse.dialects.draft import Draft, read_draft
 from binsparse.errors import FormatError, LimitError, note
 from binsparse.model.descriptor import find_typed, parse_layout
 from binsparse.model.formats import NAMED
-from binsparse.model.loading import read, read_levels, size_problems
-from binsparse.model.scanning import Scanner
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.loading import read, read_levels, size_problems
+from binsparse.ops.scanning import Scanner
 from binsparse.runtime.progress import running
 
 

@@ -20,13 +20,13 @@ from binsparse.blocks.types import DType, exactly, value_type
 from binsparse.containers.base import Compression, split_path
 from binsparse.dialects.profiles import profile
 from binsparse.errors import ConversionError, OptionError, located, warn_unsaved
-from binsparse.model.building import build
 from binsparse.model.descriptor import plain_attrs
 from binsparse.model.formats import FormatLike, Layout, coordinate_layout, resolve
 from binsparse.model.levels import Element
-from binsparse.model.reshaping import reformat
-from binsparse.model.stack import Stack
-from binsparse.model.structure import expand
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.building import build
+from binsparse.ops.reshaping import reformat
+from binsparse.ops.structure import expand
 from binsparse.runtime import limits
 from binsparse.runtime.progress import running
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from binsparse.compliance.shared import load, run
-from binsparse.model.reshaping import dense_array
-from binsparse.model.structure import expand
+from binsparse.ops.reshaping import dense_array
+from binsparse.ops.structure import expand
 
 
 def binsparse_to_npy(source: str, dense_path: str, pattern_path: str, fill_path: str) -> None:

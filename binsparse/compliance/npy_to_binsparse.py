@@ -10,12 +10,12 @@ import numpy as np
 
 from binsparse.blocks.types import DataType, cast, index_type
 from binsparse.compliance.shared import run, save
-from binsparse.model.building import build
 from binsparse.model.descriptor import VERSION, parse_layout
 from binsparse.model.formats import coordinate_layout
 from binsparse.model.levels import Element
-from binsparse.model.reshaping import with_iso
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.building import build
+from binsparse.ops.reshaping import with_iso
 
 
 def npy_to_binsparse(

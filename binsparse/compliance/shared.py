@@ -13,8 +13,8 @@ from binsparse.containers import npz
 from binsparse.dialects.profiles import Profile
 from binsparse.errors import BinsparseError, FormatError
 from binsparse.model.descriptor import VERSION
-from binsparse.model.loading import read
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.loading import read
 
 
 def load(path: str) -> tuple[Stack, str]:

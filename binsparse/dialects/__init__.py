@@ -9,7 +9,7 @@ from binsparse.dialects import c, cpp, finch, finch_older, ivirshup, pypi, stand
 from binsparse.dialects.draft import Dialect, Draft, read_draft
 from binsparse.errors import OptionError
 from binsparse.model.descriptor import bind
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
 
 #: The first row that recognises a file wins.
 DIALECTS = {

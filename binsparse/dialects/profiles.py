@@ -11,9 +11,9 @@ from binsparse.dialects.finch import other_convention
 from binsparse.errors import ConversionError, OptionError
 from binsparse.model.descriptor import VERSION
 from binsparse.model.formats import Layout
-from binsparse.model.reshaping import with_iso
-from binsparse.model.stack import Stack
-from binsparse.model.structure import expand
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.reshaping import with_iso
+from binsparse.ops.structure import expand
 
 
 class Profile:

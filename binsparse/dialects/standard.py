@@ -7,7 +7,7 @@ import re
 from binsparse.dialects.draft import Dialect, Draft
 from binsparse.errors import FormatError, brief, listing
 from binsparse.model.descriptor import KEY, KNOWN_KEYS, VERSION, parse_layout
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
 
 # "0.1" was the right form until the specification took up SemVer.
 VERSION_FORM = re.compile(r"(\d{1,9})\.(\d{1,9})(\.\d+([-+][0-9A-Za-z.+-]+)?)?")

@@ -19,7 +19,7 @@ from binsparse.foreign.base import (
     dense_stack,
     shape_of,
 )
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
 
 #: Where matrices live, and the tables that label their two axes.
 MATRICES = {"X": ("obs", "var"), "raw/X": ("obs", "raw/var"), "raw.X": ("obs", "raw.var")}

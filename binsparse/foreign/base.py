@@ -14,7 +14,7 @@ from binsparse.containers.base import Dataset, Group, complex_fields, read_plain
 from binsparse.errors import ConversionError, FormatError, OptionError, brief
 from binsparse.model.descriptor import parse_shape
 from binsparse.model.formats import NAMED, Layout, coordinate_layout, dense_layout
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
 from binsparse.runtime import limits
 from binsparse.storage.places import Opened
 

@@ -11,11 +11,11 @@ from binsparse.blocks.types import Array
 from binsparse.errors import FormatError
 from binsparse.foreign.records import whole_number
 from binsparse.foreign.text import Line
-from binsparse.model.building import build
 from binsparse.model.formats import coordinate_layout
 from binsparse.model.levels import Element
-from binsparse.model.sorting import sort_plainly
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.building import build
+from binsparse.ops.sorting import sort_plainly
 from binsparse.runtime import limits
 from binsparse.runtime.call import current
 

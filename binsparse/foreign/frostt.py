@@ -25,8 +25,8 @@ from binsparse.foreign.entries import in_blocks, sizes, sorted_entries
 from binsparse.foreign.numbers import EXACT_IN_FLOAT, print_columns, printable
 from binsparse.foreign.records import Grammar, whole_number
 from binsparse.model.levels import Element
-from binsparse.model.reshaping import logical_entries
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.reshaping import logical_entries
 from binsparse.runtime import limits
 
 SUFFIXES = text.with_codecs(".tns")

@@ -15,8 +15,8 @@ from binsparse.blocks.types import cast
 from binsparse.errors import ConversionError, FormatError, OptionError, decoding
 from binsparse.foreign.base import Catalogue, Foreign, Matrix, Output, Probe, require_zero_fill
 from binsparse.foreign.matlab_screen import Variable, screen
-from binsparse.model.reshaping import dense_array
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.reshaping import dense_array
 from binsparse.runtime.call import reserve
 from binsparse.storage.file_bytes import Bytes
 

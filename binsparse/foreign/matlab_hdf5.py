@@ -22,7 +22,7 @@ from binsparse.foreign.base import (
     shape_of,
 )
 from binsparse.model.formats import Layout, dense_layout
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
 from binsparse.runtime import limits
 
 # The text before this field is free, and early releases begin it with "MATLAB 7.0".

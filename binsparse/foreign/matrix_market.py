@@ -21,9 +21,9 @@ from binsparse.foreign.matrix_market_writer import write
 from binsparse.foreign.records import Grammar, shown
 from binsparse.model.formats import NAMED, Layout, coordinate_layout
 from binsparse.model.levels import Element
-from binsparse.model.sorting import group_starts, sort_order
-from binsparse.model.stack import Stack
-from binsparse.model.structure import check_triangle, mirror
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.sorting import group_starts, sort_order
+from binsparse.ops.structure import check_triangle, mirror
 
 BANNER = re.compile(rb"\s*%%?\s*matrixmarket\b", re.IGNORECASE)
 SUFFIXES = text.with_codecs(".mtx", ".mm")

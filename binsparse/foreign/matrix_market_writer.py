@@ -13,9 +13,9 @@ from binsparse.foreign.base import Output, require_zero_fill
 from binsparse.foreign.entries import in_blocks
 from binsparse.foreign.numbers import FIELDS, print_columns, print_lines, printable
 from binsparse.model.formats import NAMED
-from binsparse.model.reshaping import dense_array
-from binsparse.model.stack import Stack
-from binsparse.model.structure import (
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.reshaping import dense_array
+from binsparse.ops.structure import (
     SYMMETRIES,
     expand,
     is_mirror,

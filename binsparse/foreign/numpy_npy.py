@@ -5,8 +5,8 @@ from __future__ import annotations
 from binsparse.containers import npy
 from binsparse.errors import ConversionError
 from binsparse.foreign.base import Catalogue, Foreign, Matrix, Output, Probe, dense_stack
-from binsparse.model.reshaping import dense_array
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.reshaping import dense_array
 
 
 def _catalogue(probe: Probe) -> Catalogue:

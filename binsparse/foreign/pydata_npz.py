@@ -22,8 +22,8 @@ from binsparse.foreign.base import (
     numbers,
     shape_of,
 )
-from binsparse.model.loading import read
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.loading import read
 
 
 def _recognises(probe: Probe) -> bool:

@@ -22,8 +22,8 @@ from binsparse.foreign.base import (
     shape_of,
 )
 from binsparse.model.formats import coordinate_layout
-from binsparse.model.reshaping import reformat
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.reshaping import reformat
 from binsparse.runtime.call import reserve
 
 

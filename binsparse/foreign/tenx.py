@@ -24,7 +24,7 @@ from binsparse.foreign.base import (
     has_numbers,
     shape_of,
 )
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
 from binsparse.runtime.call import reserve
 from binsparse.storage.places import Place
 

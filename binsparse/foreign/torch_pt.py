@@ -12,7 +12,7 @@ from binsparse.adapters import torch as torch_adapter
 from binsparse.blocks.types import TYPES
 from binsparse.errors import FormatError, MissingPackageError, decoding, require
 from binsparse.foreign.base import Catalogue, Foreign, Matrix, Probe
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
 from binsparse.runtime import limits
 from binsparse.runtime.call import reserve
 

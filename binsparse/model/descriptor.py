@@ -14,8 +14,8 @@ from binsparse.blocks.types import Array, DataType, DType, disk_type, exactly
 from binsparse.errors import ConversionError, FormatError, LimitError, brief, decoding
 from binsparse.model.formats import NAMED, Layout, is_count, parse_custom
 from binsparse.model.levels import Element
-from binsparse.model.stack import Stack
-from binsparse.model.structure import objection
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.structure import objection
 from binsparse.runtime import limits
 
 KEY = "binsparse"

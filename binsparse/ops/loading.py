@@ -10,11 +10,11 @@ from binsparse.blocks.reader import NOWHERE, Reader
 from binsparse.blocks.sources import Source, as_source
 from binsparse.blocks.types import cast
 from binsparse.errors import FormatError
-from binsparse.model.building import build
 from binsparse.model.levels import Sparse, chain
-from binsparse.model.sorting import first_repeat
-from binsparse.model.stack import Stack
-from binsparse.model.structure import check_triangle, keeps_to_triangle
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.building import build
+from binsparse.ops.sorting import first_repeat
+from binsparse.ops.structure import check_triangle, keeps_to_triangle
 from binsparse.runtime.call import current, reserve
 
 

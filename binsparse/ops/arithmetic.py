@@ -11,10 +11,10 @@ from numpy.typing import DTypeLike
 
 from binsparse.blocks.types import Array
 from binsparse.kernels import counting_sort
-from binsparse.model import scanning
-from binsparse.model.indexing import along_leading_axis
-from binsparse.model.reshaping import dense_array
-from binsparse.model.scanning import Scanner
+from binsparse.ops import scanning
+from binsparse.ops.indexing import along_leading_axis
+from binsparse.ops.reshaping import dense_array
+from binsparse.ops.scanning import Scanner
 from binsparse.runtime.call import reserve
 
 

@@ -12,14 +12,14 @@ import numpy as np
 
 from binsparse.blocks.runs import Runs
 from binsparse.blocks.types import Array, signed_type
-from binsparse.model.building import build
 from binsparse.model.formats import coordinate_layout
 from binsparse.model.levels import Dense, Element
-from binsparse.model.loading import read
-from binsparse.model.reshaping import dense_array, from_dense_array
-from binsparse.model.scanning import Scanner
-from binsparse.model.stack import Stack
-from binsparse.model.structure import select
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.building import build
+from binsparse.ops.loading import read
+from binsparse.ops.reshaping import dense_array, from_dense_array
+from binsparse.ops.scanning import Scanner
+from binsparse.ops.structure import select
 from binsparse.runtime.call import reserve
 
 # A slice with more steps than this is met by reading its whole span.

@@ -17,9 +17,9 @@ from binsparse.blocks.sources import Source, as_source, item_at
 from binsparse.blocks.types import Array, signed_type
 from binsparse.errors import FormatError
 from binsparse.model.levels import Dense, Element, Level, Sparse, sparse_level
-from binsparse.model.loading import check_sizes, read
-from binsparse.model.stack import Stack
-from binsparse.model.structure import both_triangles, check_triangle
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.loading import check_sizes, read
+from binsparse.ops.structure import both_triangles, check_triangle
 from binsparse.runtime.caching import lazily
 from binsparse.runtime.call import current, reserve
 

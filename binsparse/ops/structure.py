@@ -11,11 +11,11 @@ from binsparse.blocks.reader import Reader
 from binsparse.blocks.types import Array, DType, same_bits
 from binsparse.errors import ConversionError, FormatError, OptionError, brief
 from binsparse.kernels import counting_sort
-from binsparse.model.building import build
 from binsparse.model.formats import NAMED, Layout
-from binsparse.model.joining import join_triangles
 from binsparse.model.levels import Element
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.building import build
+from binsparse.ops.joining import join_triangles
 
 SYMMETRIES = ("symmetric", "hermitian", "skew_symmetric")
 STRUCTURES = tuple(f"{symmetry}_{half}" for symmetry in SYMMETRIES for half in ("lower", "upper"))

@@ -12,8 +12,8 @@ from binsparse.blocks.types import Array, signed_type
 from binsparse.kernels import counting_sort
 from binsparse.model.formats import NAMED, Layout
 from binsparse.model.levels import Element
-from binsparse.model.sorting import group_starts, is_sorted, sort_plainly
-from binsparse.model.stack import Stack
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.sorting import group_starts, is_sorted, sort_plainly
 from binsparse.runtime.call import reserve
 
 

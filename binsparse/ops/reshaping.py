@@ -11,12 +11,12 @@ from numpy.typing import DTypeLike
 from binsparse.blocks.types import Array, cast, index_type, same_bits, value_type
 from binsparse.errors import ConversionError
 from binsparse.kernels import counting_sort
-from binsparse.model.building import build
 from binsparse.model.formats import NAMED, Layout, coordinate_layout, dense_layout
 from binsparse.model.levels import Element
-from binsparse.model.loading import read
-from binsparse.model.stack import Stack
-from binsparse.model.structure import expand, fold, objection, symmetry_of
+from binsparse.model.raw_tensor import Stack
+from binsparse.ops.building import build
+from binsparse.ops.loading import read
+from binsparse.ops.structure import expand, fold, objection, symmetry_of
 from binsparse.runtime.call import reserve
 
 
