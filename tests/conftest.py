@@ -5,8 +5,9 @@ from hypothesis import HealthCheck, settings
 
 from binsparse.api import appending, storing
 from binsparse.blocks import checks, reader, sources
-from binsparse.containers import hdf5_chunks, hdf5_write, libdeflate
+from binsparse.containers import libdeflate
 from binsparse.containers import zarr as zarr_container
+from binsparse.containers.hdf5 import chunks, writing
 from binsparse.kernels import counting_sort
 from binsparse.ops import joining, scanning, sorting
 from binsparse.runtime import memory
@@ -29,10 +30,10 @@ def tiny_blocks(monkeypatch):
     """Small tensors then cross every seam, and take the paths meant for large ones."""
     monkeypatch.setattr(reader, "BLOCK_BYTES", 24)
     monkeypatch.setattr(sources, "GATHER_BYTES", 64)
-    monkeypatch.setattr(hdf5_write, "CHUNK_ITEMS", 5)
-    monkeypatch.setattr(hdf5_write, "WRITE_BYTES", 64)
-    monkeypatch.setattr(hdf5_write, "BATCH_BYTES", 64)
-    monkeypatch.setattr(hdf5_chunks, "BATCH_BYTES", 64)
+    monkeypatch.setattr(writing, "CHUNK_ITEMS", 5)
+    monkeypatch.setattr(writing, "WRITE_BYTES", 64)
+    monkeypatch.setattr(writing, "BATCH_BYTES", 64)
+    monkeypatch.setattr(chunks, "BATCH_BYTES", 64)
     monkeypatch.setattr(memory, "SMALL_BYTES", 16)
     monkeypatch.setattr(libdeflate, "DIRECT_FROM_BYTES", 16)
     monkeypatch.setattr(zarr_container, "CHUNK_ITEMS", 50)
@@ -44,7 +45,7 @@ def tiny_blocks(monkeypatch):
     monkeypatch.setattr(storing, "STREAM_FROM_BYTES", 0)
     monkeypatch.setattr(sorting, "BLOCK", 9)
     monkeypatch.setattr(storing, "OVERLAP_FROM_BYTES", 0)
-    monkeypatch.setattr(hdf5_write, "LARGE_BYTES", 64)
+    monkeypatch.setattr(writing, "LARGE_BYTES", 64)
     monkeypatch.setattr(counting_sort, "FEWEST_ENTRIES", 1)
 
 

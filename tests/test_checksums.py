@@ -14,7 +14,7 @@ from support import assert_same, flip_in, random_csr, read_raw
 
 import binsparse as bsp
 from binsparse.cli import main
-from binsparse.containers import hdf5_write
+from binsparse.containers.hdf5 import writing
 
 ODD_BYTES = np.array([0, 255, 1, 2], "u1")
 TRUTH = np.array([False, True, True, True])
@@ -135,7 +135,7 @@ def test_strings_keep_out_of_hdf5s_heap(monkeypatch):
     assert b"GCOL" not in Path("a.h5").read_bytes()
     with h5py.File("a.h5") as file:
         assert file["names"].asstr()[()].tolist() == NAMES.tolist()
-    monkeypatch.setattr(hdf5_write, "ALWAYS_PADDED_BYTES", 0)
+    monkeypatch.setattr(writing, "ALWAYS_PADDED_BYTES", 0)
     uneven = np.array(["x" * 100_000, *["y"] * 100], object)
     bsp.save("a.h5", {"names": uneven})
     assert Path("a.h5").stat().st_size < 200_000

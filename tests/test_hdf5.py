@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 from support import RAW_MATRIX, assert_same, random_csr, read_raw, rngs, run_python, write_raw
 
 import binsparse as bsp
-from binsparse.containers import checksum, codec, hdf5_write, libdeflate, shuffle
+from binsparse.containers import checksum, libdeflate
+from binsparse.containers.hdf5 import codec, shuffle, writing
 from binsparse.storage import file_bytes
 
 needs_preadv = pytest.mark.skipif(not hasattr(os, "preadv"), reason="no positional reads")
@@ -167,8 +168,8 @@ def test_crc_equals_zlibs(either_binding, size):
 
 
 def test_compressed_bytes_do_not_depend_on_the_threads(monkeypatch):
-    monkeypatch.setattr(hdf5_write, "CHUNK_ITEMS", 9000)
-    monkeypatch.setattr(hdf5_write, "BATCH_BYTES", 80_000)
+    monkeypatch.setattr(writing, "CHUNK_ITEMS", 9000)
+    monkeypatch.setattr(writing, "BATCH_BYTES", 80_000)
     A = random_csr(900, 700, 0.5)
     for threads in (1, 5):
         bsp.save(f"{threads}.h5", A, compression="gzip", threads=threads)

@@ -530,16 +530,16 @@ def test_a_process_that_can_start_no_thread(tiny_blocks, monkeypatch, compressio
 def test_ctrl_c_leaves_no_compressing_thread_waiting():
     script = """
 import os, random, signal, numpy, binsparse as bsp
-from binsparse.containers import hdf5_write
-hdf5_write.CHUNK_ITEMS, hdf5_write.BATCH_BYTES = 5, 40
+from binsparse.containers.hdf5 import writing
+writing.CHUNK_ITEMS, writing.BATCH_BYTES = 5, 40
 bsp.save("a.h5", numpy.zeros(3), compression="gzip")
 signal.signal(signal.SIGALRM, signal.default_int_handler)
-encode, draw = hdf5_write._ChunkedSink._encode, random.Random(0)
+encode, draw = writing._ChunkedSink._encode, random.Random(0)
 def armed(sink, items, start, count):
     if start == 100:
         signal.setitimer(signal.ITIMER_REAL, draw.uniform(1e-5, 2e-3))
     return encode(sink, items, start, count)
-hdf5_write._ChunkedSink._encode = armed
+writing._ChunkedSink._encode = armed
 for _ in range(60):
     try:
         bsp.save("a.h5", numpy.ones(50_000), compression="gzip", threads=6)

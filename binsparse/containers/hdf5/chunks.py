@@ -12,9 +12,9 @@ from h5py import h5z
 from h5py._objects import phil
 
 from binsparse.blocks.types import Array, DType
-from binsparse.containers import codec
+from binsparse.containers.hdf5 import codec
+from binsparse.containers.hdf5.shuffle import unshuffle
 from binsparse.containers.libdeflate import Inflater
-from binsparse.containers.shuffle import unshuffle
 from binsparse.containers.sources import GAP_BYTES, ChunkedSource
 from binsparse.errors import BinsparseError, FormatError, decoding
 from binsparse.runtime.memory import scratch

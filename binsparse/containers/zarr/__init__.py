@@ -22,7 +22,7 @@ from binsparse.containers.base import Compression, Container, Dataset, Group, He
 from binsparse.containers.bspnpy import check_member_name
 from binsparse.containers.sinks import ChunkSink
 from binsparse.containers.sources import SlabSource
-from binsparse.containers.zarr_store import open_root
+from binsparse.containers.zarr.store import open_root
 from binsparse.errors import ConversionError, FormatError, decoding, require
 from binsparse.model.descriptor import KEY
 from binsparse.runtime.call import current

@@ -12,7 +12,7 @@ from binsparse.storage.remote import RemotePlace
 
 def open_root(zarr: Any, place: Place) -> Any:
     if isinstance(place, RemotePlace):
-        from binsparse.containers.zarr_remote import RemoteStore  # It imports zarr.
+        from binsparse.containers.zarr.remote_store import RemoteStore  # It imports zarr.
 
         return zarr.open_group(RemoteStore(place), mode="r")
     assert isinstance(place, LocalPlace)

@@ -13,8 +13,8 @@ import numpy as np
 from isal import isal_zlib
 
 from binsparse.blocks.types import Array
+from binsparse.containers.hdf5.shuffle import shuffle
 from binsparse.containers.libdeflate import Inflater
-from binsparse.containers.shuffle import shuffle
 from binsparse.errors import FormatError, LimitError
 
 ZLIB_HEADER = b"\x78\x01"

@@ -16,9 +16,10 @@ from h5py._objects import phil
 
 from binsparse.blocks.sources import Sink
 from binsparse.blocks.types import Array, DType
-from binsparse.containers import checksum, codec
+from binsparse.containers import checksum
 from binsparse.containers.base import Compression
-from binsparse.containers.hdf5_read import STANDARD_TYPES, write_checksum
+from binsparse.containers.hdf5 import codec
+from binsparse.containers.hdf5.datasets import STANDARD_TYPES, write_checksum
 from binsparse.containers.sinks import ChunkSink
 from binsparse.errors import ConversionError
 from binsparse.runtime.background import one_helper

@@ -15,7 +15,7 @@ from binsparse.blocks.sources import Source
 from binsparse.blocks.types import TYPES, Array, DType
 from binsparse.containers import checksum
 from binsparse.containers.base import Dataset
-from binsparse.containers.hdf5_chunks import DEFLATE, OWN_PIPELINES, SHUFFLE, DirectChunks
+from binsparse.containers.hdf5.chunks import DEFLATE, OWN_PIPELINES, SHUFFLE, DirectChunks
 from binsparse.containers.sources import ContiguousSource, SlabSource
 from binsparse.errors import FormatError, MissingPackageError, decoding
 from binsparse.runtime.caching import lazily

@@ -18,9 +18,10 @@ from h5py import h5a, h5d, h5f, h5g, h5l, h5o, h5p, h5r, h5t
 
 from binsparse.blocks.sources import Sink
 from binsparse.blocks.types import Array, DType
-from binsparse.containers import checksum, hdf5_write
+from binsparse.containers import checksum
 from binsparse.containers.base import Compression, Container, Dataset, Group, HeaderText
-from binsparse.containers.hdf5_read import (
+from binsparse.containers.hdf5 import writing
+from binsparse.containers.hdf5.datasets import (
     SCALAR,
     Hdf5Dataset,
     attribute_names,
@@ -149,10 +150,10 @@ class Hdf5Group(Group):
     def create_array(
         self, name: str, dtype: DType, size: int | None, compression: Compression | None
     ) -> Sink:
-        return hdf5_write.create_sink(self.id, name, dtype, size, compression)
+        return writing.create_sink(self.id, name, dtype, size, compression)
 
     def create_plain(self, name: str, array: Array) -> None:
-        hdf5_write.write_plain(self.id, name, array)
+        writing.write_plain(self.id, name, array)
 
     def remove(self, name: str) -> None:
         self.id.unlink(_encoded(name))
