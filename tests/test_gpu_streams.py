@@ -8,7 +8,7 @@ import pytest
 from support import assert_same, random_csr
 
 import binsparse as bsp
-from binsparse.adapters import gpu
+from binsparse.adapters.gpu import channels
 from binsparse.blocks import reader
 from binsparse.runtime import call
 
@@ -129,7 +129,7 @@ def test_work_that_is_queued_on_freed_memory_is_undisturbed(library, monkeypatch
     bsp.save("a.h5", MATRIX, index_dtype="uint8")
     bsp.save("pattern.h5", pattern := np.arange(POOL_BLOCK / 8))
     blocks = [library.load("pattern.h5", threads=1) for _ in range(8)]
-    copies, allocate = [], gpu.DeviceDestination.allocate
+    copies, allocate = [], channels.DeviceDestination.allocate
 
     def copy_and_free():
         copies.extend(map(library.queue_copy, blocks))
@@ -141,7 +141,7 @@ def test_work_that_is_queued_on_freed_memory_is_undisturbed(library, monkeypatch
 
     if own_stream:
         copy_and_free()
-    monkeypatch.setattr(gpu.DeviceDestination, "allocate", allocate_late)
+    monkeypatch.setattr(channels.DeviceDestination, "allocate", allocate_late)
     with library.on_new_stream() if own_stream else contextlib.nullcontext():
         assert_same(library.on_host(library.load("a.h5", threads=2)), MATRIX)
     assert len(copies) == 8
@@ -165,7 +165,7 @@ def test_a_save_waits_for_the_callers_stream(cupy, caller_is_there):
 def test_our_streams_do_not_take_turns_with_the_default_one(cupy):
     bsp.save("a.h5", MATRIX)
     bsp.load("a.h5", to="cupy", threads=2)
-    assert [stream.is_non_blocking for stream in gpu._streams.values()] == [True, True]
+    assert [stream.is_non_blocking for stream in channels._streams.values()] == [True, True]
 
 
 def test_repeated_loads_do_not_grow_the_pool(library):

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from binsparse.adapters.gpu import Channels, DeviceSource, Event, Gpu
+from binsparse.adapters.gpu.channels import Channels, DeviceSource, Event, Gpu
+from binsparse.adapters.gpu.upload import OnDevice, device_memory, upload
 from binsparse.adapters.request import Request
-from binsparse.adapters.upload import OnDevice, device_memory, upload
 from binsparse.blocks.types import Array, DType, is_storable, value_type
 from binsparse.errors import (
     ConversionError,

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from binsparse.adapters.gpu.torch_cuda import TorchGpu
+from binsparse.adapters.gpu.upload import OnDevice, device_memory, upload
 from binsparse.adapters.request import Request
-from binsparse.adapters.torch_cuda import TorchGpu
-from binsparse.adapters.upload import OnDevice, device_memory, upload
 from binsparse.blocks.types import INT64, TYPES, Array, DType, no_such_type
 from binsparse.errors import ConversionError, OptionError, require
 from binsparse.model.formats import DENSE, NAMED, SPARSE, Layout, LevelKind, coordinate_layout

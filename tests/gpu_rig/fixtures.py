@@ -5,13 +5,13 @@ import importlib
 import pytest
 
 import gpu_rig
-from binsparse.adapters import gpu
+from binsparse.adapters.gpu import channels
 
 
 @pytest.fixture
 def fresh_streams(monkeypatch):
-    monkeypatch.setattr(gpu, "_streams", {})
-    monkeypatch.setattr(gpu, "TRANSFER_BYTES", 48)
+    monkeypatch.setattr(channels, "_streams", {})
+    monkeypatch.setattr(channels, "TRANSFER_BYTES", 48)
 
 
 @pytest.fixture

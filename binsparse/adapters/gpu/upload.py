@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from binsparse.adapters.gpu import DeviceDestination, Gpu
+from binsparse.adapters.gpu.channels import DeviceDestination, Gpu
 from binsparse.adapters.request import Request
 from binsparse.blocks.reader import Reader
 from binsparse.blocks.types import DType, cast

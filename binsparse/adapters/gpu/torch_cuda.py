@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from binsparse.adapters.gpu import Event, Gpu
+from binsparse.adapters.gpu.channels import Event, Gpu
 from binsparse.blocks.types import Array, DType
 from binsparse.errors import DeviceError
 

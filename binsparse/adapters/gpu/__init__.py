@@ -1,0 +1,1 @@
+"""What CuPy and torch share: moving checked blocks to and from a device."""
