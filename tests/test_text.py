@@ -17,9 +17,9 @@ from hypothesis import strategies as st
 from support import DTYPES, assert_same, needs_linux, random_csr, random_values, rngs, run_python
 
 import binsparse as bsp
-from binsparse.foreign import entries, numbers, text
-from binsparse.foreign.records import Grammar, parse_carefully
-from binsparse.foreign.screen import Screen
+from binsparse.foreign.text import entries, numbers, streams
+from binsparse.foreign.text.records import Grammar, parse_carefully
+from binsparse.foreign.text.screen import Screen
 
 REAL = "%%MatrixMarket matrix coordinate real general\n"
 INTEGER = REAL.replace("real", "integer")
@@ -33,7 +33,7 @@ def load_text(content, name="a.mtx", **options):
 
 @pytest.fixture
 def tiny_pieces(monkeypatch):
-    monkeypatch.setattr(text, "PIECE_BYTES", 23)
+    monkeypatch.setattr(streams, "PIECE_BYTES", 23)
     monkeypatch.setattr(entries, "ENTRIES_AT_ONCE", 7)
 
 

@@ -17,13 +17,13 @@ MODULES = (
     "pydata_npz",
     "scipy_npz",
     "other_zip",
-    "matlab",
-    "matlab_hdf5",
+    "matlab.version5",
+    "matlab.version73",
     "anndata",
     "tenx",
     "suitesparse",
-    "matrix_market",
-    "frostt",
+    "text.matrix_market",
+    "text.frostt",
 )
 #: What a failed download leaves under the file's name.
 IMPOSTORS = (

@@ -7,19 +7,19 @@ from functools import partial
 from typing import IO
 
 from binsparse.errors import decoding
-from binsparse.foreign import matrix_market, text
 from binsparse.foreign.base import NO_MAIN, Catalogue, Foreign, Probe
+from binsparse.foreign.text import matrix_market, streams
 
 MAGIC = slice(257, 262)
 
 
 def _recognises(probe: Probe) -> bool:
-    return not probe.root and text.decompressed_head(probe.opened)[MAGIC] == b"ustar"
+    return not probe.root and streams.decompressed_head(probe.opened)[MAGIC] == b"ustar"
 
 
 def _catalogue(probe: Probe) -> Catalogue:
     def open_archive() -> tarfile.TarFile:
-        return tarfile.open(fileobj=text.decompressed(probe.opened), mode="r:")
+        return tarfile.open(fileobj=streams.decompressed(probe.opened), mode="r:")
 
     def open_member(member: tarfile.TarInfo) -> IO[bytes]:
         with decoding("not a sound tar archive"):
@@ -48,4 +48,4 @@ def _catalogue(probe: Probe) -> Catalogue:
     return catalogue
 
 
-FORMAT = Foreign("tar", (*text.with_codecs(".tar"), ".tgz"), _recognises, _catalogue)
+FORMAT = Foreign("tar", (*streams.with_codecs(".tar"), ".tgz"), _recognises, _catalogue)

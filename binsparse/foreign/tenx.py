@@ -13,7 +13,6 @@ import numpy as np
 from binsparse.blocks.types import Array
 from binsparse.containers.base import Dataset, Group, read_plain
 from binsparse.errors import FormatError, located
-from binsparse.foreign import matrix_market, text
 from binsparse.foreign.base import (
     Catalogue,
     Foreign,
@@ -24,6 +23,7 @@ from binsparse.foreign.base import (
     has_numbers,
     shape_of,
 )
+from binsparse.foreign.text import matrix_market, streams
 from binsparse.model.raw_tensor import Stack
 from binsparse.runtime.call import reserve
 from binsparse.storage.places import Place
@@ -72,7 +72,7 @@ def _members(folder: Place, *stems: str) -> dict[str, Place]:
     return {
         name[: -len(ending)]: folder.child(name)
         for name in folder.names()
-        for ending in text.with_codecs(*stems)
+        for ending in streams.with_codecs(*stems)
         if name.lower().endswith(ending) and not name.startswith(".")
     }
 
@@ -90,7 +90,7 @@ def _read_table(place: Place | None) -> list[Array]:
     if place is None:
         return []
     with located(place.name), closing(place.open()) as opened:
-        lines, kept, size = text.Lines(text.decompressed(opened)), [], 0
+        lines, kept, size = streams.Lines(streams.decompressed(opened)), [], 0
         while (line := lines.next_line()) is not None:
             reserve(size := size + 100 + 8 * len(line), "the labels")
             if line:
@@ -121,7 +121,7 @@ def _folder_labels(folder: Place, prefix: str) -> Labels:
 
 def _folder_matrix(probe: Probe, prefix: str, place: Place) -> Matrix:
     opened = probe.closing.enter_context(closing(place.open()))
-    matrix = matrix_market.matrix(lambda: text.decompressed(opened), probe.text)
+    matrix = matrix_market.matrix(lambda: streams.decompressed(opened), probe.text)
     return replace(
         matrix,
         open=located(place.name)(matrix.open),

@@ -13,12 +13,12 @@ import numpy as np
 from binsparse.blocks.sources import Unread
 from binsparse.blocks.types import Array, DType
 from binsparse.errors import FormatError, OptionError
-from binsparse.foreign import text
 from binsparse.foreign.base import Catalogue, Foreign, Matrix, Probe, TextOptions
-from binsparse.foreign.body import Body
-from binsparse.foreign.entries import sizes, sorted_entries
-from binsparse.foreign.matrix_market_writer import write
-from binsparse.foreign.records import Grammar, shown
+from binsparse.foreign.text import streams
+from binsparse.foreign.text.body import Body
+from binsparse.foreign.text.entries import sizes, sorted_entries
+from binsparse.foreign.text.matrix_market_writer import write
+from binsparse.foreign.text.records import Grammar, shown
 from binsparse.model.formats import NAMED, Layout, coordinate_layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import Stack
@@ -26,7 +26,7 @@ from binsparse.ops.sorting import group_starts, sort_order
 from binsparse.ops.structure import check_triangle, mirror
 
 BANNER = re.compile(rb"\s*%%?\s*matrixmarket\b", re.IGNORECASE)
-SUFFIXES = text.with_codecs(".mtx", ".mm")
+SUFFIXES = streams.with_codecs(".mtx", ".mm")
 FIELDS: dict[str, DType | None] = {
     **dict.fromkeys(("real", "double", "float"), np.dtype("float64")),
     "integer": np.dtype("int64"),
@@ -59,16 +59,16 @@ class Header:
         return coordinate_layout(len(self.shape))
 
 
-def _read_banner(lines: text.Lines, options: TextOptions) -> dict[str, str]:
+def _read_banner(lines: streams.Lines, options: TextOptions) -> dict[str, str]:
     while (line := lines.next_line()) is not None and not BANNER.match(line):
-        if line and not line.startswith(text.COMMENT_MARKS):
+        if line and not line.startswith(streams.COMMENT_MARKS):
             break
     if line is None or not (banner := BANNER.match(line)):
         raise FormatError(
             "line 1: no Matrix Market banner, "
             "such as '%%MatrixMarket matrix coordinate real general'"
         )
-    tokens = text.COMMENT.sub(b"", line[banner.end() :]).lower().replace(b"_", b"-").split()
+    tokens = streams.COMMENT.sub(b"", line[banner.end() :]).lower().replace(b"_", b"-").split()
     if len(tokens) != len(BANNER_WORDS):
         raise FormatError(
             f"line {lines.number}: the banner must name the {', '.join(BANNER_WORDS)}, "
@@ -89,7 +89,7 @@ def _read_banner(lines: text.Lines, options: TextOptions) -> dict[str, str]:
     return words
 
 
-def read_header(lines: text.Lines, options: TextOptions) -> Header:
+def read_header(lines: streams.Lines, options: TextOptions) -> Header:
     words = _read_banner(lines, options)
     dtype, symmetry, is_dense = (
         FIELDS[words["field"]],
@@ -118,7 +118,7 @@ def read_header(lines: text.Lines, options: TextOptions) -> Header:
 
 
 def read(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Stack:
-    lines = text.Lines(open_stream())
+    lines = streams.Lines(open_stream())
     header = read_header(lines, options)
     grammar = Grammar(() if header.is_dense else header.shape, header.dtype, options.index_base)
     body = Body(open_stream, lines.number + 1, grammar, header.count)
@@ -178,7 +178,7 @@ def _into_lower_triangle(
 
 def matrix(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Matrix:
     def outline() -> Stack:
-        lines = text.Lines(open_stream())
+        lines = streams.Lines(open_stream())
         header = read_header(lines, options)
         count = math.prod(header.shape) if header.is_dense else header.count
         index_type = Grammar(header.shape, None).index_type
@@ -192,7 +192,7 @@ def matrix(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Matrix
         )
 
     def dense_symmetry() -> str | None:
-        header = read_header(text.Lines(open_stream()), options)
+        header = read_header(streams.Lines(open_stream()), options)
         return header.structure if header.is_dense else None
 
     return Matrix(
@@ -203,12 +203,12 @@ def matrix(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Matrix
 def _recognises(probe: Probe) -> bool:
     if probe.root or not probe.opened.data:
         return False
-    head = text.decompressed_head(probe.opened).removeprefix(b"\xef\xbb\xbf")
+    head = streams.decompressed_head(probe.opened).removeprefix(b"\xef\xbb\xbf")
     return bool(BANNER.match(head)) or probe.opened.place.has_suffix(*SUFFIXES)
 
 
 def _catalogue(probe: Probe) -> Catalogue:
-    return Catalogue.single(matrix(lambda: text.decompressed(probe.opened), probe.text))
+    return Catalogue.single(matrix(lambda: streams.decompressed(probe.opened), probe.text))
 
 
 FORMAT = Foreign("Matrix Market", SUFFIXES, _recognises, _catalogue, write, has_comments=True)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from binsparse.blocks.types import Array, signed_type
-from binsparse.foreign.records import Grammar
+from binsparse.foreign.text.records import Grammar
 from binsparse.runtime.call import thread_count
 
 FIELDS = {"f": "real", "i": "integer", "u": "unsigned-integer", "c": "complex"}

@@ -10,7 +10,6 @@ import numpy as np
 
 from binsparse.blocks.types import signed_type
 from binsparse.errors import ConversionError, FormatError, OptionError
-from binsparse.foreign import text
 from binsparse.foreign.base import (
     Catalogue,
     Foreign,
@@ -20,22 +19,23 @@ from binsparse.foreign.base import (
     TextOptions,
     require_zero_fill,
 )
-from binsparse.foreign.body import Body
-from binsparse.foreign.entries import in_blocks, sizes, sorted_entries
-from binsparse.foreign.numbers import EXACT_IN_FLOAT, print_columns, printable
-from binsparse.foreign.records import Grammar, whole_number
+from binsparse.foreign.text import streams
+from binsparse.foreign.text.body import Body
+from binsparse.foreign.text.entries import in_blocks, sizes, sorted_entries
+from binsparse.foreign.text.numbers import EXACT_IN_FLOAT, print_columns, printable
+from binsparse.foreign.text.records import Grammar, whole_number
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import Stack
 from binsparse.ops.reshaping import logical_entries
 from binsparse.runtime import limits
 
-SUFFIXES = text.with_codecs(".tns")
+SUFFIXES = streams.with_codecs(".tns")
 FIELDS = {"real": "float64", "integer": "int64"}
 LONG_INTEGER = re.compile(rb"[ \t]([-+]?\d{16,40})[ \t]*\n")
 HEADER_NOTE = b"# size header: axes and entries, then the size of each axis"
 
 
-def _has_size_header(lines: list[text.Line], announced: bool) -> bool:
+def _has_size_header(lines: list[streams.Line], announced: bool) -> bool:
     """A size header is the number of axes, and perhaps of entries; then each axis's size."""
     widths = [len(line.fields) for line in lines]
     if len(lines) < 2 or widths[0] > 2 or whole_number(lines[0].fields[0]) != widths[1]:
@@ -49,9 +49,9 @@ def _has_size_header(lines: list[text.Line], announced: bool) -> bool:
     return False
 
 
-def _refuse_rounded_integers(lines: text.Lines, line: int) -> None:
+def _refuse_rounded_integers(lines: streams.Lines, line: int) -> None:
     for piece in lines.pieces_from(line):
-        piece = text.COMMENT.sub(b"", piece)
+        piece = streams.COMMENT.sub(b"", piece)
         for found in LONG_INTEGER.finditer(piece):
             if float(found[1]) != int(found[1]):
                 number = line + piece.count(b"\n", 0, found.start())
@@ -63,7 +63,7 @@ def _refuse_rounded_integers(lines: text.Lines, line: int) -> None:
 
 
 def read(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Stack:
-    lines = text.Lines(open_stream())
+    lines = streams.Lines(open_stream())
     first = [line for _ in range(3) if (line := lines.next_record())]
     announced = HEADER_NOTE in lines.comments
     lines.comments = [comment for comment in lines.comments if comment != HEADER_NOTE]
@@ -84,7 +84,7 @@ def read(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Stack:
     grammar = Grammar(extents, np.dtype(FIELDS[field]), options.index_base)
     *coordinates, values = Body(open_stream, start, grammar, count).read()
     if options.field is None and (np.abs(values) >= EXACT_IN_FLOAT).any():
-        _refuse_rounded_integers(text.Lines(open_stream()), start)
+        _refuse_rounded_integers(streams.Lines(open_stream()), start)
     shape = [
         int(axis.max()) + 1 if extent is None else extent
         for axis, extent in zip(coordinates, extents, strict=True)
@@ -107,8 +107,8 @@ def write(stack: Stack, output: Output) -> None:
     implied = tuple(int(axis.max()) + 1 for axis in coordinates) if stack.count else None
     # Not every tool reads a size header, so it is written only where it is needed.
     needs_header = implied != stack.shape or (stack.ndim, stack.count) == (1, 2)
-    with text.writing(output) as file:
-        file.write(text.comment_lines(stack.attrs.get("comment"), "#"))
+    with streams.writing(output) as file:
+        file.write(streams.comment_lines(stack.attrs.get("comment"), "#"))
         if needs_header:
             extents = " ".join(map(str, stack.shape))
             file.write(HEADER_NOTE + f"\n{stack.ndim} {stack.count}\n{extents}\n".encode())
@@ -123,7 +123,7 @@ def _recognises(probe: Probe) -> bool:
 
 def _catalogue(probe: Probe) -> Catalogue:
     return Catalogue.single(
-        Matrix(lambda: read(lambda: text.decompressed(probe.opened), probe.text))
+        Matrix(lambda: read(lambda: streams.decompressed(probe.opened), probe.text))
     )
 
 

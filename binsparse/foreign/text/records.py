@@ -12,7 +12,7 @@ import numpy as np
 
 from binsparse.blocks.types import Array, DType, signed_type
 from binsparse.errors import FormatError, brief
-from binsparse.foreign.text import COMMENT
+from binsparse.foreign.text.streams import COMMENT
 from binsparse.runtime import limits
 
 NUMBER = re.compile(rb"[-+]?((\d+\.?\d*|\.\d+)([ed][-+]?\d+)?|inf|infinity|nan)", re.IGNORECASE)

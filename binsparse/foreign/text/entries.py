@@ -9,8 +9,8 @@ import numpy as np
 
 from binsparse.blocks.types import Array
 from binsparse.errors import FormatError
-from binsparse.foreign.records import whole_number
-from binsparse.foreign.text import Line
+from binsparse.foreign.text.records import whole_number
+from binsparse.foreign.text.streams import Line
 from binsparse.model.formats import coordinate_layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import Stack

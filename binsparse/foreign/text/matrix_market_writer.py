@@ -8,10 +8,10 @@ import numpy as np
 
 from binsparse.blocks.types import Array
 from binsparse.errors import ConversionError
-from binsparse.foreign import text
 from binsparse.foreign.base import Output, require_zero_fill
-from binsparse.foreign.entries import in_blocks
-from binsparse.foreign.numbers import FIELDS, print_columns, print_lines, printable
+from binsparse.foreign.text import streams
+from binsparse.foreign.text.entries import in_blocks
+from binsparse.foreign.text.numbers import FIELDS, print_columns, print_lines, printable
 from binsparse.model.formats import NAMED
 from binsparse.model.raw_tensor import Stack
 from binsparse.ops.reshaping import dense_array
@@ -45,9 +45,9 @@ def write(stack: Stack, output: Output) -> None:
         blocks = _coordinate_blocks(stack, field)
     symmetry = symmetry_of(structure).replace("_", "-") if structure else "general"
     kind = "matrix" if stack.ndim == 2 else "vector"
-    with text.writing(output) as file:
+    with streams.writing(output) as file:
         file.write(f"%%MatrixMarket {kind} {form} {field} {symmetry}\n".encode())
-        file.write(text.comment_lines(stack.attrs.get("comment"), "%"))
+        file.write(streams.comment_lines(stack.attrs.get("comment"), "%"))
         file.write(f"{' '.join(map(str, sizes))}\n".encode())
         for block in blocks:
             file.write(block)

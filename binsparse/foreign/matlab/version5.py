@@ -14,7 +14,7 @@ from binsparse.adapters.request import Request
 from binsparse.blocks.types import cast
 from binsparse.errors import ConversionError, FormatError, OptionError, decoding
 from binsparse.foreign.base import Catalogue, Foreign, Matrix, Output, Probe, require_zero_fill
-from binsparse.foreign.matlab_screen import Variable, screen
+from binsparse.foreign.matlab.tags import Variable, screen
 from binsparse.model.raw_tensor import Stack
 from binsparse.ops.reshaping import dense_array
 from binsparse.runtime.call import reserve

@@ -9,10 +9,10 @@ import numpy as np
 
 from binsparse.blocks.types import Array
 from binsparse.errors import FormatError, LimitError
-from binsparse.foreign import numbers
-from binsparse.foreign.records import Grammar, Parsed, parse_carefully
-from binsparse.foreign.screen import Screen
-from binsparse.foreign.text import Lines, too_long
+from binsparse.foreign.text import numbers
+from binsparse.foreign.text.records import Grammar, Parsed, parse_carefully
+from binsparse.foreign.text.screen import Screen
+from binsparse.foreign.text.streams import Lines, too_long
 from binsparse.runtime.call import current, reserve
 
 FILLER_LINES = 1 << 16

@@ -1,0 +1,1 @@
+"""Text formats, and the reading and printing of lines of numbers."""
