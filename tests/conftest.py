@@ -3,11 +3,11 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from binsparse.api import appending, storing
 from binsparse.blocks import checks, reader, sources
 from binsparse.containers import libdeflate
 from binsparse.containers import zarr as zarr_container
 from binsparse.containers.hdf5 import chunks, writing
+from binsparse.files import appending, tensor_writing
 from binsparse.kernels import counting_sort
 from binsparse.ops import joining, scanning, sorting
 from binsparse.runtime import memory
@@ -42,9 +42,9 @@ def tiny_blocks(monkeypatch):
     monkeypatch.setattr(checks, "SPACING", 2)
     monkeypatch.setattr(joining, "BLOCK_ENTRIES", 6)
     monkeypatch.setattr(appending, "COPY_BYTES", 40)
-    monkeypatch.setattr(storing, "STREAM_FROM_BYTES", 0)
+    monkeypatch.setattr(tensor_writing, "STREAM_FROM_BYTES", 0)
     monkeypatch.setattr(sorting, "BLOCK", 9)
-    monkeypatch.setattr(storing, "OVERLAP_FROM_BYTES", 0)
+    monkeypatch.setattr(tensor_writing, "OVERLAP_FROM_BYTES", 0)
     monkeypatch.setattr(writing, "LARGE_BYTES", 64)
     monkeypatch.setattr(counting_sort, "FEWEST_ENTRIES", 1)
 

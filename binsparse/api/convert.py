@@ -9,10 +9,16 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from binsparse.api import literals
-from binsparse.api.editing import Target
-from binsparse.api.labels import AXIS_WORDS, LABELS, swapped
-from binsparse.api.nodes import (
+from binsparse.api.save import check_profile, write_foreign
+from binsparse.blocks.types import Array
+from binsparse.containers import checksum
+from binsparse.containers.base import TREE_KEY, Compression, Group, split_path
+from binsparse.dialects.profiles import profile
+from binsparse.errors import BinsparseError, ConversionError, FormatError, listing, located, note
+from binsparse.files import literals
+from binsparse.files.editing import Target
+from binsparse.files.labels import AXIS_WORDS, LABELS, swapped
+from binsparse.files.nodes import (
     BinsparseNode,
     Branch,
     CatalogueNode,
@@ -26,16 +32,10 @@ from binsparse.api.nodes import (
     sole_matrix,
     tensor_of,
 )
-from binsparse.api.plans import GroupPlan, LiteralPlan, PlainPlan, Plan, plan
-from binsparse.api.save import check_profile, write_foreign
-from binsparse.api.session import ReadOptions, Session, no_single_matrix
-from binsparse.api.storing import SaveOptions, plan_tensor
-from binsparse.api.tree import Key, member_of
-from binsparse.blocks.types import Array
-from binsparse.containers import checksum
-from binsparse.containers.base import TREE_KEY, Compression, Group, split_path
-from binsparse.dialects.profiles import profile
-from binsparse.errors import BinsparseError, ConversionError, FormatError, listing, located, note
+from binsparse.files.objects import GroupPlan, LiteralPlan, PlainPlan, Plan, plan
+from binsparse.files.opening import ReadOptions, Session, no_single_matrix
+from binsparse.files.tensor_writing import SaveOptions, plan_tensor
+from binsparse.files.tree_header import Key, member_of
 from binsparse.foreign.base import TextOptions
 from binsparse.model.descriptor import KEY
 from binsparse.model.formats import FormatLike

@@ -12,11 +12,13 @@ from typing import Any, Self
 
 from numpy.typing import DTypeLike
 
-from binsparse.api import editing
-from binsparse.api.arrays import check_library
 from binsparse.api.lazy import Defaults, LazyTensor
 from binsparse.api.load import read_node
-from binsparse.api.nodes import (
+from binsparse.containers.base import Compression
+from binsparse.errors import ConversionError, NotFoundError, OptionError, warn_unsaved
+from binsparse.files import editing
+from binsparse.files.arrays import check_library
+from binsparse.files.nodes import (
     Branch,
     GroupNode,
     Node,
@@ -26,12 +28,10 @@ from binsparse.api.nodes import (
     descend,
     tensor_of,
 )
-from binsparse.api.plans import OpenGroup, plain_key, plan
-from binsparse.api.session import ReadOptions, Session
-from binsparse.api.storing import SaveOptions
-from binsparse.api.tree import Key
-from binsparse.containers.base import Compression
-from binsparse.errors import ConversionError, NotFoundError, OptionError, warn_unsaved
+from binsparse.files.objects import OpenGroup, plain_key, plan
+from binsparse.files.opening import ReadOptions, Session
+from binsparse.files.tensor_writing import SaveOptions
+from binsparse.files.tree_header import Key
 from binsparse.foreign.base import TextOptions
 from binsparse.model.descriptor import plain_attrs
 from binsparse.model.formats import FormatLike

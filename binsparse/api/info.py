@@ -7,7 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from binsparse.api.nodes import (
+from binsparse.blocks.types import DType
+from binsparse.containers.base import Dataset, numpy_type
+from binsparse.errors import BinsparseError
+from binsparse.files.nodes import (
     BinsparseNode,
     Branch,
     CatalogueNode,
@@ -21,10 +24,7 @@ from binsparse.api.nodes import (
     descend,
     tensor_of,
 )
-from binsparse.api.session import ReadOptions, Session, no_single_matrix
-from binsparse.blocks.types import DType
-from binsparse.containers.base import Dataset, numpy_type
-from binsparse.errors import BinsparseError
+from binsparse.files.opening import ReadOptions, Session, no_single_matrix
 from binsparse.foreign.base import TextOptions
 from binsparse.model.levels import Element, chain
 from binsparse.ops.loading import check_sizes

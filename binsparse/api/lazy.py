@@ -16,14 +16,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from binsparse.adapters.request import Request
-from binsparse.api.arrays import check_library
 from binsparse.api.load import read_tensor
-from binsparse.api.nodes import TensorNode
-from binsparse.api.session import Address
 from binsparse.api.tensor import Described, deliver
 from binsparse.blocks.reader import HOST, Lane, Reader
 from binsparse.blocks.types import Array, DType, cast
 from binsparse.errors import ConversionError, OptionError
+from binsparse.files.arrays import check_library
+from binsparse.files.nodes import TensorNode
+from binsparse.files.opening import Address
 from binsparse.model.formats import FormatLike
 from binsparse.model.raw_tensor import Stack
 from binsparse.ops import arithmetic

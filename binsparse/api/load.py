@@ -9,8 +9,10 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from binsparse.adapters.request import Request
-from binsparse.api.arrays import check_library, for_leaf
-from binsparse.api.nodes import (
+from binsparse.api.tensor import deliver
+from binsparse.errors import OptionError
+from binsparse.files.arrays import check_library, for_leaf
+from binsparse.files.nodes import (
     Branch,
     GroupNode,
     Node,
@@ -21,10 +23,8 @@ from binsparse.api.nodes import (
     descend,
     tensor_of,
 )
-from binsparse.api.session import Address, ReadOptions, ReplacedError, Session, no_single_matrix
-from binsparse.api.tensor import deliver
-from binsparse.api.tree import Key
-from binsparse.errors import OptionError
+from binsparse.files.opening import Address, ReadOptions, ReplacedError, Session, no_single_matrix
+from binsparse.files.tree_header import Key
 from binsparse.foreign.base import TextOptions
 from binsparse.model.formats import FormatLike
 from binsparse.runtime.call import current

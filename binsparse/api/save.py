@@ -9,13 +9,13 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from binsparse.adapters.request import Blocks
-from binsparse.api.arrays import stack_of
-from binsparse.api.editing import Target
-from binsparse.api.plans import is_nested, plan, plan_array
-from binsparse.api.storing import SaveOptions, prepare
 from binsparse.containers.base import Compression, split_path
 from binsparse.dialects.profiles import Profile, profile
 from binsparse.errors import ConversionError, listing, located, note
+from binsparse.files.arrays import stack_of
+from binsparse.files.editing import Target
+from binsparse.files.objects import is_nested, plan, plan_array
+from binsparse.files.tensor_writing import SaveOptions, prepare
 from binsparse.foreign.base import Output
 from binsparse.model.formats import FormatLike
 from binsparse.model.raw_tensor import Stack

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from binsparse.adapters.request import Request
-from binsparse.api import arrays
 from binsparse.blocks.types import Array, DType, exactly, value_type
 from binsparse.errors import ConversionError, FormatError, OptionError
+from binsparse.files import arrays
 from binsparse.model.descriptor import describe, plain_attrs
 from binsparse.model.formats import FormatLike, Layout, LevelKind, parse_transpose, resolve
 from binsparse.model.levels import Element, Level, Sparse, chain

@@ -7,7 +7,10 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from binsparse import dialects
-from binsparse.api.nodes import (
+from binsparse.blocks.reader import NOWHERE, Reader
+from binsparse.dialects.draft import Draft, read_draft
+from binsparse.errors import FormatError, LimitError, note
+from binsparse.files.nodes import (
     BinsparseNode,
     DatasetNode,
     GroupNode,
@@ -16,10 +19,7 @@ from binsparse.api.nodes import (
     Walk,
     descend,
 )
-from binsparse.api.session import ReadOptions, Session
-from binsparse.blocks.reader import NOWHERE, Reader
-from binsparse.dialects.draft import Draft, read_draft
-from binsparse.errors import FormatError, LimitError, note
+from binsparse.files.opening import ReadOptions, Session
 from binsparse.model.descriptor import find_typed, parse_layout
 from binsparse.model.formats import NAMED
 from binsparse.model.raw_tensor import Stack

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from binsparse.api.appending import Appender
-from binsparse.api.arrays import whole
-from binsparse.api.editing import Target
 from binsparse.api.save import check_profile
-from binsparse.api.storing import SaveOptions
 from binsparse.blocks.types import DType, exactly, value_type
 from binsparse.containers.base import Compression, split_path
 from binsparse.dialects.profiles import profile
 from binsparse.errors import ConversionError, OptionError, located, warn_unsaved
+from binsparse.files.appending import Appender
+from binsparse.files.arrays import whole
+from binsparse.files.editing import Target
+from binsparse.files.tensor_writing import SaveOptions
 from binsparse.model.descriptor import plain_attrs
 from binsparse.model.formats import FormatLike, Layout, coordinate_layout, resolve
 from binsparse.model.levels import Element

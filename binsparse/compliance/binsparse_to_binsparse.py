@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from binsparse.compliance.shared import load, run, save
+from binsparse.compliance.command import load, run, save
 
 
 def binsparse_to_binsparse(source: str, out: str) -> None:

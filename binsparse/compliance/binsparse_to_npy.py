@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from binsparse.compliance.shared import load, run
+from binsparse.compliance.command import load, run
 from binsparse.ops.reshaping import dense_array
 from binsparse.ops.structure import expand
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from binsparse.blocks.types import DataType, cast, index_type
-from binsparse.compliance.shared import run, save
+from binsparse.compliance.command import run, save
 from binsparse.model.descriptor import VERSION, parse_layout
 from binsparse.model.formats import coordinate_layout
 from binsparse.model.levels import Element

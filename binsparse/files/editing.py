@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from binsparse import containers, foreign
-from binsparse.api.labels import LABELS, axis_of
-from binsparse.api.nodes import CatalogueNode, GroupNode, PlainNode, descend
-from binsparse.api.plans import GroupPlan, Plan, fill_group, write_member
-from binsparse.api.session import ReadOptions, Session
-from binsparse.api.tree import TENSOR_ARRAY, Key, member_of
 from binsparse.containers.base import TREE_KEY, Container, Group, split_path
 from binsparse.errors import ConversionError, OptionError, listing, located, note
+from binsparse.files.labels import LABELS, axis_of
+from binsparse.files.nodes import CatalogueNode, GroupNode, PlainNode, descend
+from binsparse.files.objects import GroupPlan, Plan, fill_group, write_member
+from binsparse.files.opening import ReadOptions, Session
+from binsparse.files.tree_header import TENSOR_ARRAY, Key, member_of
 from binsparse.foreign.base import Foreign
 from binsparse.model.descriptor import KEY
 from binsparse.runtime import limits

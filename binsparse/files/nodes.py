@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from binsparse import dialects
-from binsparse.api import literals
-from binsparse.api.tree import TENSOR_ARRAY, Key, Tree, member_of
 from binsparse.blocks.types import Array
 from binsparse.containers.base import TREE_KEY, Dataset, Group, HeaderText, numpy_type, read_plain
 from binsparse.dialects.draft import find_header
@@ -23,6 +21,8 @@ from binsparse.errors import (
     decoding,
     listing,
 )
+from binsparse.files import literals
+from binsparse.files.tree_header import TENSOR_ARRAY, Key, Tree, member_of
 from binsparse.foreign.base import NO_MAIN, Catalogue, Matrix, dense_stack
 from binsparse.model.descriptor import KEY, plain_attrs
 from binsparse.model.raw_tensor import Stack
@@ -32,7 +32,7 @@ from binsparse.runtime.caching import lazily
 from binsparse.runtime.call import reserve
 
 if TYPE_CHECKING:
-    from binsparse.api.session import Session
+    from binsparse.files.opening import Session
 
 Path: TypeAlias = tuple[str, ...]
 

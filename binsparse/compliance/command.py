@@ -5,13 +5,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 
-from binsparse.api.editing import Target
-from binsparse.api.nodes import BinsparseNode
-from binsparse.api.session import ReadOptions, Session
-from binsparse.api.storing import SaveOptions, write_whole
 from binsparse.containers import npz
 from binsparse.dialects.profiles import Profile
 from binsparse.errors import BinsparseError, FormatError
+from binsparse.files.editing import Target
+from binsparse.files.nodes import BinsparseNode
+from binsparse.files.opening import ReadOptions, Session
+from binsparse.files.tensor_writing import SaveOptions, write_whole
 from binsparse.model.descriptor import VERSION
 from binsparse.model.raw_tensor import Stack
 from binsparse.ops.loading import read

@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from binsparse.adapters.request import Blocks
-from binsparse.api.appending import Appender, copy_arrays, write_array, write_arrays, write_header
-from binsparse.api.arrays import checked
 from binsparse.blocks.types import index_type, is_storable, value_type
 from binsparse.containers.base import Compression, Group
 from binsparse.dialects.profiles import PROFILES, Profile
 from binsparse.errors import OptionError, note
+from binsparse.files.appending import Appender, copy_arrays, write_array, write_arrays, write_header
+from binsparse.files.arrays import checked
 from binsparse.model.descriptor import plain_attrs
 from binsparse.model.formats import FormatLike, Layout, resolve
 from binsparse.model.raw_tensor import Stack

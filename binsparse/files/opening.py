@@ -13,7 +13,16 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from binsparse import containers, dialects, foreign
-from binsparse.api.nodes import (
+from binsparse.containers.base import Group, split_path
+from binsparse.errors import (
+    BinsparseError,
+    FormatError,
+    NotFoundError,
+    OptionError,
+    listing,
+    located,
+)
+from binsparse.files.nodes import (
     Branch,
     CatalogueNode,
     FindTensor,
@@ -24,16 +33,7 @@ from binsparse.api.nodes import (
     descend,
     tensor_of,
 )
-from binsparse.api.tree import Tree
-from binsparse.containers.base import Group, split_path
-from binsparse.errors import (
-    BinsparseError,
-    FormatError,
-    NotFoundError,
-    OptionError,
-    listing,
-    located,
-)
+from binsparse.files.tree_header import Tree
 from binsparse.foreign.base import Probe, TextOptions
 from binsparse.model.descriptor import KEY
 from binsparse.model.raw_tensor import Stack

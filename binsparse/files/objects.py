@@ -9,13 +9,13 @@ from typing import Any, TypeAlias, TypeGuard
 import numpy as np
 
 from binsparse.adapters.request import Blocks
-from binsparse.api import literals
-from binsparse.api.arrays import HoldsStack, stack_of, unsupported
-from binsparse.api.storing import SaveOptions, plan_staged_tensor, plan_tensor
-from binsparse.api.tree import Key, Tree
 from binsparse.blocks.types import Array
 from binsparse.containers.base import Group
 from binsparse.errors import BinsparseError, ConversionError, brief
+from binsparse.files import literals
+from binsparse.files.arrays import HoldsStack, stack_of, unsupported
+from binsparse.files.tensor_writing import SaveOptions, plan_staged_tensor, plan_tensor
+from binsparse.files.tree_header import Key, Tree
 from binsparse.model.descriptor import encode_json, plain_attrs
 from binsparse.model.raw_tensor import Stack
 from binsparse.runtime import limits
