@@ -10,7 +10,7 @@ import binsparse as bsp
 from binsparse import Dense, Element, SparseCOO, SparseList, Tensor
 from binsparse.kernels import counting_sort
 from binsparse.model.formats import NAMED
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops import sorting
 from binsparse.ops.structure import expand
 
@@ -263,11 +263,11 @@ def test_joining_triangles_equals_sorting_their_entries(tiny_blocks, monkeypatch
     indices = [
         array.astype(rng.choice(["u1", "i4", "u8"])) for array in (matrix.indptr, matrix.indices)
     ]
-    stack = Stack.of(NAMED[format], matrix.shape, indices, element, structure=structure)
+    raw = RawTensor.of(NAMED[format], matrix.shape, indices, element, structure=structure)
     monkeypatch.setattr(counting_sort, "FEWEST_ENTRIES", 1)
-    joined = expand(stack)
+    joined = expand(raw)
     monkeypatch.setattr(counting_sort, "FEWEST_ENTRIES", 10**9)
-    plain = expand(stack)
+    plain = expand(raw)
     assert (joined.element.iso, joined.count) == (plain.element.iso, plain.count)
     for name, array in plain.arrays.items():
         np.testing.assert_array_equal(joined.arrays[name], array)

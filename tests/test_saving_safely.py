@@ -30,7 +30,7 @@ OLD, NEW = np.zeros(3000), np.ones(3000)
 
 # Saves once for each call of ours that touches the disk, and dies by a signal at that call.
 INTERRUPTED = """
-import os, shutil, signal, sys, numpy, binsparse
+import os, re, shutil, signal, sys, numpy, binsparse
 from binsparse.storage import replacement
 path, scenario, stop, can_swap = sys.argv[1:]
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
@@ -47,7 +47,7 @@ def save_until(limit):
         name = argument.__name__ if event == "c_return" else frame.f_code.co_name
         file = frame.f_code.co_filename
         # Python swallows a Ctrl-C that lands in a finalizer, such as those in file_bytes.py.
-        if name in WATCHED and ("containers" in file or "storage" in file) and "file_bytes" not in file:
+        if name in WATCHED and re.search("containers|storage.(?!file_bytes)", file):
             seen += event == "call" or event == "c_return" and argument.__module__ is not None
             if seen == limit:
                 sys.setprofile(None)

@@ -9,17 +9,17 @@ from typing import Any, Protocol, cast
 from binsparse.adapters.request import Blocks, Request
 from binsparse.blocks.types import DType
 from binsparse.errors import OptionError
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 
 
 class Adapter(Protocol):
     def accepts(self, array: object) -> bool: ...
 
-    def to_stack(self, array: Any, dtype: DType | None) -> Stack | Blocks:
+    def to_raw(self, array: Any, dtype: DType | None) -> RawTensor | Blocks:
         """The array, unchecked and unchanged. `dtype` rescues a type that the format lacks."""
 
-    def from_stack(self, stack: Stack, request: Request) -> Any:
-        """Read the stack, which may be in a file, as the library's own type."""
+    def from_raw(self, raw: RawTensor, request: Request) -> Any:
+        """Read the tensor, which may be in a file, as the library's own type."""
 
 
 #: The name under `to=`: our module, and the module that a user of such arrays has imported.

@@ -21,7 +21,7 @@ from binsparse.errors import (
     require,
 )
 from binsparse.model.formats import NAMED, Layout, coordinate_layout, dense_layout
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.scanning import Scanner
 
 PACKAGES = "'cupy-cuda12x[ctk]>=14.2' (for CUDA 13, 'cupy-cuda13x[ctk]>=14.2')"
@@ -88,12 +88,12 @@ def accepts(array: object) -> bool:
     return isinstance(array, _module("cupy").ndarray) or bool(sparse and sparse.issparse(array))
 
 
-def to_stack(array: Any, dtype: DType | None) -> Stack:
+def to_raw(array: Any, dtype: DType | None) -> RawTensor:
     is_dense = isinstance(array, _module("cupy").ndarray)
     gpu = CupyGpu((array if is_dense else array.data).device)
     try:
         with gpu.current():
-            return (_dense_stack if is_dense else _summed_stack)(gpu, array, dtype)
+            return (_dense_tensor if is_dense else _summed_tensor)(gpu, array, dtype)
     except gpu.out_of_memory as error:
         raise LimitError(
             f"the GPU is out of memory for a sorted or contiguous copy ({error}); "
@@ -101,25 +101,25 @@ def to_stack(array: Any, dtype: DType | None) -> Stack:
         ) from None
 
 
-def _dense_stack(gpu: CupyGpu, array: Any, dtype: DType | None) -> Stack:
+def _dense_tensor(gpu: CupyGpu, array: Any, dtype: DType | None) -> RawTensor:
     by_column = array.ndim == 2 and array.flags.f_contiguous and not array.flags.c_contiguous
     layout = NAMED["DMATC"] if by_column else dense_layout(array.ndim)
     return _over(gpu, layout, array.shape, [], array.ravel("F" if by_column else "C"), dtype)
 
 
-def _summed_stack(gpu: CupyGpu, array: Any, dtype: DType | None) -> Stack:
+def _summed_tensor(gpu: CupyGpu, array: Any, dtype: DType | None) -> RawTensor:
     if array.format not in ("csr", "csc", "coo"):
         array = array.tocsr()
-    stack = _sparse_stack(gpu, array, dtype)
-    if array.format != "coo" or Scanner(stack).seekable:
-        return stack
+    raw = _sparse_tensor(gpu, array, dtype)
+    if array.format != "coo" or Scanner(raw).seekable:
+        return raw
     array = array.copy()  # Summing duplicates works in place.
     array.has_canonical_format = False
     array.sum_duplicates()
-    return _sparse_stack(gpu, array, dtype)
+    return _sparse_tensor(gpu, array, dtype)
 
 
-def _sparse_stack(gpu: CupyGpu, array: Any, dtype: DType | None) -> Stack:
+def _sparse_tensor(gpu: CupyGpu, array: Any, dtype: DType | None) -> RawTensor:
     layout = coordinate_layout(len(array.shape))
     if array.format == "coo":
         indices = [array.row, array.col]
@@ -131,7 +131,7 @@ def _sparse_stack(gpu: CupyGpu, array: Any, dtype: DType | None) -> Stack:
 
 def _over(
     gpu: CupyGpu, layout: Layout, shape: Any, indices: list[Any], values: Any, dtype: DType | None
-) -> Stack:
+) -> RawTensor:
     if not is_storable(values.dtype):
         value_type(values.dtype if dtype is None else dtype)
         values = values.astype(np.float32)  # Exact for float16, the one such type that CuPy has.
@@ -141,17 +141,17 @@ def _over(
         DeviceSource(array, name, channels, gpu.download)
         for array, name in zip(arrays, [*layout.index_arrays(), "values"], strict=True)
     )
-    return Stack.of(layout, shape, sources, last, sums_duplicates=True)
+    return RawTensor.of(layout, shape, sources, last, sums_duplicates=True)
 
 
-def from_stack(stack: Stack, request: Request) -> Any:
-    layout, dtype = request.layout(stack), request.value_type(stack)
+def from_raw(raw: RawTensor, request: Request) -> Any:
+    layout, dtype = request.layout(raw), request.value_type(raw)
     _module("cupy")
     if not layout.all_dense:
-        request.require_zero_fill(stack, "CuPy")
-        if stack.ndim > 2:
+        request.require_zero_fill(raw, "CuPy")
+        if raw.ndim > 2:
             raise ConversionError(
-                f"CuPy has no sparse array of {stack.ndim} axes; to='torch' with device='cuda' has"
+                f"CuPy has no sparse array of {raw.ndim} axes; to='torch' with device='cuda' has"
             )
         if dtype.kind in "iu":
             exact = "float32" if dtype.itemsize <= 2 else "float64"
@@ -163,13 +163,13 @@ def from_stack(stack: Stack, request: Request) -> Any:
     if sparse and not hasattr(sparse, "csr_array"):
         raise MissingPackageError(f"to='cupy' needs CuPy 14.2 or later: pip install {PACKAGES}")
     # Some of CuPy's solvers refuse 64-bit indices.
-    index_dtype = request.signed_index_type(stack, stack.narrowest_signed_type(), "CuPy")
+    index_dtype = request.signed_index_type(raw, raw.narrowest_signed_type(), "CuPy")
     with device_memory(gpu) as destination:
-        return _assemble(sparse, upload(stack, request, destination, index_dtype), stack, layout)
+        return _assemble(sparse, upload(raw, request, destination, index_dtype), raw, layout)
 
 
-def _assemble(sparse: Any, parts: OnDevice, stack: Stack, wanted: Layout) -> Any:
-    layout, shape = parts.layout, stack.shape
+def _assemble(sparse: Any, parts: OnDevice, raw: RawTensor, wanted: Layout) -> Any:
+    layout, shape = parts.layout, raw.shape
     if layout.all_dense:
         stored = parts.values.reshape(layout.to_stored(shape))
         return stored.transpose(layout.to_logical(range(len(shape))))

@@ -19,7 +19,7 @@ from binsparse.blocks.runs import Runs
 from binsparse.blocks.sources import Source
 from binsparse.blocks.types import DType
 from binsparse.errors import ConversionError, require
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops import scanning
 from binsparse.ops.indexing import along_leading_axis
 from binsparse.ops.loading import read
@@ -41,12 +41,12 @@ def accepts(array: object) -> bool:
     return isinstance(array, _dask_array().Array)
 
 
-def _block_stack(block: Any, dtype: DType | None) -> Stack:
+def _block_tensor(block: Any, dtype: DType | None) -> RawTensor:
     adapter = adapters.for_array(block)
-    stack = adapter.to_stack(block, dtype) if adapter else None
-    if not isinstance(stack, Stack):
+    raw = adapter.to_raw(block, dtype) if adapter else None
+    if not isinstance(raw, RawTensor):
         raise ConversionError(f"cannot save a Dask array of {type(block).__name__} blocks")
-    return stack
+    return raw
 
 
 def _shared_keys(graph: dict[Any, Any], batches: list[list[Any]]) -> list[Any]:
@@ -85,19 +85,19 @@ def _computed_in_turn(blocks: list[Any]) -> Iterator[Any]:
         yield from run(dask.compute, keys)
 
 
-def to_stack(array: Any, dtype: DType | None) -> Stack | Blocks:
+def to_raw(array: Any, dtype: DType | None) -> RawTensor | Blocks:
     if any(np.isnan(size) for size in array.shape):
         raise ConversionError("the Dask array's shape is unknown; call compute_chunk_sizes() first")
     if array.ndim == 0:
-        return _block_stack(array.compute(), dtype)
+        return _block_tensor(array.compute(), dtype)
     # Dask's own `meta` often says NumPy for sparse blocks, so only a real one can tell.
-    first = _block_stack(array.blocks[(0,) * array.ndim].compute(), dtype)
+    first = _block_tensor(array.blocks[(0,) * array.ndim].compute(), dtype)
     sample = along_leading_axis(Scanner(read(first)), 0, 0)
 
-    def make(axis: int) -> Iterator[Stack]:
+    def make(axis: int) -> Iterator[RawTensor]:
         whole_rows = array.rechunk({other: -1 for other in range(array.ndim) if other != axis})
         for block in _computed_in_turn(list(whole_rows.to_delayed().ravel())):
-            yield _block_stack(block, dtype)
+            yield _block_tensor(block, dtype)
 
     return Blocks(tuple(array.shape), sample, make)
 
@@ -106,7 +106,7 @@ def to_stack(array: Any, dtype: DType | None) -> Stack | Blocks:
 class _BlockReader:
     """One task. It holds no open file, so that it can travel to a worker."""
 
-    open_stack: Callable[[], AbstractContextManager[Stack]]
+    open_raw: Callable[[], AbstractContextManager[RawTensor]]
     request: Request
     library: str
     start: int
@@ -115,71 +115,71 @@ class _BlockReader:
     slots: Runs | None
 
     def __call__(self, *verified: None) -> Any:
-        with working(Work(threads=1, checksums=False)), self.open_stack() as stack:
-            block = along_leading_axis(Scanner(stack), self.start, self.stop, self.slots)
-            return adapters.named(self.library).from_stack(block, self.request)
+        with working(Work(threads=1, checksums=False)), self.open_raw() as raw:
+            block = along_leading_axis(Scanner(raw), self.start, self.stop, self.slots)
+            return adapters.named(self.library).from_raw(block, self.request)
 
 
 @dataclass(frozen=True)
 class _PartSum:
     """One task: the checksum of a stretch of one array."""
 
-    open_stack: Callable[[], AbstractContextManager[Stack]]
+    open_raw: Callable[[], AbstractContextManager[RawTensor]]
     array: str
     start: int
     stop: int
 
     def __call__(self) -> tuple[int, int]:
-        with working(Work(threads=1)), self.open_stack() as stack:
-            source: Source = stack.arrays[self.array]
+        with working(Work(threads=1)), self.open_raw() as raw:
+            source: Source = raw.arrays[self.array]
             return source.part_sum(self.start, self.stop)
 
 
 def _verify(
-    open_stack: Callable[[], AbstractContextManager[Stack]],
+    open_raw: Callable[[], AbstractContextManager[RawTensor]],
     array: str,
     parts: list[tuple[int, int]],
 ) -> None:
-    with open_stack() as stack:
-        stack.arrays[array].checksum.verify(parts)
+    with open_raw() as raw:
+        raw.arrays[array].checksum.verify(parts)
 
 
 def _verification(
-    stack: Stack, open_stack: Callable[[], AbstractContextManager[Stack]], name: str
+    raw: RawTensor, open_raw: Callable[[], AbstractContextManager[RawTensor]], name: str
 ) -> tuple[dict[Any, Any], list[Any]]:
     """Tasks that verify each array's checksum, which no block can do alone; and the last ones."""
     graph: dict[Any, Any] = {}
     verdicts, step = [], scanning.BLOCK_ENTRIES * SCAN_BLOCKS_PER_TASK
-    for array, source in stack.arrays.items():
+    for array, source in raw.arrays.items():
         if getattr(source, "checksum", None):
             parts = {
-                (f"sum-{name}", array, start): (_PartSum(open_stack, array, start, start + step),)
+                (f"sum-{name}", array, start): (_PartSum(open_raw, array, start, start + step),)
                 for start in range(0, source.size, step)
             }
             verdicts.append((f"verify-{name}", array))
-            graph |= parts | {verdicts[-1]: (partial(_verify, open_stack, array), list(parts))}
+            graph |= parts | {verdicts[-1]: (partial(_verify, open_raw, array), list(parts))}
     return graph, verdicts
 
 
-def _from_memory(block: Stack, request: Request, library: str) -> Any:
-    return adapters.named(library).from_stack(block, request)
+def _from_memory(block: RawTensor, request: Request, library: str) -> Any:
+    return adapters.named(library).from_raw(block, request)
 
 
-def from_stack(stack: Stack, request: Request) -> Any:
-    dask_array, layout = _dask_array(), request.layout(stack)
+def from_raw(raw: RawTensor, request: Request) -> Any:
+    dask_array, layout = _dask_array(), request.layout(raw)
     reopen, request = request.reopen, replace(request, reopen=None, mmap=False)
-    if stack.ndim == 0:
-        return dask_array.from_array(adapters.named("numpy").from_stack(stack, request))
+    if raw.ndim == 0:
+        return dask_array.from_array(adapters.named("numpy").from_raw(raw, request))
     # Dask can join SciPy blocks only for matrices, and SciPy has no fill value.
-    fits_scipy = layout.all_dense or (stack.ndim == 2 and stack.fill_or_zero == 0)
+    fits_scipy = layout.all_dense or (raw.ndim == 2 and raw.fill_or_zero == 0)
     library = "scipy" if fits_scipy else "sparse"
-    if reopen is None or stack.in_memory:
-        stack, reopen = Request(check=request.check).read(stack), None
-    scanner = Scanner(stack)
-    axis, cuts = stack.layout.order[0], scanner.row_cuts(SCAN_BLOCKS_PER_TASK)
+    if reopen is None or raw.in_memory:
+        raw, reopen = Request(check=request.check).read(raw), None
+    scanner = Scanner(raw)
+    axis, cuts = raw.layout.order[0], scanner.row_cuts(SCAN_BLOCKS_PER_TASK)
     name = f"binsparse-{uuid.uuid4().hex}"
     graph, verdicts = (
-        _verification(stack, reopen, name) if reopen and request.verifies_checksums else ({}, [])
+        _verification(raw, reopen, name) if reopen and request.verifies_checksums else ({}, [])
     )
     for number, (start, stop) in enumerate(pairwise(cuts)):
         task: Callable[[], Any]
@@ -188,11 +188,11 @@ def from_stack(stack: Stack, request: Request) -> Any:
             task = _BlockReader(reopen, request, library, start, stop, slots)
         else:
             task = partial(_from_memory, along_leading_axis(scanner, start, stop), request, library)
-        graph[name, *(number if other == axis else 0 for other in range(stack.ndim))] = (
+        graph[name, *(number if other == axis else 0 for other in range(raw.ndim))] = (
             task,
             *verdicts,
         )
-    chunks = [(extent,) for extent in stack.shape]
+    chunks = [(extent,) for extent in raw.shape]
     chunks[axis] = tuple(np.diff(cuts).tolist())  # type: ignore[assignment]
     meta = _from_memory(along_leading_axis(scanner, 0, 0), request, library)
     return dask_array.Array(graph, name, tuple(chunks), meta=meta)

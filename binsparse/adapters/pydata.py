@@ -12,7 +12,7 @@ from binsparse.adapters.request import Request
 from binsparse.blocks.types import INT64, DType
 from binsparse.errors import require
 from binsparse.model.formats import NAMED, coordinate_layout
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import dense_array, reformat
 
 
@@ -24,9 +24,9 @@ def accepts(array: object) -> bool:
     return isinstance(array, getattr(_sparse(), "SparseArray", ()))
 
 
-def to_stack(array: Any, dtype: DType | None) -> Stack:
+def to_raw(array: Any, dtype: DType | None) -> RawTensor:
     if array.ndim == 0:
-        scalar = numpy_adapter.to_stack(array.todense(), dtype)
+        scalar = numpy_adapter.to_raw(array.todense(), dtype)
         return replace(scalar, fill=np.asarray(array.fill_value, scalar.dtype))
     if isinstance(array, _sparse().GCXS) and array.ndim == 2:
         layout = NAMED["CSR" if tuple(array.compressed_axes) == (0,) else "CSC"]
@@ -39,26 +39,26 @@ def to_stack(array: Any, dtype: DType | None) -> Stack:
     values = numpy_adapter.storable(array.data, dtype)
     fill = numpy_adapter.storable(np.asarray(array.fill_value, array.dtype), dtype)
     stated = fill if any(fill.tobytes()) else None
-    return Stack.of(layout, array.shape, indices, values, fill=stated, sums_duplicates=True)
+    return RawTensor.of(layout, array.shape, indices, values, fill=stated, sums_duplicates=True)
 
 
-def from_stack(stack: Stack, request: Request) -> Any:
+def from_raw(raw: RawTensor, request: Request) -> Any:
     sparse = _sparse()
-    index_dtype = request.signed_index_type(stack, stack.common_index_type(), "pydata/sparse")
-    stack = request.read(stack, index_dtype)
-    fill = stack.fill_or_zero[()]
-    if stack.ndim == 0:
-        return sparse.COO.from_numpy(dense_array(stack), fill_value=fill)
-    if stack.layout.is_compressed:
-        parts = stack.values(), *stack.indices[::-1]
-        return sparse.GCXS(parts, stack.shape, stack.layout.order[:1], fill_value=fill)
-    stack = reformat(stack, coordinate_layout(stack.ndim))
-    coordinates = np.stack(stack.coordinates(), dtype=index_dtype)
+    index_dtype = request.signed_index_type(raw, raw.common_index_type(), "pydata/sparse")
+    raw = request.read(raw, index_dtype)
+    fill = raw.fill_or_zero[()]
+    if raw.ndim == 0:
+        return sparse.COO.from_numpy(dense_array(raw), fill_value=fill)
+    if raw.layout.is_compressed:
+        parts = raw.values(), *raw.indices[::-1]
+        return sparse.GCXS(parts, raw.shape, raw.layout.order[:1], fill_value=fill)
+    raw = reformat(raw, coordinate_layout(raw.ndim))
+    coordinates = np.stack(raw.coordinates(), dtype=index_dtype)
     checked = bool(request.check)
     return sparse.COO(
         coordinates,
-        stack.values(),
-        stack.shape,
+        raw.values(),
+        raw.shape,
         has_duplicates=not checked,
         sorted=checked,
         fill_value=fill,

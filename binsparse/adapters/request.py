@@ -13,7 +13,7 @@ from binsparse.blocks.reader import HOST, Destination, Reader
 from binsparse.blocks.types import INT32, INT64, DType, index_type, value_type
 from binsparse.errors import ConversionError, OptionError
 from binsparse.model.formats import FormatLike, Layout, resolve
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import read
 from binsparse.ops.reshaping import reformat, with_index_type, with_value_type
 from binsparse.ops.structure import expand
@@ -25,8 +25,8 @@ class Blocks:
 
     shape: tuple[int, ...]
     #: One block without entries, which shows the type and the layout.
-    sample: Stack
-    make: Callable[[int], Iterator[Stack]]
+    sample: RawTensor
+    make: Callable[[int], Iterator[RawTensor]]
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Request:
     check: bool | str = True
     device: Any = None
     #: Opens the same tensor again, in any process.
-    reopen: Callable[[], AbstractContextManager[Stack]] | None = None
+    reopen: Callable[[], AbstractContextManager[RawTensor]] | None = None
 
     def __post_init__(self) -> None:
         if self.check not in (True, False, "structure"):
@@ -48,17 +48,17 @@ class Request:
     def verifies_checksums(self) -> bool:
         return bool(self.check) and self.check != "structure"
 
-    def layout(self, stack: Stack) -> Layout:
-        return stack.layout if self.format is None else resolve(self.format, stack.ndim)
+    def layout(self, raw: RawTensor) -> Layout:
+        return raw.layout if self.format is None else resolve(self.format, raw.ndim)
 
-    def value_type(self, stack: Stack) -> DType:
-        return stack.dtype if self.dtype is None else value_type(self.dtype)
+    def value_type(self, raw: RawTensor) -> DType:
+        return raw.dtype if self.dtype is None else value_type(self.dtype)
 
-    def signed_index_type(self, stack: Stack, default: DType, library: str) -> DType:
+    def signed_index_type(self, raw: RawTensor, default: DType, library: str) -> DType:
         """These libraries take int32 or int64, the same for pointers and indices."""
         if self.index_dtype is None:
             return default
-        narrowest = stack.narrowest_signed_type()
+        narrowest = raw.narrowest_signed_type()
         if isinstance(self.index_dtype, str) and self.index_dtype == "smallest":
             return narrowest
         dtype = index_type(self.index_dtype, 0, "indices")
@@ -69,33 +69,35 @@ class Request:
         return dtype
 
     def reader(
-        self, stack: Stack, index_dtype: DType | None, destination: Destination = HOST
+        self, raw: RawTensor, index_dtype: DType | None, destination: Destination = HOST
     ) -> Reader:
         # Values that are still to be summed or mirrored are cast after that.
-        casts_early = destination is not HOST or not (stack.structure or stack.sums_duplicates)
+        casts_early = destination is not HOST or not (raw.structure or raw.sums_duplicates)
         return Reader(
             destination,
             # Another library's arrays may be unsorted by right, and only a check finds that. On a
             # GPU, one bad index would ruin the whole process's context.
-            check=bool(self.check) or stack.sums_duplicates or destination is not HOST,
+            check=bool(self.check) or raw.sums_duplicates or destination is not HOST,
             checksums=self.verifies_checksums,
             mmap=self.mmap,
             index_dtype=index_dtype,
-            value_dtype=self.value_type(stack) if casts_early else None,
+            value_dtype=self.value_type(raw) if casts_early else None,
         )
 
-    def read(self, stack: Stack, index_dtype: DType | None = None, whole: bool = True) -> Stack:
+    def read(
+        self, raw: RawTensor, index_dtype: DType | None = None, whole: bool = True
+    ) -> RawTensor:
         """The tensor on the host, as asked for. `whole` stores both triangles."""
-        layout = self.layout(stack)
-        stack = read(stack, self.reader(stack, index_dtype))
-        stack = expand(stack, layout) if whole and stack.structure else reformat(stack, layout)
+        layout = self.layout(raw)
+        raw = read(raw, self.reader(raw, index_dtype))
+        raw = expand(raw, layout) if whole and raw.structure else reformat(raw, layout)
         if self.dtype is not None:
-            stack = with_value_type(stack, self.dtype)
-        return stack if index_dtype is None else with_index_type(stack, index_dtype)
+            raw = with_value_type(raw, self.dtype)
+        return raw if index_dtype is None else with_index_type(raw, index_dtype)
 
-    def require_zero_fill(self, stack: Stack, library: str) -> None:
-        if stack.fill is not None and stack.fill != 0 and not self.layout(stack).all_dense:
+    def require_zero_fill(self, raw: RawTensor, library: str) -> None:
+        if raw.fill is not None and raw.fill != 0 and not self.layout(raw).all_dense:
             raise ConversionError(
-                f"{library} cannot hold the fill value {stack.fill}; "
+                f"{library} cannot hold the fill value {raw.fill}; "
                 "to='sparse', to='numpy' or to='tensor' can"
             )

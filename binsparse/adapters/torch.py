@@ -15,7 +15,7 @@ from binsparse.adapters.request import Request
 from binsparse.blocks.types import INT64, TYPES, Array, DType, no_such_type
 from binsparse.errors import ConversionError, OptionError, require
 from binsparse.model.formats import DENSE, NAMED, SPARSE, Layout, LevelKind, coordinate_layout
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import read
 from binsparse.ops.reshaping import from_dense_array, reformat, with_index_type
 
@@ -37,7 +37,7 @@ def _host(tensor: Any) -> Array:
     return array
 
 
-def to_stack(array: Any, dtype: DType | None) -> Stack:
+def to_raw(array: Any, dtype: DType | None) -> RawTensor:
     if array.is_nested or array.is_quantized or array.is_meta or array.is_mkldnn:
         raise ConversionError("nested, quantized, MKL-DNN and meta tensors are not supported")
     if str(array.dtype) not in TYPE_NAMES and dtype is None:
@@ -49,7 +49,7 @@ def to_stack(array: Any, dtype: DType | None) -> Stack:
     if kind == "sparse_coo":
         layout = Layout((LevelKind(True, array.sparse_dim()), *trailing)).named()
         indices, values = list(_host(array._indices())), _host(array._values())
-        return Stack.of(layout, shape, indices, values.ravel(), sums_duplicates=True)
+        return RawTensor.of(layout, shape, indices, values.ravel(), sums_duplicates=True)
     by_row = kind in ("sparse_csr", "sparse_bsr")
     pointers = _host(array.crow_indices() if by_row else array.ccol_indices())
     minor = _host(array.col_indices() if by_row else array.row_indices())
@@ -57,7 +57,7 @@ def to_stack(array: Any, dtype: DType | None) -> Stack:
     if kind in ("sparse_csr", "sparse_csc") and pointers.ndim == 1:
         order = None if by_row else (1, 0, *range(2, len(shape)))
         layout = Layout((DENSE, SPARSE, *trailing), order).named()
-        return Stack.of(layout, shape, [pointers, minor], values.ravel(), sums_duplicates=True)
+        return RawTensor.of(layout, shape, [pointers, minor], values.ravel(), sums_duplicates=True)
     entries = _batched_blocks(shape, by_row, len(trailing), pointers, minor, values)
     return (
         reformat(read(entries), NAMED["CSR" if by_row else "CSC"]) if len(shape) == 2 else entries
@@ -66,7 +66,7 @@ def to_stack(array: Any, dtype: DType | None) -> Stack:
 
 def _batched_blocks(
     shape: tuple[int, ...], by_row: bool, dense: int, pointers: Array, minor: Array, values: Array
-) -> Stack:
+) -> RawTensor:
     """Every element of every block as an entry. `values` is (*batch, count, *block, *dense)."""
     batch = pointers.ndim - 1
     if values.ndim == batch + 1 + dense:
@@ -86,7 +86,7 @@ def _batched_blocks(
         *grid[batch + 3 :],
     ]
     flat = [np.broadcast_to(axis, values.shape).ravel() for axis in coordinates]
-    return Stack.of(
+    return RawTensor.of(
         coordinate_layout(len(shape)), shape, flat, values.ravel(), sums_duplicates=True
     )
 
@@ -103,30 +103,30 @@ def _torch_layout(layout: Layout) -> Layout:
     return Layout((LevelKind(True, sparse), *(DENSE,) * dense))
 
 
-def from_stack(stack: Stack, request: Request) -> Any:
+def from_raw(raw: RawTensor, request: Request) -> Any:
     torch = _torch()
-    request.require_zero_fill(stack, "torch")
+    request.require_zero_fill(raw, "torch")
     try:
         device = torch.device("cpu" if request.device is None else request.device)
     except (RuntimeError, TypeError) as error:
         raise OptionError(f"device {request.device!r}: {error}") from None
-    layout = _torch_layout(request.layout(stack))
-    index_dtype = request.signed_index_type(stack, stack.common_index_type(), "torch")
+    layout = _torch_layout(request.layout(raw))
+    index_dtype = request.signed_index_type(raw, raw.common_index_type(), "torch")
     index_dtype = index_dtype if layout.is_compressed else INT64
     if not layout.all_dense and not layout.is_compressed and not request.check:
         request = replace(request, check="structure")  # Cheaper than torch's own coalescing.
     if device.type != "cuda":
-        stack = with_index_type(reformat(request.read(stack, index_dtype), layout), index_dtype)
-        arrays = [np.require(array, requirements="W") for array in (*stack.indices, stack.values())]
+        raw = with_index_type(reformat(request.read(raw, index_dtype), layout), index_dtype)
+        arrays = [np.require(array, requirements="W") for array in (*raw.indices, raw.values())]
         *indices, values = map(torch.from_numpy, arrays)
         parts = OnDevice(layout, indices, values, bool(request.check))
-        return _assemble(torch, parts, stack.shape, layout).to(device)
-    dtype = request.value_type(stack)
+        return _assemble(torch, parts, raw.shape, layout).to(device)
+    dtype = request.value_type(raw)
     # torch cannot reorder wide unsigned values, and whole trailing axes must come in order.
     reorders = layout.ends_sparse and not (dtype.kind == "u" and dtype.itemsize > 1)
     with device_memory(TorchGpu(torch, device)) as destination:
-        parts = upload(stack, request, destination, index_dtype, None if reorders else layout)
-        return _assemble(torch, parts, stack.shape, layout)
+        parts = upload(raw, request, destination, index_dtype, None if reorders else layout)
+        return _assemble(torch, parts, raw.shape, layout)
 
 
 def _assemble(torch: Any, parts: OnDevice, shape: tuple[int, ...], wanted: Layout) -> Any:

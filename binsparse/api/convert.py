@@ -39,7 +39,7 @@ from binsparse.files.tree_header import Key, member_of
 from binsparse.foreign.base import TextOptions
 from binsparse.model.descriptor import KEY
 from binsparse.model.formats import FormatLike
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import read
 from binsparse.ops.reshaping import transposed
 from binsparse.runtime.progress import running
@@ -180,8 +180,8 @@ def _holds_binsparse(node: Node, walk: Walk) -> bool:
         return any(_holds_binsparse(node.child(key), walk) for key in node.keys())
 
 
-def _oriented(tensor: TensorNode, transpose: bool) -> Stack:
-    return transposed(tensor.stack) if transpose else tensor.stack
+def _oriented(tensor: TensorNode, transpose: bool) -> RawTensor:
+    return transposed(tensor.raw) if transpose else tensor.raw
 
 
 def _write_foreign(
@@ -191,9 +191,9 @@ def _write_foreign(
         declared = None if isinstance(tensor, BinsparseNode) else tensor.matrix.dense_symmetry()
         if declared and options.structure in (None, "keep") and options.format is None:
             options = replace(options, structure=declared)
-        stack = read(_oriented(tensor, transpose))
+        raw = read(_oriented(tensor, transpose))
     _let_go(tensor.session)
-    write_foreign(target, stack, group, options)
+    write_foreign(target, raw, group, options)
 
 
 class _Copier:
@@ -249,9 +249,9 @@ class _Copier:
                 zip(AXIS_WORDS, tensor.matrix.labels(), strict=False)
             ):
                 for kind, names in kinds.items():
-                    if names.shape != tensor.stack.shape[axis : axis + 1]:
+                    if names.shape != tensor.raw.shape[axis : axis + 1]:
                         raise FormatError(
-                            f"there are {names.size} {word} {kind} for shape {tensor.stack.shape}"
+                            f"there are {names.size} {word} {kind} for shape {tensor.raw.shape}"
                         )
                     labels[f"{AXIS_WORDS[axis ^ transpose]}_{kind}"] = names
             return [(LABELS, plan(labels, SaveOptions()))] if labels else []
@@ -265,19 +265,19 @@ class _Copier:
         group: Group,
     ) -> None:
         with tensor.session.at(tensor.path):
-            stack = _oriented(tensor, transpose)
-            stack = replace(stack, attrs={**native, **stack.attrs})
-            options = self.options if is_main else self.options.for_leaf(stack.layout)
+            raw = _oriented(tensor, transpose)
+            raw = replace(raw, attrs={**native, **raw.attrs})
+            options = self.options if is_main else self.options.for_leaf(raw.layout)
             if options.format is None and not isinstance(tensor, BinsparseNode):
-                options = replace(options, format=_format_for_foreign(stack))
-            if stack.structure and options.structure is None:
+                options = replace(options, format=_format_for_foreign(raw))
+            if raw.structure and options.structure is None:
                 options = replace(options, structure="general")
                 note(
                     "both triangles are stored, which every reader takes; "
                     "structure='keep' (--structure keep) stores one",
                     is_loss=False,
                 )
-            plan_tensor(stack, options)(group)
+            plan_tensor(raw, options)(group)
             tensor.release()
 
 
@@ -286,8 +286,8 @@ def _read_dataset(node: PlainNode | DatasetNode) -> Array:
         return node.dataset.read()
 
 
-def _format_for_foreign(stack: Stack) -> str | None:
-    if stack.ndim != 2 or not stack.layout.is_coordinate:
+def _format_for_foreign(raw: RawTensor) -> str | None:
+    if raw.ndim != 2 or not raw.layout.is_coordinate:
         return None
-    fits = [size <= max(MOST_ROWS_PER_ENTRY * stack.count, FEW_ROWS) for size in stack.shape]
+    fits = [size <= max(MOST_ROWS_PER_ENTRY * raw.count, FEW_ROWS) for size in raw.shape]
     return "CSR" if fits[0] else "CSC" if fits[1] else "COOR"

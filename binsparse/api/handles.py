@@ -98,7 +98,7 @@ class Group(OpenGroup, MutableMapping[Key, Any]):
         if isinstance(node, PlainNode):
             return node.read()
         if tensor := tensor_of(node):
-            _ = tensor.stack  # A bad header is an error now, and not in some later `repr`.
+            _ = tensor.raw  # A bad header is an error now, and not in some later `repr`.
             return LazyTensor(tensor, self._file.defaults, self._file)
         assert isinstance(node, Branch)
         return Group(self._file, node.session.shared(node))
@@ -127,7 +127,7 @@ class Group(OpenGroup, MutableMapping[Key, Any]):
     def attrs(self) -> Mapping[str, Any]:
         """The attributes of the group, or of its tensor. A group's can be changed when writing."""
         with self._using() as node:
-            own = dict(node.tensor.stack.attrs) if node.tensor else {}
+            own = dict(node.tensor.raw.attrs) if node.tensor else {}
             if not isinstance(node, GroupNode):
                 return MappingProxyType(own)
             if self._file.options and not node.tensor:

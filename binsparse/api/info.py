@@ -162,14 +162,14 @@ def _tensor(node: TensorNode) -> Info:
     datasets: Mapping[str, Dataset] = {}
     with node.session.at(node.path):
         if isinstance(node, BinsparseNode):
-            stack, dialect, version, draft = node.understood
+            raw, dialect, version, draft = node.understood
             origin, datasets = (
                 {"dialect": dialect, "version": version and str(version)},
                 draft.datasets,
             )
         else:
-            stack = node.matrix.outline() if node.matrix.outline else node.stack
-        check_sizes(stack)
+            raw = node.matrix.outline() if node.matrix.outline else node.raw
+        check_sizes(raw)
         arrays = {
             name: ArrayInfo(
                 dtype=array.dtype,
@@ -177,28 +177,28 @@ def _tensor(node: TensorNode) -> Info:
                 nbytes=array.size * array.dtype.itemsize,
                 **_stored(datasets.get(name)),
             )
-            for name, array in stack.arrays.items()
+            for name, array in raw.arrays.items()
         }
-    positions = math.prod(stack.shape)
+    positions = math.prod(raw.shape)
     return Info(
         kind="tensor",
         container=node.kind,
-        shape=stack.shape,
-        dtype=stack.dtype,
-        format=stack.layout.name,
+        shape=raw.shape,
+        dtype=raw.dtype,
+        format=raw.layout.name,
         levels=tuple(
             type(level).__name__ + ("" if isinstance(level, Element) else f" {list(level.shape)}")
-            for level in chain(stack.level)
+            for level in chain(raw.level)
         ),
-        transpose=stack.layout.order,
-        count=stack.count,
-        density=stack.count / positions if positions else 0.0,
-        structure=stack.structure,
-        iso=stack.element.iso,
-        fill_value=stack.fill_or_zero[()],
-        nbytes=stack.nbytes,
+        transpose=raw.layout.order,
+        count=raw.count,
+        density=raw.count / positions if positions else 0.0,
+        structure=raw.structure,
+        iso=raw.element.iso,
+        fill_value=raw.fill_or_zero[()],
+        nbytes=raw.nbytes,
         arrays=arrays,
-        attrs=stack.attrs,
+        attrs=raw.attrs,
         **origin,
     )
 

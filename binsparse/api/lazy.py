@@ -25,7 +25,7 @@ from binsparse.files.arrays import check_library
 from binsparse.files.nodes import TensorNode
 from binsparse.files.opening import Address
 from binsparse.model.formats import FormatLike
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops import arithmetic
 from binsparse.ops.indexing import index, parse_key
 from binsparse.ops.loading import read, read_levels
@@ -97,13 +97,13 @@ class LazyTensor(Described):
             assert address
             with self._defaults.running():
                 node = self._open_node = address.open()
-                _ = node.stack
+                _ = node.raw
             weakref.finalize(self, node.session.close)
         return node
 
     @property
-    def _stack(self) -> Stack:  # type: ignore[override]
-        return self._node.stack
+    def _raw(self) -> RawTensor:  # type: ignore[override]
+        return self._node.raw
 
     @contextmanager
     def _reading(self) -> Iterator[TensorNode]:
@@ -118,15 +118,15 @@ class LazyTensor(Described):
             finally:
                 session.check_unchanged()
 
-    def _as_stack(self) -> Stack:
+    def _as_raw(self) -> RawTensor:
         with self._reading() as node:
             # In a file that is being written, the assignment may remove this very tensor.
-            return node.stack if self._address else read(node.stack)
+            return node.raw if self._address else read(node.raw)
 
     @property
     def attrs(self) -> Mapping[str, Any]:
         """Users' JSON data."""
-        return MappingProxyType(self._stack.attrs)
+        return MappingProxyType(self._raw.attrs)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -222,14 +222,14 @@ class LazyTensor(Described):
                 # A text file's arrays are in memory already, and must not be handed out twice.
                 return (
                     read_tensor(node, to, request)
-                    if not node.stack.in_memory
-                    else deliver(_copied(node.stack), to, request)
+                    if not node.raw.in_memory
+                    else deliver(_copied(node.raw), to, request)
                 )
-            parsed = parse_key(key, node.stack.shape)
+            parsed = parse_key(key, node.raw.shape)
             part = _part(node, key)
             arrays = sum(np.ndim(pick) > 0 for pick in parsed.picks if not isinstance(pick, range))
             # SciPy gives a number for one position, and a dense vector for a list of positions.
-            pointwise = arrays == node.stack.ndim > 1 and part.ndim == 1 and format is None
+            pointwise = arrays == node.raw.ndim > 1 and part.ndim == 1 and format is None
             if to in ("scipy", "numpy") and (pointwise or not part.ndim):
                 return dense_array(request.read(part))[()]
             return deliver(part, to, request)
@@ -247,7 +247,7 @@ class LazyTensor(Described):
         if not self.ndim or (size is not None and operator.index(size) < 1):
             raise OptionError("blocks need a tensor with an axis, and a size of 1 or more")
         with self._reading() as node:
-            axis, extent = node.stack.layout.order[0], node.scanner.extent
+            axis, extent = node.raw.layout.order[0], node.scanner.extent
             cuts = node.scanner.row_cuts() if size is None else None
         spans = (
             pairwise(cuts) if cuts else ((n, n + (size or 1)) for n in range(0, extent, size or 1))
@@ -259,36 +259,36 @@ class LazyTensor(Described):
         return self._headline()
 
 
-def _copied(stack: Stack) -> Stack:
-    values = stack.element._with(stack.element.values.copy())
-    return stack.with_arrays([array.copy() for array in stack.indices], values)
+def _copied(raw: RawTensor) -> RawTensor:
+    values = raw.element._with(raw.element.values.copy())
+    return raw.with_arrays([array.copy() for array in raw.indices], values)
 
 
-def _part(node: TensorNode, key: Any) -> Stack:
-    stack = node.stack
-    parsed = parse_key(key, stack.shape)
-    if not stack.ndim:
-        return _copied(from_dense_array(dense_array(read(stack)).reshape(parsed.shape)))
+def _part(node: TensorNode, key: Any) -> RawTensor:
+    raw = node.raw
+    parsed = parse_key(key, raw.shape)
+    if not raw.ndim:
+        return _copied(from_dense_array(dense_array(read(raw)).reshape(parsed.shape)))
     part = index(node.scanner, parsed)
-    return _copied(part) if stack.in_memory else part
+    return _copied(part) if raw.in_memory else part
 
 
 def _read_into(node: TensorNode, key: Any, out: Array, request: Request) -> Array:
-    stack = node.stack
-    if not stack.layout.all_dense:
-        raise ConversionError(f"out= is for a dense tensor, and this one is {stack.layout.name}")
+    raw = node.raw
+    if not raw.layout.all_dense:
+        raise ConversionError(f"out= is for a dense tensor, and this one is {raw.layout.name}")
     if not isinstance(out, np.ndarray) or not out.flags.writeable:
         raise ConversionError("out= needs a writeable NumPy array")
-    shape, dtype = parse_key(key, stack.shape).shape, request.value_type(stack)
+    shape, dtype = parse_key(key, raw.shape).shape, request.value_type(raw)
     if request.format is not None:
         raise OptionError("out= has a layout of its own, so it goes with no format=")
     if (out.shape, out.dtype) != (shape, dtype):
         raise ConversionError(
             f"out has shape {out.shape} and type {out.dtype}, but needs {shape} and {dtype}"
         )
-    stored = out.transpose(stack.layout.order) if key is ... else out
-    if key is ... and stored.flags.c_contiguous and not stack.element.iso:
-        read_levels(stack, Reader(_Into(np.asarray(stored).reshape(-1)), value_dtype=dtype))
+    stored = out.transpose(raw.layout.order) if key is ... else out
+    if key is ... and stored.flags.c_contiguous and not raw.element.iso:
+        read_levels(raw, Reader(_Into(np.asarray(stored).reshape(-1)), value_dtype=dtype))
     else:
-        out[...] = cast(dense_array(read(stack) if key is ... else _part(node, key)), dtype)
+        out[...] = cast(dense_array(read(raw) if key is ... else _part(node, key)), dtype)
     return out

@@ -124,9 +124,9 @@ def _load(node: Node, keys: Sequence[Key] | None, to: str, request: Request) -> 
 
 def read_tensor(node: TensorNode, to: str, request: Request) -> Any:
     if to == "dask" and (address := Address.of(node)):
-        request = replace(request, reopen=address.stack)
+        request = replace(request, reopen=address.raw)
     with node.session.at(node.path):
-        return deliver(node.stack, to, request)
+        return deliver(node.raw, to, request)
 
 
 def read_node(node: Node, to: str, request: Request, walk: Walk) -> Any:
@@ -137,9 +137,9 @@ def read_node(node: Node, to: str, request: Request, walk: Walk) -> Any:
         with node.session.at(node.path[:-1]):
             return node.read()
     if tensor := tensor_of(node):
-        array = read_tensor(tensor, to, for_leaf(request, tensor.stack))
+        array = read_tensor(tensor, to, for_leaf(request, tensor.raw))
         if not request.mmap and to != "dask":
-            current().held_bytes += tensor.stack.nbytes
+            current().held_bytes += tensor.raw.nbytes
         return array
     if not isinstance(node, GroupNode):
         assert isinstance(node, Branch)

@@ -12,13 +12,13 @@ from binsparse.adapters.request import Blocks
 from binsparse.containers.base import Compression, split_path
 from binsparse.dialects.profiles import Profile, profile
 from binsparse.errors import ConversionError, listing, located, note
-from binsparse.files.arrays import stack_of
+from binsparse.files.arrays import raw_of
 from binsparse.files.editing import Target
 from binsparse.files.objects import is_nested, plan, plan_array
 from binsparse.files.tensor_writing import SaveOptions, prepare
 from binsparse.foreign.base import Output
 from binsparse.model.formats import FormatLike
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime.progress import running
 
 
@@ -74,7 +74,7 @@ def save(
             format, structure, iso, dtype, index_dtype, packing, attrs, profile(compat)
         )
         if destination.format:
-            if is_nested(obj) or (source := stack_of(obj, dtype)) is None:
+            if is_nested(obj) or (source := raw_of(obj, dtype)) is None:
                 raise destination.needs_container(f"a {type(obj).__name__}")
             write_foreign(destination, source, group, options)
             return
@@ -94,7 +94,7 @@ def check_profile(target: Target, options: SaveOptions, in_group: bool) -> None:
 
 
 def write_foreign(
-    target: Target, source: Stack | Blocks, group: str | None, options: SaveOptions
+    target: Target, source: RawTensor | Blocks, group: str | None, options: SaveOptions
 ) -> None:
     format, place = target.format, target.place
     assert format and format.write and place
@@ -113,10 +113,10 @@ def write_foreign(
             f"group= keeps the rest of a file, but a variable cannot be added to a {format.name} "
             "file; remove the file or choose another name"
         )
-    stack = prepare(source, options)
+    raw = prepare(source, options)
     with place.staged(False, None) as path:
         format.write(
-            stack, Output(path, target.name, group, bool(options.compression), dense_structure)
+            raw, Output(path, target.name, group, bool(options.compression), dense_structure)
         )
-    if lost := [key for key in stack.attrs if key != "comment" or not format.has_comments]:
+    if lost := [key for key in raw.attrs if key != "comment" or not format.has_comments]:
         note(f"{target.name}: {format.name} has no place for the attrs {listing(lost)}")

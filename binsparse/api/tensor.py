@@ -16,59 +16,59 @@ from binsparse.files import arrays
 from binsparse.model.descriptor import describe, plain_attrs
 from binsparse.model.formats import FormatLike, Layout, LevelKind, parse_transpose, resolve
 from binsparse.model.levels import Element, Level, Sparse, chain
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import size_problems
 from binsparse.ops.reshaping import logical_entries, reformat, with_index_type, with_value_type
 from binsparse.ops.structure import objection, parse_structure
 from binsparse.runtime.limits import check_rank
 
 
-class Described(arrays.HoldsStack):
+class Described(arrays.HoldsRaw):
     """What can be said of a tensor without reading its arrays."""
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The logical shape, whatever the order of storage."""
-        return self._stack.shape
+        return self._raw.shape
 
     @property
     def ndim(self) -> int:
         """The number of axes."""
-        return self._stack.ndim
+        return self._raw.ndim
 
     @property
     def dtype(self) -> DType:
         """The NumPy type of the values."""
-        return self._stack.dtype
+        return self._raw.dtype
 
     @property
     def format(self) -> str:
         """One of the specification's names, or "custom"."""
-        return self._stack.layout.name
+        return self._raw.layout.name
 
     @property
     def structure(self) -> str | None:
         """Such as "symmetric_lower", if only one triangle is stored."""
-        return self._stack.structure
+        return self._raw.structure
 
     @property
     def fill_value(self) -> Any:
         """The value of every position that is not stored."""
-        return self._stack.fill_or_zero[()]
+        return self._raw.fill_or_zero[()]
 
     @property
     def descriptor(self) -> dict[str, Any]:
         """The JSON object that a save writes under the key `binsparse`."""
-        return describe(self._stack)
+        return describe(self._raw)
 
     def _headline(self) -> str:
-        stack = self._stack
-        facts = [f"shape={stack.shape}", f"dtype={stack.dtype}", f"format={self.format}"]
-        if stack.layout.order != tuple(range(stack.ndim)):
-            facts.append(f"transpose={list(stack.layout.order)}")
-        facts += [f"structure={stack.structure}"] if stack.structure else []
-        facts += [] if stack.fill is None else [f"fill_value={stack.fill}"]
-        return f"{type(self).__name__}({', '.join(facts)}, stored={stack.count})"
+        raw = self._raw
+        facts = [f"shape={raw.shape}", f"dtype={raw.dtype}", f"format={self.format}"]
+        if raw.layout.order != tuple(range(raw.ndim)):
+            facts.append(f"transpose={list(raw.layout.order)}")
+        facts += [f"structure={raw.structure}"] if raw.structure else []
+        facts += [] if raw.fill is None else [f"fill_value={raw.fill}"]
+        return f"{type(self).__name__}({', '.join(facts)}, stored={raw.count})"
 
 
 class Tensor(Described):
@@ -113,21 +113,24 @@ class Tensor(Described):
                 raise OptionError(str(error)) from None
             layout = replace(layout, transpose=order)
         dtype = value_type(element.values.dtype)
-        stack = Stack(level, layout.named(), attrs=plain_attrs(attrs or {}))
+        raw = RawTensor(level, layout.named(), attrs=plain_attrs(attrs or {}))
         if structure is not None:
-            stack = replace(stack, structure=parse_structure(structure))
-            if reason := objection(stack.structure, stack.shape, dtype, layout):
+            raw = replace(raw, structure=parse_structure(structure))
+            if reason := objection(raw.structure, raw.shape, dtype, layout):
                 raise ConversionError(reason)
         if fill_value is not None:
-            stack = replace(stack, fill=exactly(np.asarray(fill_value).reshape(()), dtype))
-        if problems := size_problems(stack):
+            raw = replace(raw, fill=exactly(np.asarray(fill_value).reshape(()), dtype))
+        if problems := size_problems(raw):
             raise ConversionError(f"the levels do not fit together: {problems[0]}")
-        self._stack = arrays.checked(stack)
+        self._raw = arrays.checked(raw)
+
+    def __setstate__(self, state: dict[str, RawTensor]) -> None:
+        self._raw = state.get("_raw") or state["_stack"]  # Its name in release 0.1.0.
 
     @classmethod
-    def _of(cls, stack: Stack) -> Tensor:
+    def _of(cls, raw: RawTensor) -> Tensor:
         tensor = cls.__new__(cls)
-        tensor._stack = replace(stack, attrs=dict(stack.attrs))
+        tensor._raw = replace(raw, attrs=dict(raw.attrs))
         return tensor
 
     @classmethod
@@ -141,29 +144,29 @@ class Tensor(Described):
     @property
     def level(self) -> Level:
         """The outermost level."""
-        return self._stack.level
+        return self._raw.level
 
     @property
     def attrs(self) -> dict[str, Any]:
         """Users' JSON data, which may be changed in place."""
-        assert isinstance(self._stack.attrs, dict)
-        return self._stack.attrs
+        assert isinstance(self._raw.attrs, dict)
+        return self._raw.attrs
 
     def to(self, library: str, *, dtype: DTypeLike | None = None, device: Any = None) -> Any:
         """As an array of "scipy", "numpy", "cupy", "torch", "sparse" or "dask"; see `load`."""
         arrays.check_library(library, device)
-        return deliver(self._stack, library, Request(dtype=dtype, device=device))
+        return deliver(self._raw, library, Request(dtype=dtype, device=device))
 
     def asformat(self, format: FormatLike) -> Tensor:
         """The same tensor in another format, by way of its entries, never a dense array.
 
         Stored zeros are kept, except that an all-dense tensor sheds what equals its fill value.
         """
-        return Tensor._of(reformat(self._stack, resolve(format, self.ndim)))
+        return Tensor._of(reformat(self._raw, resolve(format, self.ndim)))
 
     def entries(self) -> tuple[Array, Array]:
         """The logical entries in lexicographic order: `(ndim, n)` coordinates, and `n` values."""
-        listed = logical_entries(self._stack)
+        listed = logical_entries(self._raw)
         coordinates = np.array(listed.coordinates(), np.int64).reshape(self.ndim, listed.count)
         return coordinates, listed.values()
 
@@ -171,12 +174,12 @@ class Tensor(Described):
         return f"{self._headline()}\n{self.level!r}"
 
 
-def deliver(stack: Stack, to: str, request: Request) -> Any:
+def deliver(raw: RawTensor, to: str, request: Request) -> Any:
     """Read a stack as what `to=` names."""
     if to != "tensor":
-        return arrays.to_library(stack, to, request)
-    stack = request.read(stack, whole=False)
-    stack = with_value_type(stack, stack.dtype)
+        return arrays.to_library(raw, to, request)
+    raw = request.read(raw, whole=False)
+    raw = with_value_type(raw, raw.dtype)
     if request.index_dtype is not None:
-        stack = with_index_type(stack, request.index_dtype)
-    return Tensor._of(stack)
+        raw = with_index_type(raw, request.index_dtype)
+    return Tensor._of(raw)

@@ -22,7 +22,7 @@ from binsparse.files.nodes import (
 from binsparse.files.opening import ReadOptions, Session
 from binsparse.model.descriptor import find_typed, parse_layout
 from binsparse.model.formats import NAMED
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import read, read_levels, size_problems
 from binsparse.ops.scanning import Scanner
 from binsparse.runtime.progress import running
@@ -105,7 +105,7 @@ def _verify_dataset(node: PlainNode | DatasetNode) -> None:
     if not node.dataset.has_checksum():
         return
     if isinstance(node, DatasetNode):
-        read_levels(node.stack, Reader(NOWHERE))
+        read_levels(node.raw, Reader(NOWHERE))
     else:
         node.read()
 
@@ -116,7 +116,7 @@ def _tensor_problems(node: BinsparseNode, where: str) -> list[str]:
         draft = read_draft(node.group, node.header)
         problems = draft.departures
         try:
-            stack = dialects.understand(draft, node.session.options.dialect).stack
+            raw = dialects.understand(draft, node.session.options.dialect).raw
         except FormatError as error:
             problems.append(str(error))
             _other_arrays(draft, problems)
@@ -124,7 +124,7 @@ def _tensor_problems(node: BinsparseNode, where: str) -> list[str]:
             for remark in draft.remarks:
                 note(f"{where}: {remark}", is_loss=False)
             with _noting(problems):
-                _contents(stack, problems)
+                _contents(raw, problems)
     return problems
 
 
@@ -137,29 +137,29 @@ def _other_arrays(draft: Draft, problems: list[str]) -> None:
                 find_typed(name, types, draft.find)
 
 
-def _contents(stack: Stack, problems: list[str]) -> None:
-    if sizes := size_problems(stack):
+def _contents(raw: RawTensor, problems: list[str]) -> None:
+    if sizes := size_problems(raw):
         problems += sizes
         return
     faults: list[str] = []
     reader = Reader(NOWHERE, problems=faults)
-    read_levels(stack, reader)
+    read_levels(raw, reader)
     problems += faults
     for name, position in sorted(reader.unordered.items()):
         problems.append(
             f"array {name!r}: the indices are not sorted and unique, from position {position}"
         )
-    if getattr(stack.element.values, "saw_other_bytes", False):
+    if getattr(raw.element.values, "saw_other_bytes", False):
         problems.append("array 'values' is bint8, but holds bytes other than 0 and 1")
-    if stack.layout.levels == NAMED["DCSR"].levels and stack.layout.name in NAMED:
+    if raw.layout.levels == NAMED["DCSR"].levels and raw.layout.name in NAMED:
         problems += [
-            f"array {name!r}: {stack.layout.name} stores an empty row or column"
+            f"array {name!r}: {raw.layout.name} stores an empty row or column"
             for name in reader.with_empty_parents
         ]
     if faults:
         return
     if reader.unordered:
-        read(stack, Reader(checksums=False))  # Only sorting tells a repeat from mere disorder.
-    elif stack.structure:
-        for _ in Scanner(stack).entries():
+        read(raw, Reader(checksums=False))  # Only sorting tells a repeat from mere disorder.
+    elif raw.structure:
+        for _ in Scanner(raw).entries():
             pass

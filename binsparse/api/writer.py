@@ -23,7 +23,7 @@ from binsparse.files.tensor_writing import SaveOptions
 from binsparse.model.descriptor import plain_attrs
 from binsparse.model.formats import FormatLike, Layout, coordinate_layout, resolve
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.building import build
 from binsparse.ops.reshaping import reformat
 from binsparse.ops.structure import expand
@@ -46,25 +46,25 @@ class Writer:
         with running(self._threads, None), located(self._name):
             self._check_usable()
             _refuse_triplets(block, self._appender.sample.ndim)
-            stack = self._fitted(expand(whole(block)))
-            self._appender.check(stack)
+            raw = self._fitted(expand(whole(block)))
+            self._appender.check(raw)
             self._refusal = "an earlier block could not be written"
-            self._appender.append(stack)
+            self._appender.append(raw)
             self._refusal = None
 
     def _check_usable(self) -> None:
         if self._refusal:
             raise OptionError(self._refusal)
 
-    def _fitted(self, stack: Stack) -> Stack:
+    def _fitted(self, raw: RawTensor) -> RawTensor:
         sample = self._appender.sample
-        if stack.ndim != sample.ndim:
-            raise ConversionError(f"a block has {stack.ndim} axes, not {sample.ndim}")
-        values = stack.element._with(exactly(stack.element.values, sample.dtype))
+        if raw.ndim != sample.ndim:
+            raise ConversionError(f"a block has {raw.ndim} axes, not {sample.ndim}")
+        values = raw.element._with(exactly(raw.element.values, sample.dtype))
         # A dense block has no fill of its own, so it sheds what equals the writer's.
-        fill = sample.fill if stack.layout.all_dense else stack.fill
+        fill = sample.fill if raw.layout.all_dense else raw.fill
         fill = None if fill is None else exactly(fill, sample.dtype)
-        return reformat(replace(stack.with_arrays(element=values), fill=fill), sample.layout)
+        return reformat(replace(raw.with_arrays(element=values), fill=fill), sample.layout)
 
 
 def _refuse_triplets(block: object, ndim: int) -> None:
@@ -77,7 +77,7 @@ def _refuse_triplets(block: object, ndim: int) -> None:
             )
 
 
-def _sample(layout: Layout, shape: Sequence[int | None], dtype: DType, **header: Any) -> Stack:
+def _sample(layout: Layout, shape: Sequence[int | None], dtype: DType, **header: Any) -> RawTensor:
     """A block of no rows."""
     leading, *inner = layout.to_stored(shape)
     for size in [leading or 0, *inner]:
@@ -88,7 +88,7 @@ def _sample(layout: Layout, shape: Sequence[int | None], dtype: DType, **header:
             )
     sizes = layout.to_logical([0, *(int(size or 0) for size in inner)])
     coordinates, values = [np.empty(0, np.int64)] * len(sizes), Element(np.empty(0, dtype))
-    listed = Stack.of(coordinate_layout(len(sizes)), sizes, coordinates, values, **header)
+    listed = RawTensor.of(coordinate_layout(len(sizes)), sizes, coordinates, values, **header)
     return build(listed, layout, sizes, coordinates, values)
 
 

@@ -217,12 +217,12 @@ class BooleanSource(_View):
         self.dtype = np.dtype(bool)
         self.saw_other_bytes = False
 
-    def _booleans(self, raw: Array) -> Array:
-        raw = raw.view(np.uint8)
-        if _other_bytes(raw):
+    def _booleans(self, stored: Array) -> Array:
+        stored = stored.view(np.uint8)
+        if _other_bytes(stored):
             self.saw_other_bytes = True
-            np.minimum(raw, 1, out=raw)
-        return raw.view(bool)
+            np.minimum(stored, 1, out=stored)
+        return stored.view(bool)
 
     def read_into(self, start: int, out: Array) -> None:
         self.base.read_into(start, out.view(self.base.dtype))

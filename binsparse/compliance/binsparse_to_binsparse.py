@@ -8,10 +8,10 @@ from binsparse.compliance.command import load, run, save
 
 
 def binsparse_to_binsparse(source: str, out: str) -> None:
-    stack, version = load(source)
-    if stack.layout.name != "custom":  # The suite wants COOR for COO, and DMATR for DMAT.
-        stack = replace(stack, layout=stack.layout.named())
-    save(out, stack, version)
+    raw, version = load(source)
+    if raw.layout.name != "custom":  # The suite wants COOR for COO, and DMATR for DMAT.
+        raw = replace(raw, layout=raw.layout.named())
+    save(out, raw, version)
 
 
 if __name__ == "__main__":

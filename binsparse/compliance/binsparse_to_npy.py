@@ -10,10 +10,10 @@ from binsparse.ops.structure import expand
 
 
 def binsparse_to_npy(source: str, dense_path: str, pattern_path: str, fill_path: str) -> None:
-    stack = expand(load(source)[0])
-    pattern = np.zeros(stack.shape, bool)
-    pattern[tuple(stack.coordinates())] = True
-    results = {dense_path: dense_array(stack), pattern_path: pattern, fill_path: stack.fill_or_zero}
+    raw = expand(load(source)[0])
+    pattern = np.zeros(raw.shape, bool)
+    pattern[tuple(raw.coordinates())] = True
+    results = {dense_path: dense_array(raw), pattern_path: pattern, fill_path: raw.fill_or_zero}
     for path, array in results.items():
         with open(path, "wb") as file:  # Given a name, NumPy might add a suffix to it.
             np.save(file, array)

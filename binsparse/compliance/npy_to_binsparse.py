@@ -13,7 +13,7 @@ from binsparse.compliance.command import run, save
 from binsparse.model.descriptor import VERSION, parse_layout
 from binsparse.model.formats import coordinate_layout
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.building import build
 from binsparse.ops.reshaping import with_iso
 
@@ -27,14 +27,14 @@ def npy_to_binsparse(
     declared = DataType.parse(types.get("values", str(DataType(dense.dtype))), "values")
     coordinates = list(pattern.nonzero()) if dense.ndim else []
     values = Element(cast(dense[pattern] if dense.ndim else dense.reshape(1), declared.dtype))
-    listed = Stack.of(coordinate_layout(dense.ndim), dense.shape, coordinates, values)
+    listed = RawTensor.of(coordinate_layout(dense.ndim), dense.shape, coordinates, values)
     listed = replace(listed, fill=cast(fill, declared.dtype), structure=header.get("structure"))
-    stack = with_iso(build(listed, layout, dense.shape, coordinates, values), declared.iso)
+    raw = with_iso(build(listed, layout, dense.shape, coordinates, values), declared.iso)
     indices = [
-        stack.arrays[name].astype(index_type(types.get(name, "int64"), largest, name))
-        for name, largest in stack.largest_items().items()
+        raw.arrays[name].astype(index_type(types.get(name, "int64"), largest, name))
+        for name, largest in raw.largest_items().items()
     ]
-    save(out, stack.with_arrays(indices), header.get("version", VERSION))
+    save(out, raw.with_arrays(indices), header.get("version", VERSION))
 
 
 if __name__ == "__main__":

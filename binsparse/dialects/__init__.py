@@ -9,7 +9,7 @@ from binsparse.dialects import c, cpp, finch, finch_older, ivirshup, pypi, stand
 from binsparse.dialects.draft import Dialect, Draft, read_draft
 from binsparse.errors import OptionError
 from binsparse.model.descriptor import bind
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 
 #: The first row that recognises a file wins.
 DIALECTS = {
@@ -27,7 +27,7 @@ DIALECTS = {
 
 
 class Understood(NamedTuple):
-    stack: Stack
+    raw: RawTensor
     dialect: str
     #: The version as the file states it.
     version: object
@@ -46,9 +46,9 @@ def understand(draft: Draft, dialect: str | None = None) -> Understood:
     row = named(dialect) if dialect else next(d for d in DIALECTS.values() if d.recognises(draft))
     row.translate(draft)
     standard.settle(draft)
-    stack = bind(draft.descriptor, draft.attrs, draft.find)
-    standard.note_arrays(draft, stack)
-    return Understood(stack, row.name, version, draft)
+    raw = bind(draft.descriptor, draft.attrs, draft.find)
+    standard.note_arrays(draft, raw)
+    return Understood(raw, row.name, version, draft)
 
 
 def open_tensor(group: Group, header: HeaderText, dialect: str | None = None) -> Understood:

@@ -11,7 +11,7 @@ from binsparse.dialects.finch import other_convention
 from binsparse.errors import ConversionError, OptionError
 from binsparse.model.descriptor import VERSION
 from binsparse.model.formats import Layout
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import with_iso
 from binsparse.ops.structure import expand
 
@@ -33,8 +33,8 @@ class Profile:
     def layout(self, layout: Layout) -> Layout:
         return layout
 
-    def values(self, stack: Stack) -> Stack:
-        return stack
+    def values(self, raw: RawTensor) -> RawTensor:
+        return raw
 
     def index_type(self, dtype: DType, largest: int) -> DType:
         needed = largest + self.index_headroom
@@ -77,8 +77,8 @@ class FinchProfile(Profile):
         order = tuple(pairs.get(place, place) for place in reversed(range(layout.ndim)))
         return replace(layout, transpose=order)
 
-    def values(self, stack: Stack) -> Stack:
-        return with_iso(expand(stack), False)
+    def values(self, raw: RawTensor) -> RawTensor:
+        return with_iso(expand(raw), False)
 
 
 PROFILES = {None: Profile(), "finch": FinchProfile()}

@@ -7,7 +7,7 @@ import re
 from binsparse.dialects.draft import Dialect, Draft
 from binsparse.errors import FormatError, brief, listing
 from binsparse.model.descriptor import KEY, KNOWN_KEYS, VERSION, parse_layout
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 
 # "0.1" was the right form until the specification took up SemVer.
 VERSION_FORM = re.compile(r"(\d{1,9})\.(\d{1,9})(\.\d+([-+][0-9A-Za-z.+-]+)?)?")
@@ -55,13 +55,13 @@ def settle(draft: Draft) -> None:
         draft.departures.append(f"structure is {descriptor.pop('structure')!r}, not left out")
 
 
-def note_arrays(draft: Draft, stack: Stack) -> None:
+def note_arrays(draft: Draft, raw: RawTensor) -> None:
     """Departures that show once the arrays are known."""
     types = draft.types
     used = {*parse_layout(draft.descriptor).index_arrays(), "values"}
-    if stack.fill is not None:
+    if raw.fill is not None:
         used.add("fill_value")
-        values = types["values"][4:-1] if stack.element.iso else types["values"]
+        values = types["values"][4:-1] if raw.element.iso else types["values"]
         if types["fill_value"] != values:
             draft.departures.append(
                 f"array 'fill_value' is {types['fill_value']}, but the values are {values}"

@@ -27,7 +27,7 @@ from binsparse.dialects.profiles import Profile
 from binsparse.errors import ConversionError
 from binsparse.model.descriptor import KEY, describe, encode_json
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import aligned_empty
@@ -47,10 +47,10 @@ def write_array(group: Group, name: str, array: Array, compression: Compression 
     sink.close()
 
 
-def copy_arrays(group: Group, stack: Stack, compression: Compression | None) -> None:
+def copy_arrays(group: Group, raw: RawTensor, compression: Compression | None) -> None:
     """Write checked arrays that are in a file or on a GPU, a stretch of each at a time."""
-    current().progress.stage("writing", stack.nbytes)
-    for name, array in stack.arrays.items():
+    current().progress.stage("writing", raw.nbytes)
+    for name, array in raw.arrays.items():
         source = as_source(array, name)
         stored = disk_type(source.dtype)
         size = source.size * (source.dtype.itemsize // stored.itemsize)
@@ -64,16 +64,16 @@ def copy_arrays(group: Group, stack: Stack, compression: Compression | None) -> 
         sink.close()
 
 
-def write_arrays(group: Group, stack: Stack, compression: Compression | None) -> None:
-    current().progress.stage("writing", stack.nbytes)
-    for name, array in stack.arrays.items():
+def write_arrays(group: Group, raw: RawTensor, compression: Compression | None) -> None:
+    current().progress.stage("writing", raw.nbytes)
+    for name, array in raw.arrays.items():
         write_array(group, name, array, compression)
 
 
-def write_header(group: Group, stack: Stack, profile: Profile) -> None:
-    if stack.fill is not None:
-        write_array(group, "fill_value", stack.fill.reshape(1), None)
-    text = encode_json({KEY: describe(stack, profile.version, profile.states_order), **stack.attrs})
+def write_header(group: Group, raw: RawTensor, profile: Profile) -> None:
+    if raw.fill is not None:
+        write_array(group, "fill_value", raw.fill.reshape(1), None)
+    text = encode_json({KEY: describe(raw, profile.version, profile.states_order), **raw.attrs})
     group.set_header(KEY, text)
     group.guard_descriptor(text)
 
@@ -87,12 +87,12 @@ class Appender:
     def __init__(
         self,
         group: Group,
-        sample: Stack,
+        sample: RawTensor,
         shape: Sequence[int | None],
         index_dtype: DTypeLike | None,
         compression: Compression | None,
         profile: Profile,
-        original: Stack | None = None,
+        original: RawTensor | None = None,
     ) -> None:
         self.group, self.sample, self.original = group, sample, original
         self.index_dtype, self.compression, self.profile = index_dtype, compression, profile
@@ -145,7 +145,7 @@ class Appender:
         self._sinks[name] = self.group.create_array(name, stored, size, self.compression)
         return self._sinks[name]
 
-    def check(self, block: Stack) -> None:
+    def check(self, block: RawTensor) -> None:
         """Refuse a block before any of it is written."""
         added, *inner = block.stored_shape
         if inner != self.inner:
@@ -167,7 +167,7 @@ class Appender:
             below = f"indices_{_axis(name)}"
             self._index_type(name, self.counts[below] + block.arrays[below].size)
 
-    def append(self, block: Stack) -> None:
+    def append(self, block: RawTensor) -> None:
         """`block` is checked, and has the sample's layout and type."""
         self.check(block)
         for name, array in block.arrays.items():
@@ -204,7 +204,7 @@ class Appender:
         names = sample.layout.index_arrays()
         indices = [Unread(name, self.types[name], self.counts[name]) for name in names]
         shape = sample.layout.to_logical([self.rows, *self.inner])
-        level = Stack.of(sample.layout, shape, indices, values).level
+        level = RawTensor.of(sample.layout, shape, indices, values).level
         write_header(self.group, replace(sample, level=level), self.profile)
 
 

@@ -15,19 +15,19 @@ from binsparse.adapters.request import Blocks, Request
 from binsparse.blocks.types import value_type
 from binsparse.errors import ConversionError, FormatError, OptionError
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.building import build
 from binsparse.ops.loading import read
 from binsparse.ops.reshaping import dense_array, from_dense_array, with_value_type
 
 
-class HoldsStack:
+class HoldsRaw:
     """One of our own tensors."""
 
-    _stack: Stack
+    _raw: RawTensor
 
-    def _as_stack(self) -> Stack:
-        return self._stack
+    def _as_raw(self) -> RawTensor:
+        return self._raw
 
     @contextmanager
     def _reading(self) -> Iterator[Any]:
@@ -35,14 +35,14 @@ class HoldsStack:
         yield None
 
 
-def stack_of(array: object, dtype: DTypeLike | None = None) -> Stack | Blocks | None:
+def raw_of(array: object, dtype: DTypeLike | None = None) -> RawTensor | Blocks | None:
     """Unchecked, and None if this is no array."""
-    if isinstance(array, HoldsStack):
-        return array._as_stack()
+    if isinstance(array, HoldsRaw):
+        return array._as_raw()
     if (adapter := adapters.for_array(array)) is None:
         return None
     try:
-        return adapter.to_stack(array, None if dtype is None else value_type(dtype))
+        return adapter.to_raw(array, None if dtype is None else value_type(dtype))
     except FormatError as error:
         raise _unsound(error) from None
 
@@ -58,7 +58,7 @@ def _unsound(error: FormatError) -> ConversionError:
     return ConversionError(f"the array is not sound: {error}")
 
 
-def checked(source: Stack | Blocks) -> Stack:
+def checked(source: RawTensor | Blocks) -> RawTensor:
     """In host memory, sorted, and in a type that the format has or can cast from."""
     if isinstance(source, Blocks):
         return _joined(source)
@@ -70,22 +70,22 @@ def checked(source: Stack | Blocks) -> Stack:
         raise _unsound(error) from None
 
 
-def whole(array: object, dtype: DTypeLike | None = None) -> Stack:
+def whole(array: object, dtype: DTypeLike | None = None) -> RawTensor:
     """Any array, or nested lists of numbers."""
-    source = stack_of(array, dtype)
+    source = raw_of(array, dtype)
     if source is None and isinstance(array, list | tuple | int | float | complex):
         try:
             array = np.asarray(array)
         except ValueError as error:
             raise ConversionError(f"these lists are not a dense array: {error}") from None
-        source = stack_of(array, dtype)
+        source = raw_of(array, dtype)
     if source is None:
         raise unsupported(array)
-    stack = checked(source)
-    return with_value_type(stack, stack.dtype if dtype is None else dtype)
+    raw = checked(source)
+    return with_value_type(raw, raw.dtype if dtype is None else dtype)
 
 
-def _joined(blocks: Blocks) -> Stack:
+def _joined(blocks: Blocks) -> RawTensor:
     sample, axis = blocks.sample, blocks.sample.layout.order[0]
     parts = [checked(block) for block in blocks.make(axis)]
     if sample.layout.all_dense:
@@ -108,12 +108,12 @@ def check_library(to: str, device: object) -> None:
         raise OptionError(f"device= needs to='cupy' or to='torch', not to={to!r}")
 
 
-def for_leaf(request: Request, stack: Stack) -> Request:
+def for_leaf(request: Request, raw: RawTensor) -> Request:
     """In a nested object, the options that reshape a tensor are for the sparse ones."""
-    if stack.layout.all_dense:
+    if raw.layout.all_dense:
         return replace(request, format=None, dtype=None, index_dtype=None)
     return request
 
 
-def to_library(stack: Stack, to: str, request: Request) -> Any:
-    return adapters.named(to).from_stack(stack, request)
+def to_library(raw: RawTensor, to: str, request: Request) -> Any:
+    return adapters.named(to).from_raw(raw, request)

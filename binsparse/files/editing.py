@@ -187,7 +187,7 @@ def _review_labels(node: GroupNode, is_transposed: bool = False) -> None:
     labels = None if node.key_for(LABELS) is None else node.child(LABELS)
     if not isinstance(labels, GroupNode) or not node.tensor:
         return
-    shape = node.tensor.stack.shape
+    shape = node.tensor.raw.shape
     axes = {key: axis for key in labels.keys() if (axis := axis_of(key)) is not None}
     names = {key: labels.child(key) for key in axes}
     fit = all(

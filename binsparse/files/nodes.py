@@ -23,9 +23,9 @@ from binsparse.errors import (
 )
 from binsparse.files import literals
 from binsparse.files.tree_header import TENSOR_ARRAY, Key, Tree, member_of
-from binsparse.foreign.base import NO_MAIN, Catalogue, Matrix, dense_stack
+from binsparse.foreign.base import NO_MAIN, Catalogue, Matrix, dense_tensor
 from binsparse.model.descriptor import KEY, plain_attrs
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.scanning import Scanner
 from binsparse.runtime import limits
 from binsparse.runtime.caching import lazily
@@ -77,17 +77,17 @@ class TensorNode:
         self.session, self.path, self.kind, self.matrix = session, path, kind, matrix
 
     @lazily
-    def stack(self) -> Stack:
+    def raw(self) -> RawTensor:
         with self.session.at(self.path):
             return self.matrix.open()
 
     @lazily
     def scanner(self) -> Scanner:
-        return Scanner(self.stack)
+        return Scanner(self.raw)
 
     def release(self) -> None:
         """Let go of the arrays, each of which may hold a file open."""
-        for cached in ("stack", "scanner", "understood"):
+        for cached in ("raw", "scanner", "understood"):
             self.__dict__.pop(cached, None)
 
 
@@ -102,8 +102,8 @@ class BinsparseNode(TensorNode):
             return dialects.open_tensor(self.group, self.header, self.session.options.dialect)
 
     @property
-    def stack(self) -> Stack:
-        return self.understood.stack
+    def raw(self) -> RawTensor:
+        return self.understood.raw
 
 
 class DatasetNode(TensorNode):
@@ -111,7 +111,7 @@ class DatasetNode(TensorNode):
 
     def __init__(self, session: Session, path: Path, dataset: Dataset) -> None:
         fields = session.options.complex_fields
-        super().__init__(session, path, session.kind, Matrix(lambda: dense_stack(dataset, fields)))
+        super().__init__(session, path, session.kind, Matrix(lambda: dense_tensor(dataset, fields)))
         self.dataset = dataset
 
 

@@ -13,11 +13,11 @@ from binsparse.blocks.types import Array
 from binsparse.containers.base import Group
 from binsparse.errors import BinsparseError, ConversionError, brief
 from binsparse.files import literals
-from binsparse.files.arrays import HoldsStack, stack_of, unsupported
+from binsparse.files.arrays import HoldsRaw, raw_of, unsupported
 from binsparse.files.tensor_writing import SaveOptions, plan_staged_tensor, plan_tensor
 from binsparse.files.tree_header import Key, Tree
 from binsparse.model.descriptor import encode_json, plain_attrs
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
 
 
@@ -90,14 +90,14 @@ def _strings(value: object) -> PlainPlan | None:
 def plan_array(
     value: object, options: SaveOptions, is_leaf: bool, is_staged: bool = False
 ) -> GroupPlan:
-    source = stack_of(value, options.dtype)
+    source = raw_of(value, options.dtype)
     if source is None:
         raise unsupported(value)
     sample = source.sample if isinstance(source, Blocks) else source
     planner = plan_staged_tensor if is_staged else plan_tensor
     write = planner(source, options.for_leaf(sample.layout) if is_leaf else options)
     # A lazy tensor is read while it is written, and errors in that are about its own file.
-    if isinstance(value, HoldsStack) and not (isinstance(source, Stack) and source.in_memory):
+    if isinstance(value, HoldsRaw) and not (isinstance(source, RawTensor) and source.in_memory):
         write = value._reading()(write)
     return GroupPlan(write)
 

@@ -36,7 +36,7 @@ from binsparse.files.nodes import (
 from binsparse.files.tree_header import Tree
 from binsparse.foreign.base import Probe, TextOptions
 from binsparse.model.descriptor import KEY
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime.caching import lazily
 from binsparse.storage.places import FileObjectPlace, LocalPlace, Opened, Place, place_of
 
@@ -273,7 +273,7 @@ class Address:
         return tensor
 
     @contextmanager
-    def stack(self) -> Iterator[Stack]:
+    def raw(self) -> Iterator[RawTensor]:
         node = self.open()
         with node.session, node.session.at(self.path):
-            yield node.stack
+            yield node.raw

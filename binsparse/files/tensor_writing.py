@@ -20,7 +20,7 @@ from binsparse.files.appending import Appender, copy_arrays, write_array, write_
 from binsparse.files.arrays import checked
 from binsparse.model.descriptor import plain_attrs
 from binsparse.model.formats import FormatLike, Layout, resolve
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.indexing import along_leading_axis
 from binsparse.ops.loading import scan_is_ordered, size_problems
 from binsparse.ops.reshaping import reformat, with_index_type, with_iso, with_value_type
@@ -57,17 +57,17 @@ class SaveOptions:
             index_type(self.index_dtype, 0, "indices")
         self.profile.check_options(self.structure, self.iso)
 
-    def keeps_arrays(self, stack: Stack) -> bool:
+    def keeps_arrays(self, raw: RawTensor) -> bool:
         """Whether the arrays, if they are in order, are to be written just as they are."""
         return (
             self.dtype is None
             and self.index_dtype is None
-            and self.iso in (None, stack.element.iso)
+            and self.iso in (None, raw.element.iso)
             and self.structure in (None, "keep", "general")
-            and not stack.structure
+            and not raw.structure
             and type(self.profile) is Profile
-            and self.layout(stack) == stack.layout
-            and is_storable(stack.dtype)
+            and self.layout(raw) == raw.layout
+            and is_storable(raw.dtype)
         )
 
     def for_leaf(self, layout: Layout) -> SaveOptions:
@@ -76,52 +76,52 @@ class SaveOptions:
             return SaveOptions(compression=self.compression)
         return replace(self, attrs=None)
 
-    def layout(self, stack: Stack) -> Layout:
-        layout = stack.layout if self.format is None else resolve(self.format, stack.ndim)
+    def layout(self, raw: RawTensor) -> Layout:
+        layout = raw.layout if self.format is None else resolve(self.format, raw.ndim)
         return self.profile.layout(layout)
 
 
-def reshape(stack: Stack, options: SaveOptions) -> Stack:
+def reshape(raw: RawTensor, options: SaveOptions) -> RawTensor:
     """A checked tensor with the layout and values that it is to be written with."""
-    layout = options.layout(stack)
-    if stack.structure and options.structure == "general":
-        stack = expand(stack, layout)
-    stack = reformat(stack, layout)
-    stack = with_value_type(stack, stack.dtype if options.dtype is None else options.dtype)
+    layout = options.layout(raw)
+    if raw.structure and options.structure == "general":
+        raw = expand(raw, layout)
+    raw = reformat(raw, layout)
+    raw = with_value_type(raw, raw.dtype if options.dtype is None else options.dtype)
     if options.structure not in (None, "keep", "general"):
-        stack = fold(stack, options.structure)
+        raw = fold(raw, options.structure)
     if options.iso is not None:
-        stack = with_iso(stack, options.iso)
-    return options.profile.values(stack)
+        raw = with_iso(raw, options.iso)
+    return options.profile.values(raw)
 
 
-def _with_attrs(stack: Stack, options: SaveOptions) -> Stack:
-    if not stack.attrs and options.attrs is None:
-        return stack
+def _with_attrs(raw: RawTensor, options: SaveOptions) -> RawTensor:
+    if not raw.attrs and options.attrs is None:
+        return raw
     added = {} if options.attrs is None else plain_attrs(options.attrs)
-    return replace(stack, attrs=plain_attrs(stack.attrs) | added)
+    return replace(raw, attrs=plain_attrs(raw.attrs) | added)
 
 
-def prepare(source: Stack | Blocks, options: SaveOptions) -> Stack:
+def prepare(source: RawTensor | Blocks, options: SaveOptions) -> RawTensor:
     """The tensor in memory, exactly as it is to be written."""
-    stack = _with_attrs(reshape(checked(source), options), options)
+    raw = _with_attrs(reshape(checked(source), options), options)
     if options.index_dtype is not None:
-        stack = with_index_type(stack, options.index_dtype)
+        raw = with_index_type(raw, options.index_dtype)
     if not options.profile.index_headroom:
-        return stack
+        return raw
     safe = [
         array.astype(options.profile.index_type(array.dtype, largest), copy=False)
-        for array, largest in zip(stack.indices, stack.largest_items().values(), strict=True)
+        for array, largest in zip(raw.indices, raw.largest_items().values(), strict=True)
     ]
-    return stack.with_arrays(safe)
+    return raw.with_arrays(safe)
 
 
-def write_whole(stack: Stack, options: SaveOptions, group: Group) -> None:
-    write_arrays(group, stack, options.compression)
-    write_header(group, stack, options.profile)
+def write_whole(raw: RawTensor, options: SaveOptions, group: Group) -> None:
+    write_arrays(group, raw, options.compression)
+    write_header(group, raw, options.profile)
 
 
-def plan_tensor(source: Stack | Blocks, options: SaveOptions) -> Callable[[Group], None]:
+def plan_tensor(source: RawTensor | Blocks, options: SaveOptions) -> Callable[[Group], None]:
     """What is in memory is checked now, before anything is written. The rest waits its turn."""
     sample = source.sample if isinstance(source, Blocks) else source
     asked, written = replace(options, profile=Profile()).layout(sample), options.layout(sample)
@@ -130,15 +130,15 @@ def plan_tensor(source: Stack | Blocks, options: SaveOptions) -> Callable[[Group
             f"compat: that reader mistakes the order of axes {list(asked.order)}, "
             f"so they are stored in the order {list(written.order)}"
         )
-    if isinstance(source, Stack) and source.in_memory:
+    if isinstance(source, RawTensor) and source.in_memory:
         return partial(write_whole, prepare(source, options), options)
     return partial(_write_later, source, options)
 
 
-def plan_staged_tensor(source: Stack | Blocks, options: SaveOptions) -> Callable[[Group], None]:
+def plan_staged_tensor(source: RawTensor | Blocks, options: SaveOptions) -> Callable[[Group], None]:
     """As `plan_tensor`, for a file that is discarded on failure, so that checks may come late."""
     if (
-        isinstance(source, Stack)
+        isinstance(source, RawTensor)
         and source.nbytes >= OVERLAP_FROM_BYTES
         and thread_count() > 1
         and options.keeps_arrays(source)
@@ -151,7 +151,7 @@ def plan_staged_tensor(source: Stack | Blocks, options: SaveOptions) -> Callable
     return plan_tensor(source, options)
 
 
-def _write_while_checking(source: Stack, options: SaveOptions, group: Group) -> None:
+def _write_while_checking(source: RawTensor, options: SaveOptions, group: Group) -> None:
     """A file takes one writer at a time, which leaves a core free."""
     current().progress.stage("writing", source.nbytes)
     with one_helper() as helper:
@@ -159,22 +159,22 @@ def _write_while_checking(source: Stack, options: SaveOptions, group: Group) -> 
             if name == "values":  # Any earlier, and smaller arrays would wait for their checksums.
                 checking = helper.submit(partial(checked, source))
             write_array(group, name, array, None)
-        stack = _with_attrs(checking.result(), options)
-    pairs = zip(stack.arrays.values(), source.arrays.values(), strict=True)
+        raw = _with_attrs(checking.result(), options)
+    pairs = zip(raw.arrays.values(), source.arrays.values(), strict=True)
     if not all(np.may_share_memory(*pair) for pair in pairs):  # It had to be sorted.
         for name in source.arrays:
             group.remove(name)
-        write_arrays(group, stack, None)
-    write_header(group, stack, options.profile)
+        write_arrays(group, raw, None)
+    write_header(group, raw, options.profile)
 
 
-def _write_later(source: Stack | Blocks, options: SaveOptions, group: Group) -> None:
+def _write_later(source: RawTensor | Blocks, options: SaveOptions, group: Group) -> None:
     # A structure, or one value for all, can be found and verified only in the whole.
     in_blocks = options.structure in (None, "keep", "general") and not options.iso
     if in_blocks and isinstance(source, Blocks):
         blocks = source.make(options.layout(source.sample).order[0])
         _write_blocks(group, source.sample, source.shape, map(checked, blocks), options, None)
-    elif in_blocks and isinstance(source, Stack) and (scanner := _streamable(source, options)):
+    elif in_blocks and isinstance(source, RawTensor) and (scanner := _streamable(source, options)):
         # Slices cannot verify checksums, and the copy must not give damaged data new ones.
         ordered = scan_is_ordered(source)
         if ordered and options.keeps_arrays(source):
@@ -189,24 +189,24 @@ def _write_later(source: Stack | Blocks, options: SaveOptions, group: Group) -> 
         write_whole(prepare(source, options), options, group)
 
 
-def _streamable(stack: Stack, options: SaveOptions) -> Scanner | None:
-    if stack.nbytes < STREAM_FROM_BYTES or stack.structure or not stack.ndim:
+def _streamable(raw: RawTensor, options: SaveOptions) -> Scanner | None:
+    if raw.nbytes < STREAM_FROM_BYTES or raw.structure or not raw.ndim:
         return None
-    layout = options.layout(stack)
-    keeps_iso = not stack.element.iso or layout.ends_sparse or layout.stores_like(stack.layout)
-    if layout.order[0] != stack.layout.order[0] or not keeps_iso:
+    layout = options.layout(raw)
+    keeps_iso = not raw.element.iso or layout.ends_sparse or layout.stores_like(raw.layout)
+    if layout.order[0] != raw.layout.order[0] or not keeps_iso:
         return None
-    scanner = Scanner(stack)
+    scanner = Scanner(raw)
     return scanner if scanner.seekable else None
 
 
 def _write_blocks(
     group: Group,
-    sample: Stack,
+    sample: RawTensor,
     shape: tuple[int, ...],
-    blocks: Iterable[Stack],
+    blocks: Iterable[RawTensor],
     options: SaveOptions,
-    original: Stack | None,
+    original: RawTensor | None,
 ) -> None:
     """`original` is a source in perfect order, whose sizes and index types may then be kept."""
     sample = _with_attrs(reshape(sample, options), options)

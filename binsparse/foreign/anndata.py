@@ -16,10 +16,10 @@ from binsparse.foreign.base import (
     Matrix,
     Probe,
     compressed_group,
-    dense_stack,
+    dense_tensor,
     shape_of,
 )
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 
 #: Where matrices live, and the tables that label their two axes.
 MATRICES = {"X": ("obs", "var"), "raw/X": ("obs", "raw/var"), "raw.X": ("obs", "raw.var")}
@@ -62,11 +62,11 @@ def _is_matrix(node: Group | Dataset) -> bool:
     return bool(node.shape) and node.dtype is not None and node.dtype.kind in "biufc"
 
 
-def _open(node: Group | Dataset) -> Stack:
+def _open(node: Group | Dataset) -> RawTensor:
     if not _is_matrix(node):
         raise FormatError(f"the encoding {brief(node.attribute('encoding-type'))} is not read")
     if isinstance(node, Dataset):
-        return dense_stack(node)
+        return dense_tensor(node)
     shape = node.attribute("shape")
     shape = node.attribute("h5sparse_shape") if shape is None else shape
     return compressed_group(node, str(_sparse_format(node)), shape_of(shape))

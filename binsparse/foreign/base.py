@@ -14,7 +14,7 @@ from binsparse.containers.base import Dataset, Group, complex_fields, read_plain
 from binsparse.errors import ConversionError, FormatError, OptionError, brief
 from binsparse.model.descriptor import parse_shape
 from binsparse.model.formats import NAMED, Layout, coordinate_layout, dense_layout
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
 from binsparse.storage.places import Opened
 
@@ -48,10 +48,10 @@ class Probe:
 
 @dataclass
 class Matrix:
-    open: Callable[[], Stack]
+    open: Callable[[], RawTensor]
     labels: Callable[[], Labels] = lambda: ()
     #: Stands in for `open` where that must parse the whole file. Its arrays hold nothing.
-    outline: Callable[[], Stack] | None = None
+    outline: Callable[[], RawTensor] | None = None
     #: A symmetry that the file declares for a dense matrix, which no Binsparse structure can keep.
     dense_symmetry: Callable[[], str | None] = lambda: None
 
@@ -97,7 +97,7 @@ class Foreign:
     suffixes: tuple[str, ...]
     recognises: Callable[[Probe], bool]
     catalogue: Callable[[Probe], Catalogue]
-    write: Callable[[Stack, Output], None] | None = None
+    write: Callable[[RawTensor, Output], None] | None = None
     #: Whether `group=` names the matrix inside a written file.
     writes_names: bool = False
     has_comments: bool = False
@@ -120,12 +120,12 @@ def has_numbers(group: Group, *names: str) -> bool:
     )
 
 
-def dense_stack(dataset: Dataset, extra_fields: Sequence[str] | None = None) -> Stack:
+def dense_tensor(dataset: Dataset, extra_fields: Sequence[str] | None = None) -> RawTensor:
     limits.check_rank(ndim := len(dataset.shape))
     layout = dense_layout(ndim)
     if dataset.column_major:
         layout = Layout(layout.levels, tuple(reversed(range(ndim)))).named()
-    return Stack.of(layout, dataset.shape, [], numbers(dataset, extra_fields))
+    return RawTensor.of(layout, dataset.shape, [], numbers(dataset, extra_fields))
 
 
 def shape_of(value: object) -> tuple[int, ...]:
@@ -133,9 +133,9 @@ def shape_of(value: object) -> tuple[int, ...]:
     return parse_shape(tolist() if tolist else list(value) if isinstance(value, tuple) else value)
 
 
-def compressed_stack(
+def compressed_tensor(
     format: str, shape: Sequence[int], pointers: Source, indices: Source, values: Source
-) -> Stack:
+) -> RawTensor:
     """CSR or CSC as SciPy's kin keep it: perhaps unsorted, with repeats and with spare room."""
     if len(shape) != 2:
         raise FormatError(f"a {format} matrix has the shape {brief(shape)}")
@@ -143,23 +143,23 @@ def compressed_stack(
         count = item_at(pointers, pointers.size - 1)
         if 0 <= count < indices.size:
             indices, values = PrefixSource(indices, count), PrefixSource(values, count)
-    return Stack.of(NAMED[format], shape, [pointers, indices], values, sums_duplicates=True)
+    return RawTensor.of(NAMED[format], shape, [pointers, indices], values, sums_duplicates=True)
 
 
-def compressed_group(group: Group, format: str, shape: Sequence[int]) -> Stack:
+def compressed_group(group: Group, format: str, shape: Sequence[int]) -> RawTensor:
     arrays = (numbers(group.dataset(name)) for name in ("indptr", "indices", "data"))
-    return compressed_stack(format, shape, *arrays)
+    return compressed_tensor(format, shape, *arrays)
 
 
-def coordinate_stack(shape: Sequence[int], indices: Sequence[Any], group: Group) -> Stack:
+def coordinate_tensor(shape: Sequence[int], indices: Sequence[Any], group: Group) -> RawTensor:
     if len(indices) != len(shape) or not shape:
         raise FormatError(f"the coordinates do not match the shape {list(shape)}")
     values = numbers(group.dataset("data"))
-    return Stack.of(coordinate_layout(len(shape)), shape, indices, values, sums_duplicates=True)
+    return RawTensor.of(coordinate_layout(len(shape)), shape, indices, values, sums_duplicates=True)
 
 
-def require_zero_fill(stack: Stack, kind: str) -> None:
-    if stack.fill_or_zero != 0 and not stack.layout.all_dense:
+def require_zero_fill(raw: RawTensor, kind: str) -> None:
+    if raw.fill_or_zero != 0 and not raw.layout.all_dense:
         raise ConversionError(
-            f"{kind} cannot hold the fill value {stack.fill}; format='dense' writes it out"
+            f"{kind} cannot hold the fill value {raw.fill}; format='dense' writes it out"
         )

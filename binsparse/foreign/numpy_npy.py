@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from binsparse.containers import npy
 from binsparse.errors import ConversionError
-from binsparse.foreign.base import Catalogue, Foreign, Matrix, Output, Probe, dense_stack
-from binsparse.model.raw_tensor import Stack
+from binsparse.foreign.base import Catalogue, Foreign, Matrix, Output, Probe, dense_tensor
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import dense_array
 
 
 def _catalogue(probe: Probe) -> Catalogue:
     dataset = npy.NpyDataset.from_bytes("array", probe.opened.file)
-    return Catalogue.single(Matrix(lambda: dense_stack(dataset)))
+    return Catalogue.single(Matrix(lambda: dense_tensor(dataset)))
 
 
-def write(stack: Stack, output: Output) -> None:
+def write(raw: RawTensor, output: Output) -> None:
     if output.compress:
         raise ConversionError(".npy has no compression; use .bsp.h5 or .bsp.npz")
-    npy.write_plain(output.path, dense_array(stack))
+    npy.write_plain(output.path, dense_array(raw))
 
 
 FORMAT = Foreign(

@@ -17,12 +17,12 @@ from binsparse.foreign.base import (
     Matrix,
     Probe,
     compressed_group,
-    coordinate_stack,
+    coordinate_tensor,
     has_numbers,
     numbers,
     shape_of,
 )
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import read
 
 
@@ -33,10 +33,10 @@ def _recognises(probe: Probe) -> bool:
     return any(map(root.has, ("coords", "compressed_axes", "format")))
 
 
-def _gcxs(root: Group, shape: tuple[int, ...]) -> Stack:
+def _gcxs(root: Group, shape: tuple[int, ...]) -> RawTensor:
     """CSR whose rows run over the compressed axes, and whose columns over the others."""
     if len(shape) == 1:
-        return coordinate_stack(shape, [numbers(root.dataset("indices"))], root)
+        return coordinate_tensor(shape, [numbers(root.dataset("indices"))], root)
     axes = root.dataset("compressed_axes").read().ravel().tolist()
     if len(shape) == 2 and axes in ([0], [1]):
         return compressed_group(root, "CSC" if axes[0] else "CSR", shape)
@@ -48,19 +48,19 @@ def _gcxs(root: Group, shape: tuple[int, ...]) -> Stack:
     with decoding("not a sound GCXS array"):
         rows, columns = map(np.unravel_index, flat.coordinates(), extents)
     stored = [*rows, *columns]
-    stack = coordinate_stack(shape, [stored[order.index(n)] for n in range(len(shape))], root)
-    return stack.with_arrays(element=flat.element)
+    raw = coordinate_tensor(shape, [stored[order.index(n)] for n in range(len(shape))], root)
+    return raw.with_arrays(element=flat.element)
 
 
-def _open(root: Group) -> Stack:
+def _open(root: Group) -> RawTensor:
     shape = shape_of(root.dataset("shape").read())
     if root.has("coords"):
-        stack = coordinate_stack(shape, list(np.atleast_2d(root.dataset("coords").read())), root)
+        raw = coordinate_tensor(shape, list(np.atleast_2d(root.dataset("coords").read())), root)
     else:
-        stack = _gcxs(root, shape) if root.has("compressed_axes") else scipy_npz.open_matrix(root)
+        raw = _gcxs(root, shape) if root.has("compressed_axes") else scipy_npz.open_matrix(root)
     with decoding("array 'fill_value' is not one value"):
-        fill = exactly(root.dataset("fill_value").read().reshape(()), stack.dtype)
-    return replace(stack, fill=fill) if any(fill.tobytes()) else stack
+        fill = exactly(root.dataset("fill_value").read().reshape(()), raw.dtype)
+    return replace(raw, fill=fill) if any(fill.tobytes()) else raw
 
 
 def _catalogue(probe: Probe) -> Catalogue:

@@ -15,14 +15,14 @@ from binsparse.foreign.base import (
     Output,
     Probe,
     compressed_group,
-    coordinate_stack,
+    coordinate_tensor,
     has_numbers,
     numbers,
     require_zero_fill,
     shape_of,
 )
 from binsparse.model.formats import coordinate_layout
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import reformat
 from binsparse.runtime.call import reserve
 
@@ -34,7 +34,7 @@ def _recognises(probe: Probe) -> bool:
     )
 
 
-def open_matrix(root: Group) -> Stack:
+def open_matrix(root: Group) -> RawTensor:
     format = read_plain(root.dataset("format")).tolist()
     shape = shape_of(root.dataset("shape").read())
     if format in ("csr", "csc") and len(shape) == 2:
@@ -49,10 +49,10 @@ def open_matrix(root: Group) -> Stack:
         indices = [numbers(root.dataset(name)) for name in names]
     else:
         raise FormatError(f"unknown SciPy format {brief(format)} for shape {list(shape)}")
-    return coordinate_stack(shape, indices, root)
+    return coordinate_tensor(shape, indices, root)
 
 
-def _through_scipy(root: Group, format: str, shape: tuple[int, ...]) -> Stack:
+def _through_scipy(root: Group, format: str, shape: tuple[int, ...]) -> RawTensor:
     import scipy.sparse
 
     reserve(8 * shape[0], "the row pointers")
@@ -69,19 +69,19 @@ def _through_scipy(root: Group, format: str, shape: tuple[int, ...]) -> Stack:
             array.check_format(full_check=True)
         elif array.offsets.tolist() != indices[0].ravel().tolist():
             raise ValueError("its offsets are out of range")
-        return scipy_adapter.to_stack(array, None)
+        return scipy_adapter.to_raw(array, None)
 
 
-def write(stack: Stack, output: Output) -> None:
+def write(raw: RawTensor, output: Output) -> None:
     import scipy.sparse
 
-    if stack.ndim == 0:
+    if raw.ndim == 0:
         raise ConversionError("SciPy's .npz cannot hold a scalar; .npy and .bsp.npz can")
-    require_zero_fill(stack, "SciPy's .npz")
-    if stack.layout.all_dense:
-        stack = reformat(replace(stack, fill=None), coordinate_layout(stack.ndim))
+    require_zero_fill(raw, "SciPy's .npz")
+    if raw.layout.all_dense:
+        raw = reformat(replace(raw, fill=None), coordinate_layout(raw.ndim))
     with output.path.open("xb") as file:
-        scipy.sparse.save_npz(file, scipy_adapter.from_stack(stack, Request()), output.compress)
+        scipy.sparse.save_npz(file, scipy_adapter.from_raw(raw, Request()), output.compress)
 
 
 def _catalogue(probe: Probe) -> Catalogue:

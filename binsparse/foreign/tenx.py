@@ -24,7 +24,7 @@ from binsparse.foreign.base import (
     shape_of,
 )
 from binsparse.foreign.text import matrix_market, streams
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime.call import reserve
 from binsparse.storage.places import Place
 
@@ -53,7 +53,7 @@ def _genomes(root: Group) -> dict[str, Group]:
     return groups
 
 
-def _open_group(group: Group) -> Stack:
+def _open_group(group: Group) -> RawTensor:
     return compressed_group(group, "CSC", shape_of(group.dataset("shape").read()))
 
 

@@ -12,7 +12,7 @@ from binsparse.adapters import torch as torch_adapter
 from binsparse.blocks.types import TYPES
 from binsparse.errors import FormatError, MissingPackageError, decoding, require
 from binsparse.foreign.base import Catalogue, Foreign, Matrix, Probe
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
 from binsparse.runtime.call import reserve
 
@@ -41,12 +41,12 @@ def _contents(
         yield "/".join(path), None
 
 
-def _open(tensor: Any) -> Stack:
+def _open(tensor: Any) -> RawTensor:
     with decoding("not a sound tensor"):
         if str(tensor.layout) == "torch.strided":  # Strides of zero can claim any size.
             reserve(tensor.numel() * tensor.element_size(), "the tensor")
         # Half precision widens without loss, so a file of it needs no dtype=.
-        return torch_adapter.to_stack(tensor, TYPES["float32"])
+        return torch_adapter.to_raw(tensor, TYPES["float32"])
 
 
 def _catalogue(probe: Probe) -> Catalogue:

@@ -14,7 +14,7 @@ from binsparse.blocks.types import Array, DataType, DType, disk_type, exactly
 from binsparse.errors import ConversionError, FormatError, LimitError, brief, decoding
 from binsparse.model.formats import NAMED, Layout, is_count, parse_custom
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.structure import objection
 from binsparse.runtime import limits
 
@@ -26,26 +26,26 @@ KNOWN_KEYS = frozenset([*REQUIRED_KEYS, "custom", "fill", "structure"])
 FindArray = Callable[[str], Source | None]
 
 
-def describe(stack: Stack, version: str = VERSION, states_order: bool = True) -> dict[str, Any]:
+def describe(raw: RawTensor, version: str = VERSION, states_order: bool = True) -> dict[str, Any]:
     """The object under the `binsparse` key.
 
     The C reference needs `transpose` even for the natural order, hence `states_order`.
     """
-    layout = stack.layout
+    layout = raw.layout
     descriptor: dict[str, Any] = {"version": version, "format": layout.name}
     if layout.name == "custom":
-        descriptor["custom"] = {"level": stack.level._describe()}
+        descriptor["custom"] = {"level": raw.level._describe()}
         if states_order or layout.transpose is not None:
             descriptor["custom"]["transpose"] = list(layout.order)
-    descriptor["shape"] = list(stack.shape)
-    descriptor["number_of_stored_values"] = stack.count
-    types = {name: str(DataType(array.dtype)) for name, array in stack.arrays.items()}
-    types["values"] = str(DataType(stack.dtype, stack.element.iso))
-    if stack.fill is not None:
+    descriptor["shape"] = list(raw.shape)
+    descriptor["number_of_stored_values"] = raw.count
+    types = {name: str(DataType(array.dtype)) for name, array in raw.arrays.items()}
+    types["values"] = str(DataType(raw.dtype, raw.element.iso))
+    if raw.fill is not None:
         descriptor["fill"] = True
-        types["fill_value"] = str(DataType(stack.dtype))
-    if stack.structure:
-        descriptor["structure"] = stack.structure
+        types["fill_value"] = str(DataType(raw.dtype))
+    if raw.structure:
+        descriptor["structure"] = raw.structure
     return descriptor | {"data_types": types}
 
 
@@ -174,7 +174,7 @@ def _read_fill(source: Source, dtype: DType) -> Array:
         raise FormatError(f"array 'fill_value': {error}") from None
 
 
-def bind(descriptor: Mapping[str, Any], attrs: Mapping[str, Any], find: FindArray) -> Stack:
+def bind(descriptor: Mapping[str, Any], attrs: Mapping[str, Any], find: FindArray) -> RawTensor:
     """Levels over the arrays that a standard descriptor names. Only the fill is read."""
     for key in REQUIRED_KEYS:
         if key not in descriptor:
@@ -205,4 +205,6 @@ def bind(descriptor: Mapping[str, Any], attrs: Mapping[str, Any], find: FindArra
         raise FormatError(reason)
     fill = _read_fill(find_typed("fill_value", types, find)[0], values.dtype) if has_fill else None
     element = Element(values, count=count if declared.iso else None)
-    return Stack.of(layout, shape, indices, element, structure=structure, fill=fill, attrs=attrs)
+    return RawTensor.of(
+        layout, shape, indices, element, structure=structure, fill=fill, attrs=attrs
+    )

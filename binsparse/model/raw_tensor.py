@@ -1,4 +1,4 @@
-"""A stack of levels with its header: the form in which a tensor travels between rooms."""
+"""Levels with their header: the form in which a tensor travels between the packages."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from binsparse.runtime.limits import check_rank
 
 
 @dataclass(frozen=True, eq=False)
-class Stack:
+class RawTensor:
     """A tensor whose arrays may still be in a file, and may still be unchecked."""
 
     level: Level
@@ -37,7 +37,7 @@ class Stack:
         indices: Sequence[Any],
         values: Any,
         **header: Any,
-    ) -> Stack:
+    ) -> RawTensor:
         """From the logical shape, and index arrays in the order of `Layout.index_arrays`."""
         check_rank(len(shape))
         arrays = dict(zip(layout.index_arrays(), indices, strict=True))
@@ -96,7 +96,7 @@ class Stack:
 
     def with_arrays(
         self, indices: Sequence[Any] | None = None, element: Element | None = None
-    ) -> Stack:
+    ) -> RawTensor:
         names = self.layout.index_arrays()
         arrays = dict(zip(names, self.indices if indices is None else indices, strict=True))
         level = assemble(self.layout.levels, self.stored_shape, arrays, element or self.element)

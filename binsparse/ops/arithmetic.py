@@ -20,7 +20,7 @@ from binsparse.runtime.call import reserve
 
 def _slabs(scanner: Scanner) -> Iterator[tuple[slice, Array]]:
     """Dense stretches of the leading stored axis, for a tensor without zeros to pass over."""
-    step = max(scanning.BLOCK_ENTRIES // max(math.prod(scanner.stack.stored_shape[1:]), 1), 1)
+    step = max(scanning.BLOCK_ENTRIES // max(math.prod(scanner.raw.stored_shape[1:]), 1), 1)
     for start in range(0, scanner.extent, step):
         stop = min(start + step, scanner.extent)
         yield slice(start, stop), dense_array(along_leading_axis(scanner, start, stop))
@@ -28,47 +28,47 @@ def _slabs(scanner: Scanner) -> Iterator[tuple[slice, Array]]:
 
 def total(scanner: Scanner, axis: int | tuple[int, ...] | None, dtype: DTypeLike | None) -> Array:
     """NumPy's `sum` with `keepdims=True`."""
-    stack = scanner.stack
-    axes = normalize_axis_tuple(range(stack.ndim) if axis is None else axis, stack.ndim)
-    shape = [1 if number in axes else extent for number, extent in enumerate(stack.shape)]
-    result_type = np.zeros(0, stack.dtype).sum(dtype=dtype).dtype
+    raw = scanner.raw
+    axes = normalize_axis_tuple(range(raw.ndim) if axis is None else axis, raw.ndim)
+    shape = [1 if number in axes else extent for number, extent in enumerate(raw.shape)]
+    result_type = np.zeros(0, raw.dtype).sum(dtype=dtype).dtype
     # Adding one by one loses the precision that NumPy keeps by adding in pairs.
     wide = np.result_type(result_type, np.float64) if result_type.kind in "fc" else result_type
     reserve(math.prod(shape) * (wide.itemsize + 8), "the sums")
-    sums, leading = np.zeros(shape, wide), stack.layout.order[0]
-    if stack.layout.all_dense:
+    sums, leading = np.zeros(shape, wide), raw.layout.order[0]
+    if raw.layout.all_dense:
         for span, slab in _slabs(scanner):
             place = (*[slice(None)] * leading, slice(None) if leading in axes else span)
             sums[place] += slab.astype(result_type, copy=False).sum(axes, wide, keepdims=True)
         return sums.astype(result_type)
-    has_fill = stack.fill_or_zero != 0
+    has_fill = raw.fill_or_zero != 0
     stored = np.zeros(sums.size if has_fill else 0, np.int64)
     for coordinates, element in scanner.entries():
         values = np.broadcast_to(element.values.astype(result_type).astype(wide), element.count)
         places = np.zeros(element.count, np.intp)
-        for number in sorted(set(range(stack.ndim)) - set(axes)):
+        for number in sorted(set(range(raw.ndim)) - set(axes)):
             places = places * shape[number] + coordinates[number]
         np.add.at(sums.reshape(-1), places, values)
         if has_fill:
             np.add.at(stored, places, 1)
     if has_fill:
-        unstored = math.prod(stack.shape[number] for number in axes) - stored
+        unstored = math.prod(raw.shape[number] for number in axes) - stored
         filled = np.flatnonzero(unstored)
-        fill = stack.fill_or_zero.astype(result_type)
+        fill = raw.fill_or_zero.astype(result_type)
         sums.reshape(-1)[filled] += unstored[filled].astype(wide) * fill
     return sums.astype(result_type)
 
 
 def product(scanner: Scanner, other: Array, axis: int) -> Array:
     """A matrix's product with the dense matrix `other`, whose rows follow the matrix's `axis`."""
-    stack, kept = scanner.stack, 1 - axis
-    dtype = np.result_type(stack.dtype, other.dtype)
-    reserve(stack.shape[kept] * other.shape[1] * dtype.itemsize, "the product")
-    result = np.zeros((stack.shape[kept], other.shape[1]), dtype)
-    if stack.layout.all_dense or stack.fill_or_zero != 0:
+    raw, kept = scanner.raw, 1 - axis
+    dtype = np.result_type(raw.dtype, other.dtype)
+    reserve(raw.shape[kept] * other.shape[1] * dtype.itemsize, "the product")
+    result = np.zeros((raw.shape[kept], other.shape[1]), dtype)
+    if raw.layout.all_dense or raw.fill_or_zero != 0:
         for span, slab in _slabs(scanner):
             slab = slab if axis else slab.T
-            if stack.layout.order[0] == kept:
+            if raw.layout.order[0] == kept:
                 result[span] = slab @ other
             else:
                 result += slab @ other[span]

@@ -12,14 +12,18 @@ from binsparse.blocks.types import Array, signed_type
 from binsparse.kernels import counting_sort
 from binsparse.model.formats import NAMED, Layout
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.sorting import group_starts, is_sorted, sort_plainly
 from binsparse.runtime.call import reserve
 
 
 def build(
-    like: Stack, layout: Layout, shape: Sequence[int], coordinates: Sequence[Array], values: Element
-) -> Stack:
+    like: RawTensor,
+    layout: Layout,
+    shape: Sequence[int],
+    coordinates: Sequence[Array],
+    values: Element,
+) -> RawTensor:
     """Store in-range entries, given in any order, with the fill and attributes of `like`.
 
     Duplicates are summed.
@@ -34,7 +38,7 @@ def build(
                 stored_shape, columns[0], columns[1], carried
             )
             if not layout.is_compressed:
-                columns = Stack.of(NAMED["CSR"], stored_shape, indices, carried).coordinates()
+                columns = RawTensor.of(NAMED["CSR"], stored_shape, indices, carried).coordinates()
                 indices = None
         else:
             columns, carried = sort_plainly(columns, carried, stored_shape)
@@ -45,7 +49,7 @@ def build(
             return build(like, layout, shape, coordinates, spelled_out)
     if indices is None:
         indices, values = _from_sorted(layout, stored_shape, columns, values, like.fill_or_zero)
-    built = Stack.of(layout, shape, indices, values)
+    built = RawTensor.of(layout, shape, indices, values)
     return replace(like, level=built.level, layout=layout, sums_duplicates=False)
 
 

@@ -14,7 +14,7 @@ from binsparse.blocks.runs import Runs
 from binsparse.blocks.types import Array, signed_type
 from binsparse.model.formats import coordinate_layout
 from binsparse.model.levels import Dense, Element
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.building import build
 from binsparse.ops.loading import read
 from binsparse.ops.reshaping import dense_array, from_dense_array
@@ -145,36 +145,38 @@ def _locate(indices: Array, among: Pick) -> tuple[Array, Array]:
     return np.append(among, -1)[places] == indices, places
 
 
-def index(scanner: Scanner, key: Key) -> Stack:
+def index(scanner: Scanner, key: Key) -> RawTensor:
     """The part of the tensor that the key selects, checked."""
-    stack = scanner.stack
-    if stack.layout.all_dense:
-        return replace(from_dense_array(_index_dense(scanner, key)), fill=stack.fill)
-    leading, *others = stack.layout.to_stored(key.picks)
-    direct = not stack.structure and scanner.seekable
+    raw = scanner.raw
+    if raw.layout.all_dense:
+        return replace(from_dense_array(_index_dense(scanner, key)), fill=raw.fill)
+    leading, *others = raw.layout.to_stored(key.picks)
+    direct = not raw.structure and scanner.seekable
     whole_rows = all(
         isinstance(pick, range) and pick == range(extent)
-        for pick, extent in zip(others, stack.stored_shape[1:], strict=True)
+        for pick, extent in zip(others, raw.stored_shape[1:], strict=True)
     )
-    if direct and whole_rows and not key.new_axes and len(key.shape) == stack.ndim:
+    if direct and whole_rows and not key.new_axes and len(key.shape) == raw.ndim:
         if (rows := _index_rows(scanner, leading)) is not None:
             return rows
     return _index_entries(scanner, key, scanner.slots(_runs(_wanted(leading))) if direct else None)
 
 
-def along_leading_axis(scanner: Scanner, start: int, stop: int, slots: Runs | None = None) -> Stack:
+def along_leading_axis(
+    scanner: Scanner, start: int, stop: int, slots: Runs | None = None
+) -> RawTensor:
     """A span of the leading stored axis. `slots` may say where it lies, if that is known."""
-    stack = scanner.stack
+    raw = scanner.raw
     if start == stop:
         empty = Runs.span(0, 0).merged()
         return scanner.rows(empty, empty)
-    if not stack.structure and (slots is not None or scanner.seekable):
+    if not raw.structure and (slots is not None or scanner.seekable):
         return scanner.rows(Runs.span(start, stop), slots)
-    key = (*[slice(None)] * stack.layout.order[0], slice(start, stop))
-    return index(scanner, parse_key(key, stack.shape))
+    key = (*[slice(None)] * raw.layout.order[0], slice(start, stop))
+    return index(scanner, parse_key(key, raw.shape))
 
 
-def _index_rows(scanner: Scanner, pick: Pick) -> Stack | None:
+def _index_rows(scanner: Scanner, pick: Pick) -> RawTensor | None:
     """The shortcut for whole rows, which never lists their entries."""
     wanted = _wanted(pick)
     runs = _runs(wanted)
@@ -192,12 +194,12 @@ def _index_rows(scanner: Scanner, pick: Pick) -> Stack | None:
 
 
 def _index_dense(scanner: Scanner, key: Key) -> Array:
-    stack = scanner.stack
+    raw = scanner.raw
     wanted = [_wanted(pick) for pick in key.picks]
-    axis = stack.layout.order[0]
+    axis = raw.layout.order[0]
     compact_shape = [len(indices) for indices in wanted]
-    reserve(max(math.prod(compact_shape), math.prod(key.shape)) * stack.dtype.itemsize, "the slice")
-    compact = np.empty(compact_shape, stack.dtype)
+    reserve(max(math.prod(compact_shape), math.prod(key.shape)) * raw.dtype.itemsize, "the slice")
+    compact = np.empty(compact_shape, raw.dtype)
     done = 0
     for piece, part in scanner.parts(_runs(wanted[axis])) if compact.size else ():
         block = dense_array(part)
@@ -218,13 +220,13 @@ def _index_dense(scanner: Scanner, key: Key) -> Array:
     return np.moveaxis(result, first, [key.arrays_at + n for n in first]).reshape(key.shape)
 
 
-def _index_entries(scanner: Scanner, key: Key, slots: Runs | None) -> Stack:
-    stack = scanner.stack
+def _index_entries(scanner: Scanner, key: Key, slots: Runs | None) -> RawTensor:
+    raw = scanner.raw
     among = [pick if isinstance(pick, range) else _wanted(pick) for pick in key.picks]
     found: list[list[Array]] = [[np.empty(0, np.int64)] for _ in among]
-    found_values = [np.empty(0, stack.dtype)]
+    found_values = [np.empty(0, raw.dtype)]
     # The narrowest pick goes first, so that the others have little left to look at.
-    axes = sorted(range(stack.ndim), key=lambda n: len(among[n]) / max(stack.shape[n], 1))
+    axes = sorted(range(raw.ndim), key=lambda n: len(among[n]) / max(raw.shape[n], 1))
     for coordinates, element in scanner.entries(slots):
         for axis in axes:
             inside, coordinates[axis] = _locate(coordinates[axis], among[axis])
@@ -234,7 +236,7 @@ def _index_entries(scanner: Scanner, key: Key, slots: Runs | None) -> Stack:
         for columns, column in zip(found, coordinates, strict=True):
             columns.append(column)
         found_values.append(np.broadcast_to(element.values, element.count))
-        reserve(sum(map(len, found_values)) * (8 * stack.ndim + stack.dtype.itemsize), "the slice")
+        reserve(sum(map(len, found_values)) * (8 * raw.ndim + raw.dtype.itemsize), "the slice")
     places, values = list(map(np.concatenate, found)), np.concatenate(found_values)
 
     arrays = [n for n, pick in enumerate(key.picks) if not isinstance(pick, range)]
@@ -247,7 +249,7 @@ def _index_entries(scanner: Scanner, key: Key, slots: Runs | None) -> Stack:
         array_coordinates = np.unravel_index(requests, [max(n, 1) for n in key.array_shape])
     sliced = [column for n, column in enumerate(places) if n not in arrays]
     coordinates = key.arrange(sliced, array_coordinates, np.zeros(values.size, np.int64))
-    return _assemble(stack, key.shape, coordinates, values)
+    return _assemble(raw, key.shape, coordinates, values)
 
 
 def _join(
@@ -261,17 +263,19 @@ def _join(
     return np.repeat(np.arange(keys.size), matches.lengths), order[matches.positions()]
 
 
-def _assemble(stack: Stack, shape: Sequence[int], coordinates: list[Array], values: Array) -> Stack:
-    like = replace(stack, structure=None)
+def _assemble(
+    raw: RawTensor, shape: Sequence[int], coordinates: list[Array], values: Array
+) -> RawTensor:
+    like = replace(raw, structure=None)
     if not shape:
         # Standing in as a vector of size 1 puts a scalar through the same check for duplicates.
-        vector = _assemble(stack, [1], [np.zeros(values.size, np.int64)], values)
-        return replace(from_dense_array(dense_array(vector).reshape(())), fill=stack.fill)
+        vector = _assemble(raw, [1], [np.zeros(values.size, np.int64)], values)
+        return replace(from_dense_array(dense_array(vector).reshape(())), fill=raw.fill)
     coordinates = [column.astype(signed_type(max(shape))) for column in coordinates]
-    same_rank = len(shape) == stack.ndim and stack.layout.ends_sparse
-    layout = stack.layout if same_rank else coordinate_layout(len(shape))
+    same_rank = len(shape) == raw.ndim and raw.layout.ends_sparse
+    layout = raw.layout if same_rank else coordinate_layout(len(shape))
     result = build(like, layout, shape, coordinates, Element(values))
-    if result.count != values.size and not stack.sums_duplicates:
+    if result.count != values.size and not raw.sums_duplicates:
         # Each block was checked alone, so a repeat may span two. This names it.
-        read(Stack.of(coordinate_layout(len(shape)), shape, coordinates, values))
+        read(RawTensor.of(coordinate_layout(len(shape)), shape, coordinates, values))
     return result

@@ -1,4 +1,4 @@
-"""Reading a stack whole: sizes first, then each level, then order and triangle."""
+"""Reading a tensor whole: sizes first, then each level, then order and triangle."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ from binsparse.blocks.sources import Source, as_source
 from binsparse.blocks.types import cast
 from binsparse.errors import FormatError
 from binsparse.model.levels import Sparse, chain
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.building import build
 from binsparse.ops.sorting import first_repeat
 from binsparse.ops.structure import check_triangle, keeps_to_triangle
 from binsparse.runtime.call import current, reserve
 
 
-def size_problems(stack: Stack) -> list[str]:
+def size_problems(raw: RawTensor) -> list[str]:
     problems = []
-    for name, array in stack.arrays.items():
+    for name, array in raw.arrays.items():
         if array is None:
             continue
         if isinstance(array, np.ndarray) and array.ndim != 1:
@@ -28,35 +28,35 @@ def size_problems(stack: Stack) -> list[str]:
         if name != "values" and array.dtype.kind not in "iu":
             label = as_source(array, name).name
             problems.append(f"array {label!r} must hold integers, not {array.dtype}")
-    return problems + list(stack.level._size_problems(1, 0))
+    return problems + list(raw.level._size_problems(1, 0))
 
 
-def check_sizes(stack: Stack) -> None:
-    if problems := size_problems(stack):
+def check_sizes(raw: RawTensor) -> None:
+    if problems := size_problems(raw):
         raise FormatError(problems[0])
 
 
-def read_levels(stack: Stack, reader: Reader) -> Stack:
+def read_levels(raw: RawTensor, reader: Reader) -> RawTensor:
     """Send the arrays to the reader's destination, in whatever order their entries have."""
-    check_sizes(stack)
-    if not stack.in_memory:
-        current().progress.stage("reading", stack.nbytes)
-    fill = None if stack.fill is None else cast(stack.fill, reader.value_dtype)
-    return replace(stack, level=stack.level._read(reader, 0), fill=fill)
+    check_sizes(raw)
+    if not raw.in_memory:
+        current().progress.stage("reading", raw.nbytes)
+    fill = None if raw.fill is None else cast(raw.fill, reader.value_dtype)
+    return replace(raw, level=raw.level._read(reader, 0), fill=fill)
 
 
-def scan_is_ordered(stack: Stack) -> bool:
+def scan_is_ordered(raw: RawTensor) -> bool:
     """Check every array in little memory, and say whether the indices strictly rise."""
     reader = Reader(NOWHERE)
-    read_levels(stack, reader)
+    read_levels(raw, reader)
     return not reader.unordered
 
 
-def read(stack: Stack, reader: Reader | None = None) -> Stack:
+def read(raw: RawTensor, reader: Reader | None = None) -> RawTensor:
     """The tensor in host memory, sorted. Arrays that are there already are never changed."""
     reader = reader or Reader()
-    reserve(_new_bytes(stack, reader), "the tensor")
-    loaded = read_levels(stack, reader)
+    reserve(_new_bytes(raw, reader), "the tensor")
+    loaded = read_levels(raw, reader)
     if reader.unordered:
         loaded = _sort(loaded)
     if loaded.structure and reader.check and not keeps_to_triangle(loaded):
@@ -64,9 +64,9 @@ def read(stack: Stack, reader: Reader | None = None) -> Stack:
     return replace(loaded, sums_duplicates=False) if loaded.sums_duplicates else loaded
 
 
-def _new_bytes(stack: Stack, reader: Reader) -> int:
+def _new_bytes(raw: RawTensor, reader: Reader) -> int:
     total = 0
-    for name, array in stack.arrays.items():
+    for name, array in raw.arrays.items():
         if isinstance(array, Source):
             dtype = reader.value_dtype if name == "values" else reader.index_dtype
             dtype = array.dtype if dtype is None else dtype
@@ -75,24 +75,24 @@ def _new_bytes(stack: Stack, reader: Reader) -> int:
     return total
 
 
-def _sort(stack: Stack) -> Stack:
-    ordered = build(stack, stack.layout, stack.shape, stack.coordinates(), stack.element)
-    only_leaves_repeat = stack.layout.is_compressed or stack.layout.is_coordinate
-    if not stack.sums_duplicates and (ordered.count != stack.count or not only_leaves_repeat):
-        _refuse_repeats(stack)
+def _sort(raw: RawTensor) -> RawTensor:
+    ordered = build(raw, raw.layout, raw.shape, raw.coordinates(), raw.element)
+    only_leaves_repeat = raw.layout.is_compressed or raw.layout.is_coordinate
+    if not raw.sums_duplicates and (ordered.count != raw.count or not only_leaves_repeat):
+        _refuse_repeats(raw)
     # Building widens narrow index types, and a tensor keeps the types that it came with.
     limits = ordered.largest_items().values()
     return ordered.with_arrays(
         [
             new.astype(old.dtype, copy=False) if limit <= np.iinfo(old.dtype).max + 1 else new
-            for new, old, limit in zip(ordered.indices, stack.indices, limits, strict=True)
+            for new, old, limit in zip(ordered.indices, raw.indices, limits, strict=True)
         ]
     )
 
 
-def _refuse_repeats(stack: Stack) -> None:
+def _refuse_repeats(raw: RawTensor) -> None:
     depth = 0
-    for level in chain(stack.level):
+    for level in chain(raw.level):
         depth += len(level.shape)
         if not isinstance(level, Sparse):
             continue

@@ -17,7 +17,7 @@ from binsparse.blocks.sources import Source, as_source, item_at
 from binsparse.blocks.types import Array, signed_type
 from binsparse.errors import FormatError
 from binsparse.model.levels import Dense, Element, Level, Sparse, sparse_level
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import check_sizes, read
 from binsparse.ops.structure import both_triangles, check_triangle
 from binsparse.runtime.caching import lazily
@@ -31,10 +31,10 @@ FENCE_SPACING = 1024
 class Scanner:
     """Addresses a tensor by its root's *slots*: a dense root's rows, or a sparse root's entries."""
 
-    def __init__(self, stack: Stack) -> None:
-        check_sizes(stack)
-        assert isinstance(stack.level, Dense | Sparse), "a scalar has no leading axis"
-        self.stack, self.root = stack, stack.level
+    def __init__(self, raw: RawTensor) -> None:
+        check_sizes(raw)
+        assert isinstance(raw.level, Dense | Sparse), "a scalar has no leading axis"
+        self.raw, self.root = raw, raw.level
         self.extent = self.root.shape[0]
         self.slot_count = self.root._count if isinstance(self.root, Sparse) else self.extent
         self._row_width = 1 if isinstance(self.root, Sparse) else math.prod(self.root.shape[1:])
@@ -46,7 +46,7 @@ class Scanner:
 
     @lazily
     def _leading(self) -> Source:
-        return as_source(self.stack.arrays["indices_0"], "indices_0")
+        return as_source(self.raw.arrays["indices_0"], "indices_0")
 
     @lazily
     def _fences(self) -> Array | None:
@@ -91,7 +91,7 @@ class Scanner:
     def _values_before(self, slot: int) -> int:
         return self.root.level._values_before(slot * self._row_width)
 
-    def _take(self, slots: Runs) -> Stack:
+    def _take(self, slots: Runs) -> RawTensor:
         level: Level
         if isinstance(self.root, Sparse):
             level = self.root._take_entries(slots, 0, None)
@@ -99,11 +99,11 @@ class Scanner:
             child = self.root.level._take(slots.scaled(self._row_width), len(self.root.shape))
             level = Dense(child, (slots.total, *self.root.shape[1:]))
         try:
-            return read(replace(self.stack, level=level, structure=None))
+            return read(replace(self.raw, level=level, structure=None))
         except FormatError as error:
             raise FormatError(f"{error} (counting within the part that was read)") from None
 
-    def rows(self, rows: Runs, slots: Runs | None = None) -> Stack:
+    def rows(self, rows: Runs, slots: Runs | None = None) -> RawTensor:
         """Ascending runs of the leading axis, renumbered from 0. A structure is not expanded."""
         slots = self.slots(rows) if slots is None else slots
         if slots.starts.size:
@@ -112,7 +112,7 @@ class Scanner:
                 int(slots.starts[0])
             )
             share = slots.total / int(slots.stops[-1] - slots.starts[0])
-            reserve(int(span * share * self.stack.nbytes / max(self.stack.count, 1)), "the slice")
+            reserve(int(span * share * self.raw.nbytes / max(self.raw.count, 1)), "the slice")
         part = self._take(slots)
         if not isinstance(part.level, Sparse):
             return part
@@ -125,7 +125,7 @@ class Scanner:
 
     def slot_cuts(self, entries: int) -> list[int]:
         """Cuts that leave at most `entries` values, or else one slot, between neighbours."""
-        if not self.stack.count and self.slot_count > BLOCK_ENTRIES**2:
+        if not self.raw.count and self.slot_count > BLOCK_ENTRIES**2:
             return [0, self.slot_count]  # A huge dense axis over an empty one has nothing to cut.
         cuts = [0]
         most_slots = max(max(entries, BLOCK_ENTRIES) // max(self._row_width, 1), 1)
@@ -154,7 +154,7 @@ class Scanner:
             cuts = sorted({item_at(self._leading, cut) for cut in cuts} - {0})
         return [0, *cuts, self.extent]
 
-    def parts(self, slots: Runs | None = None) -> Iterator[tuple[Runs, Stack]]:
+    def parts(self, slots: Runs | None = None) -> Iterator[tuple[Runs, RawTensor]]:
         """The given slots, or all, a bounded number of entries at a time."""
         slots = Runs.span(0, self.slot_count) if slots is None else slots
         progress = current().progress
@@ -166,7 +166,7 @@ class Scanner:
 
     def entries(self, slots: Runs | None = None) -> Iterator[tuple[list[Array], Element]]:
         """Blocks of logical entries, with those that a structure implies."""
-        structure, axis = self.stack.structure, self.stack.layout.order[0]
+        structure, axis = self.raw.structure, self.raw.layout.order[0]
         for piece, part in self.parts(slots):
             coordinates = part.coordinates()
             if isinstance(self.root, Dense) and part.count:

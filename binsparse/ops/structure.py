@@ -13,7 +13,7 @@ from binsparse.errors import ConversionError, FormatError, OptionError, brief
 from binsparse.kernels import counting_sort
 from binsparse.model.formats import NAMED, Layout
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.building import build
 from binsparse.ops.joining import join_triangles
 
@@ -58,13 +58,13 @@ def _unnegatable(structure: str, values: Array) -> bool:
     )
 
 
-def keeps_to_triangle(stack: Stack) -> bool:
+def keeps_to_triangle(raw: RawTensor) -> bool:
     """A quick look at the ends of a compressed matrix's sorted rows. False settles nothing."""
-    if not stack.layout.is_compressed or _unnegatable(str(stack.structure), stack.element.values):
+    if not raw.layout.is_compressed or _unnegatable(str(raw.structure), raw.element.values):
         return False
-    pointers, indices = stack.indices
+    pointers, indices = raw.indices
     rows = np.flatnonzero(pointers[1:] != pointers[:-1])
-    if _stores_lower(stack):
+    if _stores_lower(raw):
         return bool((indices[pointers[rows + 1] - 1] <= rows).all())
     return bool((indices[pointers[rows]] >= rows).all())
 
@@ -107,45 +107,45 @@ def both_triangles(
     return joined, Element(join(stored, mirror(structure, stored[off_diagonal])))
 
 
-def expand(stack: Stack, layout: Layout | None = None) -> Stack:
+def expand(raw: RawTensor, layout: Layout | None = None) -> RawTensor:
     """Store both triangles."""
-    if stack.structure is None:
-        return stack
-    layout = layout or stack.layout
-    if layout.is_compressed and layout.stores_like(stack.layout) and _joins_quickly(stack):
-        return replace(stack, level=_joined(stack).level, layout=layout, structure=None)
+    if raw.structure is None:
+        return raw
+    layout = layout or raw.layout
+    if layout.is_compressed and layout.stores_like(raw.layout) and _joins_quickly(raw):
+        return replace(raw, level=_joined(raw).level, layout=layout, structure=None)
     # In this order a counting sort on the leading axis leaves each row sorted already.
-    implied_first = stack.structure.endswith("lower") != (layout.order == (0, 1))
-    entries = both_triangles(stack.structure, stack.coordinates(), stack.element, implied_first)
-    return build(replace(stack, structure=None), layout, stack.shape, *entries)
+    implied_first = raw.structure.endswith("lower") != (layout.order == (0, 1))
+    entries = both_triangles(raw.structure, raw.coordinates(), raw.element, implied_first)
+    return build(replace(raw, structure=None), layout, raw.shape, *entries)
 
 
-def _joins_quickly(stack: Stack) -> bool:
+def _joins_quickly(raw: RawTensor) -> bool:
     """The join trusts the indices and their order, and users can change a tensor's arrays."""
-    if not stack.layout.is_compressed or not counting_sort.worthwhile(stack.shape, stack.count):
+    if not raw.layout.is_compressed or not counting_sort.worthwhile(raw.shape, raw.count):
         return False
     reader = Reader()
-    stack.level._read(reader, 0)
-    return not reader.unordered and keeps_to_triangle(stack)
+    raw.level._read(reader, 0)
+    return not reader.unordered and keeps_to_triangle(raw)
 
 
-def _stores_lower(stack: Stack) -> bool:
+def _stores_lower(raw: RawTensor) -> bool:
     """Whether the triangle is the lower one when the stored axes are taken as rows and columns."""
-    return str(stack.structure).endswith("lower") == (stack.layout.order == (0, 1))
+    return str(raw.structure).endswith("lower") == (raw.layout.order == (0, 1))
 
 
-def _joined(stack: Stack) -> Stack:
-    assert stack.structure
-    dtype, iso = stack.common_index_type(), stack.element.iso
-    pointers, indices = (array.astype(dtype, copy=False) for array in stack.indices)
-    stays_iso = iso and symmetry_of(stack.structure) == "symmetric"
-    stored = pointers, indices, np.zeros(stack.count, np.int8) if stays_iso else stack.values()
-    flipped = counting_sort.flip(stack.shape, *stored)
-    implied = flipped[0], flipped[1], mirror(stack.structure, flipped[2])
-    lower, upper = (stored, implied) if _stores_lower(stack) else (implied, stored)
+def _joined(raw: RawTensor) -> RawTensor:
+    assert raw.structure
+    dtype, iso = raw.common_index_type(), raw.element.iso
+    pointers, indices = (array.astype(dtype, copy=False) for array in raw.indices)
+    stays_iso = iso and symmetry_of(raw.structure) == "symmetric"
+    stored = pointers, indices, np.zeros(raw.count, np.int8) if stays_iso else raw.values()
+    flipped = counting_sort.flip(raw.shape, *stored)
+    implied = flipped[0], flipped[1], mirror(raw.structure, flipped[2])
+    lower, upper = (stored, implied) if _stores_lower(raw) else (implied, stored)
     *arrays, values = join_triangles(lower, upper, lower is stored)
-    element = Element(stack.element.values, count=values.size) if stays_iso else Element(values)
-    return Stack.of(stack.layout, stack.shape, arrays, element)
+    element = Element(raw.element.values, count=values.size) if stays_iso else Element(values)
+    return RawTensor.of(raw.layout, raw.shape, arrays, element)
 
 
 def is_mirror(structure: str, values: Array, opposite: Array) -> bool:
@@ -159,28 +159,28 @@ def is_mirror(structure: str, values: Array, opposite: Array) -> bool:
     return bool(agree.all())
 
 
-def fold(stack: Stack, request: str) -> Stack:
+def fold(raw: RawTensor, request: str) -> RawTensor:
     """Store one triangle, having verified that it implies the other. "auto" may store both."""
-    if request == "auto" and stack.structure:
-        return stack
-    stack = expand(stack)
+    if request == "auto" and raw.structure:
+        return raw
+    raw = expand(raw)
     candidates = [f"{symmetry}_lower" for symmetry in SYMMETRIES]
     if request != "auto":
         candidates = [parse_structure(request)]
-        if reason := objection(candidates[0], stack.shape, stack.dtype, stack.layout):
+        if reason := objection(candidates[0], raw.shape, raw.dtype, raw.layout):
             raise ConversionError(reason)
-    candidates = [c for c in candidates if not objection(c, stack.shape, stack.dtype, stack.layout)]
-    structure = _first_that_holds(stack, candidates) if candidates else None
+    candidates = [c for c in candidates if not objection(c, raw.shape, raw.dtype, raw.layout)]
+    structure = _first_that_holds(raw, candidates) if candidates else None
     if structure is None:
         if request == "auto":
-            return stack
+            return raw
         symmetry = symmetry_of(candidates[0]).replace("_", "-")
         raise ConversionError(f"structure {candidates[0]}: the matrix is not exactly {symmetry}")
-    rows, columns = stack.coordinates()
+    rows, columns = raw.coordinates()
     kept = rows >= columns if structure.endswith("lower") else rows <= columns
-    values = select(stack.element, kept)
-    like = replace(stack, structure=structure)
-    return build(like, stack.layout, stack.shape, [rows[kept], columns[kept]], values)
+    values = select(raw.element, kept)
+    like = replace(raw, structure=structure)
+    return build(like, raw.layout, raw.shape, [rows[kept], columns[kept]], values)
 
 
 def select(values: Element, kept: Array) -> Element:
@@ -189,10 +189,10 @@ def select(values: Element, kept: Array) -> Element:
     return Element(values.values[kept])
 
 
-def _first_that_holds(stack: Stack, candidates: Sequence[str]) -> str | None:
-    entries = stack.coordinates(), stack.element
-    by_row = build(stack, NAMED["COOR"], stack.shape, *entries)
-    by_column = build(stack, NAMED["COOC"], stack.shape, *entries)
+def _first_that_holds(raw: RawTensor, candidates: Sequence[str]) -> str | None:
+    entries = raw.coordinates(), raw.element
+    by_row = build(raw, NAMED["COOR"], raw.shape, *entries)
+    by_column = build(raw, NAMED["COOC"], raw.shape, *entries)
     if not all(map(np.array_equal, by_row.indices, by_column.indices)):
         return None
     values, opposite = by_row.values(), by_column.values()

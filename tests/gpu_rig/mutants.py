@@ -93,7 +93,12 @@ def main():
     gc.freeze()  # pytest's closing collections would otherwise take most of each fork's time.
     if status or fails_a_test(main, main.__code__, arguments):
         return "the tests fail as the source stands"
-    modules = [gpu, upload, cupy, *([torch, torch_cuda] * bool(importlib.util.find_spec("torch")))]
+    modules = [
+        channels,
+        upload,
+        cupy,
+        *([torch, torch_cuda] * bool(importlib.util.find_spec("torch"))),
+    ]
     missed = 0
     for module in modules:
         chosen = ["-k", "torch"] if module in (torch, torch_cuda) else []

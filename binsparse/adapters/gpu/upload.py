@@ -14,7 +14,7 @@ from binsparse.blocks.reader import Reader
 from binsparse.blocks.types import DType, cast
 from binsparse.errors import LimitError
 from binsparse.model.formats import Layout, coordinate_layout
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import read, read_levels, scan_is_ordered
 from binsparse.ops.reshaping import reformat
 from binsparse.ops.scanning import Scanner
@@ -49,7 +49,7 @@ def device_memory(gpu: Gpu) -> Iterator[DeviceDestination]:
 
 
 def upload(
-    stack: Stack,
+    raw: RawTensor,
     request: Request,
     destination: DeviceDestination,
     index_dtype: DType,
@@ -63,53 +63,53 @@ def upload(
     request = replace(request, check=request.check or "structure")
 
     def through_host() -> OnDevice:
-        ready = reformat(request.read(stack), arrive_as or asked)
+        ready = reformat(request.read(raw), arrive_as or asked)
         return upload(ready, replace(request, format=None), destination, index_dtype)
 
-    asked, stored = request.layout(stack), stack.layout
+    asked, stored = request.layout(raw), raw.layout
     # Only the host adds the entries that a dense level needs, or sheds a dense tensor's zeros.
     if not asked.stores_like(stored) and (stored.all_dense or not asked.ends_sparse):
         return through_host()
-    if arrive_as and (stack.structure or not arrive_as.stores_like(stored)):
+    if arrive_as and (raw.structure or not arrive_as.stores_like(stored)):
         return through_host()
     is_direct = stored.all_dense or (
-        stack.ndim <= 2 and (stored.is_compressed or stored.is_coordinate)
+        raw.ndim <= 2 and (stored.is_compressed or stored.is_coordinate)
     )
-    if is_direct and not stack.structure:
-        reader = request.reader(stack, index_dtype, destination)
-        arrived = _upload_arrays(stack, reader, destination)
+    if is_direct and not raw.structure:
+        reader = request.reader(raw, index_dtype, destination)
+        arrived = _upload_arrays(raw, reader, destination)
         if not reader.unordered:
             return arrived
         del arrived
         destination.release()
         if arrive_as:
             return through_host()
-    elif request.verifies_checksums and not stack.in_memory:
-        scan_is_ordered(stack)
-    return _upload_entries(stack, request, destination, index_dtype)
+    elif request.verifies_checksums and not raw.in_memory:
+        scan_is_ordered(raw)
+    return _upload_entries(raw, request, destination, index_dtype)
 
 
-def _upload_arrays(stack: Stack, reader: Reader, destination: DeviceDestination) -> OnDevice:
-    loaded = read_levels(stack, reader)
+def _upload_arrays(raw: RawTensor, reader: Reader, destination: DeviceDestination) -> OnDevice:
+    loaded = read_levels(raw, reader)
     values = loaded.element.values
-    if stack.element.iso:
+    if raw.element.iso:
         # cuSPARSE takes bare pointers, so the value must really be repeated.
-        one, values = values, destination.allocate(stack.count, values.dtype)
+        one, values = values, destination.allocate(raw.count, values.dtype)
         destination.gpu.assign(one.array, values.array)
     indices = [index.array for index in loaded.indices]
-    return OnDevice(stack.layout, indices, values.array, reader.check)
+    return OnDevice(raw.layout, indices, values.array, reader.check)
 
 
 def _upload_entries(
-    stack: Stack, request: Request, destination: DeviceDestination, index_dtype: DType
+    raw: RawTensor, request: Request, destination: DeviceDestination, index_dtype: DType
 ) -> OnDevice:
-    scanner = Scanner(stack)
+    scanner = Scanner(raw)
     if not scanner.seekable:
         # A repeat could be anywhere, and only sorting it all on the host would find it.
-        scanner = Scanner(read(stack, Reader(checksums=False)))
-    dtype = request.value_type(stack)
-    capacity = stack.count * (2 if stack.structure else 1)
-    targets = [destination.allocate(capacity, index_dtype) for _ in stack.shape]
+        scanner = Scanner(read(raw, Reader(checksums=False)))
+    dtype = request.value_type(raw)
+    capacity = raw.count * (2 if raw.structure else 1)
+    targets = [destination.allocate(capacity, index_dtype) for _ in raw.shape]
     values = destination.allocate(capacity, dtype)
     count = 0
     for coordinates, element in scanner.entries():
@@ -123,8 +123,8 @@ def _upload_entries(
             destination.send(cast(element.values, dtype)[: element.count], values, count)
         count += element.count
     return OnDevice(
-        replace(coordinate_layout(stack.ndim), transpose=stack.layout.transpose).named(),
-        [target.array[:count] for target in stack.layout.to_stored(targets)],
+        replace(coordinate_layout(raw.ndim), transpose=raw.layout.transpose).named(),
+        [target.array[:count] for target in raw.layout.to_stored(targets)],
         values.array[:count],
-        canonical=not stack.structure,
+        canonical=not raw.structure,
     )

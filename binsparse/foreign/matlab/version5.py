@@ -15,7 +15,7 @@ from binsparse.blocks.types import cast
 from binsparse.errors import ConversionError, FormatError, OptionError, decoding
 from binsparse.foreign.base import Catalogue, Foreign, Matrix, Output, Probe, require_zero_fill
 from binsparse.foreign.matlab.tags import Variable, screen
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import dense_array
 from binsparse.runtime.call import reserve
 from binsparse.storage.file_bytes import Bytes
@@ -25,7 +25,7 @@ NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,62}")
 LARGEST_VARIABLE = 2**31 - 1
 
 
-def _open(data: Bytes, variable: Variable) -> Stack:
+def _open(data: Bytes, variable: Variable) -> RawTensor:
     import scipy.io
 
     top = variable.path.top
@@ -38,10 +38,10 @@ def _open(data: Bytes, variable: Variable) -> Stack:
             value = np.asarray(value).ravel("F")[element]
             value = value[field] if field else value
         adapter = scipy_adapter if scipy_adapter.accepts(value) else numpy_adapter
-        stack: Stack = adapter.to_stack(value, None)
+        raw: RawTensor = adapter.to_raw(value, None)
     # MATLAB packs whole doubles as small integers, and SciPy hands them over so.
-    values = cast(stack.element.values, variable.dtype)
-    return stack.with_arrays(element=stack.element._with(values))
+    values = cast(raw.element.values, variable.dtype)
+    return raw.with_arrays(element=raw.element._with(values))
 
 
 def _catalogue(probe: Probe) -> Catalogue:
@@ -53,18 +53,16 @@ def _catalogue(probe: Probe) -> Catalogue:
     return Catalogue.of(found, "Problem.A")
 
 
-def _as_matlab(stack: Stack) -> Any:
-    if stack.layout.all_dense:
-        return dense_array(stack)
-    require_zero_fill(stack, "a MATLAB sparse matrix")
-    if stack.ndim > 2:
-        raise ConversionError(
-            f"MATLAB has no sparse array of {stack.ndim} axes; use format='dense'"
-        )
-    if max(stack.shape) > LARGEST_VARIABLE:
+def _as_matlab(raw: RawTensor) -> Any:
+    if raw.layout.all_dense:
+        return dense_array(raw)
+    require_zero_fill(raw, "a MATLAB sparse matrix")
+    if raw.ndim > 2:
+        raise ConversionError(f"MATLAB has no sparse array of {raw.ndim} axes; use format='dense'")
+    if max(raw.shape) > LARGEST_VARIABLE:
         raise ConversionError("a version 5 MATLAB file cannot hold an axis of 2^31 or more")
-    array = scipy_adapter.from_stack(stack, Request())
-    array = array.reshape((stack.shape[0], 1)) if stack.ndim == 1 else array
+    array = scipy_adapter.from_raw(raw, Request())
+    array = array.reshape((raw.shape[0], 1)) if raw.ndim == 1 else array
     if array.dtype.kind == "b":
         return array.tocsc()
     # Its sparse matrices hold only doubles and logicals.
@@ -77,15 +75,15 @@ def _as_matlab(stack: Stack) -> Any:
     return doubles.tocsc()
 
 
-def write(stack: Stack, output: Output) -> None:
+def write(raw: RawTensor, output: Output) -> None:
     import scipy.io
 
     names = re.split(r"[./]", (output.group or "A").strip("/"))
     if not all(map(NAME.fullmatch, names)):
         raise OptionError(f"{output.group!r} is not a MATLAB variable name")
-    if stack.nbytes > LARGEST_VARIABLE:
+    if raw.nbytes > LARGEST_VARIABLE:
         raise ConversionError("a version 5 MATLAB file cannot hold a variable of 2 GB or more")
-    contents = _as_matlab(stack)
+    contents = _as_matlab(raw)
     for name in reversed(names):
         contents = {name: contents}
     with output.path.open("xb") as file:

@@ -17,12 +17,12 @@ from binsparse.foreign.base import (
     Foreign,
     Matrix,
     Probe,
-    compressed_stack,
+    compressed_tensor,
     numbers,
     shape_of,
 )
 from binsparse.model.formats import Layout, dense_layout
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
 
 # The text before this field is free, and early releases begin it with "MATLAB 7.0".
@@ -36,7 +36,7 @@ def _values(dataset: Dataset, kind: str) -> Source:
     return BooleanSource(source) if kind == "logical" and is_bytes else source
 
 
-def _open_sparse(group: Group, kind: str) -> Stack:
+def _open_sparse(group: Group, kind: str) -> RawTensor:
     pointers = numbers(group.dataset("jc"))
     rows = np.ravel(group.attribute("MATLAB_sparse")).tolist()
     shape = shape_of([*rows, pointers.size - 1])
@@ -45,18 +45,18 @@ def _open_sparse(group: Group, kind: str) -> Stack:
     else:  # MATLAB leaves both out when nothing is stored.
         nothing = np.empty(0, CLASSES[kind])
         arrays = MemorySource(np.empty(0, np.int64), "ir"), MemorySource(nothing, "data")
-    return compressed_stack("CSC", shape, pointers, *arrays)
+    return compressed_tensor("CSC", shape, pointers, *arrays)
 
 
-def _open_dense(dataset: Dataset, kind: str) -> Stack:
+def _open_dense(dataset: Dataset, kind: str) -> RawTensor:
     if np.any(dataset.attribute("MATLAB_empty")):  # Then the dataset holds the shape.
         shape = shape_of(dataset.read().ravel())
         if all(shape):
             raise FormatError(f"array {dataset.name!r} is marked empty, but has the shape {shape}")
-        return Stack.of(dense_layout(len(shape)), shape, [], np.empty(0, CLASSES[kind]))
+        return RawTensor.of(dense_layout(len(shape)), shape, [], np.empty(0, CLASSES[kind]))
     ndim = len(dataset.shape)
     layout = Layout(dense_layout(ndim).levels, tuple(reversed(range(ndim)))).named()
-    return Stack.of(layout, dataset.shape[::-1], [], _values(dataset, kind))
+    return RawTensor.of(layout, dataset.shape[::-1], [], _values(dataset, kind))
 
 
 def _contents(

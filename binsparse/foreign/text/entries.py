@@ -13,7 +13,7 @@ from binsparse.foreign.text.records import whole_number
 from binsparse.foreign.text.streams import Line
 from binsparse.model.formats import coordinate_layout
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.building import build
 from binsparse.ops.sorting import sort_plainly
 from binsparse.runtime import limits
@@ -32,20 +32,20 @@ def sizes(line: Line) -> list[int]:
 
 def sorted_entries(
     shape: Sequence[int], coordinates: Sequence[Array], values: Element, **header: Any
-) -> Stack:
+) -> RawTensor:
     """A COO tensor of parsed entries, with repeats summed."""
     layout = coordinate_layout(len(shape))
-    listed = Stack.of(layout, shape, coordinates, values, **header)
-    stack = build(listed, layout, shape, coordinates, values)
-    if stack.count < values.count and stack.dtype.kind in "iu":
+    listed = RawTensor.of(layout, shape, coordinates, values, **header)
+    raw = build(listed, layout, shape, coordinates, values)
+    if raw.count < values.count and raw.dtype.kind in "iu":
         _, rough = sort_plainly(coordinates, values.values.astype(np.float64), shape)
         # A sum that wrapped around is off by a multiple of 2^64.
-        if (wrapped := np.abs(rough - stack.values()) > 2.0**63).any():
-            where = tuple(int(axis[wrapped.argmax()]) + 1 for axis in stack.coordinates())
+        if (wrapped := np.abs(rough - raw.values()) > 2.0**63).any():
+            where = tuple(int(axis[wrapped.argmax()]) + 1 for axis in raw.coordinates())
             raise FormatError(
-                f"the repeated entries at {where} add up to more than {stack.dtype} holds"
+                f"the repeated entries at {where} add up to more than {raw.dtype} holds"
             )
-    return stack
+    return raw
 
 
 def in_blocks(count: int) -> Iterator[slice]:

@@ -25,7 +25,7 @@ from binsparse.foreign.text.entries import in_blocks, sizes, sorted_entries
 from binsparse.foreign.text.numbers import EXACT_IN_FLOAT, print_columns, printable
 from binsparse.foreign.text.records import Grammar, whole_number
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import logical_entries
 from binsparse.runtime import limits
 
@@ -62,7 +62,7 @@ def _refuse_rounded_integers(lines: streams.Lines, line: int) -> None:
         line += piece.count(b"\n")
 
 
-def read(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Stack:
+def read(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> RawTensor:
     lines = streams.Lines(open_stream())
     first = [line for _ in range(3) if (line := lines.next_record())]
     announced = HEADER_NOTE in lines.comments
@@ -93,26 +93,26 @@ def read(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Stack:
     return sorted_entries(shape, coordinates, Element(values), attrs=lines.attrs())
 
 
-def write(stack: Stack, output: Output) -> None:
-    require_zero_fill(stack, "FROSTT text")
-    if stack.ndim == 0 or stack.dtype.kind == "c":
+def write(raw: RawTensor, output: Output) -> None:
+    require_zero_fill(raw, "FROSTT text")
+    if raw.ndim == 0 or raw.dtype.kind == "c":
         raise ConversionError("FROSTT text cannot hold a scalar or complex values")
-    stack = logical_entries(stack)
-    coordinates, values = stack.coordinates(), printable(stack.values())
+    raw = logical_entries(raw)
+    coordinates, values = raw.coordinates(), printable(raw.values())
     if values.dtype.kind != "f" and (np.abs(values.astype(np.float64)) >= EXACT_IN_FLOAT).any():
         raise ConversionError(
             "FROSTT text is read as float64, which would round these integers; "
             "dtype='float64' accepts that"
         )
-    implied = tuple(int(axis.max()) + 1 for axis in coordinates) if stack.count else None
+    implied = tuple(int(axis.max()) + 1 for axis in coordinates) if raw.count else None
     # Not every tool reads a size header, so it is written only where it is needed.
-    needs_header = implied != stack.shape or (stack.ndim, stack.count) == (1, 2)
+    needs_header = implied != raw.shape or (raw.ndim, raw.count) == (1, 2)
     with streams.writing(output) as file:
-        file.write(streams.comment_lines(stack.attrs.get("comment"), "#"))
+        file.write(streams.comment_lines(raw.attrs.get("comment"), "#"))
         if needs_header:
-            extents = " ".join(map(str, stack.shape))
-            file.write(HEADER_NOTE + f"\n{stack.ndim} {stack.count}\n{extents}\n".encode())
-        for part in in_blocks(stack.count):
+            extents = " ".join(map(str, raw.shape))
+            file.write(HEADER_NOTE + f"\n{raw.ndim} {raw.count}\n{extents}\n".encode())
+        for part in in_blocks(raw.count):
             indices = [axis[part].astype(np.int64) + 1 for axis in coordinates]
             file.write(print_columns([*indices, values[part]]))
 

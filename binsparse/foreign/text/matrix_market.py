@@ -21,7 +21,7 @@ from binsparse.foreign.text.matrix_market_writer import write
 from binsparse.foreign.text.records import Grammar, shown
 from binsparse.model.formats import NAMED, Layout, coordinate_layout
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.sorting import group_starts, sort_order
 from binsparse.ops.structure import check_triangle, mirror
 
@@ -117,7 +117,7 @@ def read_header(lines: streams.Lines, options: TextOptions) -> Header:
     return Header(shape, count, is_dense, dtype, f"{symmetry.replace('-', '_')}_lower")
 
 
-def read(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Stack:
+def read(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> RawTensor:
     lines = streams.Lines(open_stream())
     header = read_header(lines, options)
     grammar = Grammar(() if header.is_dense else header.shape, header.dtype, options.index_base)
@@ -125,7 +125,7 @@ def read(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Stack:
     columns = body.read()
     if header.is_dense:
         values = _unfold(header, columns[0])
-        return Stack.of(header.layout, header.shape, [], values, attrs=lines.attrs())
+        return RawTensor.of(header.layout, header.shape, [], values, attrs=lines.attrs())
     coordinates = columns[: len(header.shape)]
     element = Element(columns[-1]) if header.dtype else Element(np.ones(1), count=header.count)
     if header.structure:
@@ -177,7 +177,7 @@ def _into_lower_triangle(
 
 
 def matrix(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Matrix:
-    def outline() -> Stack:
+    def outline() -> RawTensor:
         lines = streams.Lines(open_stream())
         header = read_header(lines, options)
         count = math.prod(header.shape) if header.is_dense else header.count
@@ -187,7 +187,7 @@ def matrix(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Matrix
         if header.dtype:
             values = Element(Unread("values", header.dtype, count))
         structure = None if header.is_dense else header.structure
-        return Stack.of(
+        return RawTensor.of(
             header.layout, header.shape, indices, values, structure=structure, attrs=lines.attrs()
         )
 

@@ -13,7 +13,7 @@ from binsparse.foreign.text import streams
 from binsparse.foreign.text.entries import in_blocks
 from binsparse.foreign.text.numbers import FIELDS, print_columns, print_lines, printable
 from binsparse.model.formats import NAMED
-from binsparse.model.raw_tensor import Stack
+from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import dense_array
 from binsparse.ops.structure import (
     SYMMETRIES,
@@ -26,46 +26,44 @@ from binsparse.ops.structure import (
 )
 
 
-def write(stack: Stack, output: Output) -> None:
-    if stack.ndim not in (1, 2):
-        raise ConversionError(
-            f"Matrix Market cannot hold {stack.ndim} axes; .tns and Binsparse can"
-        )
-    require_zero_fill(stack, "Matrix Market")
-    sizes = list(stack.shape)
+def write(raw: RawTensor, output: Output) -> None:
+    if raw.ndim not in (1, 2):
+        raise ConversionError(f"Matrix Market cannot hold {raw.ndim} axes; .tns and Binsparse can")
+    require_zero_fill(raw, "Matrix Market")
+    sizes = list(raw.shape)
     blocks: Iterator[bytes]
-    if stack.layout.all_dense:
-        values, structure = _dense_values(printable(dense_array(stack)), output.dense_structure)
+    if raw.layout.all_dense:
+        values, structure = _dense_values(printable(dense_array(raw)), output.dense_structure)
         form, field = "array", FIELDS[values.dtype.kind]
         blocks = (print_lines(values[part].reshape(-1, 1)) for part in in_blocks(values.size))
     else:
-        stack = expand(stack) if _has_skew_diagonal(stack) else stack
-        form, field, structure = "coordinate", _field(stack), stack.structure
-        sizes.append(stack.count)
-        blocks = _coordinate_blocks(stack, field)
+        raw = expand(raw) if _has_skew_diagonal(raw) else raw
+        form, field, structure = "coordinate", _field(raw), raw.structure
+        sizes.append(raw.count)
+        blocks = _coordinate_blocks(raw, field)
     symmetry = symmetry_of(structure).replace("_", "-") if structure else "general"
-    kind = "matrix" if stack.ndim == 2 else "vector"
+    kind = "matrix" if raw.ndim == 2 else "vector"
     with streams.writing(output) as file:
         file.write(f"%%MatrixMarket {kind} {form} {field} {symmetry}\n".encode())
-        file.write(streams.comment_lines(stack.attrs.get("comment"), "%"))
+        file.write(streams.comment_lines(raw.attrs.get("comment"), "%"))
         file.write(f"{' '.join(map(str, sizes))}\n".encode())
         for block in blocks:
             file.write(block)
 
 
-def _has_skew_diagonal(stack: Stack) -> bool:
+def _has_skew_diagonal(raw: RawTensor) -> bool:
     """Binsparse allows a diagonal under a skew structure, and Matrix Market does not."""
-    if not stack.structure or symmetry_of(stack.structure) != "skew_symmetric":
+    if not raw.structure or symmetry_of(raw.structure) != "skew_symmetric":
         return False
-    rows, columns = stack.coordinates()
-    return bool(stack.values()[rows == columns].any())
+    rows, columns = raw.coordinates()
+    return bool(raw.values()[rows == columns].any())
 
 
-def _field(stack: Stack) -> str:
+def _field(raw: RawTensor) -> str:
     """A pattern is read back as float ones, so iso integers are written out to keep their type."""
-    values = stack.element.values
-    ones = stack.dtype.kind == "b" or (stack.element.iso and stack.dtype.kind == "f")
-    skew = stack.structure and symmetry_of(stack.structure) == "skew_symmetric"
+    values = raw.element.values
+    ones = raw.dtype.kind == "b" or (raw.element.iso and raw.dtype.kind == "f")
+    skew = raw.structure and symmetry_of(raw.structure) == "skew_symmetric"
     if ones and not skew and (values == 1).all():
         return "pattern"
     return FIELDS[printable(values).dtype.kind]
@@ -84,17 +82,17 @@ def _dense_values(array: Array, request: str | None) -> tuple[Array, str | None]
     return array.ravel("F"), None
 
 
-def _coordinate_blocks(stack: Stack, field: str) -> Iterator[bytes]:
+def _coordinate_blocks(raw: RawTensor, field: str) -> Iterator[bytes]:
     import scipy.sparse
 
-    coordinates, values = stack.coordinates(), printable(stack.values())
-    if stack.structure and stack.structure.endswith("upper"):
+    coordinates, values = raw.coordinates(), printable(raw.values())
+    if raw.structure and raw.structure.endswith("upper"):
         coordinates = coordinates[::-1]
-        values = np.where(np.equal(*coordinates), values, mirror(stack.structure, values))
-    for part in in_blocks(stack.count):
+        values = np.where(np.equal(*coordinates), values, mirror(raw.structure, values))
+    for part in in_blocks(raw.count):
         indices = [axis[part] for axis in coordinates]
-        if stack.ndim == 2:
-            yield print_lines(scipy.sparse.coo_array((values[part], indices), stack.shape), field)
+        if raw.ndim == 2:
+            yield print_lines(scipy.sparse.coo_array((values[part], indices), raw.shape), field)
         else:
             columns = [indices[0].astype(np.int64) + 1, values[part]]
             yield print_columns(columns[: 1 if field == "pattern" else 2])
