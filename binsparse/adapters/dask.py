@@ -24,7 +24,8 @@ from binsparse.ops import scanning
 from binsparse.ops.indexing import along_leading_axis
 from binsparse.ops.loading import read
 from binsparse.ops.scanning import Scanner
-from binsparse.runtime.call import Work, current, thread_count, working
+from binsparse.runtime.call import Call, current, within
+from binsparse.runtime.threads import thread_count
 
 # A task costs Dask about a millisecond, so its blocks are larger than those of a scan.
 SCAN_BLOCKS_PER_TASK = 4
@@ -115,7 +116,7 @@ class _BlockReader:
     slots: Runs | None
 
     def __call__(self, *verified: None) -> Any:
-        with working(Work(threads=1, checksums=False)), self.open_raw() as raw:
+        with within(Call(threads=1, checksums=False)), self.open_raw() as raw:
             block = along_leading_axis(Scanner(raw), self.start, self.stop, self.slots)
             return adapters.named(self.library).from_raw(block, self.request)
 
@@ -130,7 +131,7 @@ class _PartSum:
     stop: int
 
     def __call__(self) -> tuple[int, int]:
-        with working(Work(threads=1)), self.open_raw() as raw:
+        with within(Call(threads=1)), self.open_raw() as raw:
             source: Source = raw.arrays[self.array]
             return source.part_sum(self.start, self.stop)
 

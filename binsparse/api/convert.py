@@ -34,6 +34,7 @@ from binsparse.files.nodes import (
 )
 from binsparse.files.objects import GroupPlan, LiteralPlan, PlainPlan, Plan, plan
 from binsparse.files.opening import ReadOptions, Session, no_single_matrix
+from binsparse.files.options import running
 from binsparse.files.tensor_writing import SaveOptions, plan_tensor
 from binsparse.files.tree_header import Key, member_of
 from binsparse.foreign.base import TextOptions
@@ -42,7 +43,6 @@ from binsparse.model.formats import FormatLike
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import read
 from binsparse.ops.reshaping import transposed
-from binsparse.runtime.progress import running
 
 # Pointers dwarf a matrix that has more rows than this for each entry, and than this in all.
 MOST_ROWS_PER_ENTRY, FEW_ROWS = 4, 1 << 16

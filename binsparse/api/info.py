@@ -25,10 +25,10 @@ from binsparse.files.nodes import (
     tensor_of,
 )
 from binsparse.files.opening import ReadOptions, Session, no_single_matrix
+from binsparse.files.options import running
 from binsparse.foreign.base import TextOptions
 from binsparse.model.levels import Element, chain
 from binsparse.ops.loading import check_sizes
-from binsparse.runtime.progress import running
 
 
 @dataclass(frozen=True, kw_only=True)

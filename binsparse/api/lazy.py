@@ -24,13 +24,13 @@ from binsparse.errors import ConversionError, OptionError
 from binsparse.files.arrays import check_library
 from binsparse.files.nodes import TensorNode
 from binsparse.files.opening import Address
+from binsparse.files.options import running
 from binsparse.model.formats import FormatLike
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops import arithmetic
 from binsparse.ops.indexing import index, parse_key
 from binsparse.ops.loading import read, read_levels
 from binsparse.ops.reshaping import dense_array, from_dense_array
-from binsparse.runtime.progress import running
 from binsparse.storage.places import LocalPlace
 
 

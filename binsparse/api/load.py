@@ -24,11 +24,11 @@ from binsparse.files.nodes import (
     tensor_of,
 )
 from binsparse.files.opening import Address, ReadOptions, ReplacedError, Session, no_single_matrix
+from binsparse.files.options import running
 from binsparse.files.tree_header import Key
 from binsparse.foreign.base import TextOptions
 from binsparse.model.formats import FormatLike
 from binsparse.runtime.call import current
-from binsparse.runtime.progress import running
 
 # How often a load starts again because a save replaced the folder or URL under it.
 RETRIES = 8

@@ -15,11 +15,11 @@ from binsparse.errors import ConversionError, listing, located, note
 from binsparse.files.arrays import raw_of
 from binsparse.files.editing import Target
 from binsparse.files.objects import is_nested, plan, plan_array
+from binsparse.files.options import running
 from binsparse.files.tensor_writing import SaveOptions, prepare
 from binsparse.foreign.base import Output
 from binsparse.model.formats import FormatLike
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.runtime.progress import running
 
 
 def save(

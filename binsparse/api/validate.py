@@ -20,12 +20,12 @@ from binsparse.files.nodes import (
     descend,
 )
 from binsparse.files.opening import ReadOptions, Session
+from binsparse.files.options import running
 from binsparse.model.descriptor import find_typed, parse_layout
 from binsparse.model.formats import NAMED
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import read, read_levels, size_problems
 from binsparse.ops.scanning import Scanner
-from binsparse.runtime.progress import running
 
 
 def validate(

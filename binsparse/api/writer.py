@@ -19,6 +19,7 @@ from binsparse.errors import ConversionError, OptionError, located, warn_unsaved
 from binsparse.files.appending import Appender
 from binsparse.files.arrays import whole
 from binsparse.files.editing import Target
+from binsparse.files.options import running
 from binsparse.files.tensor_writing import SaveOptions
 from binsparse.model.descriptor import plain_attrs
 from binsparse.model.formats import FormatLike, Layout, coordinate_layout, resolve
@@ -28,7 +29,6 @@ from binsparse.ops.building import build
 from binsparse.ops.reshaping import reformat
 from binsparse.ops.structure import expand
 from binsparse.runtime import limits
-from binsparse.runtime.progress import running
 
 
 class Writer:

@@ -11,7 +11,7 @@ import numpy as np
 from binsparse.blocks.sources import Source
 from binsparse.blocks.types import Array
 from binsparse.errors import FormatError
-from binsparse.runtime.caching import lazily
+from binsparse.runtime.caching import cached_property
 from binsparse.runtime.memory import scratch
 
 # One pointer in this many stays in memory, to say which part of them to read again.
@@ -91,7 +91,7 @@ class PointerCheck:
             if after < before:
                 raise self._fall(before, after, start)
 
-    @lazily
+    @cached_property
     def _fences(self) -> tuple[list[int], Array]:
         """The positions, and values, of the pointers that were set aside."""
         starts = sorted(self._posts)

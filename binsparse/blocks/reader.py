@@ -13,8 +13,9 @@ import numpy as np
 from binsparse.blocks.sources import MemorySource, Source
 from binsparse.blocks.types import Array, DType, castable_part
 from binsparse.errors import FormatError
-from binsparse.runtime.call import Item, current, share_out, thread_count
+from binsparse.runtime.call import current
 from binsparse.runtime.memory import aligned_empty
+from binsparse.runtime.threads import Item, share_out, thread_count
 
 # Smaller blocks fit the cache better, but lose more to handing the GIL from thread to thread.
 BLOCK_BYTES = 4 << 20

@@ -11,8 +11,9 @@ import numpy as np
 
 from binsparse.blocks.runs import Runs
 from binsparse.blocks.types import Array, DType, cast
-from binsparse.runtime.call import current, parallel_map
+from binsparse.runtime.call import current
 from binsparse.runtime.memory import aligned_empty
+from binsparse.runtime.threads import parallel_map
 
 # Gathering reads at most this much at a time, so that scattered runs need little memory.
 GATHER_BYTES = 1 << 20

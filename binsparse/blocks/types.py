@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from binsparse.errors import ConversionError, FormatError, OptionError, brief
+from binsparse.runtime.memory import Array as Array
 
-Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
 INT32: DType = np.dtype("int32")

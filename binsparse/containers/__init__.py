@@ -46,10 +46,3 @@ def adopt(source: object) -> tuple[Group, str, bool] | None:
             adopted: tuple[Group, str, bool] = import_module(f"{__name__}.{module}").adopt(source)
             return adopted
     return None
-
-
-def holds_h5py_lock() -> bool:
-    """True in a callback of `visit` or `visititems`. Any other thread that uses h5py must wait."""
-    objects = sys.modules.get("h5py._objects")
-    lock = getattr(objects, "phil", None)  # Another thread may be partway through the import.
-    return lock is not None and bool(lock._is_owned())

@@ -15,7 +15,8 @@ from binsparse.blocks.sources import Sink, Source
 from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum
 from binsparse.errors import FormatError, OptionError, decoding
-from binsparse.runtime.call import current, reserve
+from binsparse.runtime.call import current
+from binsparse.runtime.memory import reserve
 from binsparse.storage.places import Opened
 
 #: The header that tells how a group's members make up a dict or a list.

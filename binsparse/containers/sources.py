@@ -13,7 +13,7 @@ from binsparse.blocks.runs import Runs
 from binsparse.blocks.sources import Source
 from binsparse.blocks.types import Array, DType
 from binsparse.errors import FormatError, decoding
-from binsparse.runtime.call import reserve
+from binsparse.runtime.memory import reserve
 from binsparse.storage.file_bytes import Bytes, bytes_of
 
 # Runs nearer than this are read as one: the bytes between cost less than another call.

@@ -13,7 +13,7 @@ from binsparse.errors import FormatError
 from binsparse.model.descriptor import KEY, parse_layout, parse_shape
 from binsparse.model.formats import NAMED, Layout, is_count, parse_custom
 from binsparse.runtime import limits
-from binsparse.runtime.call import reserve
+from binsparse.runtime.memory import reserve
 
 
 def other_convention(order: Sequence[int]) -> tuple[int, ...]:

@@ -28,8 +28,8 @@ from binsparse.model.descriptor import KEY, plain_attrs
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.scanning import Scanner
 from binsparse.runtime import limits
-from binsparse.runtime.caching import lazily
-from binsparse.runtime.call import reserve
+from binsparse.runtime.caching import cached_property
+from binsparse.runtime.memory import reserve
 
 if TYPE_CHECKING:
     from binsparse.files.opening import Session
@@ -76,12 +76,12 @@ class TensorNode:
     def __init__(self, session: Session, path: Path, kind: str, matrix: Matrix) -> None:
         self.session, self.path, self.kind, self.matrix = session, path, kind, matrix
 
-    @lazily
+    @cached_property
     def raw(self) -> RawTensor:
         with self.session.at(self.path):
             return self.matrix.open()
 
-    @lazily
+    @cached_property
     def scanner(self) -> Scanner:
         return Scanner(self.raw)
 
@@ -96,7 +96,7 @@ class BinsparseNode(TensorNode):
         self.session, self.path, self.kind = session, path, group.kind
         self.group, self.header = group, header
 
-    @lazily
+    @cached_property
     def understood(self) -> dialects.Understood:
         with self.session.at(self.path):
             return dialects.open_tensor(self.group, self.header, self.session.options.dialect)

@@ -37,7 +37,7 @@ from binsparse.files.tree_header import Tree
 from binsparse.foreign.base import Probe, TextOptions
 from binsparse.model.descriptor import KEY
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.runtime.caching import lazily
+from binsparse.runtime.caching import cached_property
 from binsparse.storage.places import FileObjectPlace, LocalPlace, Opened, Place, place_of
 
 # Enough that a loop over `f["X"][i]` parses no header twice; few enough to spare descriptors.
@@ -182,7 +182,7 @@ class Session:
     def container_root(self) -> GroupNode | None:
         return GroupNode(self, (), self._root) if self._root else None
 
-    @lazily
+    @cached_property
     def catalogue(self) -> CatalogueNode | None:
         probe = Probe(self.opened, self._root, self.closing, self.options.text)
         with self.at(()):

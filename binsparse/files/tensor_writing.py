@@ -26,8 +26,10 @@ from binsparse.ops.loading import scan_is_ordered, size_problems
 from binsparse.ops.reshaping import reformat, with_index_type, with_iso, with_value_type
 from binsparse.ops.scanning import Scanner
 from binsparse.ops.structure import expand, fold, parse_structure
-from binsparse.runtime.background import one_helper
-from binsparse.runtime.call import SILENT, current, thread_count, working
+from binsparse.runtime.background import background_thread
+from binsparse.runtime.call import current, within
+from binsparse.runtime.progress import SILENT
+from binsparse.runtime.threads import thread_count
 
 # A tensor in a file or on a GPU is copied through memory whole, up to this size.
 STREAM_FROM_BYTES = 64 << 20
@@ -154,10 +156,10 @@ def plan_staged_tensor(source: RawTensor | Blocks, options: SaveOptions) -> Call
 def _write_while_checking(source: RawTensor, options: SaveOptions, group: Group) -> None:
     """A file takes one writer at a time, which leaves a core free."""
     current().progress.stage("writing", source.nbytes)
-    with one_helper() as helper:
+    with background_thread() as background:
         for name, array in source.arrays.items():
             if name == "values":  # Any earlier, and smaller arrays would wait for their checksums.
-                checking = helper.submit(partial(checked, source))
+                checking = background.submit(partial(checked, source))
             write_array(group, name, array, None)
         raw = _with_attrs(checking.result(), options)
     pairs = zip(raw.arrays.values(), source.arrays.values(), strict=True)
@@ -217,7 +219,7 @@ def _write_blocks(
     )
     work, axis = current(), sample.layout.order[0]
     work.progress.stage("writing", shape[axis])
-    with appender, working(replace(work, progress=SILENT)):
+    with appender, within(replace(work, progress=SILENT)):
         for block in blocks:
             appender.append(reshape(reformat(block, sample.layout), options))
             work.progress.advance(block.shape[axis])

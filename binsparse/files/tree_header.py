@@ -11,7 +11,7 @@ from binsparse.containers.base import TREE_KEY, Dataset, Group
 from binsparse.dialects.draft import HEADER_DATASETS
 from binsparse.errors import ConversionError, FormatError, brief
 from binsparse.model.descriptor import decode_json, encode_json
-from binsparse.runtime.caching import lazily
+from binsparse.runtime.caching import cached_property
 from binsparse.runtime.call import current
 
 Key: TypeAlias = str | int
@@ -91,7 +91,7 @@ class Tree:
         could_be = TENSOR_ARRAY.fullmatch(name) or name in HEADER_DATASETS
         return self.holds_tensor and bool(could_be) and isinstance(self.group.get(name), Dataset)
 
-    @lazily
+    @cached_property
     def _listed_members(self) -> set[str | None]:
         return set(map(member_of, self.listed.values()))
 

@@ -24,7 +24,7 @@ from binsparse.foreign.base import (
 from binsparse.model.formats import coordinate_layout
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import reformat
-from binsparse.runtime.call import reserve
+from binsparse.runtime.memory import reserve
 
 
 def _recognises(probe: Probe) -> bool:

@@ -25,7 +25,7 @@ from binsparse.foreign.base import (
 )
 from binsparse.foreign.text import matrix_market, streams
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.runtime.call import reserve
+from binsparse.runtime.memory import reserve
 from binsparse.storage.places import Place
 
 ARRAYS = ("data", "indices", "indptr", "shape")

@@ -14,7 +14,7 @@ from binsparse.errors import FormatError, MissingPackageError, decoding, require
 from binsparse.foreign.base import Catalogue, Foreign, Matrix, Probe
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
-from binsparse.runtime.call import reserve
+from binsparse.runtime.memory import reserve
 
 LEGACY_MAGIC = b"\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"
 ARCHIVE_START = re.compile(rb"PK\x03\x04.{26}[^/]*/data\.pkl(?!/|\.npy)", re.DOTALL)

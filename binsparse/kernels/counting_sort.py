@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from binsparse.blocks.types import Array
+from binsparse.runtime.memory import Array
 
 # Below this, building a SciPy matrix costs more than it saves.
 FEWEST_ENTRIES = 4096
@@ -48,12 +48,3 @@ def flip(
     import scipy.sparse
 
     return _parts(scipy.sparse.csr_array((values, indices, pointers), shape=tuple(shape)).tocsc())
-
-
-def multiply(height: int, rows: Array, columns: Array, values: Array, dense: Array) -> Array:
-    """The product of a matrix's entries with a dense matrix."""
-    import scipy.sparse
-
-    matrix = scipy.sparse.coo_array((values, (rows, columns)), shape=(height, len(dense)))
-    product: Array = (matrix @ dense).reshape(height, dense.shape[1])
-    return product

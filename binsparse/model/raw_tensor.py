@@ -11,9 +11,9 @@ import numpy as np
 from binsparse.blocks.types import INT32, INT64, Array, DType, signed_type
 from binsparse.model.formats import Layout
 from binsparse.model.levels import Element, Level, assemble, chain
-from binsparse.runtime.caching import lazily
-from binsparse.runtime.call import reserve
+from binsparse.runtime.caching import cached_property
 from binsparse.runtime.limits import check_rank
+from binsparse.runtime.memory import reserve
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +46,11 @@ class RawTensor:
             assemble(layout.levels, layout.to_stored(shape), arrays, element), layout, **header
         )
 
-    @lazily
+    @cached_property
     def stored_shape(self) -> tuple[int, ...]:
         return tuple(extent for level in chain(self.level) for extent in level.shape)
 
-    @lazily
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         return self.layout.to_logical(self.stored_shape)
 
@@ -58,13 +58,13 @@ class RawTensor:
     def ndim(self) -> int:
         return len(self.stored_shape)
 
-    @lazily
+    @cached_property
     def element(self) -> Element:
         *_, last = chain(self.level)
         assert isinstance(last, Element)
         return last
 
-    @lazily
+    @cached_property
     def arrays(self) -> dict[str, Any]:
         return self.level._arrays(0)
 

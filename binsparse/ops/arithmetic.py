@@ -10,12 +10,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from binsparse.blocks.types import Array
-from binsparse.kernels import counting_sort
 from binsparse.ops import scanning
 from binsparse.ops.indexing import along_leading_axis
 from binsparse.ops.reshaping import dense_array
 from binsparse.ops.scanning import Scanner
-from binsparse.runtime.call import reserve
+from binsparse.runtime.memory import reserve
 
 
 def _slabs(scanner: Scanner) -> Iterator[tuple[slice, Array]]:
@@ -61,6 +60,8 @@ def total(scanner: Scanner, axis: int | tuple[int, ...] | None, dtype: DTypeLike
 
 def product(scanner: Scanner, other: Array, axis: int) -> Array:
     """A matrix's product with the dense matrix `other`, whose rows follow the matrix's `axis`."""
+    import scipy.sparse
+
     raw, kept = scanner.raw, 1 - axis
     dtype = np.result_type(raw.dtype, other.dtype)
     reserve(raw.shape[kept] * other.shape[1] * dtype.itemsize, "the product")
@@ -77,8 +78,7 @@ def product(scanner: Scanner, other: Array, axis: int) -> Array:
         if element.count:
             rows, values = coordinates[kept], np.broadcast_to(element.values, element.count)
             first, stop = int(rows.min()), int(rows.max()) + 1
-            part = counting_sort.multiply(
-                stop - first, rows - first, coordinates[axis], values, other
-            )
-            result[first:stop] += part
+            entries = values, (rows - first, coordinates[axis])
+            block = scipy.sparse.coo_array(entries, shape=(stop - first, len(other)))
+            result[first:stop] += (block @ other).reshape(stop - first, other.shape[1])
     return result

@@ -14,7 +14,7 @@ from binsparse.model.formats import NAMED, Layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.sorting import group_starts, is_sorted, sort_plainly
-from binsparse.runtime.call import reserve
+from binsparse.runtime.memory import reserve
 
 
 def build(

@@ -20,7 +20,7 @@ from binsparse.ops.loading import read
 from binsparse.ops.reshaping import dense_array, from_dense_array
 from binsparse.ops.scanning import Scanner
 from binsparse.ops.structure import select
-from binsparse.runtime.call import reserve
+from binsparse.runtime.memory import reserve
 
 # A slice with more steps than this is met by reading its whole span.
 MOST_STEPS = 1 << 22

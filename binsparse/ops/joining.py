@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from binsparse.blocks.types import Array, signed_type
-from binsparse.runtime.call import parallel_map
+from binsparse.runtime.threads import parallel_map
 
 BLOCK_ENTRIES = 1 << 18
 

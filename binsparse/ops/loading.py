@@ -15,7 +15,8 @@ from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.building import build
 from binsparse.ops.sorting import first_repeat
 from binsparse.ops.structure import check_triangle, keeps_to_triangle
-from binsparse.runtime.call import current, reserve
+from binsparse.runtime.call import current
+from binsparse.runtime.memory import reserve
 
 
 def size_problems(raw: RawTensor) -> list[str]:

@@ -17,7 +17,7 @@ from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.building import build
 from binsparse.ops.loading import read
 from binsparse.ops.structure import expand, fold, objection, symmetry_of
-from binsparse.runtime.call import reserve
+from binsparse.runtime.memory import reserve
 
 
 def reformat(raw: RawTensor, layout: Layout) -> RawTensor:

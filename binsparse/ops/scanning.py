@@ -20,8 +20,9 @@ from binsparse.model.levels import Dense, Element, Level, Sparse, sparse_level
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import check_sizes, read
 from binsparse.ops.structure import both_triangles, check_triangle
-from binsparse.runtime.caching import lazily
-from binsparse.runtime.call import current, reserve
+from binsparse.runtime.caching import cached_property
+from binsparse.runtime.call import current
+from binsparse.runtime.memory import reserve
 
 BLOCK_ENTRIES = 1 << 20
 # Of a sparse root's leading indices, one in this many stays in memory to guide searches.
@@ -44,11 +45,11 @@ class Scanner:
         """Whether a leading index can be found without a scan."""
         return isinstance(self.root, Dense) or self._fences is not None
 
-    @lazily
+    @cached_property
     def _leading(self) -> Source:
         return as_source(self.raw.arrays["indices_0"], "indices_0")
 
-    @lazily
+    @cached_property
     def _fences(self) -> Array | None:
         """One pass over the leading indices, since a binary search cannot notice disorder."""
         fences = np.empty(-(-self.slot_count // FENCE_SPACING), np.int64)
@@ -137,7 +138,7 @@ class Scanner:
             cuts.append(start + max(fitting, 1))
         return cuts
 
-    @lazily
+    @cached_property
     def block_cuts(self) -> list[int]:
         """Where it can, a block holds whole rows, so that no repeat hides across a seam."""
         if isinstance(self.root, Dense) or not self.seekable:

@@ -8,7 +8,7 @@ import numpy as np
 
 from binsparse.blocks.checks import not_rising
 from binsparse.blocks.types import Array
-from binsparse.runtime.call import parallel_map
+from binsparse.runtime.threads import parallel_map
 
 BLOCK = 1 << 18
 

@@ -10,18 +10,19 @@ from contextvars import ContextVar
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from binsparse.runtime.call import Work, try_to_start, working
+from binsparse.runtime.call import Call, within
+from binsparse.runtime.threads import try_to_start
 
 Result = TypeVar("Result")
 
 
-class Helper:
+class BackgroundThread:
     def __init__(self) -> None:
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
         self.thread = threading.Thread(target=self._serve, name="binsparse", daemon=True)
 
     def _serve(self) -> None:
-        with working(Work(threads=1)):
+        with within(Call(threads=1)):
             for job, future in iter(self._jobs.get, None):
                 try:
                     future.set_result(job())
@@ -43,20 +44,20 @@ class Helper:
             self.thread.join()
 
 
-_current: ContextVar[Helper | None] = ContextVar("helper", default=None)
+_current: ContextVar[BackgroundThread | None] = ContextVar("background", default=None)
 
 
 @contextmanager
-def one_helper() -> Iterator[Helper]:
-    """Nested blocks share their helper, so that the caller keeps a core to itself."""
-    if helper := _current.get():
-        yield helper
+def background_thread() -> Iterator[BackgroundThread]:
+    """Nested blocks share one thread, so that the caller keeps a core to itself."""
+    if background := _current.get():
+        yield background
         return
-    helper = Helper()
-    token = _current.set(helper)
+    background = BackgroundThread()
+    token = _current.set(background)
     try:
-        try_to_start(helper.thread)
-        yield helper
+        try_to_start(background.thread)
+        yield background
     finally:
         _current.reset(token)
-        helper.finish()
+        background.finish()

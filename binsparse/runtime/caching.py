@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 Value = TypeVar("Value")
 
 
-class lazily(Generic[Value]):  # noqa: N801
+class cached_property(Generic[Value]):  # noqa: N801
     """`functools.cached_property` without Python 3.11's lock.
 
     That lock is shared by all instances, so it would make threads that read different files

@@ -1,15 +1,20 @@
-"""Arrays that the kernel fills quickly, and temporary ones that it need not fill again."""
+"""The memory allowance, arrays that fill quickly, and temporary ones that are reused."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
-from binsparse.blocks.types import Array, DType
+from binsparse.errors import LimitError
+from binsparse.runtime.call import current
+from binsparse.runtime.limits import machine_memory
+
+Array: TypeAlias = NDArray[Any]
 
 PAGE = 4096
 HUGE_PAGE = 2 << 20
@@ -17,7 +22,18 @@ HUGE_PAGE = 2 << 20
 SMALL_BYTES = 64 << 10
 
 
-def aligned_empty(size: int, dtype: DType) -> Array:
+def reserve(size: int, what: str) -> None:
+    """Refuse an allocation before it is made."""
+    call = current()
+    limit = call.max_bytes or machine_memory()
+    if size + call.held_bytes > limit:
+        raise LimitError(
+            f"{what} would take {size + call.held_bytes:,} bytes, over max_bytes ({limit:,}); "
+            f"read slices with binsparse.open{', use mmap=True' * call.can_map}, or raise max_bytes"
+        )
+
+
+def aligned_empty(size: int, dtype: np.dtype[Any]) -> Array:
     """`np.empty`, starting on a page, or on a huge one if it spans several.
 
     `malloc` starts large blocks 16 bytes into a page, and some AMD processors read a page-aligned

@@ -14,8 +14,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from binsparse.blocks.types import Array, DType
 from binsparse.errors import FormatError
+from binsparse.runtime.memory import Array
 
 # Some systems refuse one read of 2 GiB or more, where Linux only cuts it short.
 LONGEST_READ = 1 << 30
@@ -61,7 +61,7 @@ class Bytes(ABC):
         """Whether this byte is known not to be in the system's cache."""
         return False
 
-    def map(self, offset: int, dtype: DType, count: int) -> Array | None:
+    def map(self, offset: int, dtype: np.dtype[Any], count: int) -> Array | None:
         return None
 
     def stream(self, start: int = 0) -> IO[bytes]:
@@ -96,7 +96,7 @@ class DescriptorBytes(Bytes):
             return isinstance(error, BlockingIOError)
         return False
 
-    def map(self, offset: int, dtype: DType, count: int) -> Array | None:
+    def map(self, offset: int, dtype: np.dtype[Any], count: int) -> Array | None:
         if not count or offset % dtype.alignment:
             return None
         if self._mapping is None:

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from binsparse.storage.locks import without_writers
-from binsparse.storage.staging import SET_ASIDE, workshop
+from binsparse.storage.staging import SET_ASIDE, staging_folder
 
 if sys.platform != "win32":
     import fcntl
@@ -145,21 +145,21 @@ def staged(
 ) -> Iterator[Path]:
     target = os.path.realpath(path)
     try:
-        with workshop(target, name) as shop:
+        with staging_folder(target, name) as folder:
             with without_writers(target, name):
                 old = _check_target(target, name, keep, owns_folder)
                 before = stamp(target) if keep else None
                 if keep and old and (owns_folder or old.st_size):
-                    _copy(target, shop.draft)
-            yield Path(shop.draft)
-            shop.check_held(name)
+                    _copy(target, folder.draft)
+            yield Path(folder.draft)
+            folder.check_held(name)
             with without_writers(target, name):
                 if old := _check_target(target, name, keep, owns_folder):
-                    _prepare(shop.draft, old)
+                    _prepare(folder.draft, old)
                 if keep and stamp(target) != before:
                     raise changed_meanwhile(name)
-                shop.check_held(name)  # Again, as syncing can take long.
-                _commit(shop.draft, target, old)
+                folder.check_held(name)  # Again, as syncing can take long.
+                _commit(folder.draft, target, old)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
             raise OSError(error.errno, os.strerror(error.errno), name) from error

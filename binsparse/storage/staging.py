@@ -23,7 +23,7 @@ LOCK_WAIT_SECONDS = 600.0
 #: Where the old folder waits, on a system that cannot swap two in one step.
 SET_ASIDE = "old"
 
-# The process and thread in each workshop, since waiting for oneself would never end.
+# The process and thread in each folder, since waiting for oneself would never end.
 _holders: dict[str, tuple[int, int]] = {}
 
 
@@ -31,7 +31,7 @@ def _user() -> int:
     return os.geteuid() if hasattr(os, "geteuid") else 0
 
 
-class Workshop:
+class StagingFolder:
     def __init__(self, target: str) -> None:
         folder, base = os.path.split(target)
         # The target's name may be as long as names can be, so only its start is kept.
@@ -107,9 +107,9 @@ class Workshop:
 
 
 @contextmanager
-def workshop(target: str, name: str) -> Iterator[Workshop]:
+def staging_folder(target: str, name: str) -> Iterator[StagingFolder]:
     """A folder held by this writer alone. `name` is what errors call the target."""
-    place, process = Workshop(target), os.getpid()
+    place, process = StagingFolder(target), os.getpid()
     try:
         place.enter(name)
         yield place

@@ -30,7 +30,7 @@ from binsparse.containers.hdf5.datasets import (
 )
 from binsparse.errors import BinsparseError, ConversionError, FormatError, brief, decoding
 from binsparse.runtime import limits
-from binsparse.runtime.call import reserve
+from binsparse.runtime.memory import reserve
 from binsparse.storage.file_bytes import Bytes, Cursor, DescriptorBytes, has_positional_reads
 from binsparse.storage.places import LocalPlace, Opened
 

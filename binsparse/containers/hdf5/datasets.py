@@ -18,7 +18,7 @@ from binsparse.containers.base import Dataset
 from binsparse.containers.hdf5.chunks import DEFLATE, OWN_PIPELINES, SHUFFLE, DirectChunks
 from binsparse.containers.sources import ContiguousSource, SlabSource
 from binsparse.errors import FormatError, MissingPackageError, decoding
-from binsparse.runtime.caching import lazily
+from binsparse.runtime.caching import cached_property
 from binsparse.storage.file_bytes import Bytes
 
 SCALAR = h5s.create(h5s.SCALAR)
@@ -89,11 +89,11 @@ class Hdf5Dataset(Dataset):
             ]
         return "+".join(names) or None
 
-    @lazily
+    @cached_property
     def _properties(self) -> Any:
         return self.id.get_create_plist()
 
-    @lazily
+    @cached_property
     def _filters(self) -> list[tuple[int, int, tuple[int, ...], bytes]]:
         return [self._properties.get_filter(n) for n in range(self._properties.get_nfilters())]
 

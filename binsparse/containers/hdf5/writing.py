@@ -22,8 +22,9 @@ from binsparse.containers.hdf5 import codec
 from binsparse.containers.hdf5.datasets import STANDARD_TYPES, write_checksum
 from binsparse.containers.sinks import ChunkSink
 from binsparse.errors import ConversionError
-from binsparse.runtime.background import one_helper
-from binsparse.runtime.call import current, share_out, thread_count
+from binsparse.runtime.background import background_thread
+from binsparse.runtime.call import current
+from binsparse.runtime.threads import share_out, thread_count
 
 # The same count for every type, so that a tensor's arrays are read in step. At most 1 MiB,
 # the chunk cache of other HDF5 readers.
@@ -104,8 +105,8 @@ class _ContiguousSink:
                 self._write(part)
                 self._sum(part)
             return
-        with one_helper() as helper:
-            sums = [helper.submit(partial(self._sum, part)) for part in parts]
+        with background_thread() as background:
+            sums = [background.submit(partial(self._sum, part)) for part in parts]
             for part in parts:
                 self._write(part)
             for pending in sums:

@@ -19,7 +19,7 @@ import numpy as np
 from binsparse.blocks.types import DType
 from binsparse.errors import FormatError, decoding
 from binsparse.runtime import limits
-from binsparse.runtime.call import reserve
+from binsparse.runtime.memory import reserve
 from binsparse.storage.file_bytes import Bytes
 
 HEADER_BYTES = 128

@@ -17,7 +17,7 @@ from binsparse.foreign.base import Catalogue, Foreign, Matrix, Output, Probe, re
 from binsparse.foreign.matlab.tags import Variable, screen
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import dense_array
-from binsparse.runtime.call import reserve
+from binsparse.runtime.memory import reserve
 from binsparse.storage.file_bytes import Bytes
 
 VERSION_5 = (b"\x00\x01IM", b"\x01\x00MI")

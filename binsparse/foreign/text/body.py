@@ -13,7 +13,8 @@ from binsparse.foreign.text import numbers
 from binsparse.foreign.text.records import Grammar, Parsed, parse_carefully
 from binsparse.foreign.text.screen import Screen
 from binsparse.foreign.text.streams import Lines, too_long
-from binsparse.runtime.call import current, reserve
+from binsparse.runtime.call import current
+from binsparse.runtime.memory import reserve
 
 FILLER_LINES = 1 << 16
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from binsparse.blocks.types import Array, signed_type
 from binsparse.foreign.text.records import Grammar
-from binsparse.runtime.call import thread_count
+from binsparse.runtime.threads import thread_count
 
 FIELDS = {"f": "real", "i": "integer", "u": "unsigned-integer", "c": "complex"}
 EXACT_IN_FLOAT = 2**53
