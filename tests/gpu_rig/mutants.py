@@ -18,7 +18,7 @@ import types
 import pytest
 
 from binsparse.adapters import cupy, torch
-from binsparse.adapters.gpu import torch_cuda, upload
+from binsparse.adapters.gpu import channels, torch_cuda, upload
 
 WAIT_OR_SWITCH = re.compile(
     r"\.(synchronize|wait_event|sent|follow_caller|current|_?(set|visit)_?device|cuda\.device)$",
