@@ -1,6 +1,6 @@
 """Take each wait, device switch and choice of stream out of the source, and see a test fail.
 
-python tests/gpu_rig -m gpu_rig.mutants tests/test_gpu_streams.py
+python tests/gpu_rig -m gpu_rig.mutants tests/adapters/gpu/test_gpu_streams.py
 """
 
 import ast

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import binsparse as bsp
 
-PROJECT = Path(__file__).parents[1]
+PROJECT = Path(__file__).parents[2]
 SHARED = PROJECT.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="no ../shared folder")
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs a POSIX system")
