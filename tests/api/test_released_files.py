@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse
-from support import PROJECT, assert_same
-from test_nested import assert_identical
+from support import PROJECT, assert_identical, assert_same
 
 import binsparse as bsp
 

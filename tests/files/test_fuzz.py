@@ -12,7 +12,7 @@ import scipy.sparse
 from hypothesis import example, given
 from hypothesis import strategies as st
 from support import random_case, random_csr, read_raw, rngs
-from test_dialects import WRITERS
+from support.dialects import WRITERS
 
 import binsparse as bsp
 

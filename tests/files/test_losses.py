@@ -9,7 +9,7 @@ import pytest
 import scipy.io
 from click.testing import CliRunner
 from support import assert_same, random_csr, run_python
-from test_foreign import CELLS, GENES, write_10x
+from support.tenx import CELLS, GENES, write_10x
 
 import binsparse as bsp
 from binsparse.cli import main

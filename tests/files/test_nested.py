@@ -4,29 +4,11 @@ import os
 import h5py
 import numpy as np
 import pytest
-import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_same, random_csr, read_raw, slow_property
+from support import assert_identical, assert_same, random_csr, read_raw, slow_property
 
 import binsparse as bsp
-
-
-def assert_identical(got, expected):
-    assert type(got) is type(expected)
-    if isinstance(expected, dict):
-        assert [(type(key), key) for key in got] == [(type(key), key) for key in expected]
-        assert_identical(list(got.values()), list(expected.values()))
-    elif isinstance(expected, list | tuple):
-        assert len(got) == len(expected)
-        for pair in zip(got, expected, strict=True):
-            assert_identical(*pair)
-    elif isinstance(expected, np.ndarray):
-        np.testing.assert_array_equal(got, expected, strict=True)
-    elif scipy.sparse.issparse(expected):
-        assert_same(got, expected)
-    else:
-        assert repr(got) == repr(expected)
 
 
 @pytest.mark.filterwarnings("ignore:The data type .* does not have a Zarr V3 specification")

@@ -9,6 +9,7 @@ import pytest
 import scipy.io
 import scipy.sparse
 from support import assert_same, random_csr
+from support.tenx import CELLS, GENES, write_10x
 
 import binsparse as bsp
 
@@ -119,20 +120,6 @@ def test_matlab_73(title):
     assert_same(bsp.load("a.mat", group="Problem.A"), A)
     assert_same(bsp.load("a.mat", group="flags"), [[True], [False], [True]])
     assert_same(bsp.load("a.mat", group="none"), np.zeros((0, 3), "f4"))
-
-
-GENES, CELLS = [f"gene{n}" for n in range(30)], [f"cell{n}" for n in range(20)]
-
-
-def write_10x(path, A, group="matrix"):
-    # Cell Ranger lists each column's rows in falling order.
-    order = np.lexsort([-A.indices, A.tocoo().col])
-    with h5py.File(path, "a") as file:
-        arrays = {"data": A.data[order], "indices": A.indices[order], "indptr": A.indptr}
-        arrays |= {"shape": A.shape, "barcodes": np.array(CELLS, "S")}
-        arrays["features/id" if group == "matrix" else "genes"] = np.array(GENES, "S")
-        for name, array in arrays.items():
-            file.create_dataset(f"{group}/{name}", data=array, compression=1)
 
 
 @pytest.mark.parametrize("source", ["v2.h5", "v3.h5", "v2", "v3"])

@@ -48,6 +48,23 @@ def assert_same(got, expected):
     assert got.tobytes() == expected.tobytes()
 
 
+def assert_identical(got, expected):
+    assert type(got) is type(expected)
+    if isinstance(expected, dict):
+        assert [(type(key), key) for key in got] == [(type(key), key) for key in expected]
+        assert_identical(list(got.values()), list(expected.values()))
+    elif isinstance(expected, list | tuple):
+        assert len(got) == len(expected)
+        for pair in zip(got, expected, strict=True):
+            assert_identical(*pair)
+    elif isinstance(expected, np.ndarray):
+        np.testing.assert_array_equal(got, expected, strict=True)
+    elif scipy.sparse.issparse(expected):
+        assert_same(got, expected)
+    else:
+        assert repr(got) == repr(expected)
+
+
 def write_raw(path="raw.h5", *, arrays=None, wrapper=None, dataset_options=None, **changes):
     """The CSR matrix `RAW_MATRIX` written with plain h5py. A change to None removes the item."""
     arrays = {
