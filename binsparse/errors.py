@@ -47,6 +47,10 @@ class DeviceError(BinsparseError, RuntimeError):
     """There is no usable GPU."""
 
 
+class NoListingError(OSError):
+    """The folder is there, but the server does not tell what is in it."""
+
+
 @contextmanager
 def located(file: str, group: str = "") -> Iterator[None]:
     """Put the file and group in front of our errors. The innermost location wins."""

@@ -12,7 +12,8 @@ from numpy.typing import DTypeLike
 from binsparse.api.save import check_profile, write_foreign
 from binsparse.blocks.types import Array
 from binsparse.containers import checksum
-from binsparse.containers.base import TREE_KEY, Compression, Group, split_path
+from binsparse.containers.base import Compression, Group, split_path
+from binsparse.containers.headers import KEY, TREE_KEY
 from binsparse.dialects.profiles import profile
 from binsparse.errors import BinsparseError, ConversionError, FormatError, listing, located, note
 from binsparse.files import literals
@@ -38,7 +39,6 @@ from binsparse.files.options import running
 from binsparse.files.tensor_writing import SaveOptions, plan_tensor
 from binsparse.files.tree_header import Key, member_of
 from binsparse.foreign.base import TextOptions
-from binsparse.model.descriptor import KEY
 from binsparse.model.formats import FormatLike
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import read

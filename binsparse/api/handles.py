@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 from binsparse.api.lazy import Defaults, LazyTensor
 from binsparse.api.load import read_node
 from binsparse.containers.base import Compression
+from binsparse.containers.headers import plain_attrs
 from binsparse.errors import ConversionError, NotFoundError, OptionError, warn_unsaved
 from binsparse.files import editing
 from binsparse.files.arrays import check_library
@@ -33,7 +34,6 @@ from binsparse.files.opening import ReadOptions, Session
 from binsparse.files.tensor_writing import SaveOptions
 from binsparse.files.tree_header import Key
 from binsparse.foreign.base import TextOptions
-from binsparse.model.descriptor import plain_attrs
 from binsparse.model.formats import FormatLike
 
 

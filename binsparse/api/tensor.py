@@ -11,15 +11,16 @@ from numpy.typing import DTypeLike
 
 from binsparse.adapters.request import Request
 from binsparse.blocks.types import Array, DType, exactly, value_type
+from binsparse.containers.headers import plain_attrs
 from binsparse.errors import ConversionError, FormatError, OptionError
 from binsparse.files import arrays
-from binsparse.model.descriptor import describe, plain_attrs
+from binsparse.model.descriptor import describe
 from binsparse.model.formats import FormatLike, Layout, LevelKind, parse_transpose, resolve
 from binsparse.model.levels import Element, Level, Sparse, chain
 from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.symmetry import objection, parse_structure
 from binsparse.ops.loading import size_problems
 from binsparse.ops.reshaping import logical_entries, reformat, with_index_type, with_value_type
-from binsparse.ops.structure import objection, parse_structure
 from binsparse.runtime.limits import check_rank
 
 

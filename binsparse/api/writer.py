@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from binsparse.api.save import check_profile
 from binsparse.blocks.types import DType, exactly, value_type
 from binsparse.containers.base import Compression, split_path
+from binsparse.containers.headers import plain_attrs
 from binsparse.dialects.profiles import profile
 from binsparse.errors import ConversionError, OptionError, located, warn_unsaved
 from binsparse.files.appending import Appender
@@ -21,7 +22,6 @@ from binsparse.files.arrays import whole
 from binsparse.files.editing import Target
 from binsparse.files.options import running
 from binsparse.files.tensor_writing import SaveOptions
-from binsparse.model.descriptor import plain_attrs
 from binsparse.model.formats import FormatLike, Layout, coordinate_layout, resolve
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor

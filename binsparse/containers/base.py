@@ -19,8 +19,6 @@ from binsparse.runtime.call import current
 from binsparse.runtime.memory import reserve
 from binsparse.storage.places import Opened
 
-#: The header that tells how a group's members make up a dict or a list.
-TREE_KEY = "binsparse_tree"
 COMPLEX_FIELDS = (("r", "i"), ("real", "imag"), ("re", "im"))
 
 

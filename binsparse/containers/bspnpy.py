@@ -14,9 +14,9 @@ from pathlib import Path
 from binsparse.blocks.sources import Sink
 from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum, npy
-from binsparse.containers.base import TREE_KEY, Compression, Container, Dataset, Group, HeaderText
+from binsparse.containers.base import Compression, Container, Dataset, Group, HeaderText
+from binsparse.containers.headers import KEY, TREE_KEY
 from binsparse.errors import ConversionError, FormatError
-from binsparse.model.descriptor import KEY
 from binsparse.runtime import limits
 from binsparse.storage.file_bytes import Bytes
 from binsparse.storage.places import LocalPlace, Opened, Place

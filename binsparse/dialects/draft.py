@@ -8,9 +8,9 @@ from typing import Any
 
 from binsparse.blocks.sources import Source
 from binsparse.containers import checksum
-from binsparse.containers.base import TREE_KEY, Dataset, Group, HeaderText
+from binsparse.containers.base import Dataset, Group, HeaderText
+from binsparse.containers.headers import KEY, TREE_KEY, decode_json
 from binsparse.errors import FormatError, brief, decoding
-from binsparse.model.descriptor import KEY, decode_json
 from binsparse.runtime import limits
 from binsparse.runtime.call import current
 

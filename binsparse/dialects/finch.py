@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from binsparse.blocks.sources import PrefixSource, item_at
+from binsparse.containers.headers import KEY
 from binsparse.dialects.draft import Dialect, Draft
 from binsparse.errors import FormatError
-from binsparse.model.descriptor import KEY, parse_layout, parse_shape
+from binsparse.model.descriptor import parse_layout, parse_shape
 from binsparse.model.formats import NAMED, Layout, is_count, parse_custom
 from binsparse.runtime import limits
 from binsparse.runtime.memory import reserve

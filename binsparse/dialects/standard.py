@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 
+from binsparse.containers.headers import KEY
 from binsparse.dialects.draft import Dialect, Draft
 from binsparse.errors import FormatError, brief, listing
-from binsparse.model.descriptor import KEY, KNOWN_KEYS, VERSION, parse_layout
+from binsparse.model.descriptor import KNOWN_KEYS, VERSION, parse_layout
 from binsparse.model.raw_tensor import RawTensor
 
 # "0.1" was the right form until the specification took up SemVer.

@@ -23,9 +23,10 @@ from binsparse.blocks.types import (
     signed_type,
 )
 from binsparse.containers.base import Compression, Group
+from binsparse.containers.headers import KEY, encode_json
 from binsparse.dialects.profiles import Profile
 from binsparse.errors import ConversionError
-from binsparse.model.descriptor import KEY, describe, encode_json
+from binsparse.model.descriptor import describe
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits

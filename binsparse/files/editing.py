@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from binsparse import containers, foreign
-from binsparse.containers.base import TREE_KEY, Container, Group, split_path
+from binsparse.containers.base import Container, Group, split_path
+from binsparse.containers.headers import KEY, TREE_KEY
 from binsparse.errors import ConversionError, OptionError, listing, located, note
 from binsparse.files.labels import LABELS, axis_of
 from binsparse.files.nodes import CatalogueNode, GroupNode, PlainNode, descend
@@ -16,9 +17,9 @@ from binsparse.files.objects import GroupPlan, Plan, fill_group, write_member
 from binsparse.files.opening import ReadOptions, Session
 from binsparse.files.tree_header import TENSOR_ARRAY, Key, member_of
 from binsparse.foreign.base import Foreign
-from binsparse.model.descriptor import KEY
 from binsparse.runtime import limits
-from binsparse.storage.places import Place, place_of
+from binsparse.storage.locating import place_of
+from binsparse.storage.places import Place
 
 
 @dataclass

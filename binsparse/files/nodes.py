@@ -11,7 +11,8 @@ import numpy as np
 
 from binsparse import dialects
 from binsparse.blocks.types import Array
-from binsparse.containers.base import TREE_KEY, Dataset, Group, HeaderText, numpy_type, read_plain
+from binsparse.containers.base import Dataset, Group, HeaderText, numpy_type, read_plain
+from binsparse.containers.headers import KEY, TREE_KEY, plain_attrs
 from binsparse.dialects.draft import find_header
 from binsparse.errors import (
     BinsparseError,
@@ -24,7 +25,6 @@ from binsparse.errors import (
 from binsparse.files import literals
 from binsparse.files.tree_header import TENSOR_ARRAY, Key, Tree, member_of
 from binsparse.foreign.base import NO_MAIN, Catalogue, Matrix, dense_tensor
-from binsparse.model.descriptor import KEY, plain_attrs
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.scanning import Scanner
 from binsparse.runtime import limits

@@ -11,12 +11,12 @@ import numpy as np
 from binsparse.adapters.request import Blocks
 from binsparse.blocks.types import Array
 from binsparse.containers.base import Group
+from binsparse.containers.headers import encode_json, plain_attrs
 from binsparse.errors import BinsparseError, ConversionError, brief
 from binsparse.files import literals
 from binsparse.files.arrays import HoldsRaw, raw_of, unsupported
 from binsparse.files.tensor_writing import SaveOptions, plan_staged_tensor, plan_tensor
 from binsparse.files.tree_header import Key, Tree
-from binsparse.model.descriptor import encode_json, plain_attrs
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
 

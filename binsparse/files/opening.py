@@ -14,6 +14,7 @@ from typing import Any, Self
 
 from binsparse import containers, dialects, foreign
 from binsparse.containers.base import Group, split_path
+from binsparse.containers.headers import KEY
 from binsparse.errors import (
     BinsparseError,
     FormatError,
@@ -35,10 +36,10 @@ from binsparse.files.nodes import (
 )
 from binsparse.files.tree_header import Tree
 from binsparse.foreign.base import Probe, TextOptions
-from binsparse.model.descriptor import KEY
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime.caching import cached_property
-from binsparse.storage.places import FileObjectPlace, LocalPlace, Opened, Place, place_of
+from binsparse.storage.locating import place_of
+from binsparse.storage.places import FileObjectPlace, LocalPlace, Opened, Place
 
 # Enough that a loop over `f["X"][i]` parses no header twice; few enough to spare descriptors.
 TENSORS_KEPT = 64

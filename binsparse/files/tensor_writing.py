@@ -14,18 +14,19 @@ from numpy.typing import DTypeLike
 from binsparse.adapters.request import Blocks
 from binsparse.blocks.types import index_type, is_storable, value_type
 from binsparse.containers.base import Compression, Group
+from binsparse.containers.headers import plain_attrs
 from binsparse.dialects.profiles import PROFILES, Profile
 from binsparse.errors import OptionError, note
 from binsparse.files.appending import Appender, copy_arrays, write_array, write_arrays, write_header
 from binsparse.files.arrays import checked
-from binsparse.model.descriptor import plain_attrs
 from binsparse.model.formats import FormatLike, Layout, resolve
 from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.symmetry import parse_structure
 from binsparse.ops.indexing import along_leading_axis
 from binsparse.ops.loading import scan_is_ordered, size_problems
 from binsparse.ops.reshaping import reformat, with_index_type, with_iso, with_value_type
 from binsparse.ops.scanning import Scanner
-from binsparse.ops.structure import expand, fold, parse_structure
+from binsparse.ops.structure import expand, fold
 from binsparse.runtime.background import background_thread
 from binsparse.runtime.call import current, within
 from binsparse.runtime.progress import SILENT

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import re
+import warnings
 from typing import Any, TypeAlias
 
 from binsparse.containers import checksum
-from binsparse.containers.base import TREE_KEY, Dataset, Group
+from binsparse.containers.base import Dataset, Group
+from binsparse.containers.headers import TREE_KEY, decode_json, encode_json
 from binsparse.dialects.draft import HEADER_DATASETS
-from binsparse.errors import ConversionError, FormatError, brief
-from binsparse.model.descriptor import decode_json, encode_json
+from binsparse.errors import ConversionError, FormatError, NoListingError, brief
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.call import current
 
@@ -95,9 +96,20 @@ class Tree:
     def _listed_members(self) -> set[str | None]:
         return set(map(member_of, self.listed.values()))
 
+    def _member_names(self) -> list[str]:
+        try:
+            return self.group.names()
+        except NoListingError as error:
+            if self.kind == "group" and not self.holds_tensor:
+                raise
+            if self.kind == "group":  # The header of a dict or a list names all its members.
+                cause = "The server does not list this folder, so only its tensor is seen"
+                warnings.warn(f"{error.filename}: {cause}", stacklevel=2)
+            return []
+
     def entries(self) -> dict[Key, Any]:
         """Every key with its entry: a literal, or `{"member": name}`."""
-        names = sorted(set(self.group.names()) - self._listed_members, key=natural_order)
+        names = sorted(set(self._member_names()) - self._listed_members, key=natural_order)
         entries = self.listed | {n: {"member": n} for n in names if not self.is_tensor_array(n)}
         if self.kind == "group" and self.listed:
             return {key: entries[key] for key in sorted(entries, key=natural_order)}

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import errno
 from functools import partial
 
 from binsparse.blocks.types import Array
 from binsparse.containers.base import Dataset, Group, as_text
-from binsparse.errors import FormatError, brief, note
+from binsparse.errors import FormatError, NoListingError, brief, note
 from binsparse.foreign.base import (
     NO_MAIN,
     Catalogue,
@@ -109,9 +108,7 @@ def _members(root: Group, path: str) -> list[str]:
     group = root.find(path)
     try:
         return [f"{path}/{name}" for name in group.names()] if isinstance(group, Group) else []
-    except OSError as error:
-        if error.errno != errno.ENOTSUP:
-            raise
+    except NoListingError as error:
         # A web server need not list its folders, and X is found without that.
         note(f"{error.filename} cannot be listed, so what it holds is not seen")
         return []

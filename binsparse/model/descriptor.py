@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Mapping
 from typing import Any
-
-import numpy as np
 
 from binsparse.blocks.reader import Reader
 from binsparse.blocks.sources import BooleanSource, ComplexSource, Source
 from binsparse.blocks.types import Array, DataType, DType, disk_type, exactly
-from binsparse.errors import ConversionError, FormatError, LimitError, brief, decoding
+from binsparse.errors import ConversionError, FormatError, LimitError, brief
 from binsparse.model.formats import NAMED, Layout, is_count, parse_custom
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.structure import objection
+from binsparse.model.symmetry import objection
 from binsparse.runtime import limits
 
-KEY = "binsparse"
 VERSION = "0.1.0"
 REQUIRED_KEYS = ("version", "format", "shape", "number_of_stored_values", "data_types")
 KNOWN_KEYS = frozenset([*REQUIRED_KEYS, "custom", "fill", "structure"])
@@ -47,67 +43,6 @@ def describe(raw: RawTensor, version: str = VERSION, states_order: bool = True) 
     if raw.structure:
         descriptor["structure"] = raw.structure
     return descriptor | {"data_types": types}
-
-
-def _plain_json(value: object, depth: int) -> Any:
-    limits.check_nesting(depth)
-    if isinstance(value, np.generic | np.ndarray):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        for key in value:
-            if not isinstance(key, str):
-                raise ConversionError(f"attrs: keys must be strings, not {brief(key)}")
-        return {key: _plain_json(item, depth + 1) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain_json(item, depth + 1) for item in value]
-    return value
-
-
-def plain_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of a user's attributes that is known to be strict JSON."""
-    if not isinstance(attrs, Mapping):
-        raise ConversionError(f"attrs must be a mapping, not {type(attrs).__name__}")
-    if KEY in attrs:
-        raise ConversionError(f"attrs: the key {KEY!r} is reserved for the descriptor")
-    plain: dict[str, Any] = _plain_json(attrs, 0)
-    if plain:
-        encode_json(plain)
-    return plain
-
-
-def encode_json(value: object) -> str:
-    try:
-        text = json.dumps(value, ensure_ascii=False, allow_nan=False)
-        size = len(text.encode())
-    except (TypeError, ValueError) as error:
-        raise ConversionError(f"attrs and other metadata must be strict JSON: {error}") from error
-    limits.check_descriptor_size(size)
-    return text
-
-
-def _depth_check(value: object, depth: int) -> None:
-    limits.check_nesting(depth)
-    for item in value.values() if isinstance(value, dict) else value:  # type: ignore[attr-defined]
-        if isinstance(item, dict | list):
-            _depth_check(item, depth + 1)
-
-
-def decode_json(text: str, what: str, departures: list[str]) -> dict[str, Any]:
-    def not_json(literal: str) -> str:
-        departures.append(f"{what} holds {literal}, which is not JSON")
-        return literal
-
-    limits.check_descriptor_size(len(text))
-    with decoding(f"{what} is not valid JSON"):
-        try:
-            document = json.loads(text.strip("\0"), parse_constant=not_json)
-        except RecursionError:
-            raise LimitError(f"{what} nests deeper than the limit of {limits.NESTING}") from None
-    if not isinstance(document, dict):
-        raise FormatError(f"{what} must be a JSON object, not {brief(document)}")
-    if text.count("{") + text.count("[") > limits.NESTING:
-        _depth_check(document, 0)
-    return document
 
 
 def parse_layout(descriptor: Mapping[str, Any]) -> Layout:

@@ -14,9 +14,10 @@ from binsparse.kernels import counting_sort
 from binsparse.model.formats import NAMED, Layout, coordinate_layout, dense_layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.symmetry import objection, symmetry_of
 from binsparse.ops.building import build
 from binsparse.ops.loading import read
-from binsparse.ops.structure import expand, fold, objection, symmetry_of
+from binsparse.ops.structure import expand, fold
 from binsparse.runtime.memory import reserve
 
 

@@ -1,4 +1,4 @@
-"""Matrices of which one triangle is stored and the other implied."""
+"""Checking, expanding and folding a matrix of which one triangle is stored."""
 
 from __future__ import annotations
 
@@ -8,46 +8,15 @@ from dataclasses import replace
 import numpy as np
 
 from binsparse.blocks.reader import Reader
-from binsparse.blocks.types import Array, DType, same_bits
-from binsparse.errors import ConversionError, FormatError, OptionError, brief
+from binsparse.blocks.types import Array, same_bits
+from binsparse.errors import ConversionError, FormatError
 from binsparse.kernels import counting_sort
 from binsparse.model.formats import NAMED, Layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.symmetry import SYMMETRIES, objection, parse_structure, symmetry_of
 from binsparse.ops.building import build
 from binsparse.ops.joining import join_triangles
-
-SYMMETRIES = ("symmetric", "hermitian", "skew_symmetric")
-STRUCTURES = tuple(f"{symmetry}_{half}" for symmetry in SYMMETRIES for half in ("lower", "upper"))
-
-
-def symmetry_of(structure: str) -> str:
-    return structure.rpartition("_")[0]
-
-
-def parse_structure(name: str) -> str:
-    """A user's name for a structure. A bare symmetry means its lower triangle."""
-    tidy = str(name).strip().lower().replace("-", "_")
-    if tidy in SYMMETRIES:
-        return f"{tidy}_lower"
-    if tidy not in STRUCTURES:
-        raise OptionError(f"unknown structure {name!r}; use 'auto' or {', '.join(STRUCTURES)}")
-    return tidy
-
-
-def objection(structure: object, shape: Sequence[int], dtype: DType, layout: Layout) -> str | None:
-    """Why a tensor of this shape, type and layout cannot have the structure."""
-    if not isinstance(structure, str) or structure not in STRUCTURES:
-        return f"unknown structure {brief(structure)}"
-    if len(shape) != 2 or shape[0] != shape[1]:
-        return f"structure {structure} needs a square matrix, not shape {list(shape)}"
-    if not layout.ends_sparse:
-        return f"structure {structure} needs a sparse format; a dense level stores both triangles"
-    if symmetry_of(structure) == "hermitian" and dtype.kind != "c":
-        return f"structure {structure} needs complex values, not {dtype}"
-    if symmetry_of(structure) == "skew_symmetric" and dtype.kind in "ub":
-        return f"structure {structure} needs signed values, not {dtype}"
-    return None
 
 
 def _unnegatable(structure: str, values: Array) -> bool:

@@ -11,14 +11,14 @@ import stat
 import sys
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from binsparse.errors import OptionError
-from binsparse.storage import replacement, urls
+from binsparse.storage import replacement
 from binsparse.storage.file_bytes import Bytes, FileObjectBytes, open_local
 
 HEAD_BYTES = 1024
@@ -195,26 +195,3 @@ class FileObjectPlace(Place):
         if not file.readable() or "a" in str(getattr(file, "mode", "")):
             raise OptionError("to add to a file object, open it in mode 'r+b'")
         return True
-
-
-def place_of(source: Any, storage_options: Mapping[str, Any] | None = None) -> Place:
-    if isinstance(source, Place):
-        return source
-    if isinstance(source, str) and re.match(r"(\w+::)*[a-zA-Z][\w+.-]+://", source):
-        if source.startswith("file://"):
-            return LocalPlace(urls.local_path(source))
-        from binsparse.storage import (
-            connection,
-            remote,
-            web,  # They build on this module.
-        )
-
-        server = connection.Connection(source, storage_options)
-        return (web.WebPlace if server.is_web else remote.RemotePlace)(server)
-    if isinstance(source, str | bytes | os.PathLike):
-        return LocalPlace(source)
-    if hasattr(source, "read") or hasattr(source, "write"):
-        return FileObjectPlace(source)
-    raise TypeError(
-        f"expected a path, a URL, a file object or an open group, not {type(source).__name__}"
-    )

@@ -4,29 +4,21 @@ from __future__ import annotations
 
 import errno
 import html
-import json
 import re
-import warnings
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
-from binsparse.containers.base import TREE_KEY
-from binsparse.model.descriptor import KEY
+from binsparse.errors import NoListingError
 from binsparse.storage import urls
 from binsparse.storage.remote import FOLDER_SUFFIXES, Info, RemotePlace
 
 #: A folder is known by one of these files in it.
-MARKERS = ("zarr.json", f"{KEY}.json", f"{TREE_KEY}.json", ".zgroup")
+MARKERS = ("zarr.json", "binsparse.json", "binsparse_tree.json", ".zgroup")
 FILE_SUFFIXES = (".npy", ".json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
 LINK = re.compile(r"""<a\s[^>]*?href=(["'])(.*?)\1""", re.IGNORECASE)
 # What servers say to a request for a folder that they do not list.
 REFUSALS = (errno.ENOENT, errno.EACCES, errno.EINVAL)
-
-
-class NoListingError(OSError):
-    """The folder is there, but the server does not tell what is in it."""
 
 
 class WebPlace(RemotePlace):
@@ -59,7 +51,7 @@ class WebPlace(RemotePlace):
                 return True
             return False
 
-        return is_refused(f"{KEY}-absent.json") and not all(map(is_refused, MARKERS))
+        return is_refused("binsparse-absent.json") and not all(map(is_refused, MARKERS))
 
     def _has_marker(self) -> bool:
         return any(self.child(name).exists() for name in MARKERS)
@@ -79,17 +71,11 @@ class WebPlace(RemotePlace):
         absent = (name for name in MARKERS if name not in names and not name.startswith("."))
         if names and not any(self.child(name).exists() for name in absent):
             return sorted(names)
-        tree = self._header(TREE_KEY)
-        if isinstance(tree, dict) and tree.get("type") != "group":
-            return []  # The header of a dict or a list names all its members.
-        cause = "The server does not list this folder"
-        if self._header(KEY) is not None:
-            warnings.warn(f"{self.name}: {cause}, so only its tensor is seen", stacklevel=2)
-            return []
         if not self._has_marker():
             cause = "No such folder, or the server does not list it; name a member with group="
             raise FileNotFoundError(errno.ENOENT, cause, self.name)
-        raise NoListingError(errno.ENOTSUP, f"{cause}; name a member with group=", self.name)
+        cause = "The server does not list this folder; name a member with group="
+        raise NoListingError(errno.ENOTSUP, cause, self.name)
 
     def _linked_names(self) -> set[str]:
         """fsspec's own listing loses links when the URL has a query, and leaves them encoded."""
@@ -108,18 +94,6 @@ class WebPlace(RemotePlace):
                 if (target.hostname, f"{parent}/") == (folder.hostname, unquote(folder.path)):
                     names.add(name)
         return names
-
-    def _header(self, key: str) -> Any:
-        """One of our headers, from wherever a container keeps it. Its reader reports faults."""
-        routes = {"zarr.json": ["attributes", key], ".zattrs": [key], f"{key}.json": []}
-        for name, route in routes.items():
-            if (file := self.child(name)).exists():
-                with suppress(ValueError, LookupError, TypeError, RecursionError):
-                    value = json.loads(file.contents())
-                    for step in route:
-                        value = value[step]
-                    return value
-        return None
 
     def _upload_folder(self, path: Path) -> None:
         # Headers go last, so that a folder that is cut short does not pass for whole.

@@ -20,11 +20,11 @@ from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum
 from binsparse.containers.base import Compression, Container, Dataset, Group, HeaderText
 from binsparse.containers.bspnpy import check_member_name
+from binsparse.containers.headers import KEY
 from binsparse.containers.sinks import ChunkSink
 from binsparse.containers.sources import SlabSource
 from binsparse.containers.zarr.store import open_root
 from binsparse.errors import ConversionError, FormatError, decoding, require
-from binsparse.model.descriptor import KEY
 from binsparse.runtime.call import current
 from binsparse.storage.places import Opened
 

@@ -14,16 +14,9 @@ from binsparse.foreign.text.entries import in_blocks
 from binsparse.foreign.text.numbers import FIELDS, print_columns, print_lines, printable
 from binsparse.model.formats import NAMED
 from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.symmetry import SYMMETRIES, objection, parse_structure, symmetry_of
 from binsparse.ops.reshaping import dense_array
-from binsparse.ops.structure import (
-    SYMMETRIES,
-    expand,
-    is_mirror,
-    mirror,
-    objection,
-    parse_structure,
-    symmetry_of,
-)
+from binsparse.ops.structure import expand, is_mirror, mirror
 
 
 def write(raw: RawTensor, output: Output) -> None:
