@@ -3,11 +3,11 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from binsparse.blocks import checks, reader, sources
+from binsparse.blocks import checks, reader, sources, writer
 from binsparse.containers import libdeflate
 from binsparse.containers import zarr as zarr_container
 from binsparse.containers.hdf5 import chunks, writing
-from binsparse.files import appending, tensor_writing
+from binsparse.files import tensor_writing
 from binsparse.kernels import counting_sort
 from binsparse.ops import joining, scanning, sorting
 from binsparse.runtime import memory
@@ -41,7 +41,7 @@ def tiny_blocks(monkeypatch):
     monkeypatch.setattr(scanning, "FENCE_SPACING", 3)
     monkeypatch.setattr(checks, "SPACING", 2)
     monkeypatch.setattr(joining, "BLOCK_ENTRIES", 6)
-    monkeypatch.setattr(appending, "COPY_BYTES", 40)
+    monkeypatch.setattr(writer, "COPY_BYTES", 40)
     monkeypatch.setattr(tensor_writing, "STREAM_FROM_BYTES", 0)
     monkeypatch.setattr(sorting, "BLOCK", 9)
     monkeypatch.setattr(tensor_writing, "OVERLAP_FROM_BYTES", 0)

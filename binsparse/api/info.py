@@ -27,7 +27,6 @@ from binsparse.files.nodes import (
 from binsparse.files.opening import ReadOptions, Session, no_single_matrix
 from binsparse.files.options import running
 from binsparse.foreign.base import TextOptions
-from binsparse.model.levels import Element, chain
 from binsparse.ops.loading import check_sizes
 
 
@@ -186,10 +185,7 @@ def _tensor(node: TensorNode) -> Info:
         shape=raw.shape,
         dtype=raw.dtype,
         format=raw.layout.name,
-        levels=tuple(
-            type(level).__name__ + ("" if isinstance(level, Element) else f" {list(level.shape)}")
-            for level in chain(raw.level)
-        ),
+        levels=tuple(level._title() for level in raw.level._chain()),
         transpose=raw.layout.order,
         count=raw.count,
         density=raw.count / positions if positions else 0.0,

@@ -15,13 +15,12 @@ from binsparse.containers.headers import plain_attrs
 from binsparse.errors import ConversionError, FormatError, OptionError
 from binsparse.files import arrays
 from binsparse.model.descriptor import describe
-from binsparse.model.formats import FormatLike, Layout, LevelKind, parse_transpose, resolve
-from binsparse.model.levels import Element, Level, Sparse, chain
+from binsparse.model.formats import FormatLike, parse_transpose, resolve
+from binsparse.model.levels import Level
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.model.symmetry import objection, parse_structure
 from binsparse.ops.loading import size_problems
 from binsparse.ops.reshaping import logical_entries, reformat, with_index_type, with_value_type
-from binsparse.runtime.limits import check_rank
 
 
 class Described(arrays.HoldsRaw):
@@ -102,18 +101,15 @@ class Tensor(Described):
         fill_value: Any = None,
         attrs: Mapping[str, Any] | None = None,
     ) -> None:
-        *upper, element = chain(level)
-        if not isinstance(element, Element):
-            raise OptionError(f"a stack of levels ends in an Element, not {type(element).__name__}")
-        layout = Layout(tuple(LevelKind(isinstance(one, Sparse), len(one.shape)) for one in upper))
-        check_rank(layout.ndim)
+        raw = RawTensor.over(level)
+        layout = raw.layout
         if transpose is not None:
             try:
                 order = parse_transpose(np.asarray(transpose).tolist(), layout.ndim)
             except FormatError as error:
                 raise OptionError(str(error)) from None
             layout = replace(layout, transpose=order)
-        dtype = value_type(element.values.dtype)
+        dtype = value_type(raw.dtype)
         raw = RawTensor(level, layout.named(), attrs=plain_attrs(attrs or {}))
         if structure is not None:
             raw = replace(raw, structure=parse_structure(structure))

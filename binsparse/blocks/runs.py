@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -62,3 +63,12 @@ class Runs(NamedTuple):
         """The part of these ascending runs between two positions."""
         part = slice(self.stops.searchsorted(start, "right"), self.starts.searchsorted(stop))
         return Runs(np.maximum(self.starts[part], start), np.minimum(self.stops[part], stop))
+
+
+def group_starts(columns: Sequence[Array]) -> Array:
+    """For sorted tuples, whether each differs from the one before."""
+    starts = np.zeros(columns[0].size, bool)
+    starts[:1] = True
+    for column in columns:
+        starts[1:] |= column[1:] != column[:-1]
+    return starts

@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import math
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import IO, Self
+from functools import partial
+from typing import IO, Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from binsparse.blocks.sources import Sink, Unread, as_source
+from binsparse.blocks.sources import Sink, Unread
 from binsparse.blocks.types import (
     INT64,
-    Array,
     DType,
-    disk_type,
     index_type,
     same_bits,
     signed_type,
 )
+from binsparse.blocks.writer import ArrayWriter, on_disk
 from binsparse.containers.base import Compression, Group
 from binsparse.containers.headers import KEY, encode_json
 from binsparse.dialects.profiles import Profile
@@ -30,56 +31,23 @@ from binsparse.model.descriptor import describe
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
-from binsparse.runtime.call import current
-from binsparse.runtime.memory import aligned_empty
 
 SPOOL_BYTES = 8 << 20
-COPY_BYTES = 16 << 20
 
 
-def _on_disk(array: Array) -> Array:
-    return np.ascontiguousarray(array, array.dtype.newbyteorder("=")).view(disk_type(array.dtype))
-
-
-def write_array(group: Group, name: str, array: Array, compression: Compression | None) -> None:
-    items = _on_disk(array)
-    sink = group.create_array(name, items.dtype, items.size, compression)
-    sink.append(items)
-    sink.close()
-
-
-def copy_arrays(group: Group, raw: RawTensor, compression: Compression | None) -> None:
-    """Write checked arrays that are in a file or on a GPU, a stretch of each at a time."""
-    current().progress.stage("writing", raw.nbytes)
-    for name, array in raw.arrays.items():
-        source = as_source(array, name)
-        stored = disk_type(source.dtype)
-        size = source.size * (source.dtype.itemsize // stored.itemsize)
-        sink = group.create_array(name, stored, size, compression)
-        step = max(COPY_BYTES // source.dtype.itemsize, 1)
-        buffer = aligned_empty(min(step, source.size), source.dtype)
-        for start in range(0, source.size, step):
-            block = buffer[: source.size - start]
-            source.read_shared(start, block)
-            sink.append(_on_disk(block))
-        sink.close()
-
-
-def write_arrays(group: Group, raw: RawTensor, compression: Compression | None) -> None:
-    current().progress.stage("writing", raw.nbytes)
-    for name, array in raw.arrays.items():
-        write_array(group, name, array, compression)
+def array_writer(group: Group, compression: Compression | None) -> ArrayWriter:
+    return ArrayWriter(partial(group.create_array, compression=compression))
 
 
 def write_header(group: Group, raw: RawTensor, profile: Profile) -> None:
     if raw.fill is not None:
-        write_array(group, "fill_value", raw.fill.reshape(1), None)
+        array_writer(group, None).write("fill_value", raw.fill.reshape(1))
     text = encode_json({KEY: describe(raw, profile.version, profile.states_order), **raw.attrs})
     group.set_header(KEY, text)
     group.guard_descriptor(text)
 
 
-class Appender:
+class Appender(ArrayWriter):
     """Joins blocks along the leading stored axis, whose size in `shape` may be None.
 
     Pointers are set aside and written last, when it is known whether 32 bits hold them.
@@ -95,8 +63,9 @@ class Appender:
         profile: Profile,
         original: RawTensor | None = None,
     ) -> None:
+        super().__init__(partial(group.create_array, compression=compression))
         self.group, self.sample, self.original = group, sample, original
-        self.index_dtype, self.compression, self.profile = index_dtype, compression, profile
+        self.index_dtype, self.profile = index_dtype, profile
         self.declared, *inner = sample.layout.to_stored(shape)
         self.inner = [size or 0 for size in inner]
         self.rows = 0
@@ -104,6 +73,7 @@ class Appender:
         self.types: dict[str, DType] = {}
         self._sinks: dict[str, Sink] = {}
         self._spools: dict[str, IO[bytes]] = {}
+        self._pointed: Counter[str] = Counter()
         self._closing = ExitStack()
         for name in sample.layout.index_arrays():
             if name.startswith("pointers"):
@@ -111,7 +81,7 @@ class Appender:
                 self._spools[name], self.counts[name] = spool, 1
                 spool.write(np.zeros(1, INT64).data)
             else:
-                extent = [self.declared, *self.inner][_axis(name)]
+                extent = [self.declared, *self.inner][int(name.rpartition("_")[2])]
                 self.types[name] = self._index_type(name, extent and extent - 1)
                 self._open(name, self.types[name], original.arrays[name].size if original else None)
         if not sample.element.iso:
@@ -141,9 +111,7 @@ class Appender:
         return self.profile.index_type(dtype, largest)
 
     def _open(self, name: str, dtype: DType, count: int | None) -> Sink:
-        stored = disk_type(dtype)
-        size = count and count * (dtype.itemsize // stored.itemsize)
-        self._sinks[name] = self.group.create_array(name, stored, size, self.compression)
+        self._sinks[name] = self.open(name, dtype, count)
         return self._sinks[name]
 
     def check(self, block: RawTensor) -> None:
@@ -165,24 +133,28 @@ class Appender:
             dtype = self.types["indices_0"]
             index_type(dtype, self.rows + added - 1 + self.profile.index_headroom, "indices_0")
         for name in self._spools:
-            below = f"indices_{_axis(name)}"
-            self._index_type(name, self.counts[below] + block.arrays[below].size)
+            self._index_type(name, self._pointed[name] + int(block.arrays[name][-1]))
 
     def append(self, block: RawTensor) -> None:
         """`block` is checked, and has the sample's layout and type."""
         self.check(block)
-        for name, array in block.arrays.items():
-            if name in self._spools:
-                array = array[1:].astype(INT64) + self.counts[f"indices_{_axis(name)}"]
-                self._spools[name].write(array.data)
-            elif name == "indices_0":
-                self._sinks[name].append((array.astype(INT64) + self.rows).astype(self.types[name]))
-            elif name != "values":
-                self._sinks[name].append(array.astype(self.types[name], copy=False))
-            elif name in self._sinks:
-                self._sinks[name].append(_on_disk(block.values()))
-            self.counts[name] += block.count if name == "values" else array.size
+        block.level._write(self, 0)
         self.rows += block.stored_shape[0]
+
+    def write_pointers(self, name: str, pointers: Any, index_count: int) -> None:
+        self._spools[name].write((pointers[1:].astype(INT64) + self._pointed[name]).data)
+        self._pointed[name] += index_count
+        self.counts[name] += pointers.size - 1
+
+    def write_indices(self, name: str, indices: Any, axis: int) -> None:
+        indices = indices if axis else indices.astype(INT64) + self.rows
+        self._sinks[name].append(indices.astype(self.types[name], copy=False))
+        self.counts[name] += indices.size
+
+    def write_values(self, values: Any, count: int) -> None:
+        if "values" in self._sinks:  # Else the sample's one value stands for all.
+            self._sinks["values"].append(on_disk(np.broadcast_to(values, count)))
+        self.counts["values"] += count
 
     def finish(self) -> None:
         if self.declared not in (None, self.rows):
@@ -190,7 +162,7 @@ class Appender:
                 f"the leading size is {self.declared}, but {self.rows} were appended"
             )
         for name, spool in self._spools.items():
-            dtype = self.types[name] = self._index_type(name, self.counts[f"indices_{_axis(name)}"])
+            dtype = self.types[name] = self._index_type(name, self._pointed[name])
             sink = self._open(name, dtype, self.counts[name])
             spool.seek(0)
             while data := spool.read(SPOOL_BYTES):
@@ -201,13 +173,9 @@ class Appender:
         values = Element(Unread("values", sample.dtype, count))
         if sample.element.iso:
             values = Element(sample.element.values, count=count)
-            write_array(self.group, "values", values.values, None)
+            array_writer(self.group, None).write("values", values.values)
         names = sample.layout.index_arrays()
         indices = [Unread(name, self.types[name], self.counts[name]) for name in names]
         shape = sample.layout.to_logical([self.rows, *self.inner])
         level = RawTensor.of(sample.layout, shape, indices, values).level
         write_header(self.group, replace(sample, level=level), self.profile)
-
-
-def _axis(name: str) -> int:
-    return int(name.rpartition("_")[2])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -13,11 +14,16 @@ from numpy.typing import DTypeLike
 
 from binsparse.adapters.request import Blocks
 from binsparse.blocks.types import index_type, is_storable, value_type
+from binsparse.blocks.writer import ArrayWriter
 from binsparse.containers.base import Compression, Group
 from binsparse.containers.headers import plain_attrs
 from binsparse.dialects.profiles import PROFILES, Profile
 from binsparse.errors import OptionError, note
-from binsparse.files.appending import Appender, copy_arrays, write_array, write_arrays, write_header
+from binsparse.files.appending import (
+    Appender,
+    array_writer,
+    write_header,
+)
 from binsparse.files.arrays import checked
 from binsparse.model.formats import FormatLike, Layout, resolve
 from binsparse.model.raw_tensor import RawTensor
@@ -120,7 +126,8 @@ def prepare(source: RawTensor | Blocks, options: SaveOptions) -> RawTensor:
 
 
 def write_whole(raw: RawTensor, options: SaveOptions, group: Group) -> None:
-    write_arrays(group, raw, options.compression)
+    current().progress.stage("writing", raw.nbytes)
+    raw.level._write(array_writer(group, options.compression), 0)
     write_header(group, raw, options.profile)
 
 
@@ -154,21 +161,30 @@ def plan_staged_tensor(source: RawTensor | Blocks, options: SaveOptions) -> Call
     return plan_tensor(source, options)
 
 
+class _CheckingWriter(ArrayWriter):
+    """A file takes one writer at a time, which leaves a core free for the checks."""
+
+    def __init__(self, group: Group, start_check: Callable[[], Future[RawTensor]]) -> None:
+        super().__init__(partial(group.create_array, compression=None))
+        self._start_check = start_check
+
+    def write_values(self, values: Any, count: int) -> None:
+        self.check = self._start_check()  # Any earlier, and the indices' checksums would wait.
+        super().write_values(values, count)
+
+
 def _write_while_checking(source: RawTensor, options: SaveOptions, group: Group) -> None:
-    """A file takes one writer at a time, which leaves a core free."""
     current().progress.stage("writing", source.nbytes)
     with background_thread() as background:
-        for name, array in source.arrays.items():
-            if name == "values":  # Any earlier, and smaller arrays would wait for their checksums.
-                checking = background.submit(partial(checked, source))
-            write_array(group, name, array, None)
-        raw = _with_attrs(checking.result(), options)
-    pairs = zip(raw.arrays.values(), source.arrays.values(), strict=True)
-    if not all(np.may_share_memory(*pair) for pair in pairs):  # It had to be sorted.
-        for name in source.arrays:
-            group.remove(name)
-        write_arrays(group, raw, None)
-    write_header(group, raw, options.profile)
+        writer = _CheckingWriter(group, lambda: background.submit(partial(checked, source)))
+        source.level._write(writer, 0)
+        raw = _with_attrs(writer.check.result(), options)
+    if all(map(np.may_share_memory, raw.arrays.values(), source.arrays.values())):
+        write_header(group, raw, options.profile)
+        return
+    for name in source.arrays:  # It had to be sorted.
+        group.remove(name)
+    write_whole(raw, options, group)
 
 
 def _write_later(source: RawTensor | Blocks, options: SaveOptions, group: Group) -> None:
@@ -181,8 +197,7 @@ def _write_later(source: RawTensor | Blocks, options: SaveOptions, group: Group)
         # Slices cannot verify checksums, and the copy must not give damaged data new ones.
         ordered = scan_is_ordered(source)
         if ordered and options.keeps_arrays(source):
-            copy_arrays(group, source, options.compression)
-            write_header(group, _with_attrs(source, options), options.profile)
+            write_whole(_with_attrs(source, options), options, group)
             return
         spans = pairwise(scanner.row_cuts())
         blocks = (along_leading_axis(scanner, start, stop) for start, stop in spans)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from binsparse.blocks.types import INT32, INT64, Array, DType, signed_type
-from binsparse.model.formats import Layout
-from binsparse.model.levels import Element, Level, assemble, chain
+from binsparse.errors import OptionError
+from binsparse.model.formats import Layout, LevelKind
+from binsparse.model.levels import Element, Level, Parent, assemble
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.limits import check_rank
 from binsparse.runtime.memory import reserve
@@ -46,9 +47,25 @@ class RawTensor:
             assemble(layout.levels, layout.to_stored(shape), arrays, element), layout, **header
         )
 
+    @classmethod
+    def over(cls, level: Level) -> RawTensor:
+        """From levels that a user has stacked, in the natural order of axes."""
+        *upper, last = level._chain() if isinstance(level, Level) else [level]
+        if not isinstance(last, Element):
+            raise OptionError(f"a stack of levels ends in an Element, not {type(last).__name__}")
+        parents = cast(list[Parent], upper)
+        layout = Layout(tuple(LevelKind(one._is_sparse, len(one.shape)) for one in parents))
+        check_rank(layout.ndim)
+        return cls(level, layout)
+
+    @property
+    def root(self) -> Parent:
+        assert isinstance(self.level, Parent), "a scalar has no leading axis"
+        return self.level
+
     @cached_property
     def stored_shape(self) -> tuple[int, ...]:
-        return tuple(extent for level in chain(self.level) for extent in level.shape)
+        return tuple(extent for level in self.level._chain() for extent in level.shape)
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -60,7 +77,7 @@ class RawTensor:
 
     @cached_property
     def element(self) -> Element:
-        *_, last = chain(self.level)
+        *_, last = self.level._chain()
         assert isinstance(last, Element)
         return last
 

@@ -1,20 +1,18 @@
-"""Building any stack of levels from a list of entries."""
+"""Storing a list of entries in any layout: they are sorted, and the levels do the rest."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from binsparse.blocks.types import Array, signed_type
+from binsparse.blocks.types import Array
 from binsparse.kernels import counting_sort
 from binsparse.model.formats import NAMED, Layout
-from binsparse.model.levels import Element
+from binsparse.model.levels import Element, SortedEntries, build_levels
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.sorting import group_starts, is_sorted, sort_plainly
-from binsparse.runtime.memory import reserve
+from binsparse.ops.sorting import is_sorted, sort_plainly
 
 
 def build(
@@ -48,51 +46,11 @@ def build(
             spelled_out = Element(np.full(values.count, values.values[0]))
             return build(like, layout, shape, coordinates, spelled_out)
     if indices is None:
-        indices, values = _from_sorted(layout, stored_shape, columns, values, like.fill_or_zero)
-    built = RawTensor.of(layout, shape, indices, values)
-    return replace(like, level=built.level, layout=layout, sums_duplicates=False)
-
-
-def _from_sorted(
-    layout: Layout, shape: Sequence[int], columns: Sequence[Array], values: Element, fill: Array
-) -> tuple[list[Array], Element]:
-    indices: list[Array] = []
-    # The position of each entry's ancestor in the level being built; the root has only one.
-    parents: Array | None = None
-    positions, depth = 1, 0
-    for kind in layout.levels:
-        own, extents = columns[depth : depth + kind.rank], shape[depth : depth + kind.rank]
-        depth += kind.rank
-        if not kind.sparse:
-            positions *= math.prod(extents)
-            reserve(positions if values.count else 0, f"a dense level of shape {list(extents)}")
-            for column, extent in zip(own, extents, strict=True):
-                parents = column if parents is None else parents.astype(np.int64) * extent + column
-            continue
-        owners = parents
-        if depth < len(shape):
-            starts = group_starts(own if parents is None else [parents, *own])
-            heads = np.flatnonzero(starts)
-            own = [column[heads] for column in own]
-            owners = None if parents is None else parents[heads]
-            parents = np.cumsum(starts, dtype=signed_type(values.count)) - 1
-        if owners is not None:
-            indices.append(_pointers(owners, positions, own[0]))
-        indices += own
-        positions = own[0].size
-    if positions == values.count:
-        return indices, values
-    reserve(positions * fill.itemsize, f"a dense array of shape {list(shape)}")
-    padded = np.full(positions, fill)
-    padded[parents] = values.values
-    return indices, Element(padded)
-
-
-def _pointers(owners: Array, positions: int, column: Array) -> Array:
-    dtype = np.promote_types(column.dtype, signed_type(owners.size))
-    reserve(
-        (positions + 1) * (dtype.itemsize + 16),
-        f"pointers for {positions:,} rows (COO, DCSR and CSF need none)",
-    )
-    keys = np.arange(positions + 1, dtype=np.promote_types(owners.dtype, signed_type(positions)))
-    return owners.searchsorted(keys).astype(dtype, copy=False)
+        fill = like.fill_or_zero
+        entries = SortedEntries(
+            stored_shape, columns, values.values, values.iso, values.count, fill
+        )
+        level = build_levels(layout.levels, entries)
+    else:
+        level = RawTensor.of(layout, shape, indices, values).level
+    return replace(like, level=level, layout=layout, sums_duplicates=False)

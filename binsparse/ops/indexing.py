@@ -12,8 +12,8 @@ import numpy as np
 
 from binsparse.blocks.runs import Runs
 from binsparse.blocks.types import Array, signed_type
-from binsparse.model.formats import coordinate_layout
-from binsparse.model.levels import Dense, Element
+from binsparse.model.formats import DENSE, coordinate_layout
+from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.building import build
 from binsparse.ops.loading import read
@@ -185,12 +185,11 @@ def _index_rows(scanner: Scanner, pick: Pick) -> RawTensor | None:
     in_order = wanted == pick if isinstance(pick, range) else np.array_equal(wanted, pick)
     if in_order:
         return scanner.rows(runs)
-    if not isinstance(scanner.root, Dense) or len(scanner.root.shape) > 1:
+    if scanner.raw.layout.levels[0] != DENSE:
         return None
     rows = scanner.rows(runs)
-    assert isinstance(rows.level, Dense)
     order = Runs.of(_listed(wanted).searchsorted(_listed(pick)))
-    return replace(rows, level=Dense(rows.level.level._take(order, 1), len(pick)))
+    return replace(rows, level=rows.root._take_slots(order))
 
 
 def _index_dense(scanner: Scanner, key: Key) -> Array:

@@ -10,7 +10,6 @@ from binsparse.blocks.reader import NOWHERE, Reader
 from binsparse.blocks.sources import Source, as_source
 from binsparse.blocks.types import cast
 from binsparse.errors import FormatError
-from binsparse.model.levels import Sparse, chain
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.building import build
 from binsparse.ops.sorting import first_repeat
@@ -92,19 +91,10 @@ def _sort(raw: RawTensor) -> RawTensor:
 
 
 def _refuse_repeats(raw: RawTensor) -> None:
-    depth = 0
-    for level in chain(raw.level):
-        depth += len(level.shape)
-        if not isinstance(level, Sparse):
-            continue
-        columns, shape = list(level._columns), level.shape
-        if level.pointers is not None:
-            lengths = np.diff(level.pointers).astype(np.intp)
-            columns.insert(0, np.repeat(np.arange(lengths.size), lengths))
-            shape = (lengths.size, *shape)
+    for name, columns, shape, rank in raw.level._sort_keys(0):
         if repeat := first_repeat(columns, shape):
-            index = ", ".join(str(column[repeat[0]]) for column in level._columns)
+            index = ", ".join(str(column[repeat[0]]) for column in columns[-rank:])
             raise FormatError(
-                f"array 'indices_{depth - 1}': duplicate entry; the index ({index}) is repeated "
+                f"array {name!r}: duplicate entry; the index ({index}) is repeated "
                 f"at positions {repeat[0]} and {repeat[1]}"
             )

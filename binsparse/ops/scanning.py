@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,10 +12,10 @@ import numpy as np
 from binsparse.blocks.checks import check_bounds
 from binsparse.blocks.reader import NOWHERE, Reader
 from binsparse.blocks.runs import Runs
-from binsparse.blocks.sources import Source, as_source, item_at
+from binsparse.blocks.sources import item_at
 from binsparse.blocks.types import Array, signed_type
 from binsparse.errors import FormatError
-from binsparse.model.levels import Dense, Element, Level, Sparse, sparse_level
+from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import check_sizes, read
 from binsparse.ops.structure import both_triangles, check_triangle
@@ -34,45 +33,41 @@ class Scanner:
 
     def __init__(self, raw: RawTensor) -> None:
         check_sizes(raw)
-        assert isinstance(raw.level, Dense | Sparse), "a scalar has no leading axis"
-        self.raw, self.root = raw, raw.level
+        self.raw, self.root, self._leading = raw, raw.root, raw.root._leading()
         self.extent = self.root.shape[0]
-        self.slot_count = self.root._count if isinstance(self.root, Sparse) else self.extent
-        self._row_width = 1 if isinstance(self.root, Sparse) else math.prod(self.root.shape[1:])
+        self.slot_count, self._row_width = self.root._slots()
 
     @property
     def seekable(self) -> bool:
         """Whether a leading index can be found without a scan."""
-        return isinstance(self.root, Dense) or self._fences is not None
-
-    @cached_property
-    def _leading(self) -> Source:
-        return as_source(self.raw.arrays["indices_0"], "indices_0")
+        return not self._leading or self._fences is not None
 
     @cached_property
     def _fences(self) -> Array | None:
         """One pass over the leading indices, since a binary search cannot notice disorder."""
+        leading = self._leading
+        assert leading
         fences = np.empty(-(-self.slot_count // FENCE_SPACING), np.int64)
         edges: dict[int, tuple[int, int]] = {}
         falls = []
 
         def inspect(start: int, blocks: Sequence[Array]) -> None:
             (block,) = blocks
-            check_bounds(block, self.extent, self._leading.name, start)
+            check_bounds(block, self.extent, leading.name, start)
             falls.append((block[1:] < block[:-1]).any())
             edges[start] = int(block[0]), int(block[-1])
             first = -(-start // FENCE_SPACING)
             posts = block[first * FENCE_SPACING - start :: FENCE_SPACING]
             fences[first : first + posts.size] = posts
 
-        Reader(NOWHERE).read([self._leading], None, inspect)
+        Reader(NOWHERE).read([leading], None, inspect)
         seams = pairwise(edge for _, edge in sorted(edges.items()))
         return None if any(falls) or any(b[0] < a[1] for a, b in seams) else fences
 
     def _first_slots(self, indices: Array) -> Array:
         """The first slot whose leading index is not below each of these."""
         fences = self._fences
-        assert fences is not None
+        assert self._leading and fences is not None
         if not fences.size or not indices.size:
             return np.zeros_like(indices)
         stretches = np.maximum(fences.searchsorted(indices) - 1, 0)
@@ -85,7 +80,7 @@ class Scanner:
 
     def slots(self, rows: Runs) -> Runs:
         """The slots that hold ascending runs of the leading axis."""
-        if isinstance(self.root, Dense):
+        if not self._leading:
             return rows.merged()
         return Runs(*np.split(self._first_slots(np.concatenate(rows)), 2)).merged()
 
@@ -93,12 +88,7 @@ class Scanner:
         return self.root.level._values_before(slot * self._row_width)
 
     def _take(self, slots: Runs) -> RawTensor:
-        level: Level
-        if isinstance(self.root, Sparse):
-            level = self.root._take_entries(slots, 0, None)
-        else:
-            child = self.root.level._take(slots.scaled(self._row_width), len(self.root.shape))
-            level = Dense(child, (slots.total, *self.root.shape[1:]))
+        level = self.root._take_slots(slots)
         try:
             return read(replace(self.raw, level=level, structure=None))
         except FormatError as error:
@@ -115,14 +105,7 @@ class Scanner:
             share = slots.total / int(slots.stops[-1] - slots.starts[0])
             reserve(int(span * share * self.raw.nbytes / max(self.raw.count, 1)), "the slice")
         part = self._take(slots)
-        if not isinstance(part.level, Sparse):
-            return part
-        leading, *others = part.level._columns
-        run = rows.starts.searchsorted(leading.astype(np.int64), "right") - 1
-        renumbered = leading.astype(np.int64) - (rows.starts - rows.offsets)[run]
-        columns = [renumbered.astype(leading.dtype), *others]
-        shape = (rows.total, *part.level.shape[1:])
-        return replace(part, level=sparse_level(part.level.level, shape, columns))
+        return replace(part, level=part.root._renumbered(rows))
 
     def slot_cuts(self, entries: int) -> list[int]:
         """Cuts that leave at most `entries` values, or else one slot, between neighbours."""
@@ -141,7 +124,7 @@ class Scanner:
     @cached_property
     def block_cuts(self) -> list[int]:
         """Where it can, a block holds whole rows, so that no repeat hides across a seam."""
-        if isinstance(self.root, Dense) or not self.seekable:
+        if not self._leading or not self.seekable:
             return self.slot_cuts(BLOCK_ENTRIES)
         slots: list[int] = self._first_slots(np.array(self.row_cuts())).tolist()
         return slots
@@ -151,7 +134,7 @@ class Scanner:
         cuts = self.slot_cuts(BLOCK_ENTRIES * blocks_merged)[1:-1]
         if not self.seekable:
             cuts = sorted({cut * self.extent // self.slot_count for cut in cuts} - {0})
-        elif isinstance(self.root, Sparse):
+        elif self._leading:
             cuts = sorted({item_at(self._leading, cut) for cut in cuts} - {0})
         return [0, *cuts, self.extent]
 
@@ -170,7 +153,7 @@ class Scanner:
         structure, axis = self.raw.structure, self.raw.layout.order[0]
         for piece, part in self.parts(slots):
             coordinates = part.coordinates()
-            if isinstance(self.root, Dense) and part.count:
+            if not self._leading and part.count:
                 rows = piece.positions().astype(signed_type(self.extent))
                 coordinates[axis] = rows[coordinates[axis]]
             if structure:

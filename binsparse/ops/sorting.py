@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from binsparse.blocks.checks import not_rising
+from binsparse.blocks.runs import group_starts as group_starts
 from binsparse.blocks.types import Array
 from binsparse.runtime.threads import parallel_map
 
@@ -44,15 +45,6 @@ def sort_order(columns: Sequence[Array], shape: Sequence[int]) -> Array:
     keys.sort()
     keys &= (1 << position_width) - 1
     return keys
-
-
-def group_starts(columns: Sequence[Array]) -> Array:
-    """For sorted tuples, whether each differs from the one before."""
-    starts = np.zeros(columns[0].size, bool)
-    starts[:1] = True
-    for column in columns:
-        starts[1:] |= column[1:] != column[:-1]
-    return starts
 
 
 def sort_plainly(

@@ -1,0 +1,39 @@
+"""The three kinds of level, and the two ways to stack them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from binsparse.model.formats import LevelKind
+from binsparse.model.levels.base import Level, Parent, SortedEntries
+from binsparse.model.levels.dense import Dense
+from binsparse.model.levels.element import Element
+from binsparse.model.levels.sparse import Sparse, SparseCOO, SparseList, sparse_level
+
+__all__ = ["Dense", "Element", "Level", "Parent", "SortedEntries", "SparseCOO", "SparseList"]
+
+
+def build_levels(kinds: Sequence[LevelKind], entries: SortedEntries) -> Level:
+    if not kinds:
+        return Element._build(entries)
+    level = Sparse if kinds[0].sparse else Dense
+    return level._build(entries, kinds[0].rank, partial(build_levels, kinds[1:]))
+
+
+def assemble(
+    kinds: Sequence[LevelKind], shape: Sequence[int], arrays: Mapping[str, Any], element: Element
+) -> Level:
+    """Stack levels over `element`, from the stored shape and the named index arrays."""
+    level: Level = element
+    depth = len(shape)
+    for kind in reversed(kinds):
+        depth -= kind.rank
+        extents = shape[depth : depth + kind.rank]
+        if kind.sparse:
+            columns = [arrays[f"indices_{depth + k}"] for k in range(kind.rank)]
+            level = sparse_level(level, extents, columns, arrays.get(f"pointers_to_{depth}"))
+        else:
+            level = Dense(level, extents)
+    return level

@@ -1,0 +1,89 @@
+"""The level that stores no indices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from binsparse.blocks.reader import Reader
+from binsparse.blocks.runs import Runs
+from binsparse.blocks.types import Array, signed_type
+from binsparse.blocks.writer import ArrayWriter
+from binsparse.model.levels.base import (
+    ChildBuilder,
+    Level,
+    Parent,
+    SortedEntries,
+    extents_of,
+)
+from binsparse.runtime.memory import reserve
+
+
+class Dense(Parent):
+    """Each position has every index of the next axes, in row-major order.
+
+    Args:
+        level: The child.
+        shape: The size of this level's axis, or of each of its axes.
+    """
+
+    _is_sparse = False
+
+    def __init__(self, level: Level, shape: int | Sequence[int]) -> None:
+        self.level, self.shape = level, extents_of(shape)
+
+    @classmethod
+    def _build(cls, entries: SortedEntries, rank: int, build_child: ChildBuilder) -> Level:
+        axes = slice(entries.depth, entries.depth + rank)
+        shape, parents = entries.shape[axes], entries.parents
+        positions = entries.positions * math.prod(shape)
+        reserve(positions if entries.total else 0, f"a dense level of shape {list(shape)}")
+        for column, extent in zip(entries.columns[axes], shape, strict=True):
+            parents = column if parents is None else parents.astype(np.int64) * extent + column
+        below = entries._replace(depth=axes.stop, positions=positions, parents=parents)
+        return cls(build_child(below), shape)
+
+    def _arrays(self, depth: int) -> dict[str, Any]:
+        return self.level._arrays(depth + len(self.shape))
+
+    def _size_problems(self, positions: int, depth: int) -> Iterator[str]:
+        return self.level._size_problems(positions * math.prod(self.shape), depth + len(self.shape))
+
+    def _write(self, writer: ArrayWriter, depth: int) -> None:
+        self.level._write(writer, depth + len(self.shape))
+
+    def _read(self, reader: Reader, depth: int) -> Level:
+        return Dense(self.level._read(reader, depth + len(self.shape)), self.shape)
+
+    def _take(self, runs: Runs, depth: int) -> Level:
+        below = runs.scaled(math.prod(self.shape))
+        return Dense(self.level._take(below, depth + len(self.shape)), self.shape)
+
+    def _slots(self) -> tuple[int, int]:
+        return self.shape[0], math.prod(self.shape[1:])
+
+    def _leading(self) -> None:
+        return None
+
+    def _take_slots(self, slots: Runs) -> Parent:
+        child = self.level._take(slots.scaled(self._slots()[1]), len(self.shape))
+        return Dense(child, (slots.total, *self.shape[1:]))
+
+    def _renumbered(self, rows: Runs) -> Parent:
+        return self
+
+    def _enumerate(self, prefix: list[Array], positions: int) -> list[Array]:
+        for extent in self.shape:
+            axis = np.tile(np.arange(extent, dtype=signed_type(extent)), positions)
+            prefix = [*(np.repeat(column, extent) for column in prefix), axis]
+            positions *= extent
+        return self.level._enumerate(prefix, positions)
+
+    def _values_before(self, position: int) -> int:
+        return self.level._values_before(position * math.prod(self.shape))
+
+    def _summary(self) -> str:
+        return self._title()

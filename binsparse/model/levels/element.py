@@ -1,0 +1,98 @@
+"""The last level, which holds the values."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from binsparse.blocks.reader import Reader
+from binsparse.blocks.runs import Runs
+from binsparse.blocks.sources import as_source
+from binsparse.blocks.types import Array, check_cast
+from binsparse.blocks.writer import ArrayWriter
+from binsparse.model.levels.base import (
+    Level,
+    SortedEntries,
+    held,
+    preview,
+)
+from binsparse.runtime.memory import reserve
+
+
+class Element(Level):
+    """The values: position `p` is `values[p]`.
+
+    Args:
+        values: One value for each position.
+        count: Makes the level iso: `values` holds one value, which `count` positions share.
+    """
+
+    shape = ()
+
+    def __init__(self, values: Any, *, count: int | None = None) -> None:
+        self.values = held(values, float)
+        self._iso_count = None if count is None else operator.index(count)
+
+    @property
+    def iso(self) -> bool:
+        """Whether one stored value stands for every entry."""
+        return self._iso_count is not None
+
+    @property
+    def count(self) -> int:
+        """The number of entries."""
+        return int(self.values.size) if self._iso_count is None else self._iso_count
+
+    @classmethod
+    def _build(cls, entries: SortedEntries) -> Element:
+        if entries.positions == entries.total:
+            return cls(entries.values, count=entries.total if entries.is_iso else None)
+        # Under a dense level, the positions without an entry hold the fill.
+        size = entries.positions * entries.fill.itemsize
+        reserve(size, f"a dense array of shape {list(entries.shape)}")
+        padded = np.full(entries.positions, entries.fill)
+        padded[entries.parents] = entries.values
+        return cls(padded)
+
+    def _with(self, values: Any) -> Element:
+        return Element(values, count=self._iso_count)
+
+    def _describe(self) -> dict[str, Any]:
+        return {"level_desc": "element"}
+
+    def _arrays(self, depth: int) -> dict[str, Any]:
+        return {"values": self.values}
+
+    def _size_problems(self, positions: int, depth: int) -> Iterator[str]:
+        name = as_source(self.values, "values").name
+        if self.iso and self.values.size != 1:
+            yield f"array {name!r} is iso, so it needs 1 value, but it has {self.values.size}"
+        if self.count != positions:
+            yield f"array {name!r} stands for {self.count} values, but the layout has {positions}"
+
+    def _write(self, writer: ArrayWriter, depth: int) -> None:
+        writer.write_values(self.values, self.count)
+
+    def _read(self, reader: Reader, depth: int) -> Level:
+        source, dtype = as_source(self.values, "values"), reader.value_dtype
+        if dtype is None or dtype == source.dtype:
+            return self._with(*reader.read([source], None, None))
+        return self._with(*reader.read([source], dtype, lambda _, got: check_cast(got[0], dtype)))
+
+    def _take(self, runs: Runs, depth: int) -> Level:
+        source = as_source(self.values, "values")
+        if self.iso:
+            return Element(source.gather(Runs.span(0, 1)), count=runs.total)
+        return Element(source.gather(runs))
+
+    def _enumerate(self, prefix: list[Array], positions: int) -> list[Array]:
+        return prefix
+
+    def _values_before(self, position: int) -> int:
+        return position
+
+    def _summary(self) -> str:
+        return f"Element {'iso ' if self.iso else ''}{self.values.dtype} {preview(self.values)}"

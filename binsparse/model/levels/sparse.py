@@ -1,0 +1,249 @@
+"""The levels that list their indices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from binsparse.blocks.checks import IndexCheck, PointerCheck, PointersBetween, pointers_between
+from binsparse.blocks.reader import Reader
+from binsparse.blocks.runs import Runs, group_starts
+from binsparse.blocks.sources import Source, as_source, item_at
+from binsparse.blocks.types import Array, signed_type
+from binsparse.blocks.writer import ArrayWriter
+from binsparse.errors import FormatError, OptionError
+from binsparse.model.levels.base import (
+    ChildBuilder,
+    Level,
+    Parent,
+    SortedEntries,
+    extents_of,
+    held,
+    preview,
+)
+from binsparse.model.levels.element import Element
+from binsparse.runtime.memory import reserve
+
+
+class Sparse(Parent):
+    """What `SparseList` and `SparseCOO` share: one index array, or column, for each axis."""
+
+    _is_sparse = True
+
+    def __init__(
+        self, level: Level, shape: int | Sequence[int], columns: Sequence[Any], pointers: Any
+    ) -> None:
+        self.level, self.shape = level, extents_of(shape)
+        self._columns = tuple(map(held, columns))
+        self.pointers = held(pointers)
+        if len(self._columns) != len(self.shape):
+            raise OptionError(f"{len(self.shape)} axes need as many index arrays")
+
+    @property
+    def _count(self) -> int:
+        return int(self._columns[0].size)
+
+    def _sources(self, depth: int) -> list[Source]:
+        return [as_source(column, f"indices_{depth + k}") for k, column in enumerate(self._columns)]
+
+    @classmethod
+    def _build(cls, entries: SortedEntries, rank: int, build_child: ChildBuilder) -> Level:
+        axes = slice(entries.depth, entries.depth + rank)
+        columns, owners, parents = entries.columns[axes], entries.parents, None
+        if axes.stop < len(entries.shape):  # Entries that agree this far share one position.
+            starts = group_starts(columns if owners is None else [owners, *columns])
+            heads = np.flatnonzero(starts)
+            columns = [column[heads] for column in columns]
+            owners = None if owners is None else owners[heads]
+            parents = np.cumsum(starts, dtype=signed_type(entries.total)) - 1
+        pointers = None if owners is None else _pointers(owners, entries.positions, columns[0])
+        below = entries._replace(depth=axes.stop, positions=columns[0].size, parents=parents)
+        return sparse_level(build_child(below), entries.shape[axes], columns, pointers)
+
+    def _arrays(self, depth: int) -> dict[str, Any]:
+        arrays = {f"pointers_to_{depth}": self.pointers} if depth else {}
+        arrays |= {f"indices_{depth + k}": column for k, column in enumerate(self._columns)}
+        return arrays | self.level._arrays(depth + len(self.shape))
+
+    def _size_problems(self, positions: int, depth: int) -> Iterator[str]:
+        if (self.pointers is None) == bool(depth):
+            yield "every sparse level has pointers, except one at the root"
+        elif depth and self.pointers.size != positions + 1:
+            name = as_source(self.pointers, f"pointers_to_{depth}").name
+            yield f"array {name!r} has {self.pointers.size} items, but {positions + 1} are needed"
+        first, *others = self._sources(depth)
+        for other in others:
+            if other.size != first.size:
+                yield (
+                    f"array {other.name!r} has {other.size} items, "
+                    f"but {first.name!r} has {first.size}"
+                )
+        if isinstance(self.level, Element) and self.level.count != first.size:
+            values = as_source(self.level.values, "values").name
+            yield (
+                f"array {first.name!r} has {first.size} items, "
+                f"but {values!r} stands for {self.level.count}"
+            )
+        else:
+            yield from self.level._size_problems(first.size, depth + len(self.shape))
+
+    def _write(self, writer: ArrayWriter, depth: int) -> None:
+        if depth:
+            writer.write_pointers(f"pointers_to_{depth}", self.pointers, self._count)
+        for axis, column in enumerate(self._columns, depth):
+            writer.write_indices(f"indices_{axis}", column, axis)
+        self.level._write(writer, depth + len(self.shape))
+
+    def _read(self, reader: Reader, depth: int) -> Level:
+        pointers, between = self._read_pointers(reader, depth) if depth else (None, None)
+        sources = self._sources(depth)
+        check = IndexCheck(sources, self.shape, between) if reader.check else None
+        columns = reader.read(sources, reader.index_dtype, check, with_next=True)
+        child = self.level._read(reader, depth + len(self.shape))  # Ends by reading the values.
+        # Without sound pointers there is no telling where order should start afresh.
+        if check and (between or not depth) and (position := check.first_disorder()) is not None:
+            reader.unordered[sources[-1].name] = position
+        return sparse_level(child, self.shape, columns, pointers)
+
+    def _read_pointers(self, reader: Reader, depth: int) -> tuple[Any, PointersBetween | None]:
+        source = as_source(self.pointers, f"pointers_to_{depth}")
+        check = PointerCheck(source, self._count)
+        known_problems = len(reader.problems or ())
+        (pointers,) = reader.read([source], reader.index_dtype, check if reader.check else None)
+        if len(reader.problems or ()) > known_problems or not reader.attempt(check.finish):
+            return pointers, None
+        if check.has_empty:
+            reader.with_empty_parents.add(source.name)
+        if isinstance(pointers, np.ndarray):
+            return pointers, lambda low, high: iter([pointers_between(pointers, low, high)])
+        return pointers, check.reread
+
+    def _take(self, runs: Runs, depth: int) -> Level:
+        source = as_source(self.pointers, f"pointers_to_{depth}")
+        fenced = Runs(runs.starts, runs.stops + 1)
+        pointers = source.gather(fenced).astype(np.int64)
+        firsts = fenced.offsets
+        lasts = firsts + runs.lengths
+        below = Runs(pointers[firsts], pointers[lasts])
+        steps = np.diff(pointers)
+        lengths = np.delete(steps, lasts[:-1])
+        # A file is read in ascending runs, so there even the skipped stretches must not fall.
+        checked = steps if isinstance(self.pointers, Source) else lengths
+        if pointers.size and (
+            checked.min(initial=0) < 0
+            or pointers.min() < 0
+            or pointers.max() > self._count
+            or below.starts[runs.starts == 0].any()
+            or (below.stops[runs.stops == source.size - 1] != self._count).any()
+        ):
+            raise FormatError(
+                f"array {source.name!r}: the pointers do not rise from 0 to {self._count}"
+            )
+        rebased = np.zeros(lengths.size + 1, signed_type(below.total))
+        np.cumsum(lengths, out=rebased[1:])
+        return self._take_entries(below.merged(), depth, rebased)
+
+    def _take_entries(self, runs: Runs, depth: int, pointers: Array | None) -> Sparse:
+        columns = [source.gather(runs) for source in self._sources(depth)]
+        child = self.level._take(runs, depth + len(self.shape))
+        return sparse_level(child, self.shape, columns, pointers)
+
+    def _slots(self) -> tuple[int, int]:
+        return self._count, 1
+
+    def _leading(self) -> Source:
+        return self._sources(0)[0]
+
+    def _take_slots(self, slots: Runs) -> Parent:
+        return self._take_entries(slots, 0, None)
+
+    def _renumbered(self, rows: Runs) -> Parent:
+        leading, *others = self._columns
+        wide = leading.astype(np.int64)
+        wide -= (rows.starts - rows.offsets)[rows.starts.searchsorted(wide, "right") - 1]
+        shape = (rows.total, *self.shape[1:])
+        return sparse_level(self.level, shape, [wide.astype(leading.dtype), *others])
+
+    def _sort_keys(self, depth: int) -> Iterator[tuple[str, list[Array], tuple[int, ...], int]]:
+        columns, shape, rank = list(self._columns), self.shape, len(self.shape)
+        if depth:
+            lengths = np.diff(self.pointers).astype(np.intp)
+            columns.insert(0, np.repeat(np.arange(lengths.size), lengths))
+            shape = (lengths.size, *shape)
+        yield f"indices_{depth + rank - 1}", columns, shape, rank
+        yield from super()._sort_keys(depth)
+
+    def _enumerate(self, prefix: list[Array], positions: int) -> list[Array]:
+        if prefix:
+            lengths = np.diff(self.pointers).astype(np.intp, copy=False)
+            prefix = [np.repeat(column, lengths) for column in prefix]
+        return self.level._enumerate([*prefix, *self._columns], self._count)
+
+    def _values_before(self, position: int) -> int:
+        # The pointer may be unchecked. This only sizes blocks, whose reading does check it.
+        return self.level._values_before(min(max(item_at(self.pointers, position), 0), self._count))
+
+    def _summary(self) -> str:
+        pointers = "" if self.pointers is None else f" pointers={preview(self.pointers)}"
+        indices = ", ".join(map(preview, self._columns))
+        return f"{self._title()}{pointers} indices={indices}"
+
+
+class SparseList(Sparse):
+    """Position `p` has the sorted indices `indices[pointers[p]:pointers[p + 1]]` of one axis.
+
+    Args:
+        level: The child, with one position for each index.
+        size: The size of the axis.
+        indices: The stored indices.
+        pointers: Left out at the root.
+    """
+
+    def __init__(self, level: Level, size: int, indices: Any, pointers: Any = None) -> None:
+        super().__init__(level, size, [indices], pointers)
+
+    @property
+    def indices(self) -> Any:
+        """The index array."""
+        return self._columns[0]
+
+
+class SparseCOO(Sparse):
+    """Like `SparseList`, but each entry is a tuple of indices on several axes.
+
+    Args:
+        level: The child, with one position for each tuple.
+        shape: The size of each axis.
+        indices: One array for each axis.
+        pointers: Left out at the root.
+    """
+
+    def __init__(
+        self, level: Level, shape: Sequence[int], indices: Sequence[Any], pointers: Any = None
+    ) -> None:
+        super().__init__(level, shape, indices, pointers)
+
+    @property
+    def indices(self) -> tuple[Any, ...]:
+        """The index array of each axis."""
+        return self._columns
+
+
+def sparse_level(
+    child: Level, shape: Sequence[int], columns: Sequence[Any], pointers: Any = None
+) -> Sparse:
+    if len(shape) == 1:
+        return SparseList(child, shape[0], columns[0], pointers)
+    return SparseCOO(child, shape, columns, pointers)
+
+
+def _pointers(owners: Array, positions: int, column: Array) -> Array:
+    dtype = np.promote_types(column.dtype, signed_type(owners.size))
+    reserve(
+        (positions + 1) * (dtype.itemsize + 16),
+        f"pointers for {positions:,} rows (COO, DCSR and CSF need none)",
+    )
+    keys = np.arange(positions + 1, dtype=np.promote_types(owners.dtype, signed_type(positions)))
+    return owners.searchsorted(keys).astype(dtype, copy=False)
