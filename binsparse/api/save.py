@@ -55,7 +55,8 @@ def save(
         index_dtype: The type of pointers and indices, or "smallest".
         compression: "gzip" or None.
         attrs: JSON data to keep beside the descriptor.
-        compat: "finch" writes what Finch.jl's reader demands.
+        compat: "finch" writes what Finch.jl's reader demands. A version, such as "0.1",
+            states that version, and adds no `transpose` to a custom format.
         threads: By default one a core, up to 16.
         progress: Show a progress bar if standard error is a terminal.
         storage_options: For fsspec, with a URL.

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+import binsparse
+from binsparse.compliance.command import run, save
 
-from binsparse.compliance.command import load, run, save
+CANONICAL_NAMES = {"COO": "COOR", "DMAT": "DMATR"}
 
 
 def binsparse_to_binsparse(source: str, out: str) -> None:
-    raw, version = load(source)
-    if raw.layout.name != "custom":  # The suite wants COOR for COO, and DMATR for DMAT.
-        raw = replace(raw, layout=raw.layout.named())
-    save(out, raw, version)
+    tensor = binsparse.load(source, to="tensor")
+    save(out, tensor, binsparse.info(source).version, format=CANONICAL_NAMES.get(tensor.format))
 
 
 if __name__ == "__main__":

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from binsparse.compliance.command import load, run
-from binsparse.ops.reshaping import dense_array
-from binsparse.ops.structure import expand
+import binsparse
+from binsparse.compliance.command import run
 
 
 def binsparse_to_npy(source: str, dense_path: str, pattern_path: str, fill_path: str) -> None:
-    raw = expand(load(source)[0])
-    pattern = np.zeros(raw.shape, bool)
-    pattern[tuple(raw.coordinates())] = True
-    results = {dense_path: dense_array(raw), pattern_path: pattern, fill_path: raw.fill_or_zero}
+    tensor = binsparse.load(source, to="tensor")
+    pattern = np.zeros(tensor.shape, bool)
+    pattern[tuple(tensor.entries()[0])] = True
+    results = {dense_path: tensor.to("numpy"), pattern_path: pattern, fill_path: tensor.fill_value}
     for path, array in results.items():
         with open(path, "wb") as file:  # Given a name, NumPy might add a suffix to it.
             np.save(file, array)

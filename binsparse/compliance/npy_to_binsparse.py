@@ -3,19 +3,36 @@
 from __future__ import annotations
 
 import json
-from dataclasses import replace
+import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from binsparse.blocks.types import DataType, cast, index_type
+import binsparse
 from binsparse.compliance.command import run, save
-from binsparse.model.descriptor import VERSION, parse_layout
-from binsparse.model.formats import coordinate_layout
-from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.building import build
-from binsparse.ops.reshaping import with_iso
+
+NUMPY_NAMES = {"bint8": "bool", "complex[float32]": "complex64", "complex[float64]": "complex128"}
+
+
+def _retyped(level: Any, types: dict[str, str], depth: int = 0) -> Any:
+    """The levels again, with each pointer and index array in the type that the header names."""
+
+    def typed(name: str, array: Any) -> Any:
+        dtype = np.dtype(types.get(name, "int64"))
+        if array.max(initial=0) > np.iinfo(dtype).max:
+            raise binsparse.ConversionError(f"array {name!r} does not fit in {dtype}")
+        return array.astype(dtype)
+
+    if not (rank := len(level.shape)):
+        return level
+    child = _retyped(level.level, types, depth + rank)
+    if not hasattr(level, "indices"):
+        return binsparse.Dense(child, level.shape)
+    columns = enumerate(level.indices if rank > 1 else [level.indices], depth)
+    indices = [typed(f"indices_{axis}", column) for axis, column in columns]
+    pointers = typed(f"pointers_to_{depth}", level.pointers) if depth else None
+    return binsparse.SparseCOO(child, level.shape, indices, pointers)
 
 
 def npy_to_binsparse(
@@ -23,18 +40,21 @@ def npy_to_binsparse(
 ) -> None:
     dense, pattern, fill = map(np.load, (dense_path, pattern_path, fill_path))
     header = json.loads(Path(header_path).read_bytes())
-    layout, types = parse_layout(header), header.get("data_types", {})
-    declared = DataType.parse(types.get("values", str(DataType(dense.dtype))), "values")
-    coordinates = list(pattern.nonzero()) if dense.ndim else []
-    values = Element(cast(dense[pattern] if dense.ndim else dense.reshape(1), declared.dtype))
-    listed = RawTensor.of(coordinate_layout(dense.ndim), dense.shape, coordinates, values)
-    listed = replace(listed, fill=cast(fill, declared.dtype), structure=header.get("structure"))
-    raw = with_iso(build(listed, layout, dense.shape, coordinates, values), declared.iso)
-    indices = [
-        raw.arrays[name].astype(index_type(types.get(name, "int64"), largest, name))
-        for name, largest in raw.largest_items().items()
-    ]
-    save(out, raw.with_arrays(indices), header.get("version", VERSION))
+    format, types = header.get("custom") or header["format"], header.get("data_types", {})
+    label, is_iso = re.subn(r"^iso\[(.*)\]$", r"\1", types.get("values", dense.dtype.name))
+    level: Any = binsparse.Element(dense[pattern] if dense.ndim else dense.reshape(1))
+    if dense.ndim:
+        level = binsparse.SparseCOO(level, dense.shape, pattern.nonzero())
+    built = binsparse.Tensor(level, fill_value=fill).asformat(format)
+    order = built.descriptor.get("custom", {}).get("transpose")
+    tensor = binsparse.Tensor(
+        _retyped(built.level, types),
+        transpose=[1, 0] if re.fullmatch(r"D?CSC|COOC|DMATC", built.format) else order,
+        structure=header.get("structure"),
+        fill_value=fill,
+    )
+    dtype = NUMPY_NAMES.get(label, label)
+    save(out, tensor, header.get("version"), format=format, dtype=dtype, iso=bool(is_iso))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import numpy as np
 
 from binsparse.blocks.types import INT64, DType
 from binsparse.dialects.finch import other_convention
+from binsparse.dialects.standard import VERSION_FORM
 from binsparse.errors import ConversionError, OptionError
 from binsparse.model.descriptor import VERSION
 from binsparse.model.formats import Layout
@@ -20,6 +21,7 @@ class Profile:
     """The default form, which PyPI's, C's and C++'s readers take."""
 
     version = VERSION
+    #: The C reference needs `transpose` even for the natural order.
     states_order = True
     #: How far below its type's maximum the reader needs an index or a pointer to stay.
     index_headroom = 0
@@ -41,6 +43,15 @@ class Profile:
         if needed <= np.iinfo(dtype).max or not self.index_headroom:
             return dtype
         return np.min_scalar_type(needed) if dtype.kind == "u" else INT64
+
+
+class LiteralProfile(Profile):
+    """States a version of the specification, and adds nothing to a format as it is given."""
+
+    states_order = False
+
+    def __init__(self, version: str) -> None:
+        self.version = version
 
 
 class FinchProfile(Profile):
@@ -81,11 +92,14 @@ class FinchProfile(Profile):
         return with_iso(expand(raw), False)
 
 
-PROFILES = {None: Profile(), "finch": FinchProfile()}
+DEFAULT = Profile()
 
 
 def profile(compat: str | None) -> Profile:
-    key = compat.lower() if isinstance(compat, str) else compat
-    if key not in PROFILES:
-        raise OptionError(f"compat must be 'finch' or None, not {compat!r}")
-    return PROFILES[key]
+    if compat is None:
+        return DEFAULT
+    if str(compat).lower() == "finch":
+        return FinchProfile()
+    if isinstance(compat, str) and VERSION_FORM.fullmatch(compat) and compat.startswith("0."):
+        return LiteralProfile(compat)
+    raise OptionError(f"compat must be 'finch', a version such as '0.1', or None, not {compat!r}")

@@ -17,7 +17,7 @@ from binsparse.blocks.types import index_type, is_storable, value_type
 from binsparse.blocks.writer import ArrayWriter
 from binsparse.containers.base import Compression, Group
 from binsparse.containers.headers import plain_attrs
-from binsparse.dialects.profiles import PROFILES, Profile
+from binsparse.dialects.profiles import DEFAULT, Profile
 from binsparse.errors import OptionError, note
 from binsparse.files.appending import (
     Appender,
@@ -53,7 +53,7 @@ class SaveOptions:
     index_dtype: DTypeLike | None = None
     compression: Compression | None = None
     attrs: Mapping[str, Any] | None = None
-    profile: Profile = PROFILES[None]
+    profile: Profile = DEFAULT
 
     def __post_init__(self) -> None:
         if self.structure not in (None, "keep", "general", "auto"):

@@ -23,10 +23,7 @@ FindArray = Callable[[str], Source | None]
 
 
 def describe(raw: RawTensor, version: str = VERSION, states_order: bool = True) -> dict[str, Any]:
-    """The object under the `binsparse` key.
-
-    The C reference needs `transpose` even for the natural order, hence `states_order`.
-    """
+    """The object under the `binsparse` key."""
     layout = raw.layout
     descriptor: dict[str, Any] = {"version": version, "format": layout.name}
     if layout.name == "custom":
