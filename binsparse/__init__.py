@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from binsparse.api.convert import convert as convert
-    from binsparse.api.handles import open as open
     from binsparse.api.info import info as info
     from binsparse.api.load import load as load
+    from binsparse.api.open import open as open
     from binsparse.api.save import save as save
     from binsparse.api.tensor import Tensor as Tensor
     from binsparse.api.validate import validate as validate
@@ -28,7 +28,7 @@ __version__ = "0.2.0"
 # Each name is imported on first use, so that `binsparse --help` loads neither NumPy nor h5py.
 _HOMES = {
     **{verb: f"api.{verb}" for verb in ("convert", "info", "load", "save", "validate", "writer")},
-    "open": "api.handles",
+    "open": "api.open",
     "Tensor": "api.tensor",
     **dict.fromkeys(("Dense", "Element", "SparseCOO", "SparseList"), "model.levels"),
     **dict.fromkeys(("BinsparseError", "ConversionError", "FormatError", "LimitError"), "errors"),

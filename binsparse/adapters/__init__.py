@@ -30,14 +30,26 @@ LIBRARIES = {
     "torch": ("torch", "torch"),
     "sparse": ("pydata", "sparse"),
     "dask": ("dask", "dask.array"),
+    "tensor": ("tensor", "binsparse.adapters.tensor"),
 }
 DEVICE_LIBRARIES = ("cupy", "torch")
 
 
 def named(library: str) -> Adapter:
     if not isinstance(library, str) or library not in LIBRARIES:
-        raise OptionError(f"to must be one of {', '.join(LIBRARIES)} or tensor, not {library!r}")
+        raise OptionError(f"to must be one of {', '.join(LIBRARIES)}, not {library!r}")
     return cast(Adapter, import_module(f"{__name__}.{LIBRARIES[library][0]}"))
+
+
+def request_for(to: str, device: Any = None, **options: Any) -> Request:
+    named(to)
+    if device is not None and to not in DEVICE_LIBRARIES:
+        raise OptionError(f"device= needs to='cupy' or to='torch', not to={to!r}")
+    return Request(to, device=device, **options)
+
+
+def deliver(raw: RawTensor, request: Request) -> Any:
+    return named(request.to).from_raw(raw, request)
 
 
 def for_array(array: object) -> Adapter | None:

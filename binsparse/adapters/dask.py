@@ -109,7 +109,6 @@ class _BlockReader:
 
     open_raw: Callable[[], AbstractContextManager[RawTensor]]
     request: Request
-    library: str
     start: int
     stop: int
     #: Found once by the client, to spare each worker a pass over the leading indices.
@@ -118,7 +117,7 @@ class _BlockReader:
     def __call__(self, *verified: None) -> Any:
         with within(Call(threads=1, checksums=False)), self.open_raw() as raw:
             block = along_leading_axis(Scanner(raw), self.start, self.stop, self.slots)
-            return adapters.named(self.library).from_raw(block, self.request)
+            return adapters.deliver(block, self.request)
 
 
 @dataclass(frozen=True)
@@ -162,10 +161,6 @@ def _verification(
     return graph, verdicts
 
 
-def _from_memory(block: RawTensor, request: Request, library: str) -> Any:
-    return adapters.named(library).from_raw(block, request)
-
-
 def from_raw(raw: RawTensor, request: Request) -> Any:
     dask_array, layout = _dask_array(), request.layout(raw)
     reopen, request = request.reopen, replace(request, reopen=None, mmap=False)
@@ -173,27 +168,27 @@ def from_raw(raw: RawTensor, request: Request) -> Any:
         return dask_array.from_array(adapters.named("numpy").from_raw(raw, request))
     # Dask can join SciPy blocks only for matrices, and SciPy has no fill value.
     fits_scipy = layout.all_dense or (raw.ndim == 2 and raw.fill_or_zero == 0)
-    library = "scipy" if fits_scipy else "sparse"
+    request = replace(request, to="scipy" if fits_scipy else "sparse")
     if reopen is None or raw.in_memory:
         raw, reopen = Request(check=request.check).read(raw), None
     scanner = Scanner(raw)
     axis, cuts = raw.layout.order[0], scanner.row_cuts(SCAN_BLOCKS_PER_TASK)
     name = f"binsparse-{uuid.uuid4().hex}"
     graph, verdicts = (
-        _verification(raw, reopen, name) if reopen and request.verifies_checksums else ({}, [])
+        _verification(raw, reopen, name) if reopen and current().checksums else ({}, [])
     )
     for number, (start, stop) in enumerate(pairwise(cuts)):
         task: Callable[[], Any]
         if reopen:
             slots = scanner.slots(Runs.span(start, stop)) if scanner.seekable else None
-            task = _BlockReader(reopen, request, library, start, stop, slots)
+            task = _BlockReader(reopen, request, start, stop, slots)
         else:
-            task = partial(_from_memory, along_leading_axis(scanner, start, stop), request, library)
+            task = partial(adapters.deliver, along_leading_axis(scanner, start, stop), request)
         graph[name, *(number if other == axis else 0 for other in range(raw.ndim))] = (
             task,
             *verdicts,
         )
     chunks = [(extent,) for extent in raw.shape]
     chunks[axis] = tuple(np.diff(cuts).tolist())  # type: ignore[assignment]
-    meta = _from_memory(along_leading_axis(scanner, 0, 0), request, library)
+    meta = adapters.deliver(along_leading_axis(scanner, 0, 0), request)
     return dask_array.Array(graph, name, tuple(chunks), meta=meta)

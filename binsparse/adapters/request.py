@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import DTypeLike
 
 from binsparse.blocks.reader import HOST, Destination, Reader
 from binsparse.blocks.types import INT32, INT64, DType, index_type, value_type
-from binsparse.errors import ConversionError, OptionError
+from binsparse.errors import ConversionError
 from binsparse.model.formats import FormatLike, Layout, resolve
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import read
@@ -31,6 +31,9 @@ class Blocks:
 
 @dataclass(frozen=True)
 class Request:
+    """What a read is to deliver. `adapters.request_for` checks it."""
+
+    to: str = "scipy"
     format: FormatLike | None = None
     dtype: DTypeLike | None = None
     index_dtype: DTypeLike | None = None
@@ -40,13 +43,10 @@ class Request:
     #: Opens the same tensor again, in any process.
     reopen: Callable[[], AbstractContextManager[RawTensor]] | None = None
 
-    def __post_init__(self) -> None:
-        if self.check not in (True, False, "structure"):
-            raise OptionError(f"check must be True, False or 'structure', not {self.check!r}")
-
-    @property
-    def verifies_checksums(self) -> bool:
-        return bool(self.check) and self.check != "structure"
+    def suited_to_member(self, raw: RawTensor) -> Request:
+        """In a nested object, the options that reshape a tensor are for the sparse ones."""
+        is_dense = raw.layout.all_dense
+        return replace(self, format=None, dtype=None, index_dtype=None) if is_dense else self
 
     def layout(self, raw: RawTensor) -> Layout:
         return raw.layout if self.format is None else resolve(self.format, raw.ndim)
@@ -78,7 +78,6 @@ class Request:
             # Another library's arrays may be unsorted by right, and only a check finds that. On a
             # GPU, one bad index would ruin the whole process's context.
             check=bool(self.check) or raw.sums_duplicates or destination is not HOST,
-            checksums=self.verifies_checksums,
             mmap=self.mmap,
             index_dtype=index_dtype,
             value_dtype=self.value_type(raw) if casts_early else None,

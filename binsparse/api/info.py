@@ -2,100 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import Any
 
-from binsparse.blocks.types import DType
-from binsparse.containers.base import Dataset, numpy_type
-from binsparse.errors import BinsparseError
-from binsparse.files.nodes import (
-    BinsparseNode,
-    Branch,
-    CatalogueNode,
-    DatasetNode,
-    GroupNode,
-    Node,
-    PlainNode,
-    TensorNode,
-    ValueNode,
-    Walk,
-    descend,
-    tensor_of,
-)
-from binsparse.files.opening import ReadOptions, Session, no_single_matrix
-from binsparse.files.options import running
-from binsparse.foreign.base import TextOptions
-from binsparse.ops.loading import check_sizes
-
-
-@dataclass(frozen=True, kw_only=True)
-class ArrayInfo:
-    """One of a tensor's arrays.
-
-    Attributes:
-        dtype: Its type in memory.
-        size: Its number of items.
-        nbytes: Its size in memory.
-        stored_bytes: Its size in the file, where the container tells.
-        compression: Such as "gzip".
-    """
-
-    dtype: DType
-    size: int
-    nbytes: int
-    stored_bytes: int | None = None
-    compression: str | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Info:
-    """What `info` finds. Fields that do not apply to its `kind` are None or empty.
-
-    Attributes:
-        name: The key within its group; "/" for what was asked about.
-        kind: "tensor", "group", "dataset", "value", "link" or "unreadable".
-        container: Such as "hdf5" or "Matrix Market".
-        dialect: The implementation that seems to have written it.
-        version: The version of the specification that it states.
-        shape: The logical shape.
-        dtype: The NumPy type; None for a dataset of a type that NumPy lacks.
-        format: The format's name.
-        levels: The kind and sizes of each level, outermost first.
-        transpose: Stored axis `k` is logical axis `transpose[k]`.
-        count: The stored values: one triangle under a structure.
-        density: `count` over the number of positions.
-        structure: Such as "symmetric_lower".
-        iso: Whether one value stands for all.
-        fill_value: The value of unstored positions.
-        nbytes: The size of the arrays in memory.
-        arrays: Each array by name.
-        attrs: Users' attributes.
-        note: A value's `repr`, a link's target, a type that NumPy lacks, or why it is unreadable.
-        members: What a group holds.
-    """
-
-    name: str | int = "/"
-    kind: str
-    container: str | None = None
-    dialect: str | None = None
-    version: str | None = None
-    shape: tuple[int, ...] | None = None
-    dtype: DType | None = None
-    format: str | None = None
-    levels: tuple[str, ...] = ()
-    transpose: tuple[int, ...] | None = None
-    count: int | None = None
-    density: float | None = None
-    structure: str | None = None
-    iso: bool = False
-    fill_value: Any = None
-    nbytes: int | None = None
-    arrays: Mapping[str, ArrayInfo] = field(default_factory=dict)
-    attrs: Mapping[str, Any] = field(default_factory=dict)
-    note: str | None = None
-    members: tuple[Info, ...] = ()
+from binsparse.files import describing
+from binsparse.files.describing import ArrayInfo as ArrayInfo
+from binsparse.files.describing import Info as Info
+from binsparse.files.options import ReadOptions
 
 
 def info(
@@ -126,123 +39,9 @@ def info(
         >>> found.shape, found.format, found.count
         ((3, 3), 'CSC', 3)
     """
-    options = ReadOptions(
-        dialect, TextOptions(index_base, field, symmetry), complex_fields, storage_options
+    return describing.describe(
+        source,
+        group,
+        recursive,
+        ReadOptions(dialect, index_base, field, symmetry, complex_fields, storage_options),
     )
-    with running(None, None), Session.open(source, options) as session, session.at(()):
-        root = session.container_root
-        # The members of another tool's zip archive mean nothing by themselves.
-        if (
-            recursive
-            and root
-            and not (root.group.kind == "npz" and isinstance(session.root, CatalogueNode))
-        ):
-            return _listed(descend(root, group or "/"), Walk())
-        node = session.find(group)
-        if not recursive and (tensor := tensor_of(node)):
-            return _tensor(tensor)
-        if (
-            isinstance(node, Branch)
-            and not node.keys()
-            and not getattr(node, "is_ours", node.tensor)
-        ):
-            raise no_single_matrix(node)
-        return _listed(node, Walk())
-
-
-def _stored(dataset: Dataset | None) -> dict[str, Any]:
-    if dataset is None:
-        return {}
-    return {"stored_bytes": dataset.stored_bytes(), "compression": dataset.compression()}
-
-
-def _tensor(node: TensorNode) -> Info:
-    origin: dict[str, Any] = {}
-    datasets: Mapping[str, Dataset] = {}
-    with node.session.at(node.path):
-        if isinstance(node, BinsparseNode):
-            raw, dialect, version, draft = node.understood
-            origin, datasets = (
-                {"dialect": dialect, "version": version and str(version)},
-                draft.datasets,
-            )
-        else:
-            raw = node.matrix.outline() if node.matrix.outline else node.raw
-        check_sizes(raw)
-        arrays = {
-            name: ArrayInfo(
-                dtype=array.dtype,
-                size=array.size,
-                nbytes=array.size * array.dtype.itemsize,
-                **_stored(datasets.get(name)),
-            )
-            for name, array in raw.arrays.items()
-        }
-    positions = math.prod(raw.shape)
-    return Info(
-        kind="tensor",
-        container=node.kind,
-        shape=raw.shape,
-        dtype=raw.dtype,
-        format=raw.layout.name,
-        levels=tuple(level._title() for level in raw.level._chain()),
-        transpose=raw.layout.order,
-        count=raw.count,
-        density=raw.count / positions if positions else 0.0,
-        structure=raw.structure,
-        iso=raw.element.iso,
-        fill_value=raw.fill_or_zero[()],
-        nbytes=raw.nbytes,
-        arrays=arrays,
-        attrs=raw.attrs,
-        **origin,
-    )
-
-
-def _listed(node: Node, walk: Walk) -> Info:
-    if isinstance(node, ValueNode):
-        return Info(kind="value", note=repr(node.value))
-    if isinstance(node, PlainNode | DatasetNode):
-        dataset, dtype = node.dataset, numpy_type(node.dataset, node.session.options.complex_fields)
-        note = None if dtype is not None else dataset.type_name()
-        return Info(kind="dataset", shape=dataset.shape, dtype=dtype, note=note)
-    if isinstance(node, TensorNode):
-        return _tensor(node)
-    if isinstance(node, CatalogueNode):
-        if not node.keys() and node.tensor:
-            return _tensor(node.tensor)
-        return Info(kind="group", container=node.kind, members=_members(node, walk))
-    if (first := walk.seen.get(node.group.identity())) is not None:
-        return Info(kind="link", note="/" + "/".join(first))
-    with walk.entering(node):
-        return replace(_group_itself(node), members=_members(node, walk))
-
-
-def _foreign_matrix(node: GroupNode) -> TensorNode | None:
-    """Another tool's sparse matrix, if this group is one."""
-    if not (node.path and (node.group.has("indptr") or node.group.has("jc"))):
-        return None
-    catalogue = node.session.catalogue
-    key = catalogue.key_for("/".join(node.path)) if catalogue else None
-    return catalogue.child(key) if catalogue and key else None
-
-
-def _group_itself(node: GroupNode) -> Info:
-    try:
-        if tensor := node.tensor or _foreign_matrix(node):
-            return _tensor(tensor)
-    except BinsparseError as error:
-        return Info(kind="unreadable", note=str(error))
-    return Info(
-        kind="group", container=node.group.kind, attrs=node.native_attrs() | node.tree.attrs
-    )
-
-
-def _members(branch: Branch, walk: Walk) -> tuple[Info, ...]:
-    members = []
-    for key in branch.keys():
-        try:
-            members.append(replace(_listed(branch.child(key), walk), name=key))
-        except BinsparseError as error:
-            members.append(Info(name=key, kind="unreadable", note=str(error)))
-    return tuple(members)

@@ -2,30 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from typing import Any
 
-from binsparse import dialects
-from binsparse.blocks.reader import NOWHERE, Reader
-from binsparse.dialects.draft import Draft, read_draft
-from binsparse.errors import FormatError, LimitError, note
-from binsparse.files.nodes import (
-    BinsparseNode,
-    DatasetNode,
-    GroupNode,
-    Node,
-    PlainNode,
-    Walk,
-    descend,
-)
-from binsparse.files.opening import ReadOptions, Session
-from binsparse.files.options import running
-from binsparse.model.descriptor import find_typed, parse_layout
-from binsparse.model.formats import NAMED
-from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.loading import read, read_levels, size_problems
-from binsparse.ops.scanning import Scanner
+from binsparse.files import validating
+from binsparse.files.options import ReadOptions
 
 
 def validate(
@@ -52,114 +33,7 @@ def validate(
         >>> bsp.validate("eye.bsp.h5")
         []
     """
-    problems: list[str] = []
-    options = ReadOptions(dialect, storage_options=storage_options)
-    with (
-        running(threads, None, progress),
-        _noting(problems),
-        Session.open(source, options) as session,
-    ):
-        root = session.container_root
-        found = root and _visit(descend(root, group or "/"), Walk(), problems)
-        if not found and not problems:
-            with session.at(()):
-                other = f"; its kind is {session.catalogue.kind}" if session.catalogue else ""
-                raise FormatError(f"there is no Binsparse descriptor in it{other}")
-    return problems
-
-
-@contextmanager
-def _noting(problems: list[str]) -> Iterator[None]:
-    try:
-        yield
-    except (FormatError, LimitError) as error:
-        if str(error) not in problems:
-            problems.append(str(error))
-
-
-def _visit(node: Node, walk: Walk, problems: list[str]) -> bool:
-    """Whether anything of ours is here or below."""
-    if isinstance(node, PlainNode | DatasetNode):
-        with node.session.at(node.path[:-1]):
-            _verify_dataset(node)
-    if not isinstance(node, GroupNode) or node.group.identity() in walk.seen:
-        return False
-    found = False
-    with _noting(problems), walk.entering(node), node.session.at(node.path):
-        if isinstance(tensor := node.tensor, BinsparseNode):
-            where = f"{node.session.name}" + (
-                f", group {'/'.join(node.path)!r}" if node.path else ""
-            )
-            problems += [f"{where}: {problem}" for problem in _tensor_problems(tensor, where)]
-        else:
-            node.check_not_headless()
-        found = node.is_ours
-        for key in node.keys():
-            with _noting(problems):
-                found |= _visit(node.child(key), walk, problems)
-    return found
-
-
-def _verify_dataset(node: PlainNode | DatasetNode) -> None:
-    """One without a checksum is another tool's, and could show nothing."""
-    if not node.dataset.has_checksum():
-        return
-    if isinstance(node, DatasetNode):
-        read_levels(node.raw, Reader(NOWHERE))
-    else:
-        node.read()
-
-
-def _tensor_problems(node: BinsparseNode, where: str) -> list[str]:
-    problems: list[str] = []
-    with _noting(problems):
-        draft = read_draft(node.group, node.header)
-        problems = draft.departures
-        try:
-            raw = dialects.understand(draft, node.session.options.dialect).raw
-        except FormatError as error:
-            problems.append(str(error))
-            _other_arrays(draft, problems)
-        else:
-            for remark in draft.remarks:
-                note(f"{where}: {remark}", is_loss=False)
-            with _noting(problems):
-                _contents(raw, problems)
-    return problems
-
-
-def _other_arrays(draft: Draft, problems: list[str]) -> None:
-    """Loading stops at the first bad array."""
-    with suppress(FormatError):
-        for name in [*parse_layout(draft.descriptor).index_arrays(), "values"]:
-            types = draft.types
-            with _noting(problems):
-                find_typed(name, types, draft.find)
-
-
-def _contents(raw: RawTensor, problems: list[str]) -> None:
-    if sizes := size_problems(raw):
-        problems += sizes
-        return
-    faults: list[str] = []
-    reader = Reader(NOWHERE, problems=faults)
-    read_levels(raw, reader)
-    problems += faults
-    for name, position in sorted(reader.unordered.items()):
-        problems.append(
-            f"array {name!r}: the indices are not sorted and unique, from position {position}"
-        )
-    if getattr(raw.element.values, "saw_other_bytes", False):
-        problems.append("array 'values' is bint8, but holds bytes other than 0 and 1")
-    if raw.layout.levels == NAMED["DCSR"].levels and raw.layout.name in NAMED:
-        problems += [
-            f"array {name!r}: {raw.layout.name} stores an empty row or column"
-            for name in reader.with_empty_parents
-        ]
-    if faults:
-        return
-    if reader.unordered:
-        read(raw, Reader(checksums=False))  # Only sorting tells a repeat from mere disorder.
-    elif raw.structure:
-        for _ in Scanner(raw).entries():
-            pass
+    options = ReadOptions(
+        dialect, storage_options=storage_options, threads=threads, progress=progress
+    )
+    return validating.validate(source, group, options)

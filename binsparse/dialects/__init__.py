@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from binsparse.containers.base import Group, HeaderText
 from binsparse.dialects import c, cpp, finch, finch_older, ivirshup, pypi, standard
-from binsparse.dialects.draft import Dialect, Draft, read_draft
+from binsparse.dialects.draft import Dialect, Draft
 from binsparse.errors import OptionError
 from binsparse.model.descriptor import bind
 from binsparse.model.raw_tensor import RawTensor
@@ -49,7 +48,3 @@ def understand(draft: Draft, dialect: str | None = None) -> Understood:
     raw = bind(draft.descriptor, draft.attrs, draft.find)
     standard.note_arrays(draft, raw)
     return Understood(raw, row.name, version, draft)
-
-
-def open_tensor(group: Group, header: HeaderText, dialect: str | None = None) -> Understood:
-    return understand(read_draft(group, header), dialect)

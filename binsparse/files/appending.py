@@ -12,7 +12,6 @@ from functools import partial
 from typing import IO, Any, Self
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from binsparse.blocks.sources import Sink, Unread
 from binsparse.blocks.types import (
@@ -27,6 +26,7 @@ from binsparse.containers.base import Compression, Group
 from binsparse.containers.headers import KEY, encode_json
 from binsparse.dialects.profiles import Profile
 from binsparse.errors import ConversionError
+from binsparse.files.options import SaveOptions
 from binsparse.model.descriptor import describe
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
@@ -58,14 +58,12 @@ class Appender(ArrayWriter):
         group: Group,
         sample: RawTensor,
         shape: Sequence[int | None],
-        index_dtype: DTypeLike | None,
-        compression: Compression | None,
-        profile: Profile,
+        options: SaveOptions,
         original: RawTensor | None = None,
     ) -> None:
-        super().__init__(partial(group.create_array, compression=compression))
+        super().__init__(partial(group.create_array, compression=options.compression))
         self.group, self.sample, self.original = group, sample, original
-        self.index_dtype, self.profile = index_dtype, profile
+        self.options, self.index_dtype, self.profile = options, options.index_dtype, options.profile
         self.declared, *inner = sample.layout.to_stored(shape)
         self.inner = [size or 0 for size in inner]
         self.rows = 0

@@ -1,19 +1,136 @@
-"""The options of the verbs."""
+"""The options of the verbs, each checked once as it comes in.
+
+The third kind, what a read is to deliver, is `adapters.request.Request`.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from numbers import Integral
+from typing import Any
 
-from binsparse.adapters.request import Request
+from numpy.typing import DTypeLike
+
+from binsparse import dialects
+from binsparse.blocks.types import DType, index_type, is_storable, value_type
+from binsparse.containers.base import Compression
+from binsparse.dialects.profiles import DEFAULT, Profile, profile
 from binsparse.errors import OptionError
+from binsparse.model.formats import FormatLike, Layout, resolve
+from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.symmetry import parse_structure
 from binsparse.runtime.call import Call, within
 
 
-def running(
-    threads: int | None, max_bytes: int | None, progress: bool = False, check: bool | str = True
-) -> AbstractContextManager[Call]:
-    for name, value in (("threads", threads), ("max_bytes", max_bytes)):
-        if value is not None and (not isinstance(value, Integral | float) or not value >= 1):
+def _check_positive(**numbers: Any) -> None:
+    for name, value in numbers.items():
+        if value is not None and (not isinstance(value, Integral | float) or not float(value) >= 1):
             raise OptionError(f"{name} must be a positive number, not {value!r}")
-    return within(Call(threads, max_bytes, Request(check=check).verifies_checksums), progress)
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to understand a source, and what reading it may use."""
+
+    dialect: str | None = None
+    index_base: int = 1
+    field: str | None = None
+    symmetry: str | None = None
+    complex_fields: Sequence[str] | None = None
+    storage_options: Mapping[str, Any] | None = None
+    check: bool | str = True
+    max_bytes: int | None = None
+    threads: int | None = None
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        if self.dialect is not None:
+            dialects.named(self.dialect)
+        if self.index_base not in (0, 1):
+            raise OptionError(f"index_base must be 0 or 1, not {self.index_base!r}")
+        names = self.complex_fields
+        if names is not None and (isinstance(names, str) or len(names) != 2):
+            raise OptionError("complex_fields names the real and the imaginary field, as a pair")
+        if self.check not in (True, False, "structure"):
+            raise OptionError(f"check must be True, False or 'structure', not {self.check!r}")
+        _check_positive(threads=self.threads, max_bytes=self.max_bytes)
+
+    def call(self) -> AbstractContextManager[Call]:
+        checksums = bool(self.check) and self.check != "structure"
+        return within(Call(self.threads, self.max_bytes, checksums), self.progress)
+
+
+@dataclass(frozen=True)
+class SaveOptions:
+    """How a tensor is to be stored."""
+
+    format: FormatLike | None = None
+    #: None and "keep" leave it as it is, "general" stores both triangles.
+    structure: str | None = None
+    iso: bool | None = None
+    dtype: DType | None = None
+    index_dtype: DTypeLike | None = None
+    compression: Compression | None = None
+    attrs: Mapping[str, Any] | None = None
+    profile: Profile = DEFAULT
+    threads: int | None = None
+    progress: bool = False
+    transpose: bool = False
+    #: Inside a nested object, the options that reshape a tensor are for the sparse ones.
+    spares_dense: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        format: FormatLike | None = None,
+        structure: str | None = None,
+        iso: bool | None = None,
+        dtype: DTypeLike | None = None,
+        index_dtype: DTypeLike | None = None,
+        compression: str | None = None,
+        attrs: Mapping[str, Any] | None = None,
+        compat: str | None = None,
+        **others: Any,
+    ) -> SaveOptions:
+        if structure not in (None, "keep", "general", "auto"):
+            parse_structure(structure)
+        if iso not in (None, True, False):
+            raise OptionError(f"iso must be True, False or None, not {iso!r}")
+        if index_dtype is not None:
+            index_type(index_dtype, 0, "indices")
+        _check_positive(threads=others.get("threads"))
+        rules, packing = profile(compat), Compression.parse(compression)
+        rules.check_options(structure, iso)
+        values = None if dtype is None else value_type(dtype)
+        return cls(format, structure, iso, values, index_dtype, packing, attrs, rules, **others)
+
+    def call(self) -> AbstractContextManager[Call]:
+        return within(Call(self.threads), self.progress)
+
+    def for_members(self) -> SaveOptions:
+        if self.spares_dense:
+            return self
+        return replace(self, attrs=None, transpose=False, spares_dense=True)
+
+    def suited_to(self, raw: RawTensor) -> SaveOptions:
+        is_spared = self.spares_dense and raw.layout.all_dense
+        return SaveOptions(compression=self.compression) if is_spared else self
+
+    def keeps_arrays(self, raw: RawTensor) -> bool:
+        """Whether the arrays, if they are in order, are to be written just as they are."""
+        return (
+            self.dtype is None
+            and self.index_dtype is None
+            and self.iso in (None, raw.element.iso)
+            and self.structure in (None, "keep", "general")
+            and not raw.structure
+            and self.profile is DEFAULT
+            and self.layout(raw) == raw.layout
+            and is_storable(raw.dtype)
+        )
+
+    def layout(self, raw: RawTensor) -> Layout:
+        layout = raw.layout if self.format is None else resolve(self.format, raw.ndim)
+        return self.profile.layout(layout)

@@ -2,32 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
+from binsparse.adapters.arrays import checked
 from binsparse.adapters.request import Blocks
-from binsparse.blocks.types import index_type, is_storable, value_type
 from binsparse.blocks.writer import ArrayWriter
-from binsparse.containers.base import Compression, Group
+from binsparse.containers.base import Group
 from binsparse.containers.headers import plain_attrs
-from binsparse.dialects.profiles import DEFAULT, Profile
-from binsparse.errors import OptionError, note
+from binsparse.dialects.profiles import DEFAULT
+from binsparse.errors import note
 from binsparse.files.appending import (
     Appender,
     array_writer,
     write_header,
 )
-from binsparse.files.arrays import checked
-from binsparse.model.formats import FormatLike, Layout, resolve
+from binsparse.files.options import SaveOptions
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.model.symmetry import parse_structure
 from binsparse.ops.indexing import along_leading_axis
 from binsparse.ops.loading import scan_is_ordered, size_problems
 from binsparse.ops.reshaping import reformat, with_index_type, with_iso, with_value_type
@@ -41,53 +38,6 @@ from binsparse.runtime.threads import thread_count
 # A tensor in a file or on a GPU is copied through memory whole, up to this size.
 STREAM_FROM_BYTES = 64 << 20
 OVERLAP_FROM_BYTES = 16 << 20
-
-
-@dataclass(frozen=True)
-class SaveOptions:
-    format: FormatLike | None = None
-    #: None and "keep" leave it as it is, "general" stores both triangles.
-    structure: str | None = None
-    iso: bool | None = None
-    dtype: DTypeLike | None = None
-    index_dtype: DTypeLike | None = None
-    compression: Compression | None = None
-    attrs: Mapping[str, Any] | None = None
-    profile: Profile = DEFAULT
-
-    def __post_init__(self) -> None:
-        if self.structure not in (None, "keep", "general", "auto"):
-            parse_structure(self.structure)
-        if self.iso not in (None, True, False):
-            raise OptionError(f"iso must be True, False or None, not {self.iso!r}")
-        if self.dtype is not None:
-            value_type(self.dtype)
-        if self.index_dtype is not None:
-            index_type(self.index_dtype, 0, "indices")
-        self.profile.check_options(self.structure, self.iso)
-
-    def keeps_arrays(self, raw: RawTensor) -> bool:
-        """Whether the arrays, if they are in order, are to be written just as they are."""
-        return (
-            self.dtype is None
-            and self.index_dtype is None
-            and self.iso in (None, raw.element.iso)
-            and self.structure in (None, "keep", "general")
-            and not raw.structure
-            and type(self.profile) is Profile
-            and self.layout(raw) == raw.layout
-            and is_storable(raw.dtype)
-        )
-
-    def for_leaf(self, layout: Layout) -> SaveOptions:
-        """In a nested object, the options that reshape a tensor are for the sparse ones."""
-        if layout.all_dense:
-            return SaveOptions(compression=self.compression)
-        return replace(self, attrs=None)
-
-    def layout(self, raw: RawTensor) -> Layout:
-        layout = raw.layout if self.format is None else resolve(self.format, raw.ndim)
-        return self.profile.layout(layout)
 
 
 def reshape(raw: RawTensor, options: SaveOptions) -> RawTensor:
@@ -131,34 +81,31 @@ def write_whole(raw: RawTensor, options: SaveOptions, group: Group) -> None:
     write_header(group, raw, options.profile)
 
 
-def plan_tensor(source: RawTensor | Blocks, options: SaveOptions) -> Callable[[Group], None]:
-    """What is in memory is checked now, before anything is written. The rest waits its turn."""
+def tensor_writer(
+    source: RawTensor | Blocks, options: SaveOptions, may_check_late: bool = False
+) -> Callable[[Group], None]:
+    """What is in memory is checked now, unless a failure would discard the whole file anyway."""
     sample = source.sample if isinstance(source, Blocks) else source
-    asked, written = replace(options, profile=Profile()).layout(sample), options.layout(sample)
-    if asked.order != written.order:
-        note(
-            f"compat: that reader mistakes the order of axes {list(asked.order)}, "
-            f"so they are stored in the order {list(written.order)}"
-        )
-    if isinstance(source, RawTensor) and source.in_memory:
-        return partial(write_whole, prepare(source, options), options)
-    return partial(_write_later, source, options)
-
-
-def plan_staged_tensor(source: RawTensor | Blocks, options: SaveOptions) -> Callable[[Group], None]:
-    """As `plan_tensor`, for a file that is discarded on failure, so that checks may come late."""
+    if options.profile is not DEFAULT:
+        asked, written = replace(options, profile=DEFAULT).layout(sample), options.layout(sample)
+        if asked.order != written.order:
+            note(
+                f"compat: that reader mistakes the order of axes {list(asked.order)}, "
+                f"so they are stored in the order {list(written.order)}"
+            )
+    if isinstance(source, Blocks) or not source.in_memory:
+        return partial(_write_later, source, options)
     if (
-        isinstance(source, RawTensor)
+        may_check_late
         and source.nbytes >= OVERLAP_FROM_BYTES
         and thread_count() > 1
         and options.keeps_arrays(source)
         and not options.compression
         and source.layout.is_compressed  # Nearly always in order already, unlike coordinates.
-        and source.in_memory
         and not size_problems(source)
     ):
         return partial(_write_while_checking, source, options)
-    return plan_tensor(source, options)
+    return partial(write_whole, prepare(source, options), options)
 
 
 class _CheckingWriter(ArrayWriter):
@@ -230,13 +177,11 @@ def _write_blocks(
     sample = _with_attrs(reshape(sample, options), options)
     if original and not original.layout.stores_like(sample.layout):
         original = None
-    appender = Appender(
-        group, sample, shape, options.index_dtype, options.compression, options.profile, original
-    )
-    work, axis = current(), sample.layout.order[0]
-    work.progress.stage("writing", shape[axis])
-    with appender, within(replace(work, progress=SILENT)):
+    appender = Appender(group, sample, shape, options, original)
+    call, axis = current(), sample.layout.order[0]
+    call.progress.stage("writing", shape[axis])
+    with appender, within(replace(call, progress=SILENT)):
         for block in blocks:
             appender.append(reshape(reformat(block, sample.layout), options))
-            work.progress.advance(block.shape[axis])
+            call.progress.advance(block.shape[axis])
         appender.finish()

@@ -45,7 +45,7 @@ def _is_key(key: object) -> bool:
     return isinstance(key, str | int) and not isinstance(key, bool)
 
 
-class Tree:
+class TreeHeader:
     """The header only adds to what the group holds, so members that other tools add still show."""
 
     def __init__(self, group: Group, holds_tensor: bool = False, kind: str | None = None) -> None:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from binsparse.blocks.sources import BooleanSource, MemorySource, PrefixSource, Source, item_at
 from binsparse.blocks.types import Array
 from binsparse.containers.base import Dataset, Group, complex_fields, read_plain
-from binsparse.errors import ConversionError, FormatError, OptionError, brief
+from binsparse.errors import ConversionError, FormatError, brief
 from binsparse.model.descriptor import parse_shape
 from binsparse.model.formats import NAMED, Layout, coordinate_layout, dense_layout
 from binsparse.model.raw_tensor import RawTensor
@@ -24,17 +24,15 @@ NO_MAIN = "/"
 Labels = Sequence[dict[str, Array]]
 
 
-@dataclass(frozen=True)
-class TextOptions:
-    """A user's answers where a text file is ambiguous."""
+class TextOptions(Protocol):
+    """The options of a read that settle what is ambiguous in a text file."""
 
-    index_base: int = 1
-    field: str | None = None
-    symmetry: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.index_base not in (0, 1):
-            raise OptionError(f"index_base must be 0 or 1, not {self.index_base!r}")
+    @property
+    def index_base(self) -> int: ...
+    @property
+    def field(self) -> str | None: ...
+    @property
+    def symmetry(self) -> str | None: ...
 
 
 @dataclass

@@ -18,6 +18,7 @@ from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import read, read_levels, scan_is_ordered
 from binsparse.ops.reshaping import reformat
 from binsparse.ops.scanning import Scanner
+from binsparse.runtime.call import current
 
 
 @dataclass
@@ -84,7 +85,7 @@ def upload(
         destination.release()
         if arrive_as:
             return through_host()
-    elif request.verifies_checksums and not raw.in_memory:
+    elif current().checksums and not raw.in_memory:
         scan_is_ordered(raw)
     return _upload_entries(raw, request, destination, index_dtype)
 

@@ -7,7 +7,7 @@ import os
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from types import MappingProxyType
 from typing import Any
@@ -15,16 +15,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from binsparse.adapters import deliver, request_for
 from binsparse.adapters.request import Request
-from binsparse.api.load import read_tensor
-from binsparse.api.tensor import Described, deliver
+from binsparse.adapters.tensor import Described
 from binsparse.blocks.reader import HOST, Lane, Reader
 from binsparse.blocks.types import Array, DType, cast
 from binsparse.errors import ConversionError, OptionError
-from binsparse.files.arrays import check_library
-from binsparse.files.nodes import TensorNode
-from binsparse.files.opening import Address
-from binsparse.files.options import running
+from binsparse.files.finding import (
+    Address,
+)
+from binsparse.files.loading import read_tensor
+from binsparse.files.stored import (
+    StoredTensor,
+)
 from binsparse.model.formats import FormatLike
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops import arithmetic
@@ -32,23 +35,6 @@ from binsparse.ops.indexing import index, parse_key
 from binsparse.ops.loading import read, read_levels
 from binsparse.ops.reshaping import dense_array, from_dense_array
 from binsparse.storage.places import LocalPlace
-
-
-@dataclass(frozen=True)
-class Defaults:
-    """What `open` was told, for every read through it."""
-
-    to: str
-    device: Any
-    threads: int | None
-    max_bytes: int | None
-    check: bool | str = True
-
-    def running(self) -> AbstractContextManager[object]:
-        return running(self.threads, self.max_bytes, check=self.check)
-
-    def request(self, **options: Any) -> Request:
-        return Request(check=self.check or "structure", **options)
 
 
 class _Into:
@@ -71,11 +57,11 @@ class LazyTensor(Described):
     """
 
     def __init__(
-        self, node: TensorNode | Address, defaults: Defaults, owner: object = None
+        self, node: StoredTensor | Address, request: Request, owner: object = None
     ) -> None:
-        self._open_node = node if isinstance(node, TensorNode) else None
+        self._open_node = node if isinstance(node, StoredTensor) else None
         self._address = node if isinstance(node, Address) else Address.of(node)
-        self._defaults = defaults
+        self._request = request
         # Keeps the file open for as long as this is in use, if nobody closes it.
         self._owner = owner
 
@@ -84,21 +70,21 @@ class LazyTensor(Described):
             raise ConversionError(
                 "only a tensor that was opened for reading by path or URL can be pickled"
             )
-        return LazyTensor, (self._address, self._defaults)
+        return LazyTensor, (self._address, self._request)
 
     @property
-    def _node(self) -> TensorNode:
+    def _node(self) -> StoredTensor:
         node, address = self._open_node, self._address
-        if node and address and node.session.process != os.getpid():
+        if node and address and node.file.process != os.getpid():
             # A descriptor survives a fork, but a connection or a library's thread does not.
-            if node.session.is_closed or not isinstance(address.place, LocalPlace):
+            if node.file.is_closed or not isinstance(address.place, LocalPlace):
                 node, address = None, replace(address, place=address.place.reconnected())
         if node is None:
             assert address
-            with self._defaults.running():
+            with address.options.call():
                 node = self._open_node = address.open()
                 _ = node.raw
-            weakref.finalize(self, node.session.close)
+            weakref.finalize(self, node.file.close)
         return node
 
     @property
@@ -106,17 +92,17 @@ class LazyTensor(Described):
         return self._node.raw
 
     @contextmanager
-    def _reading(self) -> Iterator[TensorNode]:
-        node, defaults = self._node, self._defaults
-        session = node.session
-        session.check_open()
-        with defaults.running(), session.at(node.path):
+    def _reading(self) -> Iterator[StoredTensor]:
+        node = self._node
+        file = node.file
+        file.check_open()
+        with file.options.call(), node.at():
             if node.is_stale:
                 raise OptionError("this tensor has been replaced or deleted")
             try:
                 yield node
             finally:
-                session.check_unchanged()
+                file.check_unchanged()
 
     def _as_raw(self) -> RawTensor:
         with self._reading() as node:
@@ -212,18 +198,17 @@ class LazyTensor(Described):
         if out is not None and (to not in (None, "numpy", "scipy") or device is not None):
             raise OptionError("out= is a NumPy array, so it goes with no other to= or device=")
         if to is None:
-            to, device = self._defaults.to, self._defaults.device if device is None else device
-        check_library(to, device)
-        request = self._defaults.request(format=format, dtype=dtype, device=device)
+            to, device = self._request.to, self._request.device if device is None else device
+        request = request_for(to, device, format=format, dtype=dtype, check=self._request.check)
         with self._reading() as node:
             if out is not None:
                 return _read_into(node, key, out, request)
             if key is ...:
                 # A text file's arrays are in memory already, and must not be handed out twice.
                 return (
-                    read_tensor(node, to, request)
+                    read_tensor(node, request)
                     if not node.raw.in_memory
-                    else deliver(_copied(node.raw), to, request)
+                    else deliver(_copied(node.raw), request)
                 )
             parsed = parse_key(key, node.raw.shape)
             part = _part(node, key)
@@ -232,7 +217,7 @@ class LazyTensor(Described):
             pointwise = arrays == node.raw.ndim > 1 and part.ndim == 1 and format is None
             if to in ("scipy", "numpy") and (pointwise or not part.ndim):
                 return dense_array(request.read(part))[()]
-            return deliver(part, to, request)
+            return deliver(part, request)
 
     def blocks(
         self, size: int | None = None, *, to: str | None = None, device: Any = None
@@ -264,7 +249,7 @@ def _copied(raw: RawTensor) -> RawTensor:
     return raw.with_arrays([array.copy() for array in raw.indices], values)
 
 
-def _part(node: TensorNode, key: Any) -> RawTensor:
+def _part(node: StoredTensor, key: Any) -> RawTensor:
     raw = node.raw
     parsed = parse_key(key, raw.shape)
     if not raw.ndim:
@@ -273,7 +258,7 @@ def _part(node: TensorNode, key: Any) -> RawTensor:
     return _copied(part) if raw.in_memory else part
 
 
-def _read_into(node: TensorNode, key: Any, out: Array, request: Request) -> Array:
+def _read_into(node: StoredTensor, key: Any, out: Array, request: Request) -> Array:
     raw = node.raw
     if not raw.layout.all_dense:
         raise ConversionError(f"out= is for a dense tensor, and this one is {raw.layout.name}")

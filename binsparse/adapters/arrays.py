@@ -1,19 +1,14 @@
-"""Users' arrays to stacks and back, whichever library they belong to."""
+"""Users' arrays as raw tensors, whichever library they belong to."""
 
 from __future__ import annotations
-
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from binsparse import adapters
-from binsparse.adapters.request import Blocks, Request
+from binsparse.adapters.request import Blocks
 from binsparse.blocks.types import value_type
-from binsparse.errors import ConversionError, FormatError, OptionError
+from binsparse.errors import ConversionError, FormatError
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.building import build
@@ -21,24 +16,8 @@ from binsparse.ops.loading import read
 from binsparse.ops.reshaping import dense_array, from_dense_array, with_value_type
 
 
-class HoldsRaw:
-    """One of our own tensors."""
-
-    _raw: RawTensor
-
-    def _as_raw(self) -> RawTensor:
-        return self._raw
-
-    @contextmanager
-    def _reading(self) -> Iterator[Any]:
-        """The context in which its arrays are read."""
-        yield None
-
-
 def raw_of(array: object, dtype: DTypeLike | None = None) -> RawTensor | Blocks | None:
     """Unchecked, and None if this is no array."""
-    if isinstance(array, HoldsRaw):
-        return array._as_raw()
     if (adapter := adapters.for_array(array)) is None:
         return None
     try:
@@ -99,21 +78,3 @@ def _joined(blocks: Blocks) -> RawTensor:
     values = Element(np.concatenate([part.values() for part in parts]))
     columns = [np.concatenate(column) for column in zip(*listed, strict=True)]
     return build(sample, sample.layout, blocks.shape, columns, values)
-
-
-def check_library(to: str, device: object) -> None:
-    if to != "tensor":
-        adapters.named(to)
-    if device is not None and to not in adapters.DEVICE_LIBRARIES:
-        raise OptionError(f"device= needs to='cupy' or to='torch', not to={to!r}")
-
-
-def for_leaf(request: Request, raw: RawTensor) -> Request:
-    """In a nested object, the options that reshape a tensor are for the sparse ones."""
-    if raw.layout.all_dense:
-        return replace(request, format=None, dtype=None, index_dtype=None)
-    return request
-
-
-def to_library(raw: RawTensor, to: str, request: Request) -> Any:
-    return adapters.named(to).from_raw(raw, request)

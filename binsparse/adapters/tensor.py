@@ -1,0 +1,196 @@
+"""`Tensor`: a stored tensor with nothing lost."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from binsparse.adapters import arrays, deliver, request_for
+from binsparse.adapters.request import Request
+from binsparse.blocks.types import Array, DType, exactly, value_type
+from binsparse.containers.headers import plain_attrs
+from binsparse.errors import ConversionError, FormatError, OptionError
+from binsparse.model.descriptor import describe
+from binsparse.model.formats import FormatLike, parse_transpose, resolve
+from binsparse.model.levels import Level
+from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.symmetry import objection, parse_structure
+from binsparse.ops.loading import size_problems
+from binsparse.ops.reshaping import logical_entries, reformat, with_index_type, with_value_type
+
+
+class Described:
+    """What can be said of one of our tensors without reading its arrays."""
+
+    _raw: RawTensor
+
+    def _as_raw(self) -> RawTensor:
+        return self._raw
+
+    def _reading(self) -> AbstractContextManager[Any]:
+        """The context in which its arrays are read."""
+        return nullcontext()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The logical shape, whatever the order of storage."""
+        return self._raw.shape
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return self._raw.ndim
+
+    @property
+    def dtype(self) -> DType:
+        """The NumPy type of the values."""
+        return self._raw.dtype
+
+    @property
+    def format(self) -> str:
+        """One of the specification's names, or "custom"."""
+        return self._raw.layout.name
+
+    @property
+    def structure(self) -> str | None:
+        """Such as "symmetric_lower", if only one triangle is stored."""
+        return self._raw.structure
+
+    @property
+    def fill_value(self) -> Any:
+        """The value of every position that is not stored."""
+        return self._raw.fill_or_zero[()]
+
+    @property
+    def descriptor(self) -> dict[str, Any]:
+        """The JSON object that a save writes under the key `binsparse`."""
+        return describe(self._raw)
+
+    def _headline(self) -> str:
+        raw = self._raw
+        facts = [f"shape={raw.shape}", f"dtype={raw.dtype}", f"format={self.format}"]
+        if raw.layout.order != tuple(range(raw.ndim)):
+            facts.append(f"transpose={list(raw.layout.order)}")
+        facts += [f"structure={raw.structure}"] if raw.structure else []
+        facts += [] if raw.fill is None else [f"fill_value={raw.fill}"]
+        return f"{type(self).__name__}({', '.join(facts)}, stored={raw.count})"
+
+
+class Tensor(Described):
+    """A stack of levels with its transpose, structure, fill value and attributes.
+
+    The levels are checked, and sorted if need be. Their arrays are shared, not copied.
+
+    Args:
+        level: The outermost level. The shape follows from the levels' sizes.
+        transpose: Stored axis `k` is logical axis `transpose[k]`.
+        structure: Says that the levels hold one triangle, such as "symmetric_lower".
+        fill_value: The value of unstored positions, if not zero.
+        attrs: JSON data to keep beside the descriptor.
+
+    Examples:
+        >>> from binsparse import Dense, Element, SparseList, Tensor
+        >>> Tensor(Dense(SparseList(Element([1.5, 2.5]), 3, [2, 0], pointers=[0, 1, 2]), 2))
+        Tensor(shape=(2, 3), dtype=float64, format=CSR, stored=2)
+        Dense [2]
+        └─ SparseList [3] pointers=[0 1 2] indices=[2 0]
+           └─ Element float64 [1.5 2.5]
+    """
+
+    def __init__(
+        self,
+        level: Level,
+        *,
+        transpose: Sequence[int] | None = None,
+        structure: str | None = None,
+        fill_value: Any = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> None:
+        raw = RawTensor.over(level)
+        layout = raw.layout
+        if transpose is not None:
+            try:
+                order = parse_transpose(np.asarray(transpose).tolist(), layout.ndim)
+            except FormatError as error:
+                raise OptionError(str(error)) from None
+            layout = replace(layout, transpose=order)
+        dtype = value_type(raw.dtype)
+        raw = RawTensor(level, layout.named(), attrs=plain_attrs(attrs or {}))
+        if structure is not None:
+            raw = replace(raw, structure=parse_structure(structure))
+            if reason := objection(raw.structure, raw.shape, dtype, layout):
+                raise ConversionError(reason)
+        if fill_value is not None:
+            raw = replace(raw, fill=exactly(np.asarray(fill_value).reshape(()), dtype))
+        if problems := size_problems(raw):
+            raise ConversionError(f"the levels do not fit together: {problems[0]}")
+        self._raw = arrays.checked(raw)
+
+    def __setstate__(self, state: dict[str, RawTensor]) -> None:
+        self._raw = state.get("_raw") or state["_stack"]  # Its name in release 0.1.0.
+
+    @classmethod
+    def _of(cls, raw: RawTensor) -> Tensor:
+        tensor = cls.__new__(cls)
+        tensor._raw = replace(raw, attrs=dict(raw.attrs))
+        return tensor
+
+    @classmethod
+    def from_array(cls, obj: Any, *, dtype: DTypeLike | None = None) -> Tensor:
+        """From an array of any supported library, which is left unchanged.
+
+        Duplicates are summed and explicit zeros are kept. `dtype` casts the values.
+        """
+        return cls._of(arrays.whole(obj, dtype))
+
+    @property
+    def level(self) -> Level:
+        """The outermost level."""
+        return self._raw.level
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """Users' JSON data, which may be changed in place."""
+        assert isinstance(self._raw.attrs, dict)
+        return self._raw.attrs
+
+    def to(self, library: str, *, dtype: DTypeLike | None = None, device: Any = None) -> Any:
+        """As an array of "scipy", "numpy", "cupy", "torch", "sparse" or "dask"; see `load`."""
+        return deliver(self._raw, request_for(library, device, dtype=dtype))
+
+    def asformat(self, format: FormatLike) -> Tensor:
+        """The same tensor in another format, by way of its entries, never a dense array.
+
+        Stored zeros are kept, except that an all-dense tensor sheds what equals its fill value.
+        """
+        return Tensor._of(reformat(self._raw, resolve(format, self.ndim)))
+
+    def entries(self) -> tuple[Array, Array]:
+        """The logical entries in lexicographic order: `(ndim, n)` coordinates, and `n` values."""
+        listed = logical_entries(self._raw)
+        coordinates = np.array(listed.coordinates(), np.int64).reshape(self.ndim, listed.count)
+        return coordinates, listed.values()
+
+    def __repr__(self) -> str:
+        return f"{self._headline()}\n{self.level!r}"
+
+
+def accepts(array: object) -> bool:
+    return isinstance(array, Described)
+
+
+def to_raw(array: Described, dtype: DType | None) -> RawTensor:
+    return array._as_raw()
+
+
+def from_raw(raw: RawTensor, request: Request) -> Tensor:
+    raw = request.read(raw, whole=False)
+    raw = with_value_type(raw, raw.dtype)
+    if request.index_dtype is not None:
+        raw = with_index_type(raw, request.index_dtype)
+    return Tensor._of(raw)

@@ -1,0 +1,143 @@
+"""The way to a node: from a file and a group's name, or from another process."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from binsparse.containers.base import Group, split_path
+from binsparse.containers.headers import KEY
+from binsparse.errors import (
+    BinsparseError,
+    FormatError,
+    NotFoundError,
+    listing,
+)
+from binsparse.files.nodes import Node
+from binsparse.files.open_file import OpenFile, Path, replaced
+from binsparse.files.options import ReadOptions
+from binsparse.files.stored import (
+    CatalogueGroup,
+    FileGroup,
+    ForeignTensor,
+    StoredGroup,
+    StoredTensor,
+)
+from binsparse.files.tree_header import Key
+from binsparse.model.raw_tensor import RawTensor
+from binsparse.storage.places import Place
+
+
+def container_root(file: OpenFile) -> StoredGroup | None:
+    return StoredGroup(file, (), file.root) if file.root else None
+
+
+def catalogue_of(file: OpenFile) -> CatalogueGroup | None:
+    return CatalogueGroup(file, *file.catalogue) if file.catalogue else None
+
+
+def root_of(file: OpenFile) -> FileGroup:
+    root = container_root(file)
+    # A value that was added to another tool's file does not make it ours.
+    if root and (root.tensor or root.tree.kind != "group"):
+        return root
+    if found := catalogue_of(file) or root:
+        return found
+    with file.at(()):
+        raise FormatError(
+            "not a kind of file that we read (Binsparse, Matrix Market, FROSTT .tns, "
+            "SciPy, NumPy, MATLAB saved with -v6 or later, 10x, AnnData or torch)"
+            if file.opened.data
+            else "the folder is not Zarr, .bspnpy or 10x output; name the files in it"
+        )
+
+
+def find(file: OpenFile, group: str | None) -> Node:
+    if not (path := "/".join(split_path(group))):
+        return root_of(file)
+    container = container_root(file)
+    with file.at(()):
+        # Telling whose file this is may list the root, which a tensor of ours does not need.
+        member = container.group.find(path) if container else None
+        if container and isinstance(member, Group) and member.header(KEY):
+            return descend(container, path)
+        root = root_of(file)
+        # A file of another tool may also hold groups that its catalogue does not list.
+        if isinstance(root, CatalogueGroup) and root.key_for(path) is None:
+            if container and member and path not in root.catalogue.absent:
+                return descend(container, path)
+            others = listing(root.keys()) if root.keys() else "just one matrix, without a name"
+            raise NotFoundError(f"there is no {path!r}; there is {others}")
+        return descend(root, path)
+
+
+def descend(branch: FileGroup, key: Key, explain: bool = True) -> Node:
+    """The member with exactly this key, or else the one at this path.
+
+    To `explain` a miss is to list the group, which is too slow for a mere test of membership.
+    """
+    if (found := branch.key_for(key)) is not None:
+        return branch.child(found)
+    if isinstance(key, str):
+        first, slash, rest = key.lstrip("/").partition("/")
+        if key and first in ("", ".") and not rest:
+            return branch
+        if first != key:
+            node = descend(branch, first, explain)
+            if not (slash and rest.strip("/")):
+                return node
+            if isinstance(node, FileGroup):
+                return descend(node, rest, explain)
+            raise NotFoundError(f"{first!r} is not a group, so it has no {rest!r}")
+    with branch.at():
+        others = f"; there is {listing(branch.keys())}" if explain else ""
+        raise NotFoundError(f"there is no {key!r}{others}")
+
+
+def no_single_matrix(branch: FileGroup) -> BinsparseError:
+    if names := branch.keys():
+        return FormatError(f"it holds {listing(names)}; choose one with group= (--group)")
+    if isinstance(branch, CatalogueGroup):
+        return FormatError(f"it holds no matrix, but {listing(branch.catalogue.others())}")
+    return FormatError("it holds nothing: no Binsparse descriptor, and no arrays")
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where a tensor is, in a form that can travel to another process."""
+
+    place: Place
+    stamp: Hashable
+    options: ReadOptions
+    path: Path
+    is_foreign: bool
+
+    @classmethod
+    def of(cls, node: StoredTensor) -> Address | None:
+        file = node.file
+        if file.place is None:
+            return None
+        return cls(file.place, file.stamp, file.options, node.path, type(node) is ForeignTensor)
+
+    def open(self) -> StoredTensor:
+        """The caller closes the node's file."""
+        file = OpenFile.open(self.place, self.options)
+        with ExitStack() as on_failure, file.at(()):
+            on_failure.callback(file.close)
+            if file.stamp != self.stamp:
+                raise replaced(file.name)
+            node: Node | None = catalogue_of(file) if self.is_foreign else container_root(file)
+            for name in self.path:
+                assert isinstance(node, FileGroup)
+                node = node.member(name) if isinstance(node, StoredGroup) else node.child(name)
+            tensor = node and node.tensor
+            assert isinstance(tensor, StoredTensor)
+            on_failure.pop_all()
+        return tensor
+
+    @contextmanager
+    def raw(self) -> Iterator[RawTensor]:
+        node = self.open()
+        with node.file, node.at():
+            yield node.raw

@@ -1,0 +1,314 @@
+"""The nodes of a file."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from binsparse import dialects
+from binsparse.blocks.types import Array
+from binsparse.containers.base import Dataset, Group, HeaderText, numpy_type, read_plain
+from binsparse.containers.headers import KEY, TREE_KEY, plain_attrs
+from binsparse.dialects.draft import find_header, read_draft
+from binsparse.errors import (
+    BinsparseError,
+    FormatError,
+    LimitError,
+    decoding,
+    listing,
+    note,
+)
+from binsparse.files import literals
+from binsparse.files.nodes import GroupNode, Node, PlainNode, TensorNode, ValueNode
+from binsparse.files.open_file import OpenFile, Path
+from binsparse.files.options import SaveOptions
+from binsparse.files.tensor_writing import tensor_writer
+from binsparse.files.tree_header import TENSOR_ARRAY, Key, TreeHeader, member_of
+from binsparse.foreign.base import NO_MAIN, Catalogue, Matrix, dense_tensor
+from binsparse.model.raw_tensor import RawTensor
+from binsparse.ops.reshaping import transposed
+from binsparse.ops.scanning import Scanner
+from binsparse.runtime import limits
+from binsparse.runtime.caching import cached_property
+from binsparse.runtime.memory import reserve
+
+# Links can make a few groups stand for astronomically many.
+MOST_REVISITS = 100_000
+# Pointers dwarf a matrix that has more rows than this for each entry, and than this in all.
+MOST_ROWS_PER_ENTRY, FEW_ROWS = 4, 1 << 16
+
+
+class StoredNode(Node):
+    #: Set once it is replaced or deleted in a file that is open for writing.
+    is_stale = False
+
+    def __init__(self, file: OpenFile, path: Path) -> None:
+        self.file, self.path = file, path
+
+    def at(self) -> AbstractContextManager[None]:
+        """Errors within this name the file and the group."""
+        return self.file.at(self.path)
+
+
+class StoredPlain(StoredNode, PlainNode):
+    """A dataset that is not numbers: strings, records, or a type that NumPy lacks."""
+
+    def __init__(
+        self, file: OpenFile, path: Path, dataset: Dataset, saved_type: object = None
+    ) -> None:
+        super().__init__(file, path)
+        self.dataset, self.saved_type = dataset, saved_type
+
+    def at(self) -> AbstractContextManager[None]:
+        return self.file.at(self.path[:-1])
+
+    def array(self) -> Array:
+        with self.at():
+            return self.dataset.read()
+
+    def read(self) -> Array | str:
+        """As users want it."""
+        with self.at():
+            if self.saved_type is None:
+                array = read_plain(self.dataset)
+                return str(array) if array.dtype.kind == "U" and not array.ndim else array
+            with decoding(f"array {self.dataset.name!r} is not what its header says"):
+                dtype = np.dtype(str(self.saved_type))
+                reserve(
+                    dtype.itemsize * int(np.prod(self.dataset.shape, dtype=object)), "the strings"
+                )
+                if dtype.kind not in "OSUT":
+                    raise TypeError(f"{dtype} is not a type of strings")
+                return self.dataset.read().astype(dtype)
+
+
+class StoredTensor(StoredNode, TensorNode):
+    """Its header is parsed on first use."""
+
+    #: The kind of file, for users.
+    kind: str
+
+    @abstractmethod
+    def _open(self) -> RawTensor: ...
+
+    @property
+    def tensor(self) -> StoredTensor:
+        return self
+
+    @cached_property
+    def raw(self) -> RawTensor:
+        with self.at():
+            return self._open()
+
+    @cached_property
+    def scanner(self) -> Scanner:
+        return Scanner(self.raw)
+
+    def write(self, group: Group, options: SaveOptions) -> None:
+        with self.at():
+            raw = transposed(self.raw) if options.transpose else self.raw
+            raw, options = self._as_copied(raw, options.suited_to(raw))
+            if raw.structure and options.structure is None:
+                options = replace(options, structure="general")
+                note(
+                    "both triangles are stored, which every reader takes; "
+                    "structure='keep' (--structure keep) stores one",
+                    is_loss=False,
+                )
+            tensor_writer(raw, options)(group)
+        for cached in ("raw", "scanner", "understood"):  # Each array may hold a file open.
+            self.__dict__.pop(cached, None)
+
+    @abstractmethod
+    def _as_copied(self, raw: RawTensor, options: SaveOptions) -> tuple[RawTensor, SaveOptions]:
+        """What this kind of source adds to a conversion."""
+
+
+class BinsparseTensor(StoredTensor):
+    def __init__(self, file: OpenFile, path: Path, group: Group, header: HeaderText) -> None:
+        super().__init__(file, path)
+        self.kind, self.group, self.header = group.kind, group, header
+
+    @cached_property
+    def understood(self) -> dialects.Understood:
+        with self.at():
+            return dialects.understand(
+                read_draft(self.group, self.header), self.file.options.dialect
+            )
+
+    def _open(self) -> RawTensor:
+        return self.understood.raw
+
+    def _as_copied(self, raw: RawTensor, options: SaveOptions) -> tuple[RawTensor, SaveOptions]:
+        return replace(raw, attrs={**native_attrs(self.group), **raw.attrs}), options
+
+
+class ForeignTensor(StoredTensor):
+    def __init__(self, file: OpenFile, path: Path, kind: str, matrix: Matrix) -> None:
+        super().__init__(file, path)
+        self.kind, self.matrix = kind, matrix
+
+    def _open(self) -> RawTensor:
+        return self.matrix.open()
+
+    def _as_copied(self, raw: RawTensor, options: SaveOptions) -> tuple[RawTensor, SaveOptions]:
+        if options.format is not None or raw.ndim != 2 or not raw.layout.is_coordinate:
+            return raw, options
+        fits = [size <= max(MOST_ROWS_PER_ENTRY * raw.count, FEW_ROWS) for size in raw.shape]
+        return raw, replace(options, format="CSR" if fits[0] else "CSC" if fits[1] else "COOR")
+
+
+class DatasetTensor(ForeignTensor):
+    """A plain dataset of numbers."""
+
+    def __init__(self, file: OpenFile, path: Path, dataset: Dataset) -> None:
+        fields = file.options.complex_fields
+        super().__init__(file, path, file.kind, Matrix(lambda: dense_tensor(dataset, fields)))
+        self.dataset = dataset
+
+
+def native_attrs(group: Group) -> dict[str, Any]:
+    """The container's own attributes, as far as JSON can hold them."""
+    attrs: dict[str, Any] = {}
+    for name in group.attribute_names():
+        with suppress(BinsparseError):
+            if name not in (KEY, TREE_KEY):
+                attrs |= plain_attrs({name: group.attribute(name)})
+    return attrs
+
+
+class FileGroup(StoredNode, GroupNode, ABC):
+    @property
+    @abstractmethod
+    def tensor(self) -> StoredTensor | None: ...
+
+    @abstractmethod
+    def key_for(self, key: Key) -> Key | None:
+        """The key that is meant, if there is one."""
+
+
+class StoredGroup(FileGroup):
+    """A group of a container."""
+
+    def __init__(self, file: OpenFile, path: Path, group: Group) -> None:
+        super().__init__(file, path)
+        self.group = group
+
+    @property
+    def tensor(self) -> StoredTensor | None:
+        def find() -> StoredTensor | None:
+            with self.at():
+                header = find_header(self.group)
+            return BinsparseTensor(self.file, self.path, self.group, header) if header else None
+
+        return self.file.tensor_at(self.path, find)
+
+    @property
+    def tree(self) -> TreeHeader:
+        if self.path not in self.file.trees:
+            with self.at():
+                self.file.trees[self.path] = TreeHeader(self.group, self.tensor is not None)
+        return self.file.trees[self.path]
+
+    @property
+    def is_ours(self) -> bool:
+        return self.tensor is not None or self.tree.has_header
+
+    def keys(self) -> list[Key]:
+        with self.at():
+            return list(self.tree.entries())
+
+    def key_for(self, key: Key) -> Key | None:
+        with self.at():
+            return self.tree.key_for(key)
+
+    def child(self, key: Key) -> Node:
+        with self.at():
+            entry = self.tree.entry(key)
+            if (name := member_of(entry)) is None:
+                return ValueNode(literals.decode(entry))
+            return self.member(name, entry.get("text") or entry.get("strings"))
+
+    def member(self, name: str, saved_type: object = None) -> Node:
+        path, found = (*self.path, name), self.group.get(name)
+        limits.check_nesting(len(path))
+        if found is None and not saved_type:
+            found = self.group.stand_in(name)
+        if found is None:
+            raise FormatError(f"member {name!r} is missing, or is a link to nothing")
+        if isinstance(found, Group):
+            return StoredGroup(self.file, path, found)
+        dtype = numpy_type(found, self.file.options.complex_fields)
+        if dtype is None or dtype.kind not in "biufc":
+            return StoredPlain(self.file, path, found, saved_type)
+        return self.file.tensor_at(path, lambda: DatasetTensor(self.file, path, found))
+
+    def check_not_headless(self) -> None:
+        """A tensor that has lost its descriptor must not pass for a dict of arrays."""
+        names = () if self.tree.has_header else filter(TENSOR_ARRAY.fullmatch, self.group.names())
+        arrays = [name for name in names if isinstance(self.group.get(name), Dataset)]
+        if any(name.startswith(("indices", "pointers")) for name in arrays):
+            raise FormatError(f"the arrays {listing(arrays)} have no descriptor")
+
+
+class CatalogueGroup(FileGroup):
+    """The matrices of a file in another format."""
+
+    def __init__(self, file: OpenFile, kind: str, catalogue: Catalogue) -> None:
+        super().__init__(file, ())
+        self.kind, self.catalogue = kind, catalogue
+
+    @property
+    def tensor(self) -> StoredTensor | None:
+        matrices, main = self.catalogue.matrices, self.catalogue.main
+        if main is not None and main in matrices:
+            return self.child(main)
+        return self.child(next(iter(matrices))) if len(matrices) == 1 and main != NO_MAIN else None
+
+    def keys(self) -> list[Key]:
+        return [name for name in self.catalogue.matrices if name]
+
+    def key_for(self, key: Key) -> Key | None:
+        """A dot and a slash are alike: MATLAB and old AnnData use one, and HDF5 the other."""
+        wanted = str(key).strip("/")
+        if wanted in self.catalogue.matrices:
+            return wanted
+        wanted = wanted.replace(".", "/")
+        return next((name for name in self.keys() if str(name).replace(".", "/") == wanted), None)
+
+    def child(self, key: Key) -> StoredTensor:
+        path, matrix = (str(key),), self.catalogue.matrices[str(key)]
+        # The empty name keeps these apart from the container's own members.
+        return self.file.tensor_at(
+            ("", *path), lambda: ForeignTensor(self.file, path, self.kind, matrix)
+        )
+
+
+class Walk:
+    """Guards a descent through a file's groups against cycles of links."""
+
+    def __init__(self) -> None:
+        self._ancestors: set[Hashable] = set()
+        self.seen: dict[Hashable, Path] = {}
+        self._revisits = 0
+
+    @contextmanager
+    def entering(self, node: StoredGroup) -> Iterator[None]:
+        with node.at():
+            identity = node.group.identity()
+            if identity in self._ancestors:
+                raise FormatError("it links back to a group that holds it")
+            self._revisits += identity in self.seen
+            if self._revisits > MOST_REVISITS:
+                raise LimitError(f"links repeat groups more than {MOST_REVISITS:,} times")
+        self.seen.setdefault(identity, node.path)
+        self._ancestors.add(identity)
+        try:
+            yield
+        finally:
+            self._ancestors.remove(identity)

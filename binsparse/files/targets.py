@@ -1,0 +1,137 @@
+"""What a save goes to, and the opening of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from binsparse import containers, foreign
+from binsparse.containers.base import Container, Group
+from binsparse.errors import ConversionError, OptionError, located
+from binsparse.files.editing import assign, locate, review_labels, slot_for
+from binsparse.files.finding import (
+    root_of,
+)
+from binsparse.files.nodes import Node
+from binsparse.files.open_file import OpenFile
+from binsparse.files.options import ReadOptions, SaveOptions
+from binsparse.files.stored import (
+    CatalogueGroup,
+    StoredGroup,
+)
+from binsparse.files.writing import write_contents
+from binsparse.foreign.base import Foreign
+from binsparse.storage.locating import place_of
+from binsparse.storage.places import Place
+
+
+@dataclass
+class Target:
+    """A caller's open group; or a place, with the container or other format that it names."""
+
+    name: str
+    group: Group | None = None
+    place: Place | None = None
+    container: Container | None = None
+    format: Foreign | None = None
+
+    @classmethod
+    def of(cls, target: Any, storage_options: Mapping[str, Any] | None) -> Target:
+        if adopted := containers.adopt(target):
+            group, name, writable = adopted
+            if not writable:
+                raise OptionError(f"{name} is open for reading only")
+            return cls(name, group)
+        place = place_of(target, storage_options)
+        container = containers.for_target(place)
+        format = None if container else foreign.for_target(place)
+        return cls(
+            place.name, None, place, container or (None if format else containers.default()), format
+        )
+
+    @property
+    def kind(self) -> str:
+        return self.group.kind if self.group else self.container.name if self.container else ""
+
+    @property
+    def is_by_default(self) -> bool:
+        """Whether the container was chosen for want of a suffix that names one."""
+        if not self.place or not self.container or self.name.startswith("<"):
+            return False
+        return not containers.for_target(self.place)
+
+    def needs_container(self, purpose: str) -> ConversionError:
+        assert self.format
+        return ConversionError(
+            f"{purpose} needs a Binsparse container, not {self.format.name}; "
+            "use .bsp.h5, .bsp.npz, .zarr or .bspnpy"
+        )
+
+    def require_container(self, purpose: str) -> None:
+        if self.format:
+            with located(self.name):
+                raise self.needs_container(purpose)
+
+    def check_profile(self, options: SaveOptions, in_group: bool) -> None:
+        inside = bool(self.group and self.group.name.strip("/"))
+        options.profile.check_target(self.name, self.kind, in_group or inside)
+
+    @contextmanager
+    def root(self, keep: bool) -> Iterator[Group]:
+        if self.group:
+            try:
+                yield self.group
+            finally:
+                self.group.settle()
+            return
+        assert self.place and self.container
+        with (
+            self.place.staged(keep, self.container.owns_folder) as path,
+            self.container.edit(path, self.name) as root,
+        ):
+            yield root
+
+    @contextmanager
+    def editing(self, keep: bool, options: ReadOptions | None = None) -> Iterator[StoredGroup]:
+        with self.root(keep) as root:
+            with OpenFile.of_group(root, self.name, options or ReadOptions()) as file:
+                if self.place and isinstance(other := root_of(file), CatalogueGroup):
+                    with file.at(()):
+                        raise ConversionError(f"{other.kind} files are only read, not added to")
+                try:
+                    yield StoredGroup(file, (), root)
+                except BaseException:
+                    if self.group:  # Its members have changed in place, so its headers must too.
+                        file.flush()
+                    raise
+                file.flush()
+
+    @contextmanager
+    def committing(
+        self, group: str | None, options: SaveOptions
+    ) -> Iterator[Callable[[Node], None]]:
+        """A function that writes a node at `group`. The file is replaced when the block ends."""
+        if group is None and not self.group:
+            with self.root(keep=False) as root:
+                yield lambda node: write_contents(root, node, options)
+        else:
+            with self.editing(keep=True) as node:
+                yield lambda member: assign(*locate(node, group), member, options)
+
+    @contextmanager
+    def tensor_slot(self, group: str | None) -> Iterator[Group]:
+        """The group into which one tensor is about to be written."""
+        if group is None and not self.group:
+            with self.root(keep=False) as root:
+                yield root
+            return
+        with self.editing(keep=True) as node:
+            with located(self.name):
+                node, key = locate(node, group)
+                replacing = slot_for(node, key)
+            with replacing as slot:
+                yield slot
+            if key is None:
+                review_labels(node)
