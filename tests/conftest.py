@@ -5,8 +5,8 @@ from hypothesis import HealthCheck, settings
 
 from binsparse.blocks import checks, reader, sources, writer
 from binsparse.containers import libdeflate
-from binsparse.containers import zarr as zarr_container
 from binsparse.containers.hdf5 import chunks, writing
+from binsparse.containers.zarr import groups as zarr_container
 from binsparse.files import tensor_writing
 from binsparse.kernels import counting_sort
 from binsparse.ops import joining, scanning, sorting

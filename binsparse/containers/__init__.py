@@ -11,9 +11,10 @@ from binsparse.containers.base import Container, Group
 from binsparse.storage.places import Opened, Place
 
 #: Each module has a `CONTAINER`. It is imported only if the ones before it do not fit.
-MODULES = ("npz", "bspnpy", "zarr", "hdf5")
+#: The last is the default.
+MODULES = ("npz", "bspnpy", "zarr.opening", "hdf5.opening")
 #: Libraries whose open groups can be a source or a target, and the module that adopts them.
-OPEN_GROUPS = {"h5py": "hdf5", "zarr": "zarr"}
+OPEN_GROUPS = {"h5py": "hdf5.opening", "zarr": "zarr.opening"}
 
 
 @cache
@@ -36,7 +37,7 @@ def for_target(place: Place) -> Container | None:
 
 
 def default() -> Container:
-    return _named("hdf5")
+    return _named(MODULES[-1])
 
 
 def adopt(source: object) -> tuple[Group, str, bool] | None:

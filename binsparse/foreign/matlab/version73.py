@@ -10,7 +10,7 @@ import numpy as np
 from binsparse.blocks.sources import BooleanSource, MemorySource, Source
 from binsparse.blocks.types import INTEGERS
 from binsparse.containers.base import Dataset, Group
-from binsparse.containers.hdf5 import Hdf5Group
+from binsparse.containers.hdf5.groups import Hdf5Group
 from binsparse.errors import FormatError
 from binsparse.foreign.base import (
     Catalogue,

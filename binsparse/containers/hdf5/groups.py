@@ -1,0 +1,212 @@
+"""HDF5 groups: their members, links and headers."""
+
+from __future__ import annotations
+
+import math
+import uuid
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5a, h5d, h5g, h5l, h5o, h5r, h5t
+
+from binsparse.blocks.sources import Sink
+from binsparse.blocks.types import Array, DType
+from binsparse.containers import checksum
+from binsparse.containers.base import Compression, Dataset, Group, HeaderText
+from binsparse.containers.hdf5 import writing
+from binsparse.containers.hdf5.datasets import (
+    SCALAR,
+    Hdf5Dataset,
+    attribute_names,
+    read_attribute,
+    write_checksum,
+)
+from binsparse.errors import ConversionError, FormatError, decoding
+from binsparse.runtime import limits
+from binsparse.runtime.memory import reserve
+from binsparse.storage.file_bytes import Bytes
+
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
+MOST_SOFT_LINKS = 16
+# In bytes. HDF5 may keep a longer attribute apart, outside its own checksums.
+LONGEST_SUMMED_ATTRIBUTE = 3500
+LONGEST_SMALL_ATTRIBUTE = (64 << 10) - 128
+
+
+class Hdf5Group(Group):
+    kind = "hdf5"
+
+    def __init__(self, identifier: Any, name: str, file: File, is_new: bool = False) -> None:
+        self.id, self.name, self.file = identifier, name, file
+        #: The groups that we create have HDF5's newer form, which has a checksum.
+        self.is_new = is_new
+
+    def names(self) -> list[str]:
+        with decoding("the group cannot be listed"):
+            names = [name for name in self.id if not self._is_named_type(name)]
+        return [name.decode(errors="surrogateescape") for name in names]
+
+    def _is_named_type(self, name: bytes) -> bool:
+        is_hard = self.id.links.get_info(name).type == h5l.TYPE_HARD
+        return is_hard and bool(h5g.get_objinfo(self.id, name).type == h5g.TYPE)
+
+    def has(self, name: str) -> bool:
+        with decoding(f"{name!r} cannot be looked up"):
+            return bool(self.id.links.exists(_encoded(name)))
+
+    def get(self, name: str) -> Group | Dataset | None:
+        with decoding(f"{name!r} cannot be opened"):
+            return self._member(_follow(self.id, [_encoded(name)], name), name)
+
+    def _member(self, identifier: Any, name: str) -> Group | Dataset | None:
+        if isinstance(identifier, h5d.DatasetID):
+            return Hdf5Dataset(identifier, name, self.file.data, self.file.user_block)
+        is_group = isinstance(identifier, h5g.GroupID)
+        return Hdf5Group(identifier, name, self.file) if is_group else None
+
+    def identity(self) -> Hashable:
+        with decoding("the group cannot be opened"):
+            return int(h5o.get_info(self.id).addr)
+
+    def attribute(self, key: str) -> Any:
+        return read_attribute(self.id, key)
+
+    def attribute_names(self) -> list[str]:
+        return attribute_names(self.id)
+
+    def referenced(self, dataset: Dataset, seen: set[Hashable]) -> list[Group | Dataset | None]:
+        """What a dataset of object references points to. Nothing, if it has been `seen`."""
+        assert isinstance(dataset, Hdf5Dataset)
+        with decoding(f"the references of {dataset.name!r} cannot be followed"):
+            address = h5o.get_info(dataset.id).addr
+            if address in seen or dataset.type != h5t.STD_REF_OBJ:
+                return []
+            seen.add(address)
+            reserve(256 * math.prod(dataset.shape), f"array {dataset.name!r}")
+            references = np.ravel(dataset.checked()[...])
+            return [self._member(h5r.dereference(r, self.id), dataset.name) for r in references]
+
+    def header(self, key: str) -> HeaderText | None:
+        with decoding(f"attribute {key!r} cannot be read"):
+            if not h5a.exists(self.id, key.encode()):
+                return None
+            attribute = h5a.open(self.id, key.encode())
+            kind, shape = attribute.get_type(), attribute.shape
+            if kind.get_class() != h5t.STRING or shape not in ((), (1,)):
+                raise FormatError(f"attribute {key!r} is not one string")
+            if kind.is_variable_str():
+                value = np.empty(shape, h5py.string_dtype())
+                attribute.read(value)
+                return HeaderText(value.item() or b"", "variable")
+            limits.check_descriptor_size(kind.get_size())
+            value = np.empty(shape, f"S{kind.get_size()}")
+            attribute.read(value, kind)
+            return HeaderText(value.item(), "array" if shape else "fixed")
+
+    def guard_descriptor(self, text: str) -> None:
+        if not self.is_new or len(text.encode()) > LONGEST_SUMMED_ATTRIBUTE:
+            values = h5d.open(self.id, b"values")
+            write_checksum(values, checksum.DESCRIPTOR_ATTRIBUTE, checksum.of_json(text))
+
+    def set_header(self, key: str, text: str | None) -> None:
+        # A group in HDF5's oldest form has no room for a long attribute.
+        if text and len(text.encode()) > LONGEST_SMALL_ATTRIBUTE:
+            if h5o.get_info(self.id).hdr.version < 2:
+                raise ConversionError(
+                    "this HDF5 group is of a form that holds under 64 kB of attrs or plain "
+                    "values; save into a new group with group=, or create the file with "
+                    "libver='v108'"
+                )
+        if h5a.exists(self.id, key.encode()):
+            h5a.delete(self.id, key.encode())
+        if text is not None:
+            # Older C and C++ readers take only a fixed length, and C wants its terminator.
+            data = np.array(text.encode() + b"\0")
+            kind = h5t.C_S1.copy()
+            kind.set_size(data.itemsize)
+            kind.set_cset(h5t.CSET_UTF8)
+            h5a.create(self.id, key.encode(), kind, SCALAR).write(data, kind)
+
+    def create_group(self, name: str) -> Hdf5Group:
+        # In a caller's file, tracking order is the one way to ask for the newer form.
+        tracks_order = not self.file.is_staged or self.file.tracks_order()
+        group = h5py.Group(self.id).create_group(name, track_order=tracks_order)
+        return Hdf5Group(group.id, name, self.file, is_new=True)
+
+    def create_array(
+        self, name: str, dtype: DType, size: int | None, compression: Compression | None
+    ) -> Sink:
+        return writing.create_sink(self.id, name, dtype, size, compression)
+
+    def create_plain(self, name: str, array: Array) -> None:
+        writing.write_plain(self.id, name, array)
+
+    def remove(self, name: str) -> None:
+        self.id.unlink(_encoded(name))
+
+    @contextmanager
+    def replacing(self, old: Sequence[str], headers: Sequence[str]) -> Iterator[Group]:
+        if self.file.is_staged:
+            # Removing first lets HDF5 reuse the space.
+            with super().replacing(old, headers) as group:
+                yield group
+            return
+        # In the caller's own file, the old contents stay until the new ones are complete.
+        draft = self.create_group(f".binsparse-{uuid.uuid4().hex}")
+        draft.is_new = False  # Its headers are to move here.
+        try:
+            yield draft
+            for name in draft.names():
+                if name not in old and self.has(name):
+                    raise ConversionError(f"{name!r} is in the way; save into a group of its own")
+            texts = {key: header.data if (header := draft.header(key)) else b"" for key in headers}
+            # The longest first: if that is refused, nothing has changed yet.
+            for key in sorted(texts, key=lambda key: -len(texts[key])):
+                self.set_header(key, texts[key].decode() or None)
+            for name in old:
+                self.remove(name)
+            for name in draft.names():
+                draft.id.links.move(_encoded(name), self.id, _encoded(name))
+        finally:
+            self.remove(draft.name)
+
+
+def _encoded(name: str) -> bytes:
+    return name.encode(errors="surrogateescape")
+
+
+def _follow(node: Any, path: list[bytes], name: str) -> Any:
+    """Resolve links one by one, since HDF5 would let a soft link lead through an external one."""
+    soft_links = 0
+    while path:
+        step = path.pop(0)
+        if not isinstance(node, h5g.GroupID) or not node.links.exists(step):
+            return None
+        kind = node.links.get_info(step).type
+        if kind == h5l.TYPE_HARD:
+            node = h5o.open(node, step)
+        elif kind != h5l.TYPE_SOFT:
+            raise FormatError(f"{name!r} is an external link, which is never followed")
+        elif (soft_links := soft_links + 1) > MOST_SOFT_LINKS:
+            raise FormatError(f"{name!r} is a cycle of links")
+        else:
+            target = node.links.get_val(step)
+            node = h5g.open(node, b"/") if target.startswith(b"/") else node
+            path[:0] = [part for part in target.split(b"/") if part not in (b"", b".")]
+    return node
+
+
+class File:
+    def __init__(self, identifier: Any, data: Bytes | None, is_staged: bool = False) -> None:
+        self.id, self.data, self.is_staged = identifier, data, is_staged
+        self.user_block = bool(data and data.read(0, len(SIGNATURE)) != SIGNATURE)
+
+    def root(self, is_new: bool = False) -> Hdf5Group:
+        return Hdf5Group(h5g.open(self.id, b"/"), "/", self, is_new)
+
+    def tracks_order(self) -> bool:
+        """NetCDF can change a file only if all its groups track the order of creation."""
+        return bool(h5g.open(self.id, b"/").get_create_plist().get_link_creation_order())

@@ -1,0 +1,91 @@
+"""Reading and writing one Zarr array."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from binsparse.blocks.sources import Source
+from binsparse.blocks.types import Array
+from binsparse.containers import checksum
+from binsparse.containers.base import Dataset
+from binsparse.containers.sinks import ChunkSink
+from binsparse.containers.sources import SlabSource
+from binsparse.errors import FormatError
+from binsparse.runtime.call import current
+
+NOT_COMPRESSION = ("bytes", "crc32c", "transpose", "vlen-utf8", "sharding_indexed")
+
+
+class ZarrDataset(Dataset):
+    def __init__(self, array: Any, name: str) -> None:
+        self.array, self.name, self.shape = array, name, tuple(array.shape)
+        self.dtype = np.dtype(object) if array.dtype.kind == "T" else array.dtype
+
+    def attribute(self, key: str) -> Any:
+        return self.array.attrs.get(key)
+
+    def attribute_names(self) -> list[str]:
+        return list(self.array.attrs)
+
+    def stored_checksum(self, key: str) -> int | None:
+        return stored if isinstance(stored := self.attribute(key), int) else None
+
+    def _codecs(self) -> list[dict[str, Any]]:
+        array = self.array
+        return [
+            codec.get_config() if hasattr(codec, "get_config") else codec.to_dict()
+            for codec in (*array.filters, array.serializer, *array.compressors)
+            if codec is not None
+        ]
+
+    def compression(self) -> str | None:
+        names = [str(codec.get("name", codec.get("id"))) for codec in self._codecs()]
+        return "+".join(name for name in names if name not in NOT_COMPRESSION) or None
+
+    def _checked(self) -> Any:
+        if "pickle" in str(self._codecs()).lower():
+            raise FormatError(f"array {self.name!r} uses a pickle codec, which is never run")
+        return self.array
+
+    def _read(self) -> Array:
+        return np.asarray(self._checked()[...])
+
+    def source(self) -> Source:
+        array, shape = self._checked(), self.shape
+        if array.dtype.kind not in "biufc":
+            raise FormatError(f"array {self.name!r} holds {array.dtype}, not numbers")
+        try:
+            rows = array.chunks[0] if shape else 1
+        except NotImplementedError:  # Its chunks differ in size, and Zarr finds them for us.
+            rows = 1
+        source = SlabSource(
+            self.name, array.dtype, shape, rows, lambda part: array[part if shape else ()]
+        )
+        # A lost chunk file reads as zeros, and only a sum over the whole array shows that.
+        if (expected := self.stored_checksum(checksum.ATTRIBUTE)) is not None:
+            source.checksum = checksum.Crc32(self.name, expected)
+        return source
+
+
+class ZarrSink(ChunkSink):
+    def __init__(self, array: Any) -> None:
+        super().__init__(array.dtype, array.chunks[0])
+        self.array, self.crc = array, 0
+
+    def _write(self, items: Array) -> None:
+        if self.array.shape[0] < self.written + items.size:
+            # Resizing lists every chunk, so it must not happen once for each.
+            self.array.resize((2 * (self.written + items.size),))
+        # One chunk a call, so that Ctrl-C has little to wait for.
+        for start in range(0, items.size, self.chunk):
+            part = items[start : start + self.chunk]
+            self.array[self.written + start : self.written + start + part.size] = part
+            self.crc = checksum.crc32(part, self.crc)
+            current().progress.advance(part.nbytes)
+
+    def _finish(self) -> None:
+        if self.array.shape != (self.written,):
+            self.array.resize((self.written,))
+        self.array.attrs[checksum.ATTRIBUTE] = self.crc
