@@ -7,12 +7,16 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from binsparse.api.convert import convert as convert
+    from binsparse.api.handles import File as File
+    from binsparse.api.info import Info as Info
     from binsparse.api.info import info as info
+    from binsparse.api.lazy_tensor import LazyTensor as LazyTensor
     from binsparse.api.load import load as load
     from binsparse.api.open import open as open
     from binsparse.api.save import save as save
     from binsparse.api.tensor import Tensor as Tensor
     from binsparse.api.validate import validate as validate
+    from binsparse.api.writer import Writer as Writer
     from binsparse.api.writer import writer as writer
     from binsparse.errors import BinsparseError as BinsparseError
     from binsparse.errors import ConversionError as ConversionError
@@ -29,6 +33,10 @@ __version__ = "0.2.0"
 _HOMES = {
     **{verb: f"api.{verb}" for verb in ("convert", "info", "load", "save", "validate", "writer")},
     "open": "api.open",
+    "File": "api.handles",
+    "Info": "api.info",
+    "LazyTensor": "api.lazy_tensor",
+    "Writer": "api.writer",
     "Tensor": "api.tensor",
     **dict.fromkeys(("Dense", "Element", "SparseCOO", "SparseList"), "model.levels"),
     **dict.fromkeys(("BinsparseError", "ConversionError", "FormatError", "LimitError"), "errors"),
@@ -39,11 +47,15 @@ __all__ = [
     "ConversionError",
     "Dense",
     "Element",
+    "File",
     "FormatError",
+    "Info",
+    "LazyTensor",
     "LimitError",
     "SparseCOO",
     "SparseList",
     "Tensor",
+    "Writer",
     "convert",
     "info",
     "load",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from importlib import import_module
-from typing import Any, Protocol, cast
+from typing import Any, Literal, Protocol, TypeAlias, cast
 
 from binsparse.adapters.request import Blocks, Request
 from binsparse.blocks.types import DType
@@ -22,6 +22,7 @@ class Adapter(Protocol):
         """Read the tensor, which may be in a file, as the library's own type."""
 
 
+Library: TypeAlias = Literal["scipy", "numpy", "cupy", "torch", "sparse", "dask", "tensor"]
 #: The name under `to=`: our module, and the module that a user of such arrays has imported.
 LIBRARIES = {
     "scipy": ("scipy", "scipy.sparse"),

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from binsparse.adapters import arrays, deliver, request_for
+from binsparse.adapters import Library, arrays, deliver, request_for
 from binsparse.adapters.request import Request
 from binsparse.blocks.types import Array, DType, exactly, value_type
 from binsparse.containers.headers import plain_attrs
@@ -159,7 +159,7 @@ class Tensor(Described):
         assert isinstance(self._raw.attrs, dict)
         return self._raw.attrs
 
-    def to(self, library: str, *, dtype: DTypeLike | None = None, device: Any = None) -> Any:
+    def to(self, library: Library, *, dtype: DTypeLike | None = None, device: Any = None) -> Any:
         """As an array of "scipy", "numpy", "cupy", "torch", "sparse" or "dask"; see `load`."""
         return deliver(self._raw, request_for(library, device, dtype=dtype))
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
+from binsparse.api.choices import Check, Compression, Structure
 from binsparse.files import converting
 from binsparse.files.options import ReadOptions, SaveOptions
 from binsparse.files.targets import Target
@@ -20,15 +21,15 @@ def convert(
     group: str | None = None,
     target_group: str | None = None,
     format: FormatLike | None = None,
-    structure: str | None = None,
+    structure: Structure = None,
     iso: bool | None = None,
     dtype: DTypeLike | None = None,
     index_dtype: DTypeLike | None = None,
-    compression: str | None = None,
+    compression: Compression = None,
     attrs: Mapping[str, Any] | None = None,
     compat: str | None = None,
     transpose: bool = False,
-    check: bool | str = True,
+    check: Check = True,
     max_bytes: int | None = None,
     threads: int | None = None,
     progress: bool = False,

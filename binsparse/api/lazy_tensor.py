@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from itertools import pairwise
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -18,6 +18,8 @@ from numpy.typing import DTypeLike
 from binsparse.adapters import deliver, request_for
 from binsparse.adapters.request import Request
 from binsparse.adapters.tensor import Described
+from binsparse.api.choices import Library
+from binsparse.api.tensor import Tensor
 from binsparse.blocks.reader import HOST, Lane, Reader
 from binsparse.blocks.types import Array, DType, cast
 from binsparse.errors import ConversionError, OptionError
@@ -175,11 +177,31 @@ class LazyTensor(Described):
             sums = arithmetic.total(node.scanner, axis, dtype)
         return sums.sum(axis, sums.dtype, out, keepdims=keepdims)
 
+    @overload
     def read(
         self,
         key: Any = ...,
         *,
-        to: str | None = None,
+        to: Literal["tensor"],
+        format: FormatLike | None = ...,
+        dtype: DTypeLike | None = ...,
+    ) -> Tensor: ...
+    @overload
+    def read(
+        self,
+        key: Any = ...,
+        *,
+        to: Library | None = ...,
+        format: FormatLike | None = ...,
+        dtype: DTypeLike | None = ...,
+        device: Any = ...,
+        out: Array | None = ...,
+    ) -> Any: ...
+    def read(
+        self,
+        key: Any = ...,
+        *,
+        to: Library | None = None,
         format: FormatLike | None = None,
         dtype: DTypeLike | None = None,
         device: Any = None,
@@ -197,9 +219,15 @@ class LazyTensor(Described):
         """
         if out is not None and (to not in (None, "numpy", "scipy") or device is not None):
             raise OptionError("out= is a NumPy array, so it goes with no other to= or device=")
-        if to is None:
-            to, device = self._request.to, self._request.device if device is None else device
-        request = request_for(to, device, format=format, dtype=dtype, check=self._request.check)
+        if to is None and device is None:
+            device = self._request.device
+        request = request_for(
+            self._request.to if to is None else to,
+            device,
+            format=format,
+            dtype=dtype,
+            check=self._request.check,
+        )
         with self._reading() as node:
             if out is not None:
                 return _read_into(node, key, out, request)
@@ -215,12 +243,12 @@ class LazyTensor(Described):
             arrays = sum(np.ndim(pick) > 0 for pick in parsed.picks if not isinstance(pick, range))
             # SciPy gives a number for one position, and a dense vector for a list of positions.
             pointwise = arrays == node.raw.ndim > 1 and part.ndim == 1 and format is None
-            if to in ("scipy", "numpy") and (pointwise or not part.ndim):
+            if request.to in ("scipy", "numpy") and (pointwise or not part.ndim):
                 return dense_array(request.read(part))[()]
             return deliver(part, request)
 
     def blocks(
-        self, size: int | None = None, *, to: str | None = None, device: Any = None
+        self, size: int | None = None, *, to: Library | None = None, device: Any = None
     ) -> Iterator[Any]:
         """Iterate along the leading stored axis: blocks of rows, or of columns for CSC.
 

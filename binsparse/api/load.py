@@ -3,28 +3,61 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, TypedDict, Unpack, overload
 
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from binsparse.adapters import request_for
+from binsparse.api.choices import Check, Library
+from binsparse.api.tensor import Tensor
 from binsparse.files import loading
 from binsparse.files.options import ReadOptions
 from binsparse.model.formats import FormatLike
 
 
+class _Options(TypedDict, total=False):
+    group: str | None
+    format: FormatLike | None
+    dtype: DTypeLike | None
+    index_dtype: DTypeLike | None
+    device: Any
+    mmap: bool
+    check: Check
+    max_bytes: int | None
+    threads: int | None
+    progress: bool
+    dialect: str | None
+    index_base: int
+    field: str | None
+    symmetry: str | None
+    complex_fields: Sequence[str] | None
+    storage_options: Mapping[str, Any] | None
+
+
+@overload
+def load(source: Any, *, to: Literal["tensor"], **options: Unpack[_Options]) -> Tensor: ...
+@overload
+def load(source: Any, *, to: Literal["numpy"], **options: Unpack[_Options]) -> NDArray[Any]: ...
+@overload
+def load(
+    source: Any,
+    *,
+    to: Library = ...,
+    keys: Iterable[str | int] | None = ...,
+    **options: Unpack[_Options],
+) -> Any: ...
 def load(
     source: Any,
     *,
     group: str | None = None,
-    to: str = "scipy",
+    to: Library = "scipy",
     keys: Iterable[str | int] | None = None,
     format: FormatLike | None = None,
     dtype: DTypeLike | None = None,
     index_dtype: DTypeLike | None = None,
     device: Any = None,
     mmap: bool = False,
-    check: bool | str = True,
+    check: Check = True,
     max_bytes: int | None = None,
     threads: int | None = None,
     progress: bool = False,

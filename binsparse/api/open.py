@@ -8,6 +8,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from binsparse.adapters import request_for
+from binsparse.api.choices import Check, Compression, Library, Mode, Structure
 from binsparse.api.handles import File
 from binsparse.files.options import ReadOptions, SaveOptions
 from binsparse.model.formats import FormatLike
@@ -15,17 +16,17 @@ from binsparse.model.formats import FormatLike
 
 def open(
     source: Any,
-    mode: str = "r",
+    mode: Mode = "r",
     *,
-    to: str = "scipy",
+    to: Library = "scipy",
     device: Any = None,
     format: FormatLike | None = None,
-    structure: str | None = None,
+    structure: Structure = None,
     iso: bool | None = None,
     dtype: DTypeLike | None = None,
     index_dtype: DTypeLike | None = None,
-    compression: str | None = None,
-    check: bool | str = True,
+    compression: Compression = None,
+    check: Check = True,
     max_bytes: int | None = None,
     threads: int | None = None,
     dialect: str | None = None,

@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
+from binsparse.api.choices import Compression, Structure
 from binsparse.files import saving
 from binsparse.files.options import SaveOptions
 from binsparse.files.targets import Target
@@ -19,11 +20,11 @@ def save(
     *,
     group: str | None = None,
     format: FormatLike | None = None,
-    structure: str | None = None,
+    structure: Structure = None,
     iso: bool | None = None,
     dtype: DTypeLike | None = None,
     index_dtype: DTypeLike | None = None,
-    compression: str | None = None,
+    compression: Compression = None,
     attrs: Mapping[str, Any] | None = None,
     compat: str | None = None,
     threads: int | None = None,

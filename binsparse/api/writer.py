@@ -8,6 +8,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
+from binsparse.api.choices import Compression
 from binsparse.files import block_writing
 from binsparse.files.block_writing import Writer as Writer
 from binsparse.files.options import SaveOptions
@@ -25,7 +26,7 @@ def writer(
     group: str | None = None,
     fill_value: Any = None,
     index_dtype: DTypeLike | None = None,
-    compression: str | None = None,
+    compression: Compression = None,
     attrs: Mapping[str, Any] | None = None,
     compat: str | None = None,
     threads: int | None = None,

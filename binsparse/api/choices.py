@@ -1,0 +1,15 @@
+"""The words that keywords take, so that an editor can offer them."""
+
+from typing import Literal, TypeAlias
+
+from binsparse.adapters import Library as Library
+
+Compression: TypeAlias = Literal["gzip"] | None
+Check: TypeAlias = bool | Literal["structure"]
+Mode: TypeAlias = Literal["r", "w", "a"]
+Structure: TypeAlias = Literal[
+    "auto", "keep", "general",
+    "symmetric", "symmetric_lower", "symmetric_upper",
+    "hermitian", "hermitian_lower", "hermitian_upper",
+    "skew_symmetric", "skew_symmetric_lower", "skew_symmetric_upper",
+] | None  # fmt: skip
