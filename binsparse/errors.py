@@ -51,6 +51,10 @@ class NoListingError(OSError):
     """The folder is there, but the server does not tell what is in it."""
 
 
+def location(file: str, group: str) -> str:
+    return f"{file}, group {group!r}" if group.strip("/") else file
+
+
 @contextmanager
 def located(file: str, group: str = "") -> Iterator[None]:
     """Put the file and group in front of our errors. The innermost location wins."""
@@ -61,8 +65,7 @@ def located(file: str, group: str = "") -> Iterator[None]:
             raise LimitError("not enough memory; read slices with binsparse.open") from error
     except BinsparseError as error:
         if not error._located:
-            where = f"{file}, group {group!r}" if group.strip("/") else file
-            error.args = (f"{where}: {error}",)
+            error.args = (f"{location(file, group)}: {error}",)
             error._located = True
         raise
 

@@ -15,10 +15,7 @@ from binsparse.api.lazy_tensor import LazyTensor
 from binsparse.containers.headers import plain_attrs
 from binsparse.errors import ConversionError, NotFoundError, OptionError, warn_unsaved
 from binsparse.files import editing
-from binsparse.files.finding import (
-    descend,
-    root_of,
-)
+from binsparse.files.finding import descend, root_of
 from binsparse.files.loading import read_node
 from binsparse.files.nodes import Node, ValueNode
 from binsparse.files.objects import OpenGroup, node_of, plain_key

@@ -23,13 +23,9 @@ from binsparse.api.tensor import Tensor
 from binsparse.blocks.reader import HOST, Lane, Reader
 from binsparse.blocks.types import Array, DType, cast
 from binsparse.errors import ConversionError, OptionError
-from binsparse.files.finding import (
-    Address,
-)
+from binsparse.files.finding import Address
 from binsparse.files.loading import read_tensor
-from binsparse.files.stored import (
-    StoredTensor,
-)
+from binsparse.files.stored import StoredTensor
 from binsparse.model.formats import FormatLike
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops import arithmetic

@@ -13,15 +13,7 @@ import click
 
 import binsparse
 from binsparse.cli import options
-from binsparse.cli.display import (
-    FAILURES,
-    byte_size,
-    fail,
-    file_name,
-    inert,
-    say,
-    showing_notes,
-)
+from binsparse.cli.display import FAILURES, byte_size, fail, file_name, inert, say, showing_notes
 
 KNOWN_SUFFIX = re.compile(
     r"(\.bsp)?\.(mtx|mm|tns|tar|tgz|npz|npy|mat|h5|hdf5|h5ad|nc|pt|pth|zarr|bspnpy)(\.(gz|bz2|xz))?$",

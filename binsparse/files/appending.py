@@ -14,13 +14,7 @@ from typing import IO, Any, Self
 import numpy as np
 
 from binsparse.blocks.sources import Sink, Unread
-from binsparse.blocks.types import (
-    INT64,
-    DType,
-    index_type,
-    same_bits,
-    signed_type,
-)
+from binsparse.blocks.types import INT64, DType, index_type, same_bits, signed_type
 from binsparse.blocks.writer import ArrayWriter, on_disk
 from binsparse.containers.base import Compression, Group
 from binsparse.containers.headers import KEY, encode_json

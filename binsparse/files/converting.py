@@ -11,10 +11,7 @@ from binsparse.containers import checksum
 from binsparse.containers.base import split_path
 from binsparse.containers.headers import KEY, TREE_KEY
 from binsparse.errors import BinsparseError, ConversionError, FormatError, listing, located, note
-from binsparse.files.finding import (
-    find,
-    no_single_matrix,
-)
+from binsparse.files.finding import find, no_single_matrix
 from binsparse.files.labels import AXIS_WORDS, LABELS, swapped
 from binsparse.files.nodes import GroupNode, Node
 from binsparse.files.objects import node_of

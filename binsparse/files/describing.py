@@ -126,21 +126,13 @@ def _stored(dataset: Dataset | None) -> dict[str, Any]:
 
 
 def _tensor(node: StoredTensor) -> Info:
-    origin: dict[str, Any] = {}
-    datasets: Mapping[str, Dataset] = {}
+    dialect, version, datasets = None, None, {}
     with node.at():
         if isinstance(node, BinsparseTensor):
-            raw, dialect, version, draft = node.understood
-            origin, datasets = (
-                {"dialect": dialect, "version": version and str(version)},
-                draft.datasets,
-            )
-        else:
-            raw = (
-                node.matrix.outline()
-                if isinstance(node, ForeignTensor) and node.matrix.outline
-                else node.raw
-            )
+            _, dialect, version, draft = node.understood
+            datasets = draft.datasets
+        outline = node.matrix.outline if isinstance(node, ForeignTensor) else None
+        raw = outline() if outline else node.raw
         check_sizes(raw)
         arrays = {
             name: ArrayInfo(
@@ -168,7 +160,8 @@ def _tensor(node: StoredTensor) -> Info:
         nbytes=raw.nbytes,
         arrays=arrays,
         attrs=raw.attrs,
-        **origin,
+        dialect=dialect,
+        version=None if version is None else str(version),
     )
 
 

@@ -8,16 +8,11 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from binsparse.containers.base import Group, split_path
 from binsparse.containers.headers import KEY, TREE_KEY
 from binsparse.errors import ConversionError, listing, note
-from binsparse.files.finding import (
-    descend,
-)
+from binsparse.files.finding import descend
 from binsparse.files.labels import LABELS, axis_of
 from binsparse.files.nodes import GroupNode, Node
 from binsparse.files.options import SaveOptions
-from binsparse.files.stored import (
-    StoredGroup,
-    StoredPlain,
-)
+from binsparse.files.stored import StoredGroup, StoredPlain
 from binsparse.files.tree_header import TENSOR_ARRAY, Key, member_of
 from binsparse.files.writing import as_group, write_contents, write_member
 from binsparse.runtime import limits

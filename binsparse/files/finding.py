@@ -8,12 +8,7 @@ from dataclasses import dataclass
 
 from binsparse.containers.base import Group, split_path
 from binsparse.containers.headers import KEY
-from binsparse.errors import (
-    BinsparseError,
-    FormatError,
-    NotFoundError,
-    listing,
-)
+from binsparse.errors import BinsparseError, FormatError, NotFoundError, listing
 from binsparse.files.nodes import Node
 from binsparse.files.open_file import OpenFile, Path, replaced
 from binsparse.files.options import ReadOptions

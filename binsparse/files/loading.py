@@ -9,22 +9,11 @@ from typing import Any
 from binsparse.adapters import deliver
 from binsparse.adapters.request import Request
 from binsparse.errors import OptionError
-from binsparse.files.finding import (
-    Address,
-    descend,
-    find,
-    no_single_matrix,
-)
+from binsparse.files.finding import Address, descend, find, no_single_matrix
 from binsparse.files.nodes import Node, ValueNode
 from binsparse.files.open_file import OpenFile, ReplacedError
 from binsparse.files.options import ReadOptions
-from binsparse.files.stored import (
-    FileGroup,
-    StoredGroup,
-    StoredPlain,
-    StoredTensor,
-    Walk,
-)
+from binsparse.files.stored import FileGroup, StoredGroup, StoredPlain, StoredTensor, Walk
 from binsparse.files.tree_header import Key
 from binsparse.runtime.call import current
 

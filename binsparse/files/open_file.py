@@ -13,11 +13,7 @@ from typing import Any, Self, TypeAlias, TypeVar, cast
 
 from binsparse import containers, foreign
 from binsparse.containers.base import Group
-from binsparse.errors import (
-    BinsparseError,
-    OptionError,
-    located,
-)
+from binsparse.errors import BinsparseError, OptionError, located
 from binsparse.files.nodes import GroupNode
 from binsparse.files.options import ReadOptions
 from binsparse.files.tree_header import TreeHeader

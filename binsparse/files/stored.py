@@ -15,14 +15,7 @@ from binsparse.blocks.types import Array
 from binsparse.containers.base import Dataset, Group, HeaderText, numpy_type, read_plain
 from binsparse.containers.headers import KEY, TREE_KEY, plain_attrs
 from binsparse.dialects.draft import find_header, read_draft
-from binsparse.errors import (
-    BinsparseError,
-    FormatError,
-    LimitError,
-    decoding,
-    listing,
-    note,
-)
+from binsparse.errors import BinsparseError, FormatError, LimitError, decoding, listing, note
 from binsparse.files import literals
 from binsparse.files.nodes import GroupNode, Node, PlainNode, TensorNode, ValueNode
 from binsparse.files.open_file import OpenFile, Path

@@ -11,16 +11,11 @@ from binsparse import containers, foreign
 from binsparse.containers.base import Container, Group
 from binsparse.errors import ConversionError, OptionError, located
 from binsparse.files.editing import assign, locate, review_labels, slot_for
-from binsparse.files.finding import (
-    root_of,
-)
+from binsparse.files.finding import root_of
 from binsparse.files.nodes import Node
 from binsparse.files.open_file import OpenFile
 from binsparse.files.options import ReadOptions, SaveOptions
-from binsparse.files.stored import (
-    CatalogueGroup,
-    StoredGroup,
-)
+from binsparse.files.stored import CatalogueGroup, StoredGroup
 from binsparse.files.writing import write_contents
 from binsparse.foreign.base import Foreign
 from binsparse.storage.locating import place_of

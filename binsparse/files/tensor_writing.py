@@ -18,11 +18,7 @@ from binsparse.containers.base import Group
 from binsparse.containers.headers import plain_attrs
 from binsparse.dialects.profiles import DEFAULT
 from binsparse.errors import note
-from binsparse.files.appending import (
-    Appender,
-    array_writer,
-    write_header,
-)
+from binsparse.files.appending import Appender, array_writer, write_header
 from binsparse.files.options import SaveOptions
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.indexing import along_leading_axis

@@ -9,21 +9,12 @@ from typing import Any
 from binsparse import dialects
 from binsparse.blocks.reader import NOWHERE, Reader
 from binsparse.dialects.draft import Draft, read_draft
-from binsparse.errors import FormatError, LimitError, note
-from binsparse.files.finding import (
-    container_root,
-    descend,
-)
+from binsparse.errors import FormatError, LimitError, location, note
+from binsparse.files.finding import container_root, descend
 from binsparse.files.nodes import Node
 from binsparse.files.open_file import OpenFile
 from binsparse.files.options import ReadOptions
-from binsparse.files.stored import (
-    BinsparseTensor,
-    DatasetTensor,
-    StoredGroup,
-    StoredPlain,
-    Walk,
-)
+from binsparse.files.stored import BinsparseTensor, DatasetTensor, StoredGroup, StoredPlain, Walk
 from binsparse.model.descriptor import find_typed, parse_layout
 from binsparse.model.formats import NAMED
 from binsparse.model.raw_tensor import RawTensor
@@ -61,7 +52,7 @@ def _visit(node: Node, walk: Walk, problems: list[str]) -> bool:
     found = False
     with _noting(problems), walk.entering(node), node.at():
         if isinstance(tensor := node.tensor, BinsparseTensor):
-            where = f"{node.file.name}" + (f", group {'/'.join(node.path)!r}" if node.path else "")
+            where = location(node.file.name, "/".join(node.path))
             problems += [f"{where}: {problem}" for problem in _tensor_problems(tensor, where)]
         else:
             node.check_not_headless()

@@ -12,13 +12,7 @@ from binsparse.blocks.reader import Reader
 from binsparse.blocks.runs import Runs
 from binsparse.blocks.types import Array, signed_type
 from binsparse.blocks.writer import ArrayWriter
-from binsparse.model.levels.base import (
-    ChildBuilder,
-    Level,
-    Parent,
-    SortedEntries,
-    extents_of,
-)
+from binsparse.model.levels.base import ChildBuilder, Level, Parent, SortedEntries, extents_of
 from binsparse.runtime.memory import reserve
 
 

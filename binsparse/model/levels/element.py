@@ -13,12 +13,7 @@ from binsparse.blocks.runs import Runs
 from binsparse.blocks.sources import as_source
 from binsparse.blocks.types import Array, check_cast
 from binsparse.blocks.writer import ArrayWriter
-from binsparse.model.levels.base import (
-    Level,
-    SortedEntries,
-    held,
-    preview,
-)
+from binsparse.model.levels.base import Level, SortedEntries, held, preview
 from binsparse.runtime.memory import reserve
 
 
