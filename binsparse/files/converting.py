@@ -87,6 +87,10 @@ def _choose(node: Node, needs_matrix: bool) -> Node:
         raise ConversionError("this is not an array of numbers")
 
 
+def _attributes(node: StoredGroup) -> list[Key]:
+    return [f"@{name}" for name in native_attrs(node.group) | node.tree.attrs]
+
+
 def _passed_over(asked: Node, chosen: Node) -> list[Key]:
     """What a file or group holds besides the one matrix that stands for it."""
     if isinstance(asked, CatalogueGroup):
@@ -95,14 +99,15 @@ def _passed_over(asked: Node, chosen: Node) -> list[Key]:
         return [*(key for key in asked.keys() if main and (key,) != main.path), *others]
     if isinstance(asked, StoredGroup) and chosen is not asked and isinstance(chosen, StoredNode):
         entries = asked.tree.entries().items()
-        return [key for key, entry in entries if member_of(entry) != chosen.path[-1]]
+        others = [key for key, entry in entries if member_of(entry) != chosen.path[-1]]
+        return [*others, *_attributes(asked)]
     return []
 
 
 def _beside(node: Node) -> list[Key]:
     """What goes with a matrix, for which another format has no place."""
     if isinstance(node, StoredGroup):
-        return [*node.keys(), *native_attrs(node.group), *node.tree.attrs]
+        return [*node.keys(), *_attributes(node)]
     tensor = node.tensor
     try:
         return [LABELS] if isinstance(tensor, ForeignTensor) and any(tensor.matrix.labels()) else []

@@ -94,7 +94,7 @@ def no_single_matrix(branch: FileGroup) -> BinsparseError:
     if names := branch.keys():
         return FormatError(f"it holds {listing(names)}; choose one with group= (--group)")
     if isinstance(branch, CatalogueGroup):
-        return FormatError(f"it holds no matrix, but {listing(branch.catalogue.others())}")
+        return FormatError(f"it holds no matrix; there is {listing(branch.catalogue.others())}")
     return FormatError("it holds nothing: no Binsparse descriptor, and no arrays")
 
 

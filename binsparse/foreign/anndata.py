@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Container
 from functools import partial
 
 from binsparse.blocks.types import Array
@@ -126,8 +128,9 @@ def _matrices(root: Group) -> dict[str, Matrix]:
     }
 
 
-def _others(root: Group) -> list[str]:
-    others = _members(root, "uns")
+def _others(root: Group, matrices: Container[str]) -> list[str]:
+    listed = (path for collection in ("uns", *COLLECTIONS) for path in _members(root, collection))
+    others = [path for path in listed if path not in matrices]
     for name in ("obs", "var"):
         if isinstance(table := root.get(name), Dataset):
             fields = table.dtype.names or () if table.dtype else ()
@@ -146,10 +149,12 @@ def _catalogue(probe: Probe) -> Catalogue:
         if isinstance(modality := root.find(path), Group):
             matrices |= {f"{path}/{name}": matrix for name, matrix in _matrices(modality).items()}
     if "X" in matrices:
-        return Catalogue(matrices, "X", partial(_others, root))
-    # A sole layer stands in for X, but an embedding or a graph of neighbours does not.
-    has_stand_in = all(name.startswith("layers/") or name.endswith("/X") for name in matrices)
-    return Catalogue(matrices, None if has_stand_in else NO_MAIN, partial(_others, root), ("X",))
+        return Catalogue(matrices, "X", partial(_others, root, matrices))
+    # A sole layer stands in for X, but raw counts, an embedding or a graph does not.
+    has_stand_in = all(re.fullmatch(r"layers/.*|mod/[^/]*/X", name) for name in matrices)
+    return Catalogue(
+        matrices, None if has_stand_in else NO_MAIN, partial(_others, root, matrices), ("X",)
+    )
 
 
 FORMAT = Foreign("AnnData", (".h5ad", ".h5mu"), _recognises, _catalogue)

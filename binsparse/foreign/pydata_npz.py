@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,9 +13,7 @@ from binsparse.containers.base import Group
 from binsparse.errors import FormatError, decoding
 from binsparse.foreign import scipy_npz
 from binsparse.foreign.base import (
-    Catalogue,
     Foreign,
-    Matrix,
     Probe,
     compressed_group,
     coordinate_tensor,
@@ -63,10 +62,4 @@ def _open(root: Group) -> RawTensor:
     return replace(raw, fill=fill) if any(fill.tobytes()) else raw
 
 
-def _catalogue(probe: Probe) -> Catalogue:
-    root = probe.root
-    assert root
-    return Catalogue.single(Matrix(lambda: _open(root)))
-
-
-FORMAT = Foreign("pydata/sparse npz", (), _recognises, _catalogue)
+FORMAT = Foreign("pydata/sparse npz", (), _recognises, partial(scipy_npz.catalogue, _open))

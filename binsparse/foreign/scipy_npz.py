@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from binsparse.adapters import scipy as scipy_adapter
 from binsparse.adapters.request import Request
@@ -25,6 +27,11 @@ from binsparse.model.formats import coordinate_layout
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import reformat
 from binsparse.runtime.memory import reserve
+
+#: With those that pydata/sparse adds.
+MEMBERS = frozenset(
+    ["format", "shape", "data", "indices", "indptr", "row", "col", "coords", "offsets", "_is_array"]
+) | {"fill_value", "compressed_axes"}
 
 
 def _recognises(probe: Probe) -> bool:
@@ -84,10 +91,11 @@ def write(raw: RawTensor, output: Output) -> None:
         scipy.sparse.save_npz(file, scipy_adapter.from_raw(raw, Request()), output.compress)
 
 
-def _catalogue(probe: Probe) -> Catalogue:
+def catalogue(open_matrix: Callable[[Group], RawTensor], probe: Probe) -> Catalogue:
     root = probe.root
     assert root
-    return Catalogue.single(Matrix(lambda: open_matrix(root)))
+    others = [name for name in root.names() if name not in MEMBERS]
+    return Catalogue({"": Matrix(partial(open_matrix, root))}, "", others.copy)
 
 
-FORMAT = Foreign("SciPy npz", (".npz",), _recognises, _catalogue, write)
+FORMAT = Foreign("SciPy npz", (".npz",), _recognises, partial(catalogue, open_matrix), write)

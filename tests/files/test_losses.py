@@ -151,3 +151,23 @@ def test_an_npz_in_which_release_0_1_0_left_an_empty_group_out(caplog):
             old.writestr(name, new.read(name))
     assert bsp.load("old.bsp.npz")["g"] == {}
     assert "member 'g' is not in the archive" in caplog.text
+
+
+def test_other_side_data_is_named_too(labelled, caplog):
+    bsp.save("b.h5", {"X": A}, attrs={"who": "me"})
+    bsp.convert("b.h5", "c.h5", transpose=True)
+    with h5py.File("10x.h5", "r+") as file:
+        file["matrix/features/genome"], file.attrs["chemistry"] = ["hg19"] * 30, "v3"
+    bsp.convert("10x.h5", "c.h5")
+    np.savez(
+        "b.npz",
+        format="csc",
+        shape=A.shape,
+        data=A.data,
+        indices=A.indices,
+        indptr=A.indptr,
+        genes=GENES,
+    )
+    bsp.convert("b.npz", "c.h5")
+    named = [message.rpartition(": ")[2] for message in caplog.messages]
+    assert named == ["'@who'", "'features/genome', '@chemistry'", "'genes'"]

@@ -328,6 +328,42 @@ def test_only_a_layer_stands_in_for_an_absent_x(x):
     write_anndata(**x, **{"obsm/X_pca": np.eye(2)})
     with pytest.raises(bsp.FormatError, match="'obsm/X_pca'; choose"):
         bsp.load("a.h5ad")
+    write_anndata(**x, **{"raw/X": np.eye(2)})
+    with pytest.raises(bsp.FormatError, match="'raw/X'; choose"):
+        bsp.load("a.h5ad")
     write_anndata(**{"X/parts": np.ones(2), "layers/counts": np.eye(2)})
     with pytest.raises(bsp.FormatError, match="'X': the encoding"):
         bsp.load("a.h5ad")
+
+
+def names_in(**lists):
+    Path("sample").mkdir()
+    bsp.save("sample/s1_matrix.mtx", np.eye(2), format="COO")
+    for name, lines in lists.items():
+        Path(f"sample/{name}.tsv").write_text(lines)
+    bsp.convert("sample", "a.h5")
+    return {key: names.tolist() for key, names in bsp.load("a.h5", group="labels").items()}
+
+
+@pytest.mark.parametrize(
+    ("lists", "expected"),
+    [
+        (
+            {"s1_barcodes": "a\nb", "s2_barcodes": "c\nd", "s2_genes": "g\nh"},
+            {"column_names": "a b"},
+        ),
+        ({"barcodes": "a\nb", "features": "g\nh"}, {"column_names": "a b", "row_names": "g h"}),
+        ({"s1_barcodes": "0\ta\n7\tb"}, {"column_names": "a b"}),
+        ({"s1_genes": '"1" "g" "A"\n"2" "h" "B"'}, {"row_names": "g h", "row_symbols": "A B"}),
+        ({"s1_genes": "0,g,A\n1,h,B"}, {"row_names": "g h", "row_symbols": "A B"}),
+        ({"s1_features": "chr1\t10\t20\nchr1\t30\t40"}, {"row_names": "chr1:10-20 chr1:30-40"}),
+        ({"s1_features": "1\t10\t20\n7\t30\t40"}, {"row_names": "1:10-20 7:30-40"}),
+    ],
+)
+def test_10x_names_come_from_the_right_list_and_column(lists, expected):
+    assert names_in(**lists) == {key: names.split() for key, names in expected.items()}
+
+
+def test_numbers_that_may_be_identifiers_are_kept_with_a_note(caplog):
+    assert names_in(s1_genes="1\tA\n9\tB") == {"row_names": ["1", "9"], "row_symbols": ["A", "B"]}
+    assert "the names are the numbers in the first column" in caplog.text
