@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 from binsparse.containers.base import Group, split_path
 from binsparse.containers.headers import KEY, TREE_KEY
-from binsparse.errors import ConversionError, listing, note
+from binsparse.errors import BinsparseError, ConversionError, listing, note
 from binsparse.files.finding import descend
-from binsparse.files.labels import LABELS, axis_of
+from binsparse.files.labels import AXIS_WORDS, LABELS, axis_of
 from binsparse.files.nodes import GroupNode, Node
 from binsparse.files.options import SaveOptions
-from binsparse.files.stored import StoredGroup, StoredPlain
+from binsparse.files.stored import StoredGroup, StoredPlain, StoredTensor
 from binsparse.files.tree_header import TENSOR_ARRAY, Key, member_of
 from binsparse.files.writing import as_group, write_contents, write_member
 from binsparse.runtime import limits
@@ -69,28 +69,45 @@ def _replacing_contents(node: StoredGroup, old: list[str], is_tensor: bool) -> I
     tree.holds_tensor = is_tensor
 
 
+def _length(node: Node) -> int | None:
+    if isinstance(node, StoredPlain):
+        return next(iter(node.dataset.shape), None)
+    if isinstance(node.tensor, StoredTensor):
+        return next(iter(node.tensor.raw.shape), None)
+    return len(node.keys()) if isinstance(node, StoredGroup) and node.tree.is_sequence else None
+
+
+def _labels_beside(node: Node) -> StoredGroup | None:
+    """A group of that name is a user's own, unless it has the names of a tensor's axis."""
+    if not isinstance(node, StoredGroup) or node.key_for(LABELS) is None or not node.tensor:
+        return None
+    labels = node.child(LABELS)
+    if isinstance(labels, StoredGroup) and any(
+        labels.key_for(f"{word}_names") for word in AXIS_WORDS
+    ):
+        return labels
+    return None
+
+
 def review_labels(node: StoredGroup, is_transposed: bool = False) -> None:
     """The names that the old tensor left must not pass for those of a new one."""
-    labels = None if node.key_for(LABELS) is None else node.child(LABELS)
-    if not isinstance(labels, StoredGroup) or not node.tensor:
+    if not (labels := _labels_beside(node)) or not node.tensor:
         return
-    shape = node.tensor.raw.shape
-    axes = {key: axis for key in labels.keys() if (axis := axis_of(key)) is not None}
-    names = {key: labels.child(key) for key in axes}
-    fit = all(
-        member.dataset.shape == shape[axes[key] : axes[key] + 1]
-        for key, member in names.items()
-        if isinstance(member, StoredPlain)
-    )
-    where = f"{node.file.name}: the {LABELS} {listing(axes)} of the tensor that was replaced"
-    if axes and fit and not is_transposed:
+    extents = dict(enumerate(node.tensor.raw.shape))
+    fits = {
+        key: length == extents.get(axis) and not is_transposed
+        for key in labels.keys()
+        if (axis := axis_of(key)) is not None and (length := _length(labels.child(key))) is not None
+    }
+    where = f"{node.file.name}: the {LABELS} {listing(fits)} of the tensor that was replaced"
+    if all(fit for key, fit in fits.items() if str(key).endswith("_names")):
         note(f"{where} are kept, as their lengths fit; delete them if they no longer apply")
-    elif axes:
-        note(f"{where} do not fit the new one, and are dropped")
-        for key in axes:
-            delete(labels, key)
-        if not labels.keys():
-            delete(node, LABELS)
+        return
+    note(f"{where} do not fit the new one, and are dropped")
+    for key in fits:
+        delete(labels, key)
+    if not labels.keys():
+        delete(node, LABELS)
 
 
 def _settled(node: StoredGroup, key: Key) -> tuple[Key, bool]:
@@ -109,10 +126,15 @@ def _replacing_member(node: StoredGroup, key: Key, is_new: bool) -> Iterator[tup
     """The group to create the key's member in, and the name to give it."""
     old = None if is_new else member_of(node.tree.entry(key))
     name = old or node.tree.free_name(key)
+    had_labels = False
     if old:
+        with suppress(BinsparseError):  # A damaged member can be replaced too.
+            had_labels = bool(_labels_beside(node.child(key)))
         node.file.forget((*node.path, old))
     with node.group.replacing([old] if old else [], []) as draft:
         yield draft, name
+    if had_labels and not node.group.find(f"{name}/{LABELS}"):
+        note(f"{node.file.name}: the {LABELS} in {key!r} went with the group that was replaced")
 
 
 def slot_for(node: StoredGroup, key: Key | None) -> AbstractContextManager[Group]:

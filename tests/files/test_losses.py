@@ -171,3 +171,28 @@ def test_other_side_data_is_named_too(labelled, caplog):
     bsp.convert("b.npz", "c.h5")
     named = [message.rpartition(": ")[2] for message in caplog.messages]
     assert named == ["'@who'", "'features/genome', '@chemistry'", "'genes'"]
+
+
+def test_labels_go_with_a_replaced_group_with_a_note(labelled, caplog):
+    bsp.convert("10x.h5", "b.h5", target_group="s")
+    bsp.convert("10x.h5", "b.h5", target_group="s")
+    assert not caplog.text
+    bsp.save("b.h5", A, group="s")
+    assert "the labels in 's' went with the group" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("labels", "left"),
+    [
+        ({"row_colours": np.array(["r"]), "column_title": "t"}, ["row_colours", "column_title"]),
+        (
+            {"row_names": np.arange(30), "column_names": CELLS, "column_title": "t"},
+            ["column_title"],
+        ),
+    ],
+)
+def test_only_names_of_an_axis_go_stale(labels, left):
+    bsp.save("a.h5", A)
+    bsp.save("a.h5", labels, group="labels")
+    bsp.save("a.h5", A[:9], group="/")
+    assert list(bsp.load("a.h5", group="labels")) == left
