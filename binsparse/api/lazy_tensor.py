@@ -146,7 +146,7 @@ class LazyTensor(Described):
 
     def _product(self, other: Any, axis: int) -> Any:
         if hasattr(other, "nnz"):
-            raise ConversionError("@ takes a dense array; for a sparse one use read() or to='dask'")
+            return NotImplemented  # A sparse array has its own way.
         other = np.asarray(other)
         if self.ndim != 2 or other.ndim not in (1, 2) or other.dtype.kind not in "biufc":
             return np.asarray(self) @ other if axis else other @ np.asarray(self)

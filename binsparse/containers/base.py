@@ -220,7 +220,7 @@ def read_plain(dataset: Dataset, extra: Sequence[str] | None = None) -> Array:
 
 def as_text(array: Array) -> Array:
     if array.dtype.kind == "S":
-        return np.asarray(np.char.decode(array, errors="replace"), str)
+        return np.asarray(np.char.decode(array, "utf-8", "replace"), str)
     longest = max(map(len, array.flat), default=0)
     reserve(4 * longest * array.size, "an array of strings")
     return array.astype(f"U{max(longest, 1)}")

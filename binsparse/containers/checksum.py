@@ -75,5 +75,5 @@ def verify(what: str, found: int, stored: object) -> None:
         raise FormatError(
             f"{what} fails its checksum (CRC-32 {found}, stored {brief(stored)}): the file is "
             "damaged, or another tool edited it in place, in which case load, open and convert "
-            'read it with check="structure"'
+            'read it with check="structure" (--check structure)'
         )

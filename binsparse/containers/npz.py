@@ -31,7 +31,7 @@ from binsparse.storage.places import Opened
 LOCAL_HEADER = struct.Struct("<4s22xHH")
 SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")
 HEADER_MEMBERS = (KEY + npy.SUFFIX, TREE_KEY + npy.SUFFIX)
-NAMES_COMMENT = re.compile(rb"binsparse names crc32 (\d{1,10})")
+NAMES_COMMENT = re.compile(rb"binsparse: (\d{1,10}) names, crc32 (\d{1,10})")
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,12 @@ def _open_zip(data: Bytes) -> zipfile.ZipFile:
         raise
 
 
-def _names_checksum(archive: zipfile.ZipFile) -> int:
-    """A zip has a sum for each member, but none for the directory that names them."""
-    return checksum.of_document(archive.namelist())
+def _names_checksum(archive: zipfile.ZipFile, count: int) -> int:
+    """A zip has a sum for each member, but none for the directory that names them.
+
+    Other tools may add members after the `count` that we wrote.
+    """
+    return checksum.of_document(archive.namelist()[:count])
 
 
 class _Archive:
@@ -70,7 +73,9 @@ class _Archive:
             self.zip = closing.enter_context(_open_zip(data))
         self.may_lack_empty_groups = not self.zip.comment
         if current().checksums and (found := NAMES_COMMENT.fullmatch(self.zip.comment)):
-            checksum.verify("the list of members", _names_checksum(self.zip), int(found[1]))
+            checksum.verify(
+                "the list of members", _names_checksum(self.zip, int(found[1])), int(found[2])
+            )
         for info in self.zip.infolist():
             *folders, name = info.filename.split("/")
             limits.check_nesting(len(folders))
@@ -215,7 +220,11 @@ def _edit(path: Path, name: str) -> Iterator[Group]:
         with zipfile.ZipFile(path, "x", compresslevel=1) as new:
             try:
                 archive.write(new, archive.tree, "")
-                new.comment = b"binsparse names crc32 %d" % _names_checksum(new)
+                count = len(new.namelist())
+                new.comment = b"binsparse: %d names, crc32 %d" % (
+                    count,
+                    _names_checksum(new, count),
+                )
             except (zipfile.BadZipFile, io.UnsupportedOperation) as error:
                 raise FormatError(f"a member of the old archive is damaged: {error}") from error
 

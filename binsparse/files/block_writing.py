@@ -65,7 +65,8 @@ class Writer:
 def _refuse_triplets(block: object, ndim: int) -> None:
     """Indices and values side by side would otherwise pass for a few dense rows."""
     if isinstance(block, tuple) and len(block) == ndim + 1:
-        if all(hasattr(part, "__len__") for part in block):
+        indices = (np.array(part, object) for part in block[:-1])
+        if all(axis.ndim == 1 and all(isinstance(n, Integral) for n in axis) for axis in indices):
             raise ConversionError(
                 "a tuple may be entries or dense rows; pass scipy.sparse.coo_array((values, "
                 "(rows, columns)), shape) for the one, or numpy.array(rows) for the other"

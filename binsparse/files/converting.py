@@ -99,8 +99,8 @@ def _passed_over(asked: Node, chosen: Node) -> list[Key]:
         return [*(key for key in asked.keys() if main and (key,) != main.path), *others]
     if isinstance(asked, StoredGroup) and chosen is not asked and isinstance(chosen, StoredNode):
         entries = asked.tree.entries().items()
-        others = [key for key, entry in entries if member_of(entry) != chosen.path[-1]]
-        return [*others, *_attributes(asked)]
+        siblings = [key for key, entry in entries if member_of(entry) != chosen.path[-1]]
+        return [*siblings, *_attributes(asked)]
     return []
 
 

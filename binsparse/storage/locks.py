@@ -16,6 +16,8 @@ from pathlib import Path
 if sys.platform != "win32":
     import fcntl
 
+#: A SWMR writer gives its lock back, and sets a flag in the superblock instead.
+HDF5_WITH_FLAGS, SWMR_WRITER = b"\x89HDF\r\n\x1a\n\x03", 4
 POLL_SECONDS = 0.01
 #: A program may keep a file open for hours, so we wait only for one that is about to close it.
 WRITER_WAIT_SECONDS = 2.0
@@ -52,6 +54,9 @@ def without_writers(path: str, name: str) -> Iterator[None]:
                 cause = "Open for writing elsewhere, so nothing was saved; close it there first"
                 raise OSError(errno.EBUSY, cause, name)
             time.sleep(POLL_SECONDS)
+        if (head := file.read(12)).startswith(HDF5_WITH_FLAGS) and head[-1] & SWMR_WRITER:
+            cause = "A SWMR writer has it open, so nothing was saved; remove it if that one died"
+            raise OSError(errno.EBUSY, cause, name)
         yield
 
 

@@ -134,7 +134,7 @@ def scratch_path() -> Iterator[Path]:
 
 def _compresses(file: IO[bytes]) -> bool:
     kinds = (getattr(sys.modules.get(name), kind, ()) for name, kind in COMPRESSING_FILES.items())
-    return isinstance(file, tuple(kinds)) and file.writable()
+    return isinstance(getattr(file, "raw", file), tuple(kinds)) and file.writable()
 
 
 class FileObjectPlace(Place):

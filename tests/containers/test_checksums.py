@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+import zipfile
 from pathlib import Path
 
 import h5py
@@ -115,6 +116,7 @@ def test_the_advice_over_max_bytes_suits_every_call():
 NAMES = np.array(["BRCA1", "é", ""])
 
 
+@pytest.mark.filterwarnings("ignore:The data type .* does not have a Zarr V3 specification")
 @pytest.mark.parametrize("dtype", ["U", "O", "T", "S"])
 def test_a_flipped_bit_in_a_string(path, dtype):
     names = NAMES[:1].astype(dtype)
@@ -177,3 +179,10 @@ def test_numpy_reads_the_arrays_of_a_bspnpy():
         assert_same(np.load("a.bspnpy/values.npy", mode), A.data)
     np.save("a.bspnpy/values.npy", A.data * 2)
     assert_same(bsp.load("a.bspnpy"), A * 2)
+
+
+def test_another_tool_may_add_to_an_npz():
+    bsp.save("a.bsp.npz", {"x": 1})
+    with zipfile.ZipFile("a.bsp.npz", "a") as archive, archive.open("y.npy", "w") as member:
+        np.save(member, TRUTH)
+    assert_same(bsp.load("a.bsp.npz")["y"], TRUTH)

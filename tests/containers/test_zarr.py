@@ -8,6 +8,7 @@ import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
+import h5py
 import numpy as np
 import pytest
 from support import assert_same, needs_posix, random_csr
@@ -82,3 +83,27 @@ def test_chunks_of_different_sizes(tiny_blocks, monkeypatch):
     group.create_array("x", data=array)
     monkeypatch.setattr(zarr.Array, "chunks", property(refuse))
     assert_same(bsp.load("a.zarr", group="x"), array)
+
+
+def test_a_slice_tells_a_lost_chunk_from_one_of_zeros(tiny_blocks):
+    bsp.save("a.zarr", np.repeat([0.0, 1.0, 2.0], 50))
+    os.remove("a.zarr/values/c/0")
+    assert not bsp.open("a.zarr")["/"][3:9].any()
+    os.remove("a.zarr/values/c/1")
+    with pytest.raises(bsp.FormatError, match="'values' fails its checksum"):
+        bsp.open("a.zarr")["/"][53:59]
+
+
+@pytest.mark.filterwarnings("ignore:The data type")
+@pytest.mark.parametrize("inner", [">i2", [("x", ">i2")]])
+def test_records_arrive_whole_or_are_refused(inner):
+    records = np.ones(2, [("a", inner), ("b", "<f8")])
+    bsp.save("a.h5", {"n": 1})
+    with h5py.File("a.h5", "r+") as file:
+        file["records"] = records
+    try:
+        bsp.convert("a.h5", "a.zarr")
+    except bsp.ConversionError:
+        assert isinstance(inner, list)
+    else:
+        assert bsp.load("a.zarr")["records"].tolist() == records.tolist()

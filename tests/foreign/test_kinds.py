@@ -70,5 +70,5 @@ def test_triplets_are_not_three_dense_rows():
         for block in ((rows, columns, values), (values, (rows, columns))):
             with pytest.raises(bsp.ConversionError, match=r"coo_array|not a dense array"):
                 out.append(block)
-        out.append([rows, columns, values])
+        out.append((np.array(rows, float), columns, values))
     assert_same(bsp.load("a.h5"), np.array([rows, columns, values]))

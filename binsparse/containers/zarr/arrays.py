@@ -12,7 +12,9 @@ from binsparse.containers import checksum
 from binsparse.containers.base import Dataset
 from binsparse.containers.sinks import ChunkSink
 from binsparse.containers.sources import SlabSource
+from binsparse.containers.zarr.library import has_chunk
 from binsparse.errors import FormatError
+from binsparse.runtime.caching import cached_property
 from binsparse.runtime.call import current
 
 NOT_COMPRESSION = ("bytes", "crc32c", "transpose", "vlen-utf8", "sharding_indexed")
@@ -60,13 +62,29 @@ class ZarrDataset(Dataset):
             rows = array.chunks[0] if shape else 1
         except NotImplementedError:  # Its chunks differ in size, and Zarr finds them for us.
             rows = 1
-        source = SlabSource(
-            self.name, array.dtype, shape, rows, lambda part: array[part if shape else ()]
-        )
-        # A lost chunk file reads as zeros, and only a sum over the whole array shows that.
+        source = SlabSource(self.name, array.dtype, shape, rows, self._read_rows)
         if (expected := self.stored_checksum(checksum.ATTRIBUTE)) is not None:
             source.checksum = checksum.Crc32(self.name, expected)
         return source
+
+    def _read_rows(self, rows: slice) -> Array:
+        items: Array = self.array[rows if self.shape else ()]
+        # A lost chunk reads as zeros. A copy made by Zarr may also omit one that is all zeros.
+        if len(self.shape) == 1 and self.has_checksum() and current().checksums:
+            (chunk,) = self.array.chunks
+            for start in range(0, items.size, chunk):
+                number = (rows.start + start) // chunk
+                if not items[start : start + chunk].any() and not has_chunk(self.array, number):
+                    _ = self._is_whole
+        return items
+
+    @cached_property
+    def _is_whole(self) -> bool:
+        (size,), (chunk,), found = self.shape, self.array.chunks, 0
+        for start in range(0, size, chunk):
+            found = checksum.crc32(self.array[start : start + chunk], found)
+        checksum.verify(f"array {self.name!r}", found, self.stored_checksum(checksum.ATTRIBUTE))
+        return True
 
 
 class ZarrSink(ChunkSink):

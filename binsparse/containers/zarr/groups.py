@@ -114,6 +114,8 @@ class ZarrGroup(Group):
     def create_plain(self, name: str, array: Array) -> None:
         check_member_name(name)
         is_text = array.dtype.kind in "OUT"
+        if array.dtype.names:  # Zarr keeps a record's bytes, but not their order.
+            array = checksum.little_endian(array)
         try:
             stored = self.group.create_array(
                 name,
@@ -124,6 +126,8 @@ class ZarrGroup(Group):
             )
             # Its codec for strings takes them in the order of memory.
             stored[...] = array.astype(object if is_text else array.dtype, order="C")
+            if array.dtype.names and self.group[name].dtype != array.dtype:
+                raise TypeError(f"it reads {array.dtype} back as another type")
         except (TypeError, ValueError) as error:
             raise ConversionError(f"Zarr cannot hold this array: {error}") from error
 

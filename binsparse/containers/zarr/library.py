@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
@@ -14,6 +14,16 @@ WAITER = "binsparse waits for Zarr"
 
 def zarr_module() -> Any:
     return require("zarr", "a Zarr container", "'zarr>=3'")
+
+
+def _in_its_loop(call: Coroutine[Any, Any, Any]) -> Any:
+    """No public function reaches Zarr's event loop."""
+    return import_module("zarr.core.sync").sync(call)
+
+
+def has_chunk(array: Any, number: int) -> bool:
+    chunk = array.store_path / array.metadata.encode_chunk_key((number,))
+    return bool(_in_its_loop(chunk.exists()))
 
 
 @contextmanager
@@ -32,6 +42,5 @@ def finishing_writes() -> Iterator[None]:
     try:
         yield
     except BaseException:
-        # No public call reaches Zarr's event loop.
-        import_module("zarr.core.sync").sync(wait_for_others())
+        _in_its_loop(wait_for_others())
         raise

@@ -391,3 +391,18 @@ def test_a_file_that_is_open_here_without_locking_is_said_to_be_in_use():
         with pytest.raises(OSError, match=r"In use.*pass the open h5py file.*a\.h5"):
             bsp.load("a.h5")
         assert_same(bsp.load(file), A)
+
+
+def test_a_file_under_a_swmr_writer_is_not_replaced():
+    with h5py.File("a.h5", "w", libver="latest") as file:
+        file["x"], file.swmr_mode = [1], True
+        with pytest.raises(OSError, match=r"SWMR writer|Open for writing"):
+            bsp.save("a.h5", random_csr())
+    bsp.save("a.h5", random_csr())
+
+
+def test_bytes_that_are_not_text_do_not_stop_a_load():
+    bsp.save("a.h5", {"x": 1})
+    with h5py.File("a.h5", "r+") as file:
+        file["odd"] = np.array(["é".encode(), b"\xff"])
+    assert bsp.load("a.h5")["odd"].tolist() == ["é", "\ufffd"]
