@@ -73,5 +73,11 @@ if not TYPE_CHECKING:
         return value
 
 
+def _version_line() -> str:
+    from binsparse.kernels import native
+
+    return f"binsparse, version {__version__} ({'compiled' if native else 'Python'} kernels)"
+
+
 def __dir__() -> list[str]:
     return sorted([*_HOMES, "__version__"])

@@ -33,8 +33,22 @@ class _Commands(click.Group):
         context.exit(2)
 
 
+def _show_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
+    """Click's own option needs its text at import, which would load the kernels for `--help`."""
+    if asked and not context.resilient_parsing:
+        click.echo(binsparse._version_line())
+        context.exit()
+
+
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(binsparse.__version__, prog_name="binsparse")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version and which kernels run, and exit.",
+)
 def main() -> None:
     """Convert, inspect and compare sparse matrices and tensors.
 

@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.18...3.31)
+set(CMAKE_BUILD_TYPE Release CACHE STRING "")
+project(binsparse LANGUAGES CXX)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+# The cached folder may be that of an earlier, temporary build environment.
+unset(nanobind_DIR CACHE)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+# Reading Python's headers once makes nanobind's own library compile much sooner.
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+if(NOT MSVC)
+  target_compile_options(_native PRIVATE -Wall -Wextra)
+endif()
+
+if(SKBUILD_STATE STREQUAL "wheel")
+  install(TARGETS _native LIBRARY DESTINATION binsparse/kernels)
+else()
+  # In place. The expression stops Visual Studio from adding a folder for the configuration.
+  set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY "$<1:${PROJECT_SOURCE_DIR}/..>")
+endif()
