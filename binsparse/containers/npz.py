@@ -136,8 +136,8 @@ class NpzGroup(Group):
 
     def file_names(self) -> list[str]:
         """Of the whole archive as it was opened, arrays or not."""
-        infos = self.archive.zip.infolist() if self.archive.data else []
-        return [info.filename for info in infos if not info.is_dir()]
+        names = self.archive.zip.namelist() if self.archive.data else []
+        return [name for name in names if not name.endswith("/")]
 
     def get(self, name: str) -> Group | Dataset | None:
         if isinstance(folder := self.tree.get(name), dict):

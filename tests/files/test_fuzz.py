@@ -206,6 +206,7 @@ def test_text(rng, name):
 
 
 @pytest.mark.parametrize("name", ["a.mat", "a.npz", "a.bsp.npz", "a.npy", "a.mtx.gz", "a.h5"])
+@example(rng=140632)  # A member's name becomes empty.
 @example(rng=100217)  # The archive's directory loses all but its first member.
 @given(rng=rngs)
 def test_binary_files(name, rng):
