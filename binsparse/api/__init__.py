@@ -1,1 +1,1 @@
-"""The verbs, which wire the rooms together."""
+"""The verbs, and the classes that they return."""

@@ -22,11 +22,11 @@ from binsparse.files.objects import OpenGroup, node_of, plain_key
 from binsparse.files.open_file import OpenFile
 from binsparse.files.options import ReadOptions, SaveOptions
 from binsparse.files.stored import (
+    CycleGuard,
     FileGroup,
     StoredGroup,
     StoredPlain,
     StoredTensor,
-    Walk,
     native_attrs,
 )
 from binsparse.files.targets import Target
@@ -170,7 +170,7 @@ class Group(OpenGroup, MutableMapping[Key, Any]):
         if default and key not in self:
             return default[0]
         with self._writing() as (node, _):
-            value = read_node(descend(node, plain_key(key)), self._opening.request, Walk())
+            value = read_node(descend(node, plain_key(key)), self._opening.request, CycleGuard())
         del self[key]
         return value
 

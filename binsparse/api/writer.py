@@ -9,10 +9,10 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from binsparse.api.choices import Compression
-from binsparse.files import block_writing
-from binsparse.files.block_writing import Writer as Writer
 from binsparse.files.options import SaveOptions
 from binsparse.files.targets import Target
+from binsparse.files.writer import Writer as Writer
+from binsparse.files.writer import writing
 from binsparse.model.formats import FormatLike
 
 
@@ -59,6 +59,4 @@ def writer(
     options = SaveOptions.of(
         format, None, None, dtype, index_dtype, compression, attrs, compat, threads=threads
     )
-    yield from block_writing.writing(
-        Target.of(target, storage_options), group, shape, fill_value, options
-    )
+    yield from writing(Target.of(target, storage_options), group, shape, fill_value, options)

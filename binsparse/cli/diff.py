@@ -8,8 +8,8 @@ import click
 
 import binsparse
 from binsparse.cli import options
-from binsparse.cli.choosing import matrix_in
 from binsparse.cli.display import file_name, inert, say, shape_text
+from binsparse.cli.sole_matrix import matrix_in
 
 TOLERANCE = click.FloatRange(min=0)
 

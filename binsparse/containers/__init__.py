@@ -47,3 +47,8 @@ def adopt(source: object) -> tuple[Group, str, bool] | None:
             adopted: tuple[Group, str, bool] = import_module(f"{__name__}.{module}").adopt(source)
             return adopted
     return None
+
+
+def written_suffixes() -> str:
+    """The default's first."""
+    return ", ".join(container.suffixes[0] for container in [*containers()][::-1])

@@ -108,6 +108,8 @@ class Dataset(Node, ABC):
 class Group(Node, ABC):
     #: The container's name.
     kind: str
+    #: Whether members' names must also suit any file system.
+    names_are_files = True
 
     @abstractmethod
     def names(self) -> list[str]: ...
@@ -151,7 +153,7 @@ class Group(Node, ABC):
         """An empty group for one that a header lists, where a sound file may lack it."""
         return None
 
-    def settle(self) -> None:
+    def after_changes(self) -> None:
         """Called after changes to a group that the caller opened."""
 
     def has(self, name: str) -> bool:

@@ -25,7 +25,7 @@ DIALECTS = {
 }
 
 
-class Understood(NamedTuple):
+class TranslatedTensor(NamedTuple):
     raw: RawTensor
     dialect: str
     #: The version as the file states it.
@@ -39,12 +39,12 @@ def named(name: str) -> Dialect:
     return DIALECTS[name.lower()]
 
 
-def understand(draft: Draft, dialect: str | None = None) -> Understood:
+def translate(draft: Draft, dialect: str | None = None) -> TranslatedTensor:
     """A group's tensor, with its arrays still in the file. `dialect` overrides the guess."""
     version = draft.descriptor.get("version")
     row = named(dialect) if dialect else next(d for d in DIALECTS.values() if d.recognises(draft))
     row.translate(draft)
-    standard.settle(draft)
+    standard.forgive_common(draft)
     raw = bind(draft.descriptor, draft.attrs, draft.find)
     standard.note_arrays(draft, raw)
-    return Understood(raw, row.name, version, draft)
+    return TranslatedTensor(raw, row.name, version, draft)

@@ -31,7 +31,7 @@ def _is_newer(draft: Draft) -> bool:
     return int(parts[2]) > 1
 
 
-def settle(draft: Draft) -> None:
+def forgive_common(draft: Draft) -> None:
     """The last step for every dialect."""
     descriptor = draft.descriptor
     is_newer = _is_newer(draft)

@@ -1,4 +1,4 @@
-"""Putting a tensor's arrays and header into a group, at once or a block of rows at a time."""
+"""Joining blocks of rows into one stored tensor."""
 
 from __future__ import annotations
 
@@ -16,29 +16,15 @@ import numpy as np
 from binsparse.blocks.sources import Sink, Unread
 from binsparse.blocks.types import INT64, DType, index_type, same_bits, signed_type
 from binsparse.blocks.writer import ArrayWriter, on_disk
-from binsparse.containers.base import Compression, Group
-from binsparse.containers.headers import KEY, encode_json
-from binsparse.dialects.profiles import Profile
+from binsparse.containers.base import Group
 from binsparse.errors import ConversionError
 from binsparse.files.options import SaveOptions
-from binsparse.model.descriptor import describe
+from binsparse.files.tensor_header import array_writer, write_header
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
 
 SPOOL_BYTES = 8 << 20
-
-
-def array_writer(group: Group, compression: Compression | None) -> ArrayWriter:
-    return ArrayWriter(partial(group.create_array, compression=compression))
-
-
-def write_header(group: Group, raw: RawTensor, profile: Profile) -> None:
-    if raw.fill is not None:
-        array_writer(group, None).write("fill_value", raw.fill.reshape(1))
-    text = encode_json({KEY: describe(raw, profile.version, profile.states_order), **raw.attrs})
-    group.set_header(KEY, text)
-    group.guard_descriptor(text)
 
 
 class Appender(ArrayWriter):

@@ -20,6 +20,7 @@ from binsparse.files.options import ReadOptions, SaveOptions
 from binsparse.files.saving import write_foreign
 from binsparse.files.stored import (
     CatalogueGroup,
+    CycleGuard,
     DatasetTensor,
     FileGroup,
     ForeignTensor,
@@ -27,7 +28,6 @@ from binsparse.files.stored import (
     StoredNode,
     StoredPlain,
     StoredTensor,
-    Walk,
     native_attrs,
 )
 from binsparse.files.targets import Target
@@ -76,7 +76,7 @@ def _choose(node: Node, needs_matrix: bool) -> Node:
             raise ConversionError("the source is a plain value, not a matrix")
         return node
     with node.at():
-        if node.tensor or (not needs_matrix and _holds_binsparse(node, Walk())):
+        if node.tensor or (not needs_matrix and _holds_binsparse(node, CycleGuard())):
             return node
         if isinstance(node, StoredGroup):  # A group that holds just one matrix stands for it.
             matrices = [*islice((m for m in map(node.child, node.keys()) if m.tensor), 2)]
@@ -115,14 +115,14 @@ def _beside(node: Node) -> list[Key]:
         return [LABELS]
 
 
-def _holds_binsparse(node: Node, walk: Walk) -> bool:
+def _holds_binsparse(node: Node, guard: CycleGuard) -> bool:
     if not isinstance(node, StoredGroup):
         return isinstance(node, StoredPlain) and node.saved_type is not None
     if node.is_ours:
         return True
-    with walk.entering(node):
+    with guard.entering(node):
         node.check_not_headless()
-        return any(_holds_binsparse(node.child(key), walk) for key in node.keys())
+        return any(_holds_binsparse(node.child(key), guard) for key in node.keys())
 
 
 def _write_foreign(
@@ -138,7 +138,11 @@ def _write_foreign(
 
 
 def _outermost_copy(node: Node, options: SaveOptions, left_out: list[Key]) -> Node:
-    copy = _with_labels(node) if isinstance(node, ForeignTensor) else _copy(node, Walk(), left_out)
+    copy = (
+        _with_labels(node)
+        if isinstance(node, ForeignTensor)
+        else _copy(node, CycleGuard(), left_out)
+    )
     if isinstance(copy, GroupNode):
         if not copy.tensor:
             copy.attrs = {**copy.attrs, **(options.attrs or {})}
@@ -147,7 +151,7 @@ def _outermost_copy(node: Node, options: SaveOptions, left_out: list[Key]) -> No
     return copy
 
 
-def _copy(node: Node, walk: Walk, left_out: list[Key]) -> Node:
+def _copy(node: Node, guard: CycleGuard, left_out: list[Key]) -> Node:
     """Groups are listed now, since the target may lie inside one. Arrays wait their turn."""
 
     def leave_out(attributes: Iterable[str]) -> None:
@@ -166,10 +170,10 @@ def _copy(node: Node, walk: Walk, left_out: list[Key]) -> Node:
         return _with_labels(node.tensor)
     if not isinstance(node, StoredGroup):
         return node
-    with walk.entering(node), node.at():
+    with guard.entering(node), node.at():
         if not node.tensor:
             node.check_not_headless()
-        members = {key: _copy(node.child(key), walk, left_out) for key in node.keys()}
+        members = {key: _copy(node.child(key), guard, left_out) for key in node.keys()}
         tree, native = node.tree, native_attrs(node.group)
         leave_out(name for name in node.group.attribute_names() if name not in native)
     kind = "dict" if tree.is_sequence and len(members) != len(tree.listed) else tree.kind

@@ -24,13 +24,13 @@ from binsparse.files.options import ReadOptions
 from binsparse.files.stored import (
     BinsparseTensor,
     CatalogueGroup,
+    CycleGuard,
     DatasetTensor,
     FileGroup,
     ForeignTensor,
     StoredGroup,
     StoredPlain,
     StoredTensor,
-    Walk,
     native_attrs,
 )
 from binsparse.ops.loading import check_sizes
@@ -109,14 +109,14 @@ def describe(source: Any, group: str | None, recursive: bool, options: ReadOptio
         if recursive and (root := container_root(file)):
             # The members of another tool's zip archive mean nothing by themselves.
             if root.group.kind != "npz" or not isinstance(root_of(file), CatalogueGroup):
-                return _listed(descend(root, group or "/"), Walk())
+                return _listed(descend(root, group or "/"), CycleGuard())
         node = find(file, group)
         if not recursive and isinstance(tensor := node.tensor, StoredTensor):
             return _tensor(tensor)
         if isinstance(node, FileGroup) and not node.keys():
             if not getattr(node, "is_ours", node.tensor):
                 raise no_single_matrix(node)
-        return _listed(node, Walk())
+        return _listed(node, CycleGuard())
 
 
 def _stored(dataset: Dataset | None) -> dict[str, Any]:
@@ -129,7 +129,7 @@ def _tensor(node: StoredTensor) -> Info:
     dialect, version, datasets = None, None, {}
     with node.at():
         if isinstance(node, BinsparseTensor):
-            _, dialect, version, draft = node.understood
+            _, dialect, version, draft = node.translated
             datasets = draft.datasets
         outline = node.matrix.outline if isinstance(node, ForeignTensor) else None
         raw = outline() if outline else node.raw
@@ -165,7 +165,7 @@ def _tensor(node: StoredTensor) -> Info:
     )
 
 
-def _listed(node: Node, walk: Walk) -> Info:
+def _listed(node: Node, guard: CycleGuard) -> Info:
     if isinstance(node, ValueNode):
         return Info(kind="value", note=repr(node.value))
     if isinstance(node, StoredPlain | DatasetTensor):
@@ -177,12 +177,12 @@ def _listed(node: Node, walk: Walk) -> Info:
     if isinstance(node, CatalogueGroup):
         if not node.keys() and node.tensor:
             return _tensor(node.tensor)
-        return Info(kind="group", container=node.kind, members=_members(node, walk))
+        return Info(kind="group", container=node.kind, members=_members(node, guard))
     assert isinstance(node, StoredGroup)
-    if (first := walk.seen.get(node.group.identity())) is not None:
+    if (first := guard.seen.get(node.group.identity())) is not None:
         return Info(kind="link", note="/" + "/".join(first))
-    with walk.entering(node):
-        return replace(_group_itself(node), members=_members(node, walk))
+    with guard.entering(node):
+        return replace(_group_itself(node), members=_members(node, guard))
 
 
 def _foreign_matrix(node: StoredGroup) -> StoredTensor | None:
@@ -205,11 +205,11 @@ def _group_itself(node: StoredGroup) -> Info:
     )
 
 
-def _members(branch: FileGroup, walk: Walk) -> tuple[Info, ...]:
+def _members(branch: FileGroup, guard: CycleGuard) -> tuple[Info, ...]:
     members = []
     for key in branch.keys():
         try:
-            members.append(replace(_listed(branch.child(key), walk), name=key))
+            members.append(replace(_listed(branch.child(key), guard), name=key))
         except BinsparseError as error:
             members.append(Info(name=key, kind="unreadable", note=str(error)))
     return tuple(members)

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
+from binsparse import foreign
 from binsparse.containers.base import Group, split_path
 from binsparse.containers.headers import KEY
 from binsparse.errors import BinsparseError, FormatError, NotFoundError, listing
@@ -41,8 +42,7 @@ def root_of(file: OpenFile) -> FileGroup:
         return found
     with file.at(()):
         raise FormatError(
-            "not a kind of file that we read (Binsparse, Matrix Market, FROSTT .tns, "
-            "SciPy, NumPy, MATLAB saved with -v6 or later, 10x, AnnData or torch)"
+            f"not a kind of file that we read (Binsparse, {', '.join(foreign.names())})"
             if file.opened.data
             else "the folder is not Zarr, .bspnpy or 10x output; name the files in it"
         )

@@ -35,7 +35,7 @@ def encode(value: Any) -> Any:
 def decode(entry: Any) -> Any:
     if not isinstance(entry, dict):
         return entry
-    with decoding(f"the stored value {brief(entry)} is not understood"):
+    with decoding(f"the stored value {brief(entry)} is not translated"):
         if "numpy" in entry:
             dtype = np.dtype(entry["numpy"])
             if dtype.kind not in "biufc":

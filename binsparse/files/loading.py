@@ -13,7 +13,7 @@ from binsparse.files.finding import Address, descend, find, no_single_matrix
 from binsparse.files.nodes import Node, ValueNode
 from binsparse.files.open_file import OpenFile, ReplacedError
 from binsparse.files.options import ReadOptions
-from binsparse.files.stored import FileGroup, StoredGroup, StoredPlain, StoredTensor, Walk
+from binsparse.files.stored import CycleGuard, FileGroup, StoredGroup, StoredPlain, StoredTensor
 from binsparse.files.tree_header import Key
 from binsparse.runtime.call import current
 
@@ -45,7 +45,7 @@ def _load(node: Node, keys: Sequence[Key] | None, request: Request) -> Any:
         if not isinstance(node, FileGroup):
             raise OptionError("keys= picks members of a group, and this is not a group")
         members = {key: descend(node, key) for key in keys}
-        return {key: read_node(member, request, Walk()) for key, member in members.items()}
+        return {key: read_node(member, request, CycleGuard()) for key, member in members.items()}
     if isinstance(tensor := node.tensor, StoredTensor):
         return read_tensor(tensor, request)
     if isinstance(node, FileGroup) and not (
@@ -53,7 +53,7 @@ def _load(node: Node, keys: Sequence[Key] | None, request: Request) -> Any:
     ):
         with node.at():
             raise no_single_matrix(node)
-    return read_node(node, request, Walk())
+    return read_node(node, request, CycleGuard())
 
 
 def read_tensor(node: StoredTensor, request: Request) -> Any:
@@ -63,7 +63,7 @@ def read_tensor(node: StoredTensor, request: Request) -> Any:
         return deliver(node.raw, request)
 
 
-def read_node(node: Node, request: Request, walk: Walk) -> Any:
+def read_node(node: Node, request: Request, guard: CycleGuard) -> Any:
     """A member of a nested object."""
     if isinstance(node, ValueNode):
         return node.value
@@ -77,9 +77,9 @@ def read_node(node: Node, request: Request, walk: Walk) -> Any:
     if not isinstance(node, StoredGroup):
         assert isinstance(node, FileGroup)
         raise no_single_matrix(node)
-    with walk.entering(node), node.at():
+    with guard.entering(node), node.at():
         node.check_not_headless()
-        members = {key: read_node(node.child(key), request, walk) for key in node.keys()}
+        members = {key: read_node(node.child(key), request, guard) for key in node.keys()}
     tree = node.tree
     # A list to which another tool has added a member is a list no longer.
     if tree.is_sequence and len(members) == len(tree.listed):

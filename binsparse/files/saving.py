@@ -40,7 +40,8 @@ def write_foreign(
         raise target.needs_container("compat=")
     if split_path(group) and not format.writes_names:
         raise target.needs_container("group=")
-    if lost := [key for key in options.attrs or () if key != "comment" or not format.has_comments]:
+    kept = ["comment"] * format.has_comments
+    if lost := [key for key in options.attrs or () if key not in kept]:
         raise target.needs_container(f"attrs {listing(lost)}")
     sample = source.sample if isinstance(source, Blocks) else source
     dense_structure = None
@@ -56,5 +57,5 @@ def write_foreign(
         format.write(
             raw, Output(path, target.name, group, bool(options.compression), dense_structure)
         )
-    if lost := [key for key in raw.attrs if key != "comment" or not format.has_comments]:
+    if lost := [key for key in raw.attrs if key not in kept]:
         note(f"{target.name}: {format.name} has no place for the attrs {listing(lost)}")

@@ -114,7 +114,7 @@ class StoredTensor(StoredNode, TensorNode):
                     is_loss=False,
                 )
             tensor_writer(raw, options)(group)
-        for cached in ("raw", "scanner", "understood"):  # Each array may hold a file open.
+        for cached in ("raw", "scanner", "translated"):  # Each array may hold a file open.
             self.__dict__.pop(cached, None)
 
     @abstractmethod
@@ -128,14 +128,14 @@ class BinsparseTensor(StoredTensor):
         self.kind, self.group, self.header = group.kind, group, header
 
     @cached_property
-    def understood(self) -> dialects.Understood:
+    def translated(self) -> dialects.TranslatedTensor:
         with self.at():
-            return dialects.understand(
+            return dialects.translate(
                 read_draft(self.group, self.header), self.file.options.dialect
             )
 
     def _open(self) -> RawTensor:
-        return self.understood.raw
+        return self.translated.raw
 
     def _as_copied(self, raw: RawTensor, options: SaveOptions) -> tuple[RawTensor, SaveOptions]:
         return replace(raw, attrs={**native_attrs(self.group), **raw.attrs}), options
@@ -282,7 +282,7 @@ class CatalogueGroup(FileGroup):
         )
 
 
-class Walk:
+class CycleGuard:
     """Guards a descent through a file's groups against cycles of links."""
 
     def __init__(self) -> None:

@@ -61,7 +61,7 @@ class Target:
         assert self.format
         return ConversionError(
             f"{purpose} needs a Binsparse container, not {self.format.name}; "
-            "use .bsp.h5, .bsp.npz, .zarr or .bspnpy"
+            f"use {containers.written_suffixes()}"
         )
 
     def require_container(self, purpose: str) -> None:
@@ -79,7 +79,7 @@ class Target:
             try:
                 yield self.group
             finally:
-                self.group.settle()
+                self.group.after_changes()
             return
         assert self.place and self.container
         with (

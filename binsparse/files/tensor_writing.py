@@ -18,8 +18,9 @@ from binsparse.containers.base import Group
 from binsparse.containers.headers import plain_attrs
 from binsparse.dialects.profiles import DEFAULT
 from binsparse.errors import note
-from binsparse.files.appending import Appender, array_writer, write_header
+from binsparse.files.appending import Appender
 from binsparse.files.options import SaveOptions
+from binsparse.files.tensor_header import array_writer, write_header
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.indexing import along_leading_axis
 from binsparse.ops.loading import scan_is_ordered, size_problems
@@ -36,7 +37,7 @@ STREAM_FROM_BYTES = 64 << 20
 OVERLAP_FROM_BYTES = 16 << 20
 
 
-def reshape(raw: RawTensor, options: SaveOptions) -> RawTensor:
+def as_stored(raw: RawTensor, options: SaveOptions) -> RawTensor:
     """A checked tensor with the layout and values that it is to be written with."""
     layout = options.layout(raw)
     if raw.structure and options.structure == "general":
@@ -59,7 +60,7 @@ def _with_attrs(raw: RawTensor, options: SaveOptions) -> RawTensor:
 
 def prepare(source: RawTensor | Blocks, options: SaveOptions) -> RawTensor:
     """The tensor in memory, exactly as it is to be written."""
-    raw = _with_attrs(reshape(checked(source), options), options)
+    raw = _with_attrs(as_stored(checked(source), options), options)
     if options.index_dtype is not None:
         raw = with_index_type(raw, options.index_dtype)
     if not options.profile.index_headroom:
@@ -170,7 +171,7 @@ def _write_blocks(
     original: RawTensor | None,
 ) -> None:
     """`original` is a source in perfect order, whose sizes and index types may then be kept."""
-    sample = _with_attrs(reshape(sample, options), options)
+    sample = _with_attrs(as_stored(sample, options), options)
     if original and not original.layout.stores_like(sample.layout):
         original = None
     appender = Appender(group, sample, shape, options, original)
@@ -178,6 +179,6 @@ def _write_blocks(
     call.progress.stage("writing", shape[axis])
     with appender, within(replace(call, progress=SILENT)):
         for block in blocks:
-            appender.append(reshape(reformat(block, sample.layout), options))
+            appender.append(as_stored(reformat(block, sample.layout), options))
             call.progress.advance(block.shape[axis])
         appender.finish()

@@ -145,9 +145,9 @@ class TreeHeader:
 
     def member_name(self, key: Key) -> str:
         """The key itself where the container allows, so that other tools find it."""
-        unfit = NOT_IN_HDF5 if self.group.kind == "hdf5" else NOT_IN_FOLDERS
+        unfit = NOT_IN_FOLDERS if self.group.names_are_files else NOT_IN_HDF5
         name = unfit.sub(lambda found: f"%{ord(found[0]):02X}", str(key)) or "%"
-        if self.group.kind != "hdf5":
+        if self.group.names_are_files:
             name = name.encode()[:LONGEST_FILE_NAME].decode(errors="ignore")
         return name
 

@@ -14,7 +14,13 @@ from binsparse.files.finding import container_root, descend
 from binsparse.files.nodes import Node
 from binsparse.files.open_file import OpenFile
 from binsparse.files.options import ReadOptions
-from binsparse.files.stored import BinsparseTensor, DatasetTensor, StoredGroup, StoredPlain, Walk
+from binsparse.files.stored import (
+    BinsparseTensor,
+    CycleGuard,
+    DatasetTensor,
+    StoredGroup,
+    StoredPlain,
+)
 from binsparse.model.descriptor import find_typed, parse_layout
 from binsparse.model.formats import NAMED
 from binsparse.model.raw_tensor import RawTensor
@@ -26,7 +32,10 @@ def validate(source: Any, group: str | None, options: ReadOptions) -> list[str]:
     problems: list[str] = []
     with options.call(), _noting(problems), OpenFile.open(source, options) as file:
         root = container_root(file)
-        if not (root and _visit(descend(root, group or "/"), Walk(), problems)) and not problems:
+        if (
+            not (root and _visit(descend(root, group or "/"), CycleGuard(), problems))
+            and not problems
+        ):
             with file.at(()):
                 other = f"; its kind is {file.catalogue[0]}" if file.catalogue else ""
                 raise FormatError(f"there is no Binsparse descriptor in it{other}")
@@ -42,15 +51,15 @@ def _noting(problems: list[str]) -> Iterator[None]:
             problems.append(str(error))
 
 
-def _visit(node: Node, walk: Walk, problems: list[str]) -> bool:
+def _visit(node: Node, guard: CycleGuard, problems: list[str]) -> bool:
     """Whether anything of ours is here or below."""
     if isinstance(node, StoredPlain | DatasetTensor):
         with node.file.at(node.path[:-1]):
             _verify_dataset(node)
-    if not isinstance(node, StoredGroup) or node.group.identity() in walk.seen:
+    if not isinstance(node, StoredGroup) or node.group.identity() in guard.seen:
         return False
     found = False
-    with _noting(problems), walk.entering(node), node.at():
+    with _noting(problems), guard.entering(node), node.at():
         if isinstance(tensor := node.tensor, BinsparseTensor):
             where = location(node.file.name, "/".join(node.path))
             problems += [f"{where}: {problem}" for problem in _tensor_problems(tensor, where)]
@@ -59,7 +68,7 @@ def _visit(node: Node, walk: Walk, problems: list[str]) -> bool:
         found = node.is_ours
         for key in node.keys():
             with _noting(problems):
-                found |= _visit(node.child(key), walk, problems)
+                found |= _visit(node.child(key), guard, problems)
     return found
 
 
@@ -79,7 +88,7 @@ def _tensor_problems(node: BinsparseTensor, where: str) -> list[str]:
         draft = read_draft(node.group, node.header)
         problems = draft.departures
         try:
-            raw = dialects.understand(draft, node.file.options.dialect).raw
+            raw = dialects.translate(draft, node.file.options.dialect).raw
         except FormatError as error:
             problems.append(str(error))
             _other_arrays(draft, problems)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from importlib import import_module
 
+from binsparse import containers
 from binsparse.errors import ConversionError, FormatError
 from binsparse.foreign.base import Foreign, Probe
 from binsparse.storage.places import Opened, Place
@@ -64,6 +65,14 @@ def for_target(place: Place) -> Foreign | None:
     if not found and (suffix := OTHER_SUFFIXES.search(place.basename)):
         raise ConversionError(
             f"{place.name}: {suffix[0]} files are not written; use "
-            ".bsp.h5, .bsp.npz, .zarr, .bspnpy, .mtx, .tns, .npz, .npy or .mat"
+            f"{containers.written_suffixes()}, {written_suffixes()}"
         )
     return found
+
+
+def written_suffixes() -> str:
+    return ", ".join(format.suffixes[0] for format in formats() if format.write)
+
+
+def names() -> list[str]:
+    return [format.name for format in formats() if format.name != "zip"]

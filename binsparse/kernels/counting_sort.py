@@ -11,7 +11,7 @@ from binsparse.runtime.memory import Array
 FEWEST_ENTRIES = 4096
 
 
-def worthwhile(shape: Sequence[int], count: int) -> bool:
+def pays_off(shape: Sequence[int], count: int) -> bool:
     """Whether a pointer for each index of the first axis is cheap beside the entries."""
     return len(shape) == 2 and count >= FEWEST_ENTRIES and shape[0] <= 4 * count
 

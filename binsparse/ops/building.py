@@ -31,7 +31,7 @@ def build(
     if not is_sorted(columns):
         # Iso values need no sorting, unless duplicates turn up and must be summed.
         carried = np.zeros(values.count, np.int8) if values.iso else values.values
-        if counting_sort.worthwhile(stored_shape, values.count):
+        if counting_sort.pays_off(stored_shape, values.count):
             *indices, carried = counting_sort.compress(
                 stored_shape, columns[0], columns[1], carried
             )

@@ -36,7 +36,7 @@ def reformat(raw: RawTensor, layout: Layout) -> RawTensor:
 
 def _flips_quickly(raw: RawTensor) -> bool:
     return raw.layout.ends_sparse and all(
-        counting_sort.worthwhile(shape, raw.count) for shape in (raw.shape, raw.shape[::-1])
+        counting_sort.pays_off(shape, raw.count) for shape in (raw.shape, raw.shape[::-1])
     )
 
 

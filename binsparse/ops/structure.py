@@ -91,7 +91,7 @@ def expand(raw: RawTensor, layout: Layout | None = None) -> RawTensor:
 
 def _joins_quickly(raw: RawTensor) -> bool:
     """The join trusts the indices and their order, and users can change a tensor's arrays."""
-    if not raw.layout.is_compressed or not counting_sort.worthwhile(raw.shape, raw.count):
+    if not raw.layout.is_compressed or not counting_sort.pays_off(raw.shape, raw.count):
         return False
     reader = Reader()
     raw.level._read(reader, 0)

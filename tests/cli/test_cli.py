@@ -12,7 +12,9 @@ from click.testing import CliRunner
 from support import assert_same, needs_posix, random_csr, write_raw
 
 import binsparse as bsp
-from binsparse.cli import main
+from binsparse import containers, foreign
+from binsparse.cli import convert, main
+from binsparse.storage import remote
 
 
 def run(*arguments, status=0, **options):
@@ -222,3 +224,12 @@ def test_a_progress_bar_shows_on_a_terminal_only():
 @pytest.mark.parametrize("command", [[], *([name] for name in main.commands)])
 def test_help_has_examples(command):
     assert "Example" in run(*command, "--help").stdout
+
+
+def test_the_command_knows_every_suffix_in_the_tables():
+    """It may not import them, so it has a list of its own."""
+    for row in (*containers.containers(), *foreign.formats()):
+        for suffix in row.suffixes:
+            assert convert.KNOWN_SUFFIX.sub("", f"a{suffix}") == "a"
+    folders = {row.suffixes[0] for row in containers.containers() if row.owns_folder}
+    assert folders == set(convert.FOLDER_CONTAINERS) == set(remote.FOLDER_SUFFIXES)

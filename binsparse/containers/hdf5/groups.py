@@ -37,7 +37,7 @@ LONGEST_SMALL_ATTRIBUTE = (64 << 10) - 128
 
 
 class Hdf5Group(Group):
-    kind = "hdf5"
+    kind, names_are_files = "hdf5", False
 
     def __init__(self, identifier: Any, name: str, file: File, is_new: bool = False) -> None:
         self.id, self.name, self.file = identifier, name, file

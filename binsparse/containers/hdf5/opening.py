@@ -180,4 +180,6 @@ def _edit(path: Path, name: str) -> Iterator[Group]:
         _close(identifier)
 
 
-CONTAINER = Container("hdf5", (".h5", ".hdf5", *NETCDF_SUFFIXES), _recognises, _open, _edit)
+CONTAINER = Container(
+    "hdf5", (".bsp.h5", ".h5", ".hdf5", *NETCDF_SUFFIXES), _recognises, _open, _edit
+)

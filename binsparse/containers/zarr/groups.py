@@ -149,7 +149,7 @@ class ZarrGroup(Group):
             with super().replacing(old, headers):
                 _copy_contents(draft, self.group)
 
-    def settle(self) -> None:
+    def after_changes(self) -> None:
         """Consolidated metadata is a copy, which must follow the change."""
         zarr, names = zarr_module(), self.group.path.split("/") if self.group.path else []
         for path in ("/".join(names[:depth]) for depth in range(len(names), -1, -1)):

@@ -118,7 +118,7 @@ class _Element:
         return data
 
     def matrix(self, path: Path | None, depth: int) -> Iterator[Variable]:
-        """Walk one array. Those under a path of None are checked but cannot be named."""
+        """CycleGuard one array. Those under a path of None are checked but cannot be named."""
         limits.check_nesting(depth)
         kind, size = self.words(self.read(8))
         if kind != MATRIX:

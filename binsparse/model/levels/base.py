@@ -133,7 +133,7 @@ class Parent(Level):
         """A root that holds only these ascending rows, with them counted from 0."""
 
 
-def held(array: Any, empty: type = np.int64) -> Any:
+def as_array(array: Any, empty: type = np.int64) -> Any:
     """Turn a user's list into an array; leave every kind of array as it is."""
     if array is None or hasattr(array, "dtype"):
         return array

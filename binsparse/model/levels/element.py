@@ -13,7 +13,7 @@ from binsparse.blocks.runs import Runs
 from binsparse.blocks.sources import as_source
 from binsparse.blocks.types import Array, check_cast
 from binsparse.blocks.writer import ArrayWriter
-from binsparse.model.levels.base import Level, SortedEntries, held, preview
+from binsparse.model.levels.base import Level, SortedEntries, as_array, preview
 from binsparse.runtime.memory import reserve
 
 
@@ -28,7 +28,7 @@ class Element(Level):
     shape = ()
 
     def __init__(self, values: Any, *, count: int | None = None) -> None:
-        self.values = held(values, float)
+        self.values = as_array(values, float)
         self._iso_count = None if count is None else operator.index(count)
 
     @property

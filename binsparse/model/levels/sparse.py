@@ -19,8 +19,8 @@ from binsparse.model.levels.base import (
     Level,
     Parent,
     SortedEntries,
+    as_array,
     extents_of,
-    held,
     preview,
 )
 from binsparse.model.levels.element import Element
@@ -36,8 +36,8 @@ class Sparse(Parent):
         self, level: Level, shape: int | Sequence[int], columns: Sequence[Any], pointers: Any
     ) -> None:
         self.level, self.shape = level, extents_of(shape)
-        self._columns = tuple(map(held, columns))
-        self.pointers = held(pointers)
+        self._columns = tuple(map(as_array, columns))
+        self.pointers = as_array(pointers)
         if len(self._columns) != len(self.shape):
             raise OptionError(f"{len(self.shape)} axes need as many index arrays")
 
