@@ -1,4 +1,10 @@
 // The extension module. Each job has a file of its own, and a Python twin one folder up.
 #include "kernels.h"
 
-NB_MODULE(_native, module) { module.doc() = "The compiled kernels."; }
+void bind_parsing(nb::module_& module);
+void bind_printing(nb::module_& module);
+
+NB_MODULE(_native, module) {
+  bind_parsing(module);
+  bind_printing(module);
+}
