@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from binsparse.blocks.types import Array
 from binsparse.errors import FormatError
-from binsparse.foreign.text.records import whole_number
 from binsparse.foreign.text.streams import Line
+from binsparse.kernels.parsing import whole_number
 from binsparse.model.formats import coordinate_layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.building import build
 from binsparse.ops.sorting import sort_plainly
 from binsparse.runtime import limits
-from binsparse.runtime.call import current
-
-ENTRIES_AT_ONCE = 1 << 19
 
 
 def sizes(line: Line) -> list[int]:
@@ -46,11 +43,3 @@ def sorted_entries(
                 f"the repeated entries at {where} add up to more than {raw.dtype} holds"
             )
     return raw
-
-
-def in_blocks(count: int) -> Iterator[slice]:
-    progress = current().progress
-    progress.stage("writing", count)
-    for start in range(0, count, ENTRIES_AT_ONCE):
-        yield slice(start, start + ENTRIES_AT_ONCE)
-        progress.advance(min(ENTRIES_AT_ONCE, count - start))

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from typing import IO
+from functools import partial
 
 import numpy as np
 
-from binsparse.blocks.types import signed_type
+from binsparse.blocks.types import Array, signed_type
 from binsparse.errors import ConversionError, FormatError, OptionError
 from binsparse.foreign.base import (
     Catalogue,
@@ -21,16 +20,19 @@ from binsparse.foreign.base import (
 )
 from binsparse.foreign.text import streams
 from binsparse.foreign.text.body import Body
-from binsparse.foreign.text.entries import in_blocks, sizes, sorted_entries
-from binsparse.foreign.text.numbers import EXACT_IN_FLOAT, print_columns, printable
-from binsparse.foreign.text.records import Grammar, whole_number
+from binsparse.foreign.text.entries import sizes, sorted_entries
+from binsparse.foreign.text.printing import write_entries
+from binsparse.foreign.text.records import Grammar
+from binsparse.kernels.parsing import COMMENT, whole_number
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import logical_entries
 from binsparse.runtime import limits
+from binsparse.storage.places import Opened
 
 SUFFIXES = streams.with_codecs(".tns")
 FIELDS = {"real": "float64", "integer": "int64"}
+EXACT_IN_FLOAT = 2**53
 LONG_INTEGER = re.compile(rb"[ \t]([-+]?\d{16,40})[ \t]*\n")
 HEADER_NOTE = b"# size header: axes and entries, then the size of each axis"
 
@@ -49,9 +51,15 @@ def _has_size_header(lines: list[streams.Line], announced: bool) -> bool:
     return False
 
 
+def _reaches_inexact(values: Array) -> bool:
+    """Whether a value is so large that a float64 skips integers there. NaN is passed over."""
+    low, high = np.fmin.reduce(values, initial=0), np.fmax.reduce(values, initial=0)
+    return bool(max(-low.item(), high.item()) >= EXACT_IN_FLOAT)
+
+
 def _refuse_rounded_integers(lines: streams.Lines, line: int) -> None:
     for piece in lines.pieces_from(line):
-        piece = streams.COMMENT.sub(b"", piece)
+        piece = COMMENT.sub(b"", piece)
         for found in LONG_INTEGER.finditer(piece):
             if float(found[1]) != int(found[1]):
                 number = line + piece.count(b"\n", 0, found.start())
@@ -62,7 +70,8 @@ def _refuse_rounded_integers(lines: streams.Lines, line: int) -> None:
         line += piece.count(b"\n")
 
 
-def read(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> RawTensor:
+def read(opened: Opened, options: TextOptions) -> RawTensor:
+    open_stream = partial(streams.decompressed, opened)
     lines = streams.Lines(open_stream())
     first = [line for _ in range(3) if (line := lines.next_record())]
     announced = HEADER_NOTE in lines.comments
@@ -82,8 +91,10 @@ def read(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> RawTenso
     if field not in FIELDS:
         raise OptionError(f"field must be real or integer for FROSTT text, not {options.field!r}")
     grammar = Grammar(extents, np.dtype(FIELDS[field]), options.index_base)
-    *coordinates, values = Body(open_stream, start, grammar, count).read()
-    if options.field is None and (np.abs(values) >= EXACT_IN_FLOAT).any():
+    *coordinates, values = Body(
+        open_stream, start, grammar, count, streams.known_size(opened)
+    ).read()
+    if options.field is None and _reaches_inexact(values):
         _refuse_rounded_integers(streams.Lines(open_stream()), start)
     shape = [
         int(axis.max()) + 1 if extent is None else extent
@@ -98,8 +109,8 @@ def write(raw: RawTensor, output: Output) -> None:
     if raw.ndim == 0 or raw.dtype.kind == "c":
         raise ConversionError("FROSTT text cannot hold a scalar or complex values")
     raw = logical_entries(raw)
-    coordinates, values = raw.coordinates(), printable(raw.values())
-    if values.dtype.kind != "f" and (np.abs(values.astype(np.float64)) >= EXACT_IN_FLOAT).any():
+    coordinates, values = raw.coordinates(), raw.values()
+    if values.dtype.kind != "f" and _reaches_inexact(values):
         raise ConversionError(
             "FROSTT text is read as float64, which would round these integers; "
             "dtype='float64' accepts that"
@@ -112,9 +123,7 @@ def write(raw: RawTensor, output: Output) -> None:
         if needs_header:
             extents = " ".join(map(str, raw.shape))
             file.write(HEADER_NOTE + f"\n{raw.ndim} {raw.count}\n{extents}\n".encode())
-        for part in in_blocks(raw.count):
-            indices = [axis[part].astype(np.int64) + 1 for axis in coordinates]
-            file.write(print_columns([*indices, values[part]]))
+        write_entries(file, coordinates, values)
 
 
 def _recognises(probe: Probe) -> bool:
@@ -122,9 +131,7 @@ def _recognises(probe: Probe) -> bool:
 
 
 def _catalogue(probe: Probe) -> Catalogue:
-    return Catalogue.single(
-        Matrix(lambda: read(lambda: streams.decompressed(probe.opened), probe.text))
-    )
+    return Catalogue.single(Matrix(lambda: read(probe.opened, probe.text)))
 
 
 FORMAT = Foreign("FROSTT", SUFFIXES, _recognises, _catalogue, write, has_comments=True)

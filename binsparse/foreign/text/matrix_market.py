@@ -19,6 +19,7 @@ from binsparse.foreign.text.body import Body
 from binsparse.foreign.text.entries import sizes, sorted_entries
 from binsparse.foreign.text.matrix_market_writer import write
 from binsparse.foreign.text.records import Grammar, shown
+from binsparse.kernels.parsing import COMMENT
 from binsparse.model.formats import NAMED, Layout, coordinate_layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
@@ -68,7 +69,7 @@ def _read_banner(lines: streams.Lines, options: TextOptions) -> dict[str, str]:
             "line 1: no Matrix Market banner, "
             "such as '%%MatrixMarket matrix coordinate real general'"
         )
-    tokens = streams.COMMENT.sub(b"", line[banner.end() :]).lower().replace(b"_", b"-").split()
+    tokens = COMMENT.sub(b"", line[banner.end() :]).lower().replace(b"_", b"-").split()
     if len(tokens) != len(BANNER_WORDS):
         raise FormatError(
             f"line {lines.number}: the banner must name the {', '.join(BANNER_WORDS)}, "

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from binsparse.blocks.types import Array
 from binsparse.errors import ConversionError
 from binsparse.foreign.base import Output, require_zero_fill
 from binsparse.foreign.text import streams
-from binsparse.foreign.text.entries import in_blocks
-from binsparse.foreign.text.numbers import FIELDS, print_columns, print_lines, printable
+from binsparse.foreign.text.printing import printable, printed_type, write_entries
 from binsparse.model.formats import NAMED
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.model.symmetry import SYMMETRIES, objection, parse_structure, symmetry_of
 from binsparse.ops.reshaping import dense_array
 from binsparse.ops.structure import expand, is_mirror, mirror
+
+FIELDS = {"f": "real", "i": "integer", "u": "unsigned-integer", "c": "complex"}
 
 
 def write(raw: RawTensor, output: Output) -> None:
@@ -24,24 +23,22 @@ def write(raw: RawTensor, output: Output) -> None:
         raise ConversionError(f"Matrix Market cannot hold {raw.ndim} axes; .tns and Binsparse can")
     require_zero_fill(raw, "Matrix Market")
     sizes = list(raw.shape)
-    blocks: Iterator[bytes]
+    coordinates: list[Array] = []
     if raw.layout.all_dense:
         values, structure = _dense_values(printable(dense_array(raw)), output.dense_structure)
         form, field = "array", FIELDS[values.dtype.kind]
-        blocks = (print_lines(values[part].reshape(-1, 1)) for part in in_blocks(values.size))
     else:
         raw = expand(raw) if _has_skew_diagonal(raw) else raw
         form, field, structure = "coordinate", _field(raw), raw.structure
         sizes.append(raw.count)
-        blocks = _coordinate_blocks(raw, field)
+        coordinates, values = _listed_entries(raw)
     symmetry = symmetry_of(structure).replace("_", "-") if structure else "general"
     kind = "matrix" if raw.ndim == 2 else "vector"
     with streams.writing(output) as file:
         file.write(f"%%MatrixMarket {kind} {form} {field} {symmetry}\n".encode())
         file.write(streams.comment_lines(raw.attrs.get("comment"), "%"))
         file.write(f"{' '.join(map(str, sizes))}\n".encode())
-        for block in blocks:
-            file.write(block)
+        write_entries(file, coordinates, None if field == "pattern" else values)
 
 
 def _has_skew_diagonal(raw: RawTensor) -> bool:
@@ -59,7 +56,7 @@ def _field(raw: RawTensor) -> str:
     skew = raw.structure and symmetry_of(raw.structure) == "skew_symmetric"
     if ones and not skew and (values == 1).all():
         return "pattern"
-    return FIELDS[printable(values).dtype.kind]
+    return FIELDS[printed_type(values).kind]
 
 
 def _dense_values(array: Array, request: str | None) -> tuple[Array, str | None]:
@@ -75,17 +72,10 @@ def _dense_values(array: Array, request: str | None) -> tuple[Array, str | None]
     return array.ravel("F"), None
 
 
-def _coordinate_blocks(raw: RawTensor, field: str) -> Iterator[bytes]:
-    import scipy.sparse
-
-    coordinates, values = raw.coordinates(), printable(raw.values())
+def _listed_entries(raw: RawTensor) -> tuple[list[Array], Array]:
+    """Matrix Market lists the lower triangle."""
+    coordinates, values = raw.coordinates(), np.broadcast_to(raw.element.values, raw.count)
     if raw.structure and raw.structure.endswith("upper"):
-        coordinates = coordinates[::-1]
+        coordinates, values = coordinates[::-1], printable(values)
         values = np.where(np.equal(*coordinates), values, mirror(raw.structure, values))
-    for part in in_blocks(raw.count):
-        indices = [axis[part] for axis in coordinates]
-        if raw.ndim == 2:
-            yield print_lines(scipy.sparse.coo_array((values[part], indices), raw.shape), field)
-        else:
-            columns = [indices[0].astype(np.int64) + 1, values[part]]
-            yield print_columns(columns[: 1 if field == "pattern" else 2])
+    return coordinates, values

@@ -5,7 +5,6 @@ from __future__ import annotations
 import bz2
 import codecs
 import lzma
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
@@ -14,12 +13,12 @@ from isal import igzip
 
 from binsparse.errors import ConversionError, FormatError, LimitError, decoding
 from binsparse.foreign.base import Output
+from binsparse.kernels.parsing import COMMENT
 from binsparse.runtime import limits
 from binsparse.storage.places import Opened
 
 PIECE_BYTES = 1 << 19
 COMMENT_MARKS = (b"%", b"#")
-COMMENT = re.compile(rb"[%#][^\n]*")
 COMMENT_WIDTH = 1 << 16
 
 
@@ -40,11 +39,18 @@ def with_codecs(*suffixes: str) -> tuple[str, ...]:
     return tuple(suffix + end for suffix in suffixes for end in ("", *(c.suffix for c in CODECS)))
 
 
-def decompressed(opened: Opened) -> IO[bytes]:
+def _codec_of(opened: Opened) -> Codec | None:
     """The content decides, since browsers unpack downloads without renaming them."""
-    stream = opened.file.stream()
-    codec = next((codec for codec in CODECS if opened.head.startswith(codec.magic)), None)
+    return next((codec for codec in CODECS if opened.head.startswith(codec.magic)), None)
+
+
+def decompressed(opened: Opened) -> IO[bytes]:
+    stream, codec = opened.file.stream(), _codec_of(opened)
     return codec.open(stream, "rb") if codec else stream
+
+
+def known_size(opened: Opened) -> int | None:
+    return None if _codec_of(opened) else opened.file.size
 
 
 def decompressed_head(opened: Opened) -> bytes:

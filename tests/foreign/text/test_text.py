@@ -4,9 +4,10 @@ import bz2
 import gzip
 import io
 import lzma
-import re
 import tarfile
+import tracemalloc
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -17,9 +18,10 @@ from hypothesis import strategies as st
 from support import DTYPES, assert_same, needs_linux, random_csr, random_values, rngs, run_python
 
 import binsparse as bsp
-from binsparse.foreign.text import entries, numbers, streams
-from binsparse.foreign.text.records import Grammar, parse_carefully
-from binsparse.foreign.text.screen import Screen
+from binsparse import kernels
+from binsparse.foreign.base import TextOptions
+from binsparse.foreign.text import matrix_market, printing, streams
+from binsparse.runtime.call import Call, within
 
 REAL = "%%MatrixMarket matrix coordinate real general\n"
 INTEGER = REAL.replace("real", "integer")
@@ -31,10 +33,19 @@ def load_text(content, name="a.mtx", **options):
     return bsp.load(name, **options)
 
 
+@pytest.fixture(autouse=True, params=["compiled", "python"])
+def either_kernels(request, monkeypatch):
+    if request.param == "python":
+        monkeypatch.setattr(kernels, "native", None)
+        monkeypatch.setenv("BINSPARSE_KERNELS", "python")
+    elif not kernels.native:
+        pytest.skip("the extension is not built")
+
+
 @pytest.fixture
 def tiny_pieces(monkeypatch):
     monkeypatch.setattr(streams, "PIECE_BYTES", 23)
-    monkeypatch.setattr(entries, "ENTRIES_AT_ONCE", 7)
+    monkeypatch.setattr(printing, "ENTRIES_AT_ONCE", 7)
 
 
 def spell(rng, number, oddness):
@@ -92,35 +103,6 @@ def test_any_mixture_of_spellings(tiny_pieces, rng, oddness, field):
     content, listed = mess_up(rng, header + lines, oddness, mark)
     with pytest.raises(bsp.FormatError, match=f"^{name}: line {listed[len(header) + victim]}: "):
         load_text(content, name)
-
-
-DECIMAL = r"-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
-tokens = st.from_regex(r"[0-9]{1,3}", fullmatch=True) | st.text("0123456789-+.eE \t", max_size=6)
-
-
-@given(
-    st.lists(st.lists(tokens, min_size=2, max_size=4), min_size=1, max_size=3),
-    st.integers(0, 20),
-    st.sampled_from([("f", DECIMAL), ("i", r"-?\d+"), ("u", r"\d+")]),
-)
-def test_the_screen_equals_a_regular_expression(lines, padding, value):
-    lines = ["1 1 1"] * padding + [" ".join(line) for line in lines]
-    clean = all(re.fullmatch(rf"[ \t]*\d+[ \t]+\d+[ \t]+{value[1]}[ \t]*", line) for line in lines)
-    piece = "".join(f"{line}\n" for line in lines).encode()
-    assert Screen(2, 1, value[0]).line_count(piece) == (len(lines) if clean else None)
-
-
-@given(
-    st.lists(st.from_regex(re.compile(DECIMAL, re.ASCII), fullmatch=True), min_size=1),
-    st.integers(0, 4),
-)
-def test_the_quick_parser_equals_the_careful_one(values, rank):
-    piece = "".join(f" {'7  ' * rank}{value}\t\n" for value in values).encode()
-    grammar = Grammar((9,) * rank, np.dtype(float))
-    quick = numbers.parse([piece], len(values), grammar)
-    *indices, careful = parse_carefully(piece, grammar, 1).columns
-    assert_same(quick[-1], careful)
-    np.testing.assert_array_equal(quick[:-1], indices)
 
 
 @pytest.mark.parametrize(
@@ -301,3 +283,52 @@ print(max(most) - before)
 """
     result = run_python(script)
     assert result.stdout == "0\n", result.stderr
+
+
+@pytest.mark.parametrize("name", ["a.mtx", "a.tns", "a.tns.gz"])
+def test_threads_keep_the_order_of_the_lines(tiny_pieces, name):
+    A = random_csr(40, 40, 0.3)
+    bsp.save(name, A, threads=1)
+    bsp.save(f"b{name}", A, threads=5)
+    assert Path(f"b{name}").read_bytes() == Path(name).read_bytes()
+    assert_same(bsp.load(name, threads=5), A)
+
+
+def test_the_first_of_many_faults_is_named(tiny_pieces):
+    content = REAL + "9 9 150\n" + "1 1 5\n" * 100 + "1 1 x\n" * 100
+    with pytest.raises(bsp.FormatError, match="line 103: 'x' is not a number"):
+        load_text(content, threads=5)
+
+
+@pytest.mark.parametrize("index", [2**31 - 1, 2**31, 2**63 - 1])
+def test_a_late_large_index_widens_the_earlier_ones(tiny_pieces, index):
+    content = "".join(f"{row} 1 1 5\n" for row in [*range(1, 30), index])
+    coordinates, _ = load_text(content, "a.tns", to="tensor").entries()
+    assert coordinates[0].tolist() == [*range(29), index - 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "header"), [("a.mtx", REAL + "9 9 50000000\n"), ("a.tns", "2 50000000\n9 9\n")]
+)
+def test_a_false_count_takes_no_more_than_max_bytes(name, header):
+    tracemalloc.start()
+    try:
+        with pytest.raises(bsp.FormatError, match="ends early"):
+            load_text(header + "1 1 5\n", name, max_bytes=10**6)
+        assert tracemalloc.get_traced_memory()[1] < 10**8
+    finally:
+        tracemalloc.stop()
+
+
+def test_max_bytes_counts_entries_and_not_comments():
+    assert_same(load_text("1 1 5\n" + "# padding\n" * 9999, "a.tns", max_bytes=9999), [[5.0]])
+    with pytest.raises(bsp.LimitError, match="the entries"):
+        load_text("1 1 5\n" * 9999, "a.tns", max_bytes=9999)
+
+
+def test_progress_reaches_the_count_from_any_thread(tiny_pieces):
+    content, progress = (REAL + "9 9 99\n" + "1 1 5\n" * 99).encode(), Mock()
+    with within(Call(threads=3, progress=progress)):
+        matrix_market.read(lambda: io.BytesIO(content), TextOptions())
+        printing.write_entries(io.BytesIO(), [], np.ones(50))
+    assert sum(call.args[0] for call in progress.advance.call_args_list) == 99 + 50
