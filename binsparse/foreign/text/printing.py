@@ -33,8 +33,8 @@ def write_entries(file: IO[bytes], indices: Sequence[Array], values: Array | Non
 
     def make(start: int) -> memoryview:
         part = slice(start, start + ENTRIES_AT_ONCE)
-        axes = [np.require(axis[part], index_type, "CA") for axis in indices]
-        numbers = None if values is None else np.require(printable(values[part]), None, "CA")
+        axes = [np.require(axis[part], index_type, ["C", "A"]) for axis in indices]
+        numbers = None if values is None else np.require(printable(values[part]), None, ["C", "A"])
         text = print_entries(axes, numbers, base=1)
         progress.advance(min(ENTRIES_AT_ONCE, count - start))
         return text
