@@ -1,14 +1,28 @@
-"""SciPy's counting sorts, which NumPy lacks. Each is a shortcut for `sorting.sort_plainly`."""
+"""Counting sorts, which NumPy lacks. Each is a shortcut for `ops.sorting.sort_plainly`.
+
+SciPy's routines are the twins. Values of None stand for an iso value, which needs no sorting.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from itertools import pairwise
+from typing import Any, TypeAlias
 
-from binsparse.runtime.memory import Array
+import numpy as np
 
-# Below this, building a SciPy matrix costs more than it saves.
+from binsparse import kernels
+from binsparse.errors import FormatError
+from binsparse.kernels.checks import inspect_indices
+from binsparse.runtime.memory import Array, aligned_empty
+from binsparse.runtime.threads import parallel_map, thread_count
+
+# Below this, the setting up costs more than it saves.
 FEWEST_ENTRIES = 4096
+FEWEST_FOR_A_THREAD = 1 << 16
+
+#: Pointers, indices and values.
+Compressed: TypeAlias = tuple[Array, Array, Any]
 
 
 def pays_off(shape: Sequence[int], count: int) -> bool:
@@ -16,35 +30,81 @@ def pays_off(shape: Sequence[int], count: int) -> bool:
     return len(shape) == 2 and count >= FEWEST_ENTRIES and shape[0] <= 4 * count
 
 
-def _parts(matrix: Any) -> tuple[Array, Array, Array]:
-    return matrix.indptr, matrix.indices, matrix.data
+def _sorted_by(
+    shape: Sequence[int], keys: Array, others: Array, values: Array | None, is_compressed: bool
+) -> Compressed:
+    """`shape` starts with the keys' axis. `others` are the entries' other indices, or pointers."""
+    native, count, extent = kernels.native, keys.size, shape[0]
+    assert native
+    is_wide = max(count, *shape) >= 2**31 or 8 in (keys.itemsize, others.itemsize)
+    dtype = np.dtype(np.int64 if is_wide else np.int32)
+    keys, others = (np.require(array, dtype, ["C", "A"]) for array in (keys, others))
+    carried = np.empty(0) if values is None else np.require(values, requirements=["C"])
+    # Each stretch of entries needs a cursor for every key, so they must not outweigh the entries.
+    stretches = max(min(thread_count(), count // max(extent, FEWEST_FOR_A_THREAD)), 1)
+    spans = list(pairwise(count * number // stretches for number in range(stretches + 1)))
+    cursors = aligned_empty(stretches * extent, dtype).reshape(stretches, extent)
+
+    def count_keys(number: int) -> bool:
+        cursors[number] = 0
+        return bool(native.count_keys(keys[slice(*spans[number])], cursors[number]))
+
+    def scatter(number: int) -> bool:
+        start, stop = spans[number]
+        own, first_row = others[start:stop], -1
+        if is_compressed:
+            first_row, last_row = others.searchsorted(np.array([start, stop], dtype), "right") - 1
+            own = others[first_row + 1 : last_row + 1] - start
+        entries = keys[start:stop], cursors[number], own, first_row, carried[start:stop]
+        return bool(native.scatter(*entries, indices, sorted_values))
+
+    fits = all(parallel_map(count_keys, range(stretches)))
+    pointers = np.zeros(extent + 1, dtype)
+    np.cumsum(cursors.sum(0, dtype), out=pointers[1:])
+    following = pointers[1:]
+    for row in cursors[::-1]:
+        following = np.subtract(following, row, out=row)
+    indices, sorted_values = aligned_empty(count, dtype), aligned_empty(carried.size, carried.dtype)
+    if not fits or not all(parallel_map(scatter, range(stretches))):
+        raise FormatError("an index is out of range, or changed while it was being sorted")
+    return pointers, indices, None if values is None else sorted_values
 
 
-def compress(
-    shape: Sequence[int], rows: Array, columns: Array, values: Array
-) -> tuple[Array, Array, Array]:
-    """Entries in any order to sorted CSR arrays, with duplicates summed."""
-    import scipy.sparse
-
-    return _parts(scipy.sparse.coo_array((values, (rows, columns)), shape=tuple(shape)).tocsr())
+def _data(values: Array | None, count: int) -> Array:
+    return np.zeros(count, np.int8) if values is None else values
 
 
-def regroup(
-    shape: Sequence[int], rows: Array, columns: Array, values: Array
-) -> tuple[Array, Array, Array]:
-    """Distinct entries in order of rows to CSC arrays. They must have been checked."""
-    import scipy.sparse
-
-    # The constructor would check every index's range a second time.
-    matrix = scipy.sparse.coo_array(tuple(shape), dtype=values.dtype)
-    matrix.coords, matrix.data, matrix.has_canonical_format = (rows, columns), values, True
-    return _parts(matrix.tocsc())
+def _parts(matrix: Any, values: Array | None) -> Compressed:
+    return matrix.indptr, matrix.indices, None if values is None else matrix.data
 
 
-def flip(
-    shape: Sequence[int], pointers: Array, indices: Array, values: Array
-) -> tuple[Array, Array, Array]:
+def regroup(shape: Sequence[int], rows: Array, columns: Array, values: Array | None) -> Compressed:
+    """Entries to CSC arrays, each column's in the order in which they come. Repeats stay."""
+    if kernels.native:
+        return _sorted_by(shape[::-1], columns, rows, values, is_compressed=False)
+    # With a row for each entry, a transposition gives the order, and never sums.
+    numbers = np.arange(rows.size + 1, dtype=np.int32 if rows.size < 2**31 else np.int64)
+    pointers, order, values = flip((rows.size, shape[1]), numbers, columns, values)
+    return pointers, rows[order].astype(np.promote_types(rows.dtype, pointers.dtype)), values
+
+
+def flip(shape: Sequence[int], pointers: Array, indices: Array, values: Array | None) -> Compressed:
     """Checked CSR arrays to the CSC arrays of the same matrix."""
+    if kernels.native:
+        return _sorted_by(shape[::-1], indices, pointers, values, is_compressed=True)
     import scipy.sparse
 
-    return _parts(scipy.sparse.csr_array((values, indices, pointers), shape=tuple(shape)).tocsc())
+    arrays = _data(values, indices.size), indices, pointers
+    return _parts(scipy.sparse.csr_array(arrays, shape=tuple(shape)).tocsc(), values)
+
+
+def compress(shape: Sequence[int], rows: Array, columns: Array, values: Array | None) -> Compressed:
+    """Entries in any order to sorted CSR arrays, with duplicates summed."""
+    pointers, indices, values = regroup(shape[::-1], columns, rows, values)
+    if not inspect_indices([indices], pointers[: pointers.searchsorted(pointers[-1])]).disorder:
+        return pointers, indices, values  # They came column by column, as is usual.
+    import scipy.sparse
+
+    matrix = scipy.sparse.csr_array((_data(values, rows.size), indices, pointers), tuple(shape))
+    matrix.sum_duplicates()
+    return _parts(matrix, values)

@@ -9,7 +9,7 @@ import numpy as np
 
 from binsparse.blocks.types import Array
 from binsparse.kernels import counting_sort
-from binsparse.model.formats import NAMED, Layout
+from binsparse.model.formats import Layout
 from binsparse.model.levels import Element, SortedEntries, build_levels
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.sorting import is_sorted, sort_plainly
@@ -30,19 +30,21 @@ def build(
     indices: list[Array] | None = None
     if not is_sorted(columns):
         # Iso values need no sorting, unless duplicates turn up and must be summed.
-        carried = np.zeros(values.count, np.int8) if values.iso else values.values
+        carried = None if values.iso else values.values
         if counting_sort.pays_off(stored_shape, values.count):
-            *indices, carried = counting_sort.compress(
+            pointers, minor, carried = counting_sort.compress(
                 stored_shape, columns[0], columns[1], carried
             )
+            indices = [pointers, minor]
             if not layout.is_compressed:
-                columns = RawTensor.of(NAMED["CSR"], stored_shape, indices, carried).coordinates()
-                indices = None
+                rows = np.arange(stored_shape[0], dtype=minor.dtype)
+                columns, indices = [np.repeat(rows, np.diff(pointers)), minor], None
         else:
+            carried = np.zeros(values.count, np.int8) if carried is None else carried
             columns, carried = sort_plainly(columns, carried, stored_shape)
         if not values.iso:
             values = Element(carried)
-        elif carried.size != values.count:
+        elif (indices or columns)[-1].size != values.count:
             spelled_out = Element(np.full(values.count, values.values[0]))
             return build(like, layout, shape, coordinates, spelled_out)
     if indices is None:

@@ -46,7 +46,7 @@ def _flip(raw: RawTensor) -> RawTensor:
     raw = read(raw if raw.layout.is_coordinate else reformat(raw, NAMED[own]))
     iso = raw.element.iso
     first, second = with_index_type(raw, raw.common_index_type()).indices
-    carried = np.zeros(raw.count, np.int8) if iso else raw.element.values
+    carried = None if iso else raw.element.values
     kernel = counting_sort.regroup if raw.layout.is_coordinate else counting_sort.flip
     *flipped, carried = kernel(raw.stored_shape, first, second, carried)
     level = RawTensor.of(NAMED[other], raw.shape, flipped, raw.element if iso else carried).level

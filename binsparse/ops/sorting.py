@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from binsparse.blocks.checks import not_rising
 from binsparse.blocks.runs import group_starts as group_starts
 from binsparse.blocks.types import Array
+from binsparse.kernels.checks import inspect_indices
 from binsparse.runtime.threads import parallel_map
 
 BLOCK = 1 << 18
@@ -18,11 +18,15 @@ def is_sorted(columns: Sequence[Array]) -> bool:
     """Whether the tuples strictly rise."""
 
     def rises(start: int) -> bool:
-        return not not_rising([column[start : start + BLOCK + 1] for column in columns]).any()
+        return not inspect_indices(
+            [column[start : start + BLOCK + 1] for column in columns]
+        ).disorder
 
     # Most disorder shows in the first block.
-    return not columns or (
-        rises(0) and all(parallel_map(rises, range(BLOCK, columns[0].size, BLOCK)))
+    return (
+        not columns
+        or not columns[0].size
+        or (rises(0) and all(parallel_map(rises, range(BLOCK, columns[0].size, BLOCK))))
     )
 
 

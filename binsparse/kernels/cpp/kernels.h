@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 namespace nb = nanobind;
 
@@ -17,6 +18,12 @@ namespace nb = nanobind;
 #endif
 #ifndef MULTIVERSIONED
 #define MULTIVERSIONED
+#endif
+
+#ifdef __GNUC__
+#define ALWAYS_INLINE __attribute__((always_inline)) inline
+#else
+#define ALWAYS_INLINE inline
 #endif
 
 // The memory of a C-contiguous Python object, never a converted copy of it. A Buffer is made and
@@ -47,3 +54,33 @@ class Buffer {
  private:
   Py_buffer view_;
 };
+
+// Calls the visitor with the items as unsigned words of their own width.
+template <typename Visitor>
+auto visit_words(const Buffer& buffer, Visitor visitor) {
+  switch (buffer.item_bytes()) {
+    case 1:
+      return visitor(buffer.data<const uint8_t>());
+    case 2:
+      return visitor(buffer.data<const uint16_t>());
+    case 4:
+      return visitor(buffer.data<const uint32_t>());
+    case 8:
+      return visitor(buffer.data<const uint64_t>());
+  }
+  throw nb::value_error("items must have 1, 2, 4 or 8 bytes");
+}
+
+// Releases the GIL for work on this many bytes, unless taking it back could cost more than the
+// work.
+class WithoutGil {
+ public:
+  explicit WithoutGil(size_t bytes) {
+    if (bytes >= 16384) released_.emplace();
+  }
+
+ private:
+  std::optional<nb::gil_scoped_release> released_;
+};
+
+uint32_t crc32_of(uint32_t running, const void* data, size_t size);

@@ -1,0 +1,128 @@
+"""Each compiled kernel gives what its twin gives, and trusts none of its input."""
+
+import zlib
+from unittest import mock
+
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given
+from support import INTEGERS, rngs
+
+from binsparse import kernels
+from binsparse.kernels import checks, counting_sort, picking, shuffle
+from binsparse.runtime.call import Call, within
+
+pytestmark = pytest.mark.skipif(not kernels.native, reason="the extension is not built")
+
+
+def both(call):
+    compiled = call()
+    with mock.patch.object(kernels, "native", None):
+        np.testing.assert_equal(compiled, call())
+    return compiled
+
+
+def test_crc_equals_zlibs_at_every_length_and_alignment():
+    data = np.random.default_rng(0).integers(0, 256, 70_000, np.uint8)
+    for size in [*range(420), 65_537]:
+        part, running = data[size % 17 :][:size].copy(), size * 7919
+        assert kernels.native.crc32(part, running) == zlib.crc32(part, running)
+        assert checks.crc32(data[size % 17 :][:size], running) == zlib.crc32(part, running)
+
+
+@given(rngs)
+def test_inspecting_indices(rng):
+    count, start = int(rng.choice([1, 2, 100, 4096, 4097, 9000])), int(rng.integers(3) * 50)
+    pointers = np.sort(rng.integers(0, count, rng.choice([0, 3, count]))) + start
+    # Rising tuples that start afresh at each pointer, with perhaps a fault.
+    fresh = np.zeros(count, int)
+    fresh[pointers - start] = pointers - start
+    flat = np.arange(count) - np.maximum.accumulate(fresh)
+    axes = np.unravel_index(flat, [(9000,), (90, 100), (9, 10, 100)][rng.integers(3)])
+    columns = [axis.astype(rng.choice(INTEGERS)) for axis in axes]
+    for _ in range(rng.integers(3)):
+        place = rng.choice([0, count - 1, 4096 % count, rng.integers(count)])
+        columns[rng.integers(len(columns))][place] = rng.choice([0, 1, 99])
+    if rng.random() < 0.2:
+        columns[0].view(np.uint8)[-1] = 255
+    pointers, sums = pointers.astype(rng.choice(["u2", "i4", "i8"])), [7] * len(columns)
+    found = both(lambda: tuple(checks.inspect_indices(columns, pointers, start, sums)))
+    assert found[2] == [zlib.crc32(column, 7) for column in columns]
+
+
+@given(rngs)
+def test_shuffling(rng):
+    width, count = int(rng.choice([1, 2, 4, 8])), int(rng.choice([1, 31, 2048, 2049, 5000]))
+    raw = rng.integers(0, rng.choice([1, 256], width), (count, width), np.uint8)
+    items, wanted = raw.ravel().view(f"u{width}"), rng.integers(count) + 1
+
+    def there_and_back():
+        planes, out = np.empty((width, count), np.uint8), np.empty(wanted, items.dtype)
+        constants = shuffle.shuffle(items, planes)
+        shuffle.unshuffle(planes.ravel(), out)
+        return constants, planes, out
+
+    _, planes, out = both(there_and_back)
+    np.testing.assert_equal((planes, out), (raw.T, items[:wanted]))
+
+
+@given(rngs)
+def test_counting_sorts(tiny_blocks, rng):
+    shape, count = rng.integers(1, 30, 2).tolist(), int(rng.integers(1, 300))
+    rows, columns = (
+        rng.integers(0, size, count).astype(rng.choice(["i4", "i8"])) for size in shape
+    )
+    values = rng.integers(1, 9, count).astype(rng.choice(["?", "i2", "f4", "f8", "c16"]))
+    A = scipy.sparse.coo_array((values, (rows, columns)), shape=shape).tocsr()
+    is_iso = rng.random() < 0.3
+    values, data = (None, None) if is_iso else (values, A.data)
+    with within(Call(threads=int(rng.integers(1, 5)))):
+        both(lambda: counting_sort.regroup(shape, rows, columns, values))
+        compressed = both(lambda: counting_sort.compress(shape, rows, columns, values))
+        flipped = both(lambda: counting_sort.flip(shape, A.indptr, A.indices, data))
+    for got, expected in ((compressed, A), (flipped, A.tocsc())):
+        arrays = expected.indptr, expected.indices, None if is_iso else expected.data
+        np.testing.assert_equal(got, arrays)
+
+
+@given(rngs)
+def test_picking(rng):
+    extent = int(rng.integers(1, 120))
+    indices = rng.integers(0, extent, rng.integers(200)).astype(rng.choice(INTEGERS))
+    columns = rng.integers(0, extent, 9)
+    found = both(lambda: picking.ColumnPicker(columns, extent).positions(indices))
+    np.testing.assert_equal(found, np.flatnonzero(np.isin(indices, columns)))
+
+
+@given(rngs)
+def test_wild_indices_stay_within_the_buffers(rng):
+    """The sanitizers are what would notice."""
+
+    def wild(size):
+        return rng.choice([-1, 0, 1, 2, 3, 50, 2**31 - 1], size).astype("i4")
+
+    native, keys, out = kernels.native, wild(60), np.zeros(5, "i4")
+    in_range = bool(((keys >= 0) & (keys < 4)).all())
+    assert native.count_keys(keys, np.zeros(4, "i4")) == in_range
+    for some in (keys, keys & 3):
+        assert not native.scatter(some, wild(4), wild(9), 0, np.ones(60), out, np.zeros(5))
+    assert native.pick(keys, np.uint8([2]), np.empty(60, "i8")) == (keys == 1).sum()
+    assert native.inspect_indices([keys], wild(20), 1, [])[0] == [keys.view("u4").max()]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda native, few, many: native.inspect_indices([few, many], few, 0, []),
+        lambda native, few, many: native.inspect_indices([few], few, 0, [1, 2]),
+        lambda native, few, many: native.shuffle(many, few),
+        lambda native, few, many: native.unshuffle(few, many),
+        lambda native, few, many: native.pick(many, few, few),
+        lambda native, few, many: native.count_keys(few, many.astype("i8")),
+        lambda native, few, many: native.scatter(many, few, few, -1, many, many, many),
+    ],
+)
+def test_buffers_that_do_not_fit_are_refused(call):
+    with pytest.raises(ValueError, match=r"differ|fit|short|room|sum"):
+        call(kernels.native, np.zeros(2, "i4"), np.zeros(9, "i4"))
