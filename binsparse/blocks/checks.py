@@ -11,8 +11,8 @@ import numpy as np
 from binsparse.blocks.sources import Source
 from binsparse.blocks.types import Array
 from binsparse.errors import FormatError
+from binsparse.kernels.checks import NO_POINTERS, inspect_indices
 from binsparse.runtime.caching import cached_property
-from binsparse.runtime.memory import scratch
 
 # One pointer in this many stays in memory, to say which part of them to read again.
 SPACING = 1024
@@ -21,30 +21,22 @@ SPACING = 1024
 PointersBetween = Callable[[int, int], Iterator[Array]]
 
 
+def _limit(indices: Array, extent: int) -> int:
+    return min(extent, 1 << (8 * indices.itemsize - (indices.dtype.kind == "i")))
+
+
 def check_bounds(indices: Array, extent: int, name: str, start: int | None = None) -> None:
     """`start` is the position of the first index in its array, where that is known."""
     if not indices.size:
         return
     # Seen as unsigned, a negative index is a huge one, so one pass finds both faults.
     unsigned = indices.view(f"u{indices.itemsize}")
-    limit = min(extent, 1 << (8 * indices.itemsize - (indices.dtype.kind == "i")))
+    limit = _limit(indices, extent)
     if int(unsigned.max()) >= limit:
         offset = int(np.argmax(unsigned >= limit))
         where = "" if start is None else f" at position {start + offset}"
         cause = "negative" if indices[offset] < 0 else f"out of range for an axis of size {extent}"
         raise FormatError(f"array {name!r}: index {indices[offset]}{where} is {cause}")
-
-
-def not_rising(columns: Sequence[Array]) -> Array:
-    """A scratch array: for each tuple but the first, whether it fails to follow the one before."""
-    size = max(columns[0].size - 1, 0)
-    faults = scratch("faults", size, bool)
-    np.less_equal(columns[-1][1:], columns[-1][:-1], out=faults)
-    for column in reversed(columns[:-1]):
-        compared = scratch("compared", size, bool)
-        faults &= np.equal(column[1:], column[:-1], out=compared)
-        faults |= np.less(column[1:], column[:-1], out=compared)
-    return faults
 
 
 def pointers_between(pointers: Array, low: int, high: int) -> Array:
@@ -126,23 +118,26 @@ class IndexCheck:
         self.disorder: list[int] = []
 
     def __call__(self, start: int, blocks: Sequence[Array]) -> None:
-        for source, extent, block in zip(self.sources, self.shape, blocks, strict=True):
-            check_bounds(block, extent, source.name, start)
-        faults = not_rising(blocks)
-        opens_parent = False
-        for pointers in self.pointers(start, start + blocks[0].size) if self.pointers else ():
-            # Order starts afresh under each parent.
-            offsets = scratch("offsets", pointers.size, np.intp)
-            offsets[:] = pointers
-            offsets -= start + 1
-            if offsets.size and offsets[0] < 0:
-                opens_parent = True
-                offsets = offsets[offsets.searchsorted(0) :]
-            faults[offsets] = False
-        if faults.any():
-            self.disorder.append(start + 1 + int(faults.argmax()))
+        self.summing(start, blocks, ())
+
+    def summing(self, start: int, blocks: Sequence[Array], sums: Sequence[int]) -> Sequence[int]:
+        """The check, which also carries the blocks' checksums on in the same pass."""
+        pieces = iter(self.pointers(start, start + blocks[0].size) if self.pointers else ())
+        pointers = next(pieces, NO_POINTERS)
+        for piece in pieces:  # Most of these are those of empty parents, and so repeat.
+            pointers = np.union1d(pointers, piece)
+        found = inspect_indices(blocks, pointers, start, sums)
+        for source, extent, block, largest in zip(
+            self.sources, self.shape, blocks, found.largest, strict=True
+        ):
+            if largest >= _limit(block, extent):
+                check_bounds(block, extent, source.name, start)
+        if found.disorder:
+            self.disorder.append(start + found.disorder)
+        opens_parent = bool(pointers.size and pointers[0] == start)
         first, last = (tuple(int(block[end]) for block in blocks) for end in (0, -1))
         self.edges[start] = _Edge(first, last, opens_parent)
+        return found.sums
 
     def first_disorder(self) -> int | None:
         seams = [

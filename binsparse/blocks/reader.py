@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from binsparse.blocks.checks import IndexCheck
 from binsparse.blocks.sources import MemorySource, Source
 from binsparse.blocks.types import Array, DType, castable_part
 from binsparse.errors import FormatError
@@ -105,6 +106,8 @@ class Reader:
     unordered: dict[str, int] = field(default_factory=dict)
     #: Pointer arrays that give some parent no entries.
     with_empty_parents: set[str] = field(default_factory=set)
+    #: For some sources, what is to see each checked block, with its start.
+    taps: Mapping[Source, Callable[[int, Array], None]] = field(default_factory=dict)
     _waiting: list[_Pass] = field(default_factory=list, init=False)
 
     def attempt(self, step: Callable[[], None]) -> bool:
@@ -192,9 +195,11 @@ class _Pass:
         targets: Sequence[Any],
         check: BlockCheck | None,
     ) -> None:
-        self.destination, self.check = reader.destination, check
+        self.destination, self.check, self.taps = reader.destination, check, reader.taps
         self.sources, self.views, self.targets = sources, views, targets
         self.checksums = [source.checksum if reader.checksums else None for source in sources]
+        is_plain = all(checksum and checksum.is_of_memory for checksum in self.checksums)
+        self.summing = check.summing if is_plain and isinstance(check, IndexCheck) else None
         self.size = sources[0].size
         self.digests: dict[int, list[int]] = {}
         self.progress = current().progress
@@ -243,7 +248,7 @@ class _Pass:
     ) -> None:
         blocks = []
         for number, (source, lane) in enumerate(zip(self.sources, lanes, strict=True)):
-            checksum = self.checksums[number]
+            checksum = None if self.summing else self.checksums[number]
             if isinstance(lane, np.ndarray):  # Mapped, or in memory already.
                 block = lane[start:stop]
                 if checksum:
@@ -255,10 +260,14 @@ class _Pass:
                 block = lane.buffer(start, stop)
                 source.read_into(start, block)
             blocks.append(block)
-        if self.check:
+        if self.summing:
+            digests[:] = self.summing(start, blocks, digests)
+        elif self.check:
             self.check(start, blocks)
         for lane, block, source in zip(lanes, blocks, self.sources, strict=True):
             if not isinstance(lane, np.ndarray):
                 lane.commit(start, block)
+            if tap := self.taps.get(source):
+                tap(start, block)
             if not isinstance(source, MemorySource):
                 self.progress.advance(block.nbytes)

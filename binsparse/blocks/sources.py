@@ -20,6 +20,10 @@ GATHER_BYTES = 1 << 20
 
 
 class Checksum(Protocol):
+    @property
+    def is_of_memory(self) -> bool:
+        """Whether it is the CRC-32 of the bytes of blocks, just as they lie in memory."""
+
     def update(self, block: Array, running: int) -> int: ...
 
     def verify(self, parts: Sequence[tuple[int, int]]) -> None:
@@ -261,6 +265,8 @@ class PrefixSource(_View):
 
 class _WithSpareRoom:
     """A stored sum covers the items after the prefix too."""
+
+    is_of_memory = False
 
     def __init__(self, whole: Source, used: int) -> None:
         assert whole.checksum

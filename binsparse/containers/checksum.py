@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -11,8 +12,8 @@ import numpy as np
 from isal import isal_zlib
 
 from binsparse.blocks.types import Array
-from binsparse.containers import libdeflate
 from binsparse.errors import FormatError, brief
+from binsparse.kernels import checks
 
 ATTRIBUTE = "crc32"
 #: Kept with the array `values`, so that a tool which replaces the tensor cannot leave it stale.
@@ -24,7 +25,7 @@ def little_endian(array: Array) -> Array:
 
 
 def crc32(block: Array, running: int = 0) -> int:
-    return libdeflate.crc32(little_endian(block), running)
+    return checks.crc32(little_endian(block).view(np.uint8), running)
 
 
 def of_document(document: object) -> int:
@@ -62,6 +63,10 @@ class Crc32:
     #: The CRC of whatever the stored sum covers before the items, such as a .npy header.
     seed: int = 0
     is_of_big_endian: bool = False
+
+    @property
+    def is_of_memory(self) -> bool:
+        return self.is_of_big_endian == (sys.byteorder == "big")
 
     def update(self, block: Array, running: int) -> int:
         return crc32(block.byteswap() if self.is_of_big_endian else block, running)

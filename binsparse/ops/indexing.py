@@ -15,6 +15,7 @@ from binsparse.blocks.types import Array, signed_type
 from binsparse.model.formats import DENSE, coordinate_layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
+from binsparse.ops import picking
 from binsparse.ops.building import build
 from binsparse.ops.loading import read
 from binsparse.ops.reshaping import dense_array, from_dense_array
@@ -226,7 +227,13 @@ def _index_entries(scanner: Scanner, key: Key, slots: Runs | None) -> RawTensor:
     found_values = [np.empty(0, raw.dtype)]
     # The narrowest pick goes first, so that the others have little left to look at.
     axes = sorted(range(raw.ndim), key=lambda n: len(among[n]) / max(raw.shape[n], 1))
-    for coordinates, element in scanner.entries(slots):
+    major, minor = raw.layout.order if picking.can_pick(raw) else (0, 0)
+    # Picking reads every row, and lists what it finds before the rows are narrowed down.
+    picks_few = (
+        2 * len(among[minor]) < raw.shape[minor] and 2 * len(among[major]) > raw.shape[major]
+    )
+    picked = picking.pick(raw, _listed(among[minor])) if picks_few else None
+    for coordinates, element in [picked] if picked else scanner.entries(slots):
         for axis in axes:
             inside, coordinates[axis] = _locate(coordinates[axis], among[axis])
             if not inside.all():

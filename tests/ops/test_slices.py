@@ -1,6 +1,7 @@
 import multiprocessing
 import os
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from support import (
 )
 
 import binsparse as bsp
+from binsparse.ops import picking
 from binsparse.storage import file_bytes
 
 
@@ -275,3 +277,17 @@ def test_out_obeys_or_refuses_the_other_options(key):
         for options in ({"dtype": "float32"}, {"to": "torch"}, {"format": "CSR"}, {"device": 0}):
             with pytest.raises(bsp.BinsparseError, match="out"):
                 read(key, out=array[key].copy(), **options)
+
+
+@given(rngs)
+def test_picking_columns_equals_scanning(tiny_blocks, either_kernels, rng):
+    A, format = (
+        random_csr(seed=rng.integers(99), dtype=rng.choice(["f4", "c16", "?"])),
+        rng.choice(["CSR", "CSC"]),
+    )
+    bsp.save("a.h5", A, format=format, index_dtype=rng.choice(["smallest", "int64"]))
+    few = [rng.integers(-20, 20, 4), slice(9, 2, -2), 3][rng.integers(3)]
+    key = (slice(1, None), few) if format == "CSR" else (few, slice(None))
+    with bsp.open("a.h5") as file, mock.patch.object(picking, "pick", wraps=picking.pick) as pick:
+        assert_same(file["/"][key], A.toarray()[key])
+    assert pick.call_count == 1

@@ -245,5 +245,8 @@ def _pointers(owners: Array, positions: int, column: Array) -> Array:
         (positions + 1) * (dtype.itemsize + 16),
         f"pointers for {positions:,} rows (COO, DCSR and CSF need none)",
     )
+    if 8 * owners.size < positions:  # Searching for each position would take far longer.
+        lengths: Array = np.diff(owners.astype(np.intp), prepend=-1, append=positions)
+        return np.repeat(np.arange(owners.size + 1, dtype=dtype), lengths)
     keys = np.arange(positions + 1, dtype=np.promote_types(owners.dtype, signed_type(positions)))
     return owners.searchsorted(keys).astype(dtype, copy=False)
