@@ -3,9 +3,9 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from binsparse import kernels
 from binsparse.blocks import checks, reader, sources, writer
-from binsparse.containers import libdeflate
-from binsparse.containers.hdf5 import chunks, writing
+from binsparse.containers.hdf5 import writing
 from binsparse.containers.zarr import groups as zarr_container
 from binsparse.files import tensor_writing
 from binsparse.kernels import counting_sort
@@ -33,9 +33,8 @@ def tiny_blocks(monkeypatch):
     monkeypatch.setattr(writing, "CHUNK_ITEMS", 5)
     monkeypatch.setattr(writing, "WRITE_BYTES", 64)
     monkeypatch.setattr(writing, "BATCH_BYTES", 64)
-    monkeypatch.setattr(chunks, "BATCH_BYTES", 64)
     monkeypatch.setattr(memory, "SMALL_BYTES", 16)
-    monkeypatch.setattr(libdeflate, "DIRECT_FROM_BYTES", 16)
+    monkeypatch.setattr(counting_sort, "FEWEST_FOR_A_THREAD", 2)
     monkeypatch.setattr(zarr_container, "CHUNK_ITEMS", 50)
     monkeypatch.setattr(scanning, "BLOCK_ENTRIES", 7)
     monkeypatch.setattr(scanning, "FENCE_SPACING", 3)
@@ -55,3 +54,11 @@ def path(request):
     if request.param == ".zarr":
         pytest.importorskip("zarr")
     return f"a{request.param}"
+
+
+@pytest.fixture(params=["compiled", "python"])
+def either_kernels(request, monkeypatch):
+    if request.param == "python":
+        monkeypatch.setattr(kernels, "native", None)
+    elif not kernels.native:
+        pytest.skip("the extension is not built")

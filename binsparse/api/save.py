@@ -45,7 +45,7 @@ def save(
         iso: True stores one value for all entries, having verified that they are alike.
         dtype: Cast the values. Rounding is allowed; overflow is an error.
         index_dtype: The type of pointers and indices, or "smallest".
-        compression: "gzip" or None.
+        compression: "gzip", which every HDF5 reader takes; "zstd", which loads faster; or None.
         attrs: JSON data to keep beside the descriptor.
         compat: "finch" writes what Finch.jl's reader demands. A version, such as "0.1",
             states that version, and adds no `transpose` to a custom format.

@@ -28,6 +28,11 @@ FOLDER_CONTAINERS = (".zarr", ".bspnpy")
 @click.option("--format", help="CSR, CSC, COO, DCSR, CSF, dense, or levels such as dense,sparse2.")
 @click.option("-z", "--compress", is_flag=True, help="Compress with gzip.")
 @click.option(
+    "--compression",
+    type=click.Choice(["gzip", "zstd"], case_sensitive=False),
+    help="zstd loads faster, but other HDF5 readers need a plugin for it.",
+)
+@click.option(
     "--structure",
     callback=options.lower_case,
     help="Store one triangle: keep, auto, symmetric, hermitian or skew_symmetric. "
@@ -72,7 +77,7 @@ def convert(
         raise click.UsageError("standard input and output are not used; name a file, or ./-")
     sources, target = paths[:-1], paths[-1]
     started = time.perf_counter()
-    keywords["compression"] = "gzip" if compress else None
+    keywords["compression"] = keywords["compression"] or ("gzip" if compress else None)
     into_folder = _is_folder(target) or (len(sources) > 1 and not KNOWN_SUFFIX.search(target))
     if len(sources) > 1 and not into_folder:
         raise click.UsageError(

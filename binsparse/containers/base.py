@@ -30,17 +30,18 @@ class HeaderText(NamedTuple):
 
 @dataclass(frozen=True)
 class Compression:
-    """Shuffle and deflate, or a container's nearest thing."""
+    """Shuffle and then a compressor, or a container's nearest thing."""
 
+    name: str = "gzip"
     level: int = 1
 
     @classmethod
     def parse(cls, request: str | None) -> Compression | None:
         if request is None:
             return None
-        if isinstance(request, str) and request.lower() == "gzip":
-            return cls()
-        raise OptionError(f"compression must be 'gzip' or None, not {request!r}")
+        if isinstance(request, str) and request.lower() in ("gzip", "zstd"):
+            return cls(request.lower())
+        raise OptionError(f"compression must be 'gzip', 'zstd' or None, not {request!r}")
 
 
 class Node:

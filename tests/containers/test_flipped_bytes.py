@@ -19,6 +19,7 @@ SAMPLES = {
     "dense": (np.array([True, False]), {}),
     "nested": ({"names": np.array(["BRCA1", "é"]), "list": [7], "none": {}}, {}),
     "gzip": (np.arange(3.0), {"compression": "gzip"}),
+    "zstd": (np.arange(3.0), {"compression": "zstd"}),
 }
 
 
@@ -58,6 +59,8 @@ def test_each_byte_in_turn(path, sample):
     value, options = SAMPLES[sample]
     if sample == "gzip" and path.endswith(".bspnpy"):
         pytest.skip("this container has no compression")
+    if sample == "zstd" and not (path.endswith((".h5", ".zarr")) and IS_LONG_RUN):
+        pytest.skip("only a long run, and only two containers")
     if sample in ("dense", "gzip") and path.endswith(".zarr") and not IS_LONG_RUN:
         pytest.skip("Zarr is slow to open")
     bsp.save(path, value, **options)

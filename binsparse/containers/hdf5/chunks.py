@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import h5py
@@ -12,18 +11,16 @@ from h5py import h5z
 from h5py._objects import phil
 
 from binsparse.blocks.types import Array, DType
-from binsparse.containers.hdf5 import codec
-from binsparse.containers.hdf5.shuffle import unshuffle
-from binsparse.containers.libdeflate import Inflater
+from binsparse.containers.hdf5 import gzip, zstd
 from binsparse.containers.sources import GAP_BYTES, ChunkedSource
 from binsparse.errors import BinsparseError, FormatError, decoding
+from binsparse.kernels.shuffle import unshuffle
 from binsparse.runtime.memory import scratch
 from binsparse.storage.file_bytes import Bytes, bytes_of
 
 SHUFFLE, DEFLATE = h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE
-OWN_PIPELINES = ((), (DEFLATE,), (SHUFFLE,), (SHUFFLE, DEFLATE))
-# Chunks are unshuffled together up to this size.
-BATCH_BYTES = 2 << 20
+DECODERS = {DEFLATE: gzip.decode, zstd.FILTER: zstd.decode}
+OWN_PIPELINES = [(*first, *last) for first in ((), (SHUFFLE,)) for last in ((), *zip(DECODERS))]
 
 
 class DirectChunks(ChunkedSource):
@@ -33,17 +30,17 @@ class DirectChunks(ChunkedSource):
         name: str,
         stored: DType,
         pipeline: tuple[int, ...],
-        data: Bytes,
-        by_address: bool,
+        data: Bytes | None,
     ) -> None:
+        """Without `data`, HDF5 fetches the chunks and we only decode them."""
         (chunk,) = dataset.get_create_plist().get_chunk()
         super().__init__(name, stored, dataset.shape[0], chunk)
         self.dataset, self.stored, self.pipeline = dataset, stored, pipeline
-        self.data, self.by_address = data, by_address
+        self.data = data
         self.chunk_bytes = self.chunk * stored.itemsize
         self.table: dict[int, tuple[int, int, int]] = {}
         dataset.chunk_iter(self._note)
-        self.plain = not pipeline and by_address
+        self.plain = not pipeline and bool(data)
         if self.plain:
             self.gap = GAP_BYTES // stored.itemsize
 
@@ -51,21 +48,23 @@ class DirectChunks(ChunkedSource):
         self.table[chunk.chunk_offset[0]] = chunk.byte_offset, chunk.size, chunk.filter_mask
 
     def read_into(self, start: int, out: Array) -> None:
-        if not self.plain:
+        if not self.plain or not self.data:
             super().read_into(start, out)
             return
         # Without filters, part of a chunk can be read alone.
         data = self.data.prefetched(self._spans(start, start + out.size))
         for first in range(start - start % self.chunk, start + out.size, self.chunk):
             part = out[max(first - start, 0) : first + self.chunk - start]
-            with self._naming(first):
+            try:
                 self._read_plain(data, first, max(start - first, 0), part.view(self.stored))
+            except BinsparseError as error:
+                raise self._named(error, first) from None
         self._to_native(out)
 
     def _spans(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
         """The stretches of the file that reading these items takes."""
         for first in range(start - start % self.chunk, stop, self.chunk):
-            if self.by_address and first in self.table:
+            if first in self.table:
                 offset, size, _ = self.table[first]
                 if self.plain:
                     skip, end = max(start - first, 0), min(stop - first, self.chunk)
@@ -82,57 +81,40 @@ class DirectChunks(ChunkedSource):
         data.read_into(offset + skip * out.itemsize, bytes_of(out))
 
     def _decode(self, start: int, out: Array) -> None:
-        whole = out.size - out.size % self.chunk
-        batch = max(BATCH_BYTES // self.chunk_bytes, 1) * self.chunk
-        with Inflater() as inflater:
-            for first in range(0, whole, batch):
-                self._decode_batch(inflater, start + first, out[first : min(first + batch, whole)])
-            if whole < out.size:
-                self._decode_batch(inflater, start + whole, out[whole:])
+        data = self.data and self.data.prefetched(self._spans(start, start + out.size))
+        for first in range(start, start + out.size, self.chunk):
+            try:
+                self._decode_chunk(data, first, out[first - start :][: self.chunk])
+            except BinsparseError as error:
+                raise self._named(error, first) from None
         self._to_native(out)
 
-    def _decode_batch(self, inflater: Inflater, start: int, out: Array) -> None:
-        """Whole chunks, or else the start of the last one, in the file's byte order."""
-        shuffled, raw = SHUFFLE in self.pipeline, out.view(np.uint8)
-        in_place = not shuffled and out.size >= self.chunk
-        chunks = raw if in_place else scratch("planes", max(raw.size, self.chunk_bytes), np.uint8)
-        data = self.data.prefetched(self._spans(start, start + out.size))
-        for number, chunk in enumerate(chunks.reshape(-1, self.chunk_bytes)):
-            first = start + number * self.chunk
-            with self._naming(first):
-                if self._fetch(data, inflater, first, chunk) != shuffled:
-                    chunk[:] = chunk.reshape(self.chunk, -1).T.ravel()  # Like the others.
-        if shuffled:
-            unshuffle(chunks.reshape(-1, out.itemsize, self.chunk)[:, :, : out.size], out)
-        elif not in_place:
-            raw[:] = chunks[: raw.size]
-
-    def _fetch(self, data: Bytes, inflater: Inflater, first: int, out: Array) -> bool:
-        """Fill `out` with one inflated chunk, and say whether it is shuffled."""
+    def _decode_chunk(self, data: Bytes | None, first: int, out: Array) -> None:
+        """A whole chunk, or the start of the last one, in the file's byte order."""
         offset, size, skipped = self._place(first)
         applied = [code for bit, code in enumerate(self.pipeline) if not skipped >> bit & 1]
         # HDF5 may be told to leave a last, partial chunk unfiltered, and marks that nowhere here.
-        unmarked = applied and size == out.size and first + self.chunk > self.size
-        if first not in self.table or unmarked:
-            items = self._through_library(first, self.chunk)
-            out.view(self.stored)[: items.size] = items
-            return False
-        if self.by_address:
-            stream = scratch("stream", size, np.uint8)
-            data.read_into(offset, stream.data)
+        unmarked = applied and size == self.chunk_bytes and out.size < self.chunk
+        if first not in self.table or (unmarked and h5z.filter_avail(applied[-1])):
+            out.view(self.stored)[:] = self._through_library(first, out.size)
+            return
+        if data:
+            chunk = scratch("stream", size, np.uint8)
+            data.read_into(offset, chunk.data)
         else:
             with decoding("cannot be read"), phil:  # h5py takes its own lock here only from 3.16.
-                stream = np.frombuffer(self.dataset.read_direct_chunk((first,))[1], np.uint8)
-        if DEFLATE in applied:
-            codec.inflate(inflater, stream, out)
+                chunk = np.frombuffer(self.dataset.read_direct_chunk((first,))[1], np.uint8)
+        if applied and applied[-1] in DECODERS:
+            chunk = DECODERS[applied[-1]](chunk, self.chunk_bytes)
+        self._check_size(chunk.size)
+        if SHUFFLE in applied:
+            unshuffle(chunk, out)
         else:
-            self._check_size(stream.size)
-            out[:] = stream
-        return SHUFFLE in applied
+            out.view(np.uint8)[:] = chunk[: out.nbytes]
 
     def _place(self, first: int) -> tuple[int, int, int]:
         offset, size, skipped = self.table.get(first, (0, 0, 0))
-        if offset + size > self.data.size:
+        if self.data and offset + size > self.data.size:
             raise FormatError("lies past the end of the file")
         return offset, size, skipped
 
@@ -149,10 +131,5 @@ class DirectChunks(ChunkedSource):
         if not self.stored.isnative:
             out.byteswap(inplace=True)
 
-    @contextmanager
-    def _naming(self, first: int) -> Iterator[None]:
-        try:
-            yield
-        except BinsparseError as error:
-            where = f"array {self.name!r}: the chunk at item {first:,}"
-            raise type(error)(f"{where} {error}") from None
+    def _named(self, error: BinsparseError, first: int) -> BinsparseError:
+        return type(error)(f"array {self.name!r}: the chunk at item {first:,} {error}")

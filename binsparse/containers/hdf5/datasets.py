@@ -15,12 +15,14 @@ from binsparse.blocks.sources import Source
 from binsparse.blocks.types import TYPES, Array, DType
 from binsparse.containers import checksum
 from binsparse.containers.base import Dataset
+from binsparse.containers.hdf5 import zstd
 from binsparse.containers.hdf5.chunks import DEFLATE, OWN_PIPELINES, SHUFFLE, DirectChunks
 from binsparse.containers.sources import ContiguousSource, SlabSource
 from binsparse.errors import FormatError, MissingPackageError, decoding
 from binsparse.runtime.caching import cached_property
 from binsparse.storage.file_bytes import Bytes
 
+FILTER_NAMES = {DEFLATE: "gzip", zstd.FILTER: "zstd"}
 SCALAR = h5s.create(h5s.SCALAR)
 CLASS_NAMES = {
     getattr(h5t, name): name.lower()
@@ -83,7 +85,7 @@ class Hdf5Dataset(Dataset):
     def compression(self) -> str | None:
         with decoding(f"array {self.name!r}"):
             names = [
-                "gzip" if code == DEFLATE else name.decode(errors="replace").split(";")[0]
+                FILTER_NAMES.get(code) or name.decode(errors="replace").split(";")[0]
                 for code, _, _, name in self._filters
                 if code not in (SHUFFLE, h5z.FILTER_FLETCHER32)
             ]
@@ -148,14 +150,22 @@ class Hdf5Dataset(Dataset):
     def _raw_source(self, dtype: DType) -> Source | None:
         size = math.prod(self.shape)
         # An empty dataset's offset is meaningless.
-        if not self.data or not size or self.type != STANDARD_TYPES.get(dtype):
+        if not size or self.type != STANDARD_TYPES.get(dtype):
             return None
         # In a file with a user block, unwritten data also has a meaningless offset.
-        if (offset := self.id.get_offset()) is not None and (room := self.id.get_storage_size()):
+        if (
+            self.data
+            and (offset := self.id.get_offset()) is not None
+            and (room := self.id.get_storage_size())
+        ):
             if room < size * dtype.itemsize:
                 raise FormatError(f"array {self.name!r} has less storage than its shape needs")
             return ContiguousSource(self.name, dtype, size, self.data, offset)
-        if len(self.shape) != 1 or self._properties.get_layout() != h5d.CHUNKED:
+        if (
+            len(self.shape) != 1
+            or dtype.itemsize > 8
+            or self._properties.get_layout() != h5d.CHUNKED
+        ):
             return None
         pipeline = tuple(code for code, *_ in self._filters)
         usual = all(
@@ -163,8 +173,14 @@ class Hdf5Dataset(Dataset):
         )
         if pipeline not in OWN_PIPELINES or not usual or not hasattr(self.id, "chunk_iter"):
             return None
+        if not self.data:
+            if zstd.FILTER not in pipeline:
+                return None
+            self.id.flush()  # The file is open for writing, and HDF5 may lack this filter.
         # HDF5 releases disagree on whether a chunk's address counts the user block.
-        return DirectChunks(self.id, self.name, dtype, pipeline, self.data, not self.user_block)
+        return DirectChunks(
+            self.id, self.name, dtype, pipeline, None if self.user_block else self.data
+        )
 
     def _library_source(self, dtype: DType) -> Source:
         dataset = self.checked()

@@ -6,16 +6,18 @@ import functools
 import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
+import deflate
 import numpy as np
 from isal import isal_zlib
 
 from binsparse.blocks.types import Array
-from binsparse.containers.hdf5.shuffle import shuffle
-from binsparse.containers.libdeflate import Inflater
 from binsparse.errors import FormatError, LimitError
+from binsparse.kernels.shuffle import shuffle
+from binsparse.runtime.memory import scratch
 
 ZLIB_HEADER = b"\x78\x01"
 LAST_BLOCK = b"\x01\x00\x00\xff\xff"
@@ -30,50 +32,34 @@ class OverflowingChunkError(FormatError, LimitError):
     pass
 
 
-def encode(items: Array, chunk: int, level: int) -> list[bytes]:
-    """Each chunk shuffled, as a zlib stream whose byte planes are deflated or stored one by one.
-
-    `items` has one item to spare after its whole chunks.
-    """
-    if chunk < 2 * SAMPLE_BYTES:
-        chunks = shuffle(items, chunk, range(items.itemsize))
-        return [bytes(isal_zlib.compress(planes.data, level)) for planes in chunks]
-    constants = _constant_bytes(items[:-1])
-    varying = [byte for byte, constant in enumerate(constants) if constant is None]
-    chunks = shuffle(items, chunk, varying)
-    noisy = {byte for byte in varying if _is_noise(chunks[:, byte], level)}
-    compressor = isal_zlib.compressobj(level, wbits=-15)
-    streams = []
-    for planes in chunks:
+def encode(chunks: Array, level: int) -> list[bytes]:
+    """Each row shuffled, as a zlib stream whose byte planes are deflated or stored one by one."""
+    planes = scratch("planes", chunks[0].nbytes, np.uint8).reshape(chunks.itemsize, -1)
+    compressor, streams = isal_zlib.compressobj(level, wbits=-15), []
+    is_noisy: dict[int, bool] = {}
+    for chunk in chunks:
+        constants = shuffle(chunk, planes)
+        if chunk.size < 2 * SAMPLE_BYTES:
+            streams.append(bytes(isal_zlib.compress(planes.data, level)))
+            continue
         parts: list[bytes | memoryview] = [ZLIB_HEADER]
-        for byte, constant in enumerate(constants):
+        for byte, (plane, constant) in enumerate(zip(planes, constants, strict=True)):
             if constant is not None:
-                parts.append(_constant_blocks(constant, chunk))
-            elif byte in noisy:
-                parts += _stored_blocks(planes[byte].data)
-            else:
-                parts += _deflated_blocks(planes[byte].data, compressor)
+                parts.append(_constant_blocks(constant, chunk.size))
+                continue
+            if byte not in is_noisy:
+                is_noisy[byte] = _is_noise(plane, level)
+            parts += (
+                _stored_blocks(plane.data)
+                if is_noisy[byte]
+                else _deflated_blocks(plane.data, compressor)
+            )
         streams.append(b"".join([*parts, LAST_BLOCK, _adler32(planes, constants)]))
     return streams
 
 
-def _constant_bytes(items: Array) -> list[int | None]:
-    """For each byte of an item, the value that it has throughout, if any."""
-    words = items.view(f"u{items.itemsize}")
-    sample = words[:: max(words.size // 61, 1)]
-    ever, always = np.bitwise_or.reduce(sample).tobytes(), np.bitwise_and.reduce(sample).tobytes()
-    # Each pass over all the items is made only if the sample leaves it something to confirm.
-    suspects = [one for one, other in zip(ever, always, strict=True) if one == other]
-    if suspects:
-        ever = np.bitwise_or.reduce(words).tobytes()
-    if any(suspects):
-        always = np.bitwise_and.reduce(words).tobytes()
-    return [one if one == other else None for one, other in zip(ever, always, strict=True)]
-
-
-def _is_noise(planes: Array, level: int) -> bool:
-    middle = planes.shape[1] // 2
-    sample = planes[:, middle : middle + SAMPLE_BYTES].tobytes()
+def _is_noise(plane: Array, level: int) -> bool:
+    sample = plane[plane.size // 2 :][: 4 * SAMPLE_BYTES].data
     return len(isal_zlib.compress(sample, level)) > INCOMPRESSIBLE * len(sample)
 
 
@@ -97,7 +83,7 @@ def _deflated_blocks(plane: memoryview, compressor: Any) -> list[bytes]:
 
 
 def _adler32(planes: Array, constants: list[int | None]) -> bytes:
-    """Constant planes were never filled in, but their sums have a closed form."""
+    """The sum of a constant plane has a closed form."""
     running, first = 1, 0
     for constant, alike in groupby(constants):
         run = planes[first : first + len(list(alike))]
@@ -112,20 +98,21 @@ def _adler32(planes: Array, constants: list[int | None]) -> bytes:
     return struct.pack(">I", running)
 
 
-def inflate(inflater: Inflater, stream: Array, out: Array) -> None:
-    """Error messages lack only their subject."""
-    if inflater.fill(out, stream):
-        return
+def decode(stream: Array, size: int) -> Array:
+    """Exactly `size` bytes. Error messages lack only their subject."""
+    with suppress(deflate.DeflateError, ValueError):
+        if len(inflated := deflate.zlib_decompress(stream.data, size)) == size:
+            return np.frombuffer(inflated, np.uint8)
     # libdeflate gives no reason; zlib does, and can be stopped just past the size.
     plain = zlib.decompressobj()
     try:
-        inflated = plain.decompress(stream.data, out.size + 1)
+        inflated = plain.decompress(stream.data, size + 1)
     except zlib.error as error:
         raise FormatError(f"is damaged: {error}") from None
-    if len(inflated) > out.size:
-        raise OverflowingChunkError(f"inflates past its size of {out.size:,} bytes")
+    if len(inflated) > size:
+        raise OverflowingChunkError(f"inflates past its size of {size:,} bytes")
     if not plain.eof:
         raise FormatError("is damaged: its compressed data ends early")
-    if len(inflated) != out.size:
-        raise FormatError(f"holds {len(inflated):,} bytes, not {out.size:,}")
-    out.data[:] = inflated
+    if len(inflated) != size:
+        raise FormatError(f"holds {len(inflated):,} bytes, not {size:,}")
+    return np.frombuffer(inflated, np.uint8)

@@ -11,14 +11,14 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5d, h5fd, h5i, h5p, h5s
+from h5py import h5d, h5fd, h5i, h5p, h5s, h5z
 from h5py._objects import phil
 
 from binsparse.blocks.sources import Sink
 from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum
 from binsparse.containers.base import Compression
-from binsparse.containers.hdf5 import codec
+from binsparse.containers.hdf5 import gzip, zstd
 from binsparse.containers.hdf5.datasets import STANDARD_TYPES, write_checksum
 from binsparse.containers.sinks import ChunkSink
 from binsparse.errors import ConversionError
@@ -144,7 +144,10 @@ class _ChunkedSink(ChunkSink):
         properties.set_chunk((self.chunk,))
         if compression:
             properties.set_shuffle()
-            properties.set_deflate(compression.level)
+            if compression.name == "gzip":
+                properties.set_deflate(compression.level)
+            else:  # As an optional filter, HDF5 need not have it.
+                properties.set_filter(zstd.FILTER, h5z.FLAG_OPTIONAL, (compression.level,))
         space = h5s.create_simple((size or 0,), (size or h5s.UNLIMITED,))
         self.id = h5d.create(group, name.encode(), STANDARD_TYPES[stored], space, properties)
         self.size, self.compression, self.crc = size, compression, 0
@@ -184,13 +187,14 @@ class _ChunkedSink(ChunkSink):
         write_ready()
 
     def _encode(self, items: Array, start: int, count: int) -> list[Any]:
-        size = -(-count // self.chunk) * self.chunk + bool(self.compression)
-        part = items[start : start + size]
-        if part.size < size:
-            part = np.pad(part, (0, size - part.size))
-        if self.compression:
-            return codec.encode(part, self.chunk, self.compression.level)
-        return [chunk.data for chunk in part.reshape(-1, self.chunk)]
+        part = items[start : start + count]
+        chunks = (np.pad(part, (0, -count % self.chunk)) if count % self.chunk else part).reshape(
+            -1, self.chunk
+        )
+        if not self.compression:
+            return [chunk.data for chunk in chunks]
+        encode = gzip.encode if self.compression.name == "gzip" else zstd.encode
+        return encode(chunks, self.compression.level)
 
     def _finish(self) -> None:
         assert self.size in (None, self.written), "an array was cut short"

@@ -93,9 +93,10 @@ class ZarrGroup(Group):
 
     def _compressors(self, compression: Compression | None) -> Any:
         if self.group.metadata.zarr_format != 3:
-            return {"id": "gzip", "level": compression.level} if compression else None
+            return compression and {"id": compression.name, "level": compression.level}
         codecs = zarr_module().codecs
-        packing = [codecs.GzipCodec(level=compression.level)] if compression else []
+        kinds = {"gzip": codecs.GzipCodec, "zstd": codecs.ZstdCodec}
+        packing = [kinds[compression.name](level=compression.level)] if compression else []
         return [*packing, codecs.Crc32cCodec()]
 
     def create_array(

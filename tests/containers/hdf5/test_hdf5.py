@@ -11,13 +11,15 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 from support import RAW_MATRIX, assert_same, random_csr, read_raw, rngs, run_python, write_raw
 
 import binsparse as bsp
-from binsparse.containers import checksum, libdeflate
-from binsparse.containers.hdf5 import codec, shuffle, writing
+from binsparse.containers import checksum
+from binsparse.containers.hdf5 import gzip, writing, zstd
+from binsparse.kernels.shuffle import unshuffle
 from binsparse.storage import file_bytes
 
 needs_preadv = pytest.mark.skipif(not hasattr(os, "preadv"), reason="no positional reads")
@@ -114,34 +116,25 @@ def test_filters_in_another_order_and_integers_of_odd_precision():
         assert_same(loaded, items)
 
 
-@pytest.fixture(params=["direct", "wrapped"])
-def either_binding(request, monkeypatch):
-    if request.param == "wrapped":
-        monkeypatch.setattr(libdeflate, "LIBRARY", None)
-    elif not libdeflate.LIBRARY:
-        pytest.skip("this build of deflate exports no C functions")
-
-
 @given(
     rng=rngs,
     dtype=st.sampled_from(["u1", "u2", "u4", "u8", "f4", "f8"]),
     chunk=st.sampled_from([1, 5, 9000, 70_000]),
 )
-def test_codec_equals_plain_shuffle_and_zlib(either_binding, rng, dtype, chunk):
+def test_codec_equals_plain_shuffle_and_zlib(either_kernels, rng, dtype, chunk):
     width, count = np.dtype(dtype).itemsize, int(rng.integers(1, 4))
     tops = rng.choice([1, 1, 4, 256], width)  # Planes of one value, of few, and of noise.
     raw = rng.integers(0, tops, (count * chunk + 1, width), np.uint8)
     raw |= rng.choice([0, 7, 255], width).astype(np.uint8) * (tops == 1)
     raw[rng.integers(len(raw)), rng.integers(width)] ^= 1  # Where no sample looks.
-    items = raw.ravel().view(dtype)
+    items = raw[:-1].ravel().view(dtype).reshape(count, chunk)
     expected = raw[:-1].reshape(count, chunk, width).transpose(0, 2, 1)
-    planes, out = np.full(expected.shape, 77, np.uint8), np.full(count * chunk, 77, dtype)
-    with libdeflate.Inflater() as inflater:
-        for number, stream in enumerate(codec.encode(items, chunk, 1)):
-            assert zlib.decompress(stream) == expected[number].tobytes()
-            assert inflater.fill(planes[number].ravel(), np.frombuffer(stream, np.uint8))
-    shuffle.unshuffle(planes, out)
-    assert out.tobytes() == items[:-1].tobytes()
+    for codec, plainly in ((gzip, zlib.decompress), (zstd, zstandard.decompress)):
+        for number, stream in enumerate(codec.encode(items, 1)):
+            assert plainly(stream) == expected[number].tobytes()
+            planes = codec.decode(np.frombuffer(stream, np.uint8), chunk * width)
+            unshuffle(planes, out := np.full(chunk, 77, dtype))
+            assert out.tobytes() == items[number].tobytes()
 
 
 @pytest.mark.parametrize(
@@ -154,15 +147,13 @@ def test_codec_equals_plain_shuffle_and_zlib(either_binding, rng, dtype, chunk):
         (b"", "ends early"),
     ],
 )
-def test_a_bad_chunk_is_explained_and_overruns_nothing(either_binding, stream, message):
-    memory = np.full(200, 77, np.uint8)
-    with libdeflate.Inflater() as inflater, pytest.raises(bsp.BinsparseError, match=message):
-        codec.inflate(inflater, np.frombuffer(stream, np.uint8), memory[:100])
-    assert (memory[100:] == 77).all()
+def test_a_bad_chunk_is_explained(stream, message):
+    with pytest.raises(bsp.BinsparseError, match=message):
+        gzip.decode(np.frombuffer(stream, np.uint8), 100)
 
 
 @pytest.mark.parametrize("size", [0, 7, 100_001])
-def test_crc_equals_zlibs(either_binding, size):
+def test_crc_equals_zlibs(either_kernels, size):
     items = np.arange(2 * size, dtype=">i4")[::2]
     assert checksum.crc32(items, 2**32 - 5) == zlib.crc32(items.astype("<i4"), 2**32 - 5)
 

@@ -1,0 +1,39 @@
+"""HDF5's registered Zstandard filter, done outside HDF5 so that it needs no plugin."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from binsparse.blocks.types import Array
+from binsparse.errors import FormatError
+from binsparse.kernels.shuffle import shuffle
+from binsparse.runtime.memory import scratch
+
+FILTER = 32015
+
+
+def encode(chunks: Array, level: int) -> list[bytes]:
+    """Each row shuffled, as one frame. Its checksum lets a slice notice damage."""
+    import zstandard  # Most files need none of it.
+
+    planes = scratch("planes", chunks[0].nbytes, np.uint8).reshape(chunks.itemsize, -1)
+    compressor, frames = zstandard.ZstdCompressor(level, write_checksum=True), []
+    for chunk in chunks:
+        shuffle(chunk, planes)
+        frames.append(compressor.compress(planes.reshape(-1).data))
+    return frames
+
+
+def decode(frame: Array, size: int) -> Array:
+    """Exactly `size` bytes, in scratch memory. Error messages lack only their subject."""
+    import zstandard
+
+    out = scratch("planes", size + 1, np.uint8)  # With room to show a frame that is too long.
+    try:
+        with zstandard.ZstdDecompressor().stream_reader(frame.data) as reader:
+            found = reader.readinto(out.data)
+    except zstandard.ZstdError as error:
+        raise FormatError(f"is damaged: {error}") from None
+    if found != size:
+        raise FormatError(f"holds {'more' if found > size else 'fewer'} than {size:,} bytes")
+    return out[:size]
