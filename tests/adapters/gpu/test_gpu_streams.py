@@ -10,7 +10,7 @@ from support import assert_same, random_csr
 import binsparse as bsp
 from binsparse.adapters.gpu import channels
 from binsparse.blocks import reader
-from binsparse.runtime import call
+from binsparse.runtime import threads
 
 MATRIX = random_csr(12, 10, 0.5)
 # The smallest block of both libraries' pools, so every array of `MATRIX` fits one.
@@ -84,7 +84,7 @@ def every_thread_works(tiny_blocks, monkeypatch):
     """Left alone, the caller's thread could finish a small array before a helper starts."""
 
     def share_out(tasks, worker):
-        all_began = threading.Barrier(max(min(call.thread_count(), len(tasks)), 1))
+        all_began = threading.Barrier(max(min(threads.thread_count(), len(tasks)), 1))
 
         def in_step(drawn):
             for number, task in enumerate(drawn):
@@ -99,7 +99,7 @@ def every_thread_works(tiny_blocks, monkeypatch):
             finally:
                 all_began.abort()
 
-        call.share_out(tasks, begin)
+        threads.share_out(tasks, begin)
 
     monkeypatch.setattr(reader, "share_out", share_out)
 
