@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias, TypeGuard, TypeVar
 
 from binsparse.errors import ConversionError, FormatError, OptionError, brief
+from binsparse.runtime.caching import cached_property
 from binsparse.runtime.limits import check_rank
 
 Item = TypeVar("Item")
@@ -36,15 +37,15 @@ class Layout:
     transpose: tuple[int, ...] | None = None
     name: str = "custom"
 
-    @property
+    @cached_property
     def ndim(self) -> int:
         return sum(level.rank for level in self.levels)
 
-    @property
+    @cached_property
     def order(self) -> tuple[int, ...]:
         return tuple(range(self.ndim)) if self.transpose is None else self.transpose
 
-    @property
+    @cached_property
     def all_dense(self) -> bool:
         return not any(level.sparse for level in self.levels)
 
@@ -52,7 +53,7 @@ class Layout:
     def ends_sparse(self) -> bool:
         return bool(self.levels) and self.levels[-1].sparse
 
-    @property
+    @cached_property
     def is_compressed(self) -> bool:
         """CSR or CSC, under any name."""
         return self.levels == (DENSE, SPARSE)

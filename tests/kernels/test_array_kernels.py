@@ -11,6 +11,7 @@ from support import INTEGERS, rngs
 
 from binsparse import kernels
 from binsparse.kernels import checks, counting_sort, picking, shuffle
+from binsparse.kernels.lookup3 import lookup3
 from binsparse.runtime.call import Call, within
 
 pytestmark = pytest.mark.skipif(not kernels.native, reason="the extension is not built")
@@ -126,3 +127,10 @@ def test_wild_indices_stay_within_the_buffers(rng):
 def test_buffers_that_do_not_fit_are_refused(call):
     with pytest.raises(ValueError, match=r"differ|fit|short|room|sum"):
         call(kernels.native, np.zeros(2, "i4"), np.zeros(9, "i4"))
+
+
+def test_lookup3_gives_the_published_value_and_its_twins_at_every_length():
+    assert both(lambda: lookup3(b"Four score and seven years ago")) == 0x17770551
+    data = np.random.default_rng(0).bytes(100)
+    for size in range(1, 100):
+        both(lambda size=size: lookup3(data[:size]))
