@@ -16,6 +16,7 @@ from binsparse.files.options import ReadOptions
 from binsparse.files.stored import CycleGuard, FileGroup, StoredGroup, StoredPlain, StoredTensor
 from binsparse.files.tree_header import Key
 from binsparse.runtime.call import current
+from binsparse.runtime.threads import thread_count
 
 # How often a load starts again because a save replaced the folder or URL under it.
 RETRIES = 8
@@ -34,6 +35,8 @@ def load(
         try:
             with options.call() as call, OpenFile.open(source, options) as file, file.at(()):
                 call.can_map = not request.mmap
+                if not call.threads and (readers := file.opened.place.fewest_readers) > 1:
+                    call.threads = max(thread_count(), readers)
                 return _load(find(file, group), wanted, request)
         except ReplacedError:
             if (retries := retries - 1) < 0:

@@ -63,8 +63,7 @@ class OpenFile:
             return cls.of_group(*adopted[:2], options)
         place = place_of(source, options.storage_options)
         with ExitStack() as closing, located(place.name):
-            stamp = place.stamp()
-            opened = place.open()
+            opened, stamp = place.open_stamped()
             closing.callback(opened.close)
             foreign.refuse_impostor(opened)
             container = containers.recognise(opened)

@@ -68,6 +68,10 @@ class Connection:
         self.origin = self.filesystem
         while self.is_web and hasattr(self.origin, "fs"):
             self.origin = self.origin.fs
+        #: On the web, with no cache, password or option that only fsspec knows what to do with.
+        self.is_plain_web = self.is_web and not (
+            "::" in url or "@" in url or self.filesystem.storage_options
+        )
         # Archives have one position, FTP one channel, and a cache shows a file half fetched.
         if "::" in url or not (self.filesystem.async_impl or self.protocol == "memory"):
             self._turn = _turns.setdefault(id(self.filesystem), threading.RLock())

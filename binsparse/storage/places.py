@@ -34,6 +34,10 @@ class Opened:
     data: Bytes | None
     head: bytes = b""
 
+    @classmethod
+    def of(cls, place: Place, data: Bytes | None) -> Opened:
+        return cls(place, data, bytes(data.read(0, HEAD_BYTES)) if data else b"")
+
     @property
     def file(self) -> Bytes:
         assert self.data is not None
@@ -47,6 +51,8 @@ class Opened:
 class Place(ABC):
     #: What errors call it.
     name: str
+    #: How many threads it takes to hide the wait for each read, however few the cores.
+    fewest_readers = 1
 
     @abstractmethod
     def _open(self) -> Bytes | None:
@@ -60,8 +66,12 @@ class Place(ABC):
         """
 
     def open(self) -> Opened:
-        data = self._open()
-        return Opened(self, data, bytes(data.read(0, HEAD_BYTES)) if data else b"")
+        return Opened.of(self, self._open())
+
+    def open_stamped(self) -> tuple[Opened, Hashable]:
+        """With a stamp that is no newer than what was opened."""
+        stamp = self.stamp()
+        return self.open(), stamp
 
     def child(self, name: str) -> Place:
         raise NotImplementedError

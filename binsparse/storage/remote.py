@@ -15,8 +15,9 @@ from typing import Any, Self
 from binsparse.storage import replacement, urls
 from binsparse.storage.connection import Connection
 from binsparse.storage.file_bytes import Bytes, FileObjectBytes
-from binsparse.storage.places import FolderGuard, Place, scratch_path
+from binsparse.storage.places import FolderGuard, Opened, Place, scratch_path
 from binsparse.storage.remote_bytes import RemoteBytes
+from binsparse.storage.web_ranges import WebRanges
 
 Info = dict[str, Any]
 
@@ -31,6 +32,8 @@ def _version(info: Info | None) -> Hashable:
 
 
 class RemotePlace(Place):
+    fewest_readers = 8
+
     def __init__(self, server: Connection, member: str = "") -> None:
         """`member` is a path below the folder that the URL names."""
         self.server, self.member = server, member
@@ -67,8 +70,14 @@ class RemotePlace(Place):
             info["type"] == "directory" or self.has_suffix(*FOLDER_SUFFIXES)
         )
 
-    def _open(self) -> Bytes | None:
+    def open_stamped(self) -> tuple[Opened, Hashable]:
         info = self._info()
+        return Opened.of(self, self._open_as(info)), _version(info)
+
+    def _open(self) -> Bytes | None:
+        return self._open_as(self._info())
+
+    def _open_as(self, info: Info | None) -> Bytes | None:
         if self._is_folder(info):
             return None
         if info is None:
@@ -78,7 +87,9 @@ class RemotePlace(Place):
     def _bytes(self, info: Info) -> Bytes:
         if info.get("size") is None:
             return FileObjectBytes(io.BytesIO(self.contents()))
-        return RemoteBytes(partial(self._fetch, info), info["size"])
+        is_public = self.server.is_plain_web and "url" in info
+        direct = WebRanges(info["url"], info["size"]) if is_public else None
+        return RemoteBytes(partial(self._fetch, info, direct), info["size"], direct)
 
     def file(self) -> Bytes:
         """For what must be a file, so that a refusal is never taken for a folder's."""
@@ -87,7 +98,7 @@ class RemotePlace(Place):
     def contents(self) -> bytes:
         return self.server.read(self.name, self.path)
 
-    def _fetch(self, info: Info, start: int, stop: int) -> bytes:
+    def _fetch(self, info: Info, direct: WebRanges | None, start: int, stop: int) -> bytes:
         downloads, key = self.server.downloads, (self.path, _version(info))
         if key not in downloads:
             data = self.server.read(self.name, self.path, start, stop)
@@ -97,6 +108,8 @@ class RemotePlace(Place):
                 cause = f"Asked for {stop - start:,} bytes and got {len(data):,}"
                 raise OSError(errno.EIO, f"{cause}; the file or its cached copy changed", self.name)
             downloads[key] = data  # The server ignores ranges.
+        if direct:
+            direct.works = False
         return downloads[key][start:stop]
 
     def names(self) -> list[str]:

@@ -57,7 +57,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
             data = path.read_bytes()
             wanted = re.match(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
             if wanted and server.honours_ranges:
-                self.reply(206, data[int(wanted[1]) : int(wanted[2]) + 1], cut=fault == "cut")
+                part = data[int(wanted[1]) : int(wanted[2]) + 1]
+                span = f"bytes {wanted[1]}-{int(wanted[1]) + len(part) - 1}/{len(data)}"
+                self.reply(206, part, cut=fault == "cut", **{"Content-Range": span})
             else:
                 self.reply(200, data, cut=fault == "cut")
         elif not path.is_dir():
@@ -427,3 +429,41 @@ def test_the_command_prints_no_signature(web, command):
     result = CliRunner().invoke(main, command.format(web.signed("a.h5")))
     assert (result.exit_code, SECRET in result.output) == (0, False), result.output
     assert not list(Path().rglob(f"*{SECRET}*"))
+
+
+class TestLongRanges:
+    """Those of a public file go past fsspec, which takes over at the first surprise."""
+
+    @pytest.fixture
+    def matrix(self):
+        bsp.save("a.h5", matrix := random_csr(500, 500, 0.2))
+        return matrix
+
+    @pytest.fixture
+    def through_fsspec(self, monkeypatch):
+        sizes, read = [], connection.Connection.read
+
+        def counted(*arguments):
+            sizes.append(len(data := read(*arguments)))
+            return data
+
+        monkeypatch.setattr(connection.Connection, "read", counted)
+        return sizes
+
+    def test_a_whole_load_asks_once_for_each_block(self, web, matrix, through_fsspec):
+        assert_same(bsp.load(f"{web.url}/a.h5"), matrix)
+        assert max(through_fsspec) <= 16 << 10
+        assert [method for method, _ in web.requests].count("HEAD") == 2
+        assert len(web.requests) <= 6
+
+    def test_options_and_passwords_are_left_to_fsspec(self, web, matrix, through_fsspec):
+        options = {"headers": {"X-Token": SECRET}}
+        assert_same(bsp.load(f"{web.url}/a.h5", storage_options=options), matrix)
+        assert_same(bsp.load(web.signed("a.h5")), matrix)
+        assert through_fsspec.count(matrix.data.nbytes) == 2
+
+    @pytest.mark.parametrize("fault", ["cut", "drop", 503, 302])
+    def test_one_bad_answer_does_not_spoil_a_load(self, web, matrix, through_fsspec, fault):
+        web.fault = lambda *_: fault if len(web.requests) == 3 else None
+        assert_same(bsp.load(f"{web.url}/a.h5", threads=1), matrix)
+        assert matrix.data.nbytes in through_fsspec
