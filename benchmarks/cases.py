@@ -10,7 +10,6 @@ from functools import cache, partial
 
 import h5py
 import numpy as np
-import scipy.io
 import scipy.sparse
 import workloads
 from harness import (
@@ -21,7 +20,6 @@ from harness import (
     h5py_copy,
     h5py_load,
     h5py_save,
-    publish,
     race,
     remove,
     scratch_folder,
@@ -103,27 +101,12 @@ def layouts():
     yield case("gzip in the C library's chunks", compressed, equals(A))
 
 
-def cache_and_threads():
-    def evict():
-        for path in ("a.h5", "peer.h5"):
-            with open(path, "rb") as file:
-                os.fsync(file.fileno())
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
+def threads():
     A, load = counts(), partial(bsp.load, "a.h5")
-    for label, compression in (("", None), (", gzip", "gzip")):
+    for compression in (None, "gzip", "zstd"):
         bsp.save("a.h5", A, compression=compression)
-        h5py_copy("a.h5", "peer.h5")
-        if hasattr(os, "posix_fadvise"):
-            yield versus(
-                f"cold cache{label}",
-                load,
-                "plain h5py",
-                partial(h5py_load, "peer.h5", A.shape),
-                equals(A),
-                before=evict,
-            )
-        yield versus(f"all threads{label}", load, "one thread", partial(load, threads=1), equals(A))
+        label = f"all threads, {compression or 'plain'}"
+        yield versus(label, load, "one thread", partial(load, threads=1), equals(A))
 
 
 def formats():
@@ -146,10 +129,6 @@ def formats():
 def small():
     A = scipy.sparse.random_array((20, 20), density=0.25, format="csr", rng=0)
     bsp.save("a.h5", A)
-    load = partial(h5py_load, "a.h5", A.shape)
-    yield versus(
-        "load 100 entries", partial(bsp.load, "a.h5"), "plain h5py", load, equals(A), 99, memory=0
-    )
     saves = partial(bsp.save, "b.h5", A), "plain h5py", partial(h5py_save, "b.h5", A)
     yield versus(
         "save 100 entries",
@@ -182,41 +161,6 @@ def small():
         )
 
 
-def text():
-    def mmread():
-        return scipy.io.mmread("a.mtx", spmatrix=False).tocsr()
-
-    for name, make in workloads.WORKLOADS.items():
-        A = make()
-        bsp.save("a.mtx", A)
-        yield versus(
-            f"Matrix Market to CSR, {name}",
-            partial(bsp.load, "a.mtx", format="CSR"),
-            "`mmread(...).tocsr()`",
-            mmread,
-            equals(A),
-            3,
-        )
-        if name == "graph":
-            continue
-        cube = A.tocoo().reshape((1000, -1, A.shape[1]))
-        bsp.save("a.tns", cube)
-        entries = {
-            "a.tns": Entry(
-                partial(bsp.load, "a.tns"), lambda got, A=A: equals(A)(got.reshape(A.shape))
-            ),
-            "a.mtx": Entry(mmread, equals(A)),
-        }
-        ours, peer = (time / os.path.getsize(path) * 1e8 for path, time in race(entries, 3).items())
-        yield [
-            f"3-D .tns, {name}, per 100 MB",
-            duration(ours),
-            "`mmread(...).tocsr()`",
-            duration(peer),
-            f"{peer / ours:.2f}×",
-        ]
-
-
 def slices():
     import anndata
 
@@ -240,19 +184,16 @@ def slices():
             )
 
 
-SECTIONS = {f.__name__: f for f in (layouts, cache_and_threads, formats, small, text, slices)}
+SECTIONS = {f.__name__: f for f in (layouts, threads, formats, small, slices)}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
-    parser.add_argument("--publish", action="store_true", help="update the docs' table")
     arguments = parser.parse_args()
     with scratch_folder():
         rows = [row for name in arguments.sections or SECTIONS for row in SECTIONS[name]()]
-    print(result := table(["case", "ours", "against", "its time", "our speed"], rows))
-    if arguments.publish:
-        publish("cases", result)
+    print(table(["case", "ours", "against", "its time", "our speed"], rows))
 
 
 if __name__ == "__main__":

@@ -18,6 +18,8 @@ import h5py
 import numpy as np
 import scipy.sparse
 
+from binsparse import kernels
+
 ARRAYS = ("values", "indices_1", "pointers_to_1")
 # A peer that takes longer than this is timed fewer times.
 SECONDS_EACH = 5.0
@@ -157,7 +159,7 @@ def machine():
     return (
         f"{os.cpu_count()} cores of {cpu}, {platform.system()}, "
         f"Python {platform.python_version()}, NumPy {np.__version__}, SciPy {scipy.__version__}, "
-        f"h5py {h5py.__version__}"
+        f"h5py {h5py.__version__}, {'compiled' if kernels.native else 'Python'} kernels"
     )
 
 

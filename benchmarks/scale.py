@@ -1,12 +1,11 @@
 """Memory stays flat, and time linear, as a matrix grows tenfold. Linux only."""
 
-import argparse
 import os
 from statistics import median
 
 import scipy.sparse
 import workloads
-from harness import duration, in_fresh_process, publish, remove, scratch_folder, table
+from harness import duration, in_fresh_process, remove, scratch_folder, table
 
 BLOCK = "block = scipy.sparse.load_npz('block.npz')"
 WRITE = """
@@ -26,6 +25,7 @@ STEPS = {
     "a slice of columns": ("", "with bsp.open('a.h5') as f: assert f['/'][:, :9].nnz"),
     "Dask, load and save": ("import dask.array", DASK + WRITTEN),
     "a whole load": ("", "assert bsp.load('a.h5').nnz == {entries}"),
+    "a whole load, as CSC": ("", "assert bsp.load('a.h5', format='CSC').nnz == {entries}"),
     "a whole save": ("A = bsp.load('a.h5')", "bsp.save('out.h5', A)\n" + WRITTEN),
 }
 MANY = """
@@ -51,9 +51,6 @@ def row(label, small, large):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--publish", action="store_true", help="update the docs' table")
-    arguments = parser.parse_args()
     block, results = workloads.counts(0.05), {label: [] for label in STEPS}
     with scratch_folder():
         scipy.sparse.save_npz("block.npz", block, compressed=False)
@@ -69,9 +66,7 @@ def main():
             for count in (1000, 10_000)
         ]
     header = ["", "160 MB", "1.6 GB", "time per entry", "peak at 160 MB", "peak at 1.6 GB"]
-    print(result := table(header, [row(label, *runs) for label, runs in results.items()]))
-    if arguments.publish:
-        publish("scale", result)
+    print(table(header, [row(label, *runs) for label, runs in results.items()]))
 
 
 if __name__ == "__main__":
