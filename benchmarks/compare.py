@@ -119,7 +119,7 @@ def pypi_entries(python, closing):
     ]
 
 
-def measure(A, pypi_python):
+def measure(A, pypi_python, rounds):
     same, peers = equals(A), writers(A)
     saves = {
         name: Entry(
@@ -149,10 +149,10 @@ def measure(A, pypi_python):
         scipy.sparse.save_npz("plain.npz", A, compressed=False)
         bsp.save("text.mtx", A)
         theirs = pypi_entries(pypi_python, closing) if pypi_python else [{}, {}]
-        times = race(saves | theirs[0], memory=4 * nbytes(A))
+        times = race(saves | theirs[0], rounds, memory=4 * nbytes(A))
         if hasattr(os, "sync"):
             os.sync()  # So that the loads do not share the cores with writeback.
-        times |= race(loads | theirs[1], rounds=15, memory=4 * nbytes(A))
+        times |= race(loads | theirs[1], 2 * rounds - 1, memory=4 * nbytes(A))
     sizes = {name: os.path.getsize(path) for name, (path, *_) in peers.items()}
     return times, sizes, extra_memory(A) if sys.platform == "linux" else {}
 
@@ -233,6 +233,7 @@ def main():
         help="a Python that has the PyPI package binsparse, and SciPy",
     )
     parser.add_argument("--only", nargs="+", choices=jobs.JOBS, help="these other jobs alone")
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--chart", type=Path, help="where to write a PNG")
     parser.add_argument("--publish", action="store_true", help="update the docs' table and chart")
@@ -248,7 +249,7 @@ def main():
         ratios[name] = {}
         if not arguments.only:
             with scratch_folder():
-                results[name] = measure(A, python)
+                results[name] = measure(A, python, arguments.rounds)
             ratios[name] = speed_ratios(results[name][0])
         for job in arguments.only or (() if arguments.file else jobs.JOBS):
             with scratch_folder():

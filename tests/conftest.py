@@ -60,5 +60,6 @@ def path(request):
 def either_kernels(request, monkeypatch):
     if request.param == "python":
         monkeypatch.setattr(kernels, "native", None)
+        monkeypatch.setenv("BINSPARSE_KERNELS", "python")
     elif not kernels.native:
         pytest.skip("the extension is not built")

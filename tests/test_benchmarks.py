@@ -14,6 +14,7 @@ COMPARE = Path(__file__).parents[1] / "benchmarks/compare.py"
 def test_the_comparison_takes_a_complex_matrix(monkeypatch):
     monkeypatch.delenv("BINSPARSE_PYPI_PYTHON", raising=False)
     bsp.save("mine.mtx", random_csr() * (1 + 2j))
-    done = subprocess.run([sys.executable, COMPARE, "mine.mtx"], capture_output=True, text=True)
+    command = [sys.executable, COMPARE, "mine.mtx", "--rounds", "1"]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "| ours | against | mine.mtx |" in done.stdout

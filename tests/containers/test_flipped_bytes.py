@@ -11,7 +11,8 @@ import scipy.sparse
 
 import binsparse as bsp
 
-# A long run tries every bit of every byte, and all eight at once.
+# A short run tries each byte of one sample and some of the others'. A long run tries every bit of
+# every byte, and all eight at once.
 IS_LONG_RUN = bool(os.environ.get("BINSPARSE_EXAMPLES"))
 MATRIX = scipy.sparse.csr_array([[1.5, 0, 2], [0, 0, 0], [2, 0, -1]])
 SAMPLES = {
@@ -39,10 +40,10 @@ def overwrite(file, at, byte):
         opened.write(bytes([byte]))
 
 
-def flip_each_byte(path):
+def flip_each_byte(path, step):
     expected, refused = contents(bsp.load(path, to="tensor")), 0
     for file in filter(Path.is_file, [Path(path), *Path(path).rglob("*")]):
-        for at, byte in enumerate(file.read_bytes()):
+        for at, byte in [*enumerate(file.read_bytes())][::step]:
             for mask in [*(1 << bit for bit in range(8)), 255] if IS_LONG_RUN else [1 << at % 3]:
                 overwrite(file, at, byte ^ mask)
                 print(f"{file}: byte {at} ^ {mask}", flush=True)
@@ -59,15 +60,18 @@ def test_each_byte_in_turn(path, sample):
     value, options = SAMPLES[sample]
     if sample == "gzip" and path.endswith(".bspnpy"):
         pytest.skip("this container has no compression")
-    if sample == "zstd" and not (path.endswith((".h5", ".zarr")) and IS_LONG_RUN):
-        pytest.skip("only a long run, and only two containers")
-    if sample in ("dense", "gzip") and path.endswith(".zarr") and not IS_LONG_RUN:
-        pytest.skip("Zarr is slow to open")
+    if sample == "zstd" and not path.endswith((".h5", ".zarr")):
+        pytest.skip("this container has no zstd")
     bsp.save(path, value, **options)
     # In a process of its own, so that a crash or a hang is a failure that names the byte.
     with open("progress", "w") as progress:
         try:
-            command = [sys.executable, __file__, path]
+            command = [
+                sys.executable,
+                __file__,
+                path,
+                "1" if IS_LONG_RUN or sample == "triangle" else "7",
+            ]
             subprocess.run(
                 command, stdout=progress, timeout=3000 if IS_LONG_RUN else 300, check=True
             )
@@ -76,4 +80,4 @@ def test_each_byte_in_turn(path, sample):
 
 
 if __name__ == "__main__":
-    flip_each_byte(sys.argv[1])
+    flip_each_byte(sys.argv[1], int(sys.argv[2]))

@@ -18,8 +18,7 @@ from hypothesis import strategies as st
 from support import DTYPES, assert_same, needs_linux, random_csr, random_values, rngs, run_python
 
 import binsparse as bsp
-from binsparse import kernels
-from binsparse.foreign.base import TextOptions
+from binsparse.files.options import ReadOptions
 from binsparse.foreign.text import matrix_market, printing, streams
 from binsparse.runtime.call import Call, within
 
@@ -33,13 +32,9 @@ def load_text(content, name="a.mtx", **options):
     return bsp.load(name, **options)
 
 
-@pytest.fixture(autouse=True, params=["compiled", "python"])
-def either_kernels(request, monkeypatch):
-    if request.param == "python":
-        monkeypatch.setattr(kernels, "native", None)
-        monkeypatch.setenv("BINSPARSE_KERNELS", "python")
-    elif not kernels.native:
-        pytest.skip("the extension is not built")
+@pytest.fixture(autouse=True)
+def _with_either_kernels(either_kernels):
+    pass
 
 
 @pytest.fixture
@@ -329,6 +324,6 @@ def test_max_bytes_counts_entries_and_not_comments():
 def test_progress_reaches_the_count_from_any_thread(tiny_pieces):
     content, progress = (REAL + "9 9 99\n" + "1 1 5\n" * 99).encode(), Mock()
     with within(Call(threads=3, progress=progress)):
-        matrix_market.read(lambda: io.BytesIO(content), TextOptions())
+        matrix_market.read(lambda: io.BytesIO(content), ReadOptions())
         printing.write_entries(io.BytesIO(), [], np.ones(50))
     assert sum(call.args[0] for call in progress.advance.call_args_list) == 99 + 50
