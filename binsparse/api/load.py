@@ -82,7 +82,7 @@ def load(
         mmap: Map uncompressed local arrays copy-on-write instead of reading them.
         check: "structure" skips only the checksums. False trusts the file's indices.
         max_bytes: The most memory to decode into; by default, what the process may use.
-        threads: By default one a core, up to 16.
+        threads: By default one a core, up to 16, and at least 8 for a URL.
         progress: Show a progress bar if standard error is a terminal.
         dialect: Overrides the guess of which implementation wrote the file.
         index_base: 0 for a text file whose indices count from 0.

@@ -35,3 +35,9 @@ def test_the_samples_of_each_release(release, suffix):
     assert (cube.descriptor, cube.attrs) == (CUBE.descriptor, CUBE.attrs)
     assert_same(cube, CUBE)
     assert_identical(bsp.load(path, group="nested"), VALUES)
+
+
+@pytest.mark.parametrize("suffix", [".bsp.h5", ".zarr"])
+def test_the_zstd_samples(suffix):
+    pytest.importorskip("zarr" if suffix == ".zarr" else "h5py")
+    assert_same(bsp.load(PROJECT / f"spec/samples/0.2.0/zstd{suffix}"), MATRIX)
