@@ -233,7 +233,7 @@ def main():
         help="a Python that has the PyPI package binsparse, and SciPy",
     )
     parser.add_argument("--only", nargs="+", choices=jobs.JOBS, help="these other jobs alone")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--chart", type=Path, help="where to write a PNG")
     parser.add_argument("--publish", action="store_true", help="update the docs' table and chart")

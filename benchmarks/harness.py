@@ -48,7 +48,7 @@ def race(entries, rounds=9, memory=1 << 30):
     times = {name: [] for name in entries}
     for number in range(rounds + 1):
         for name, entry in entries.items():
-            if len(times[name]) > 1 and sum(times[name]) > SECONDS_EACH:
+            if sum(times[name]) > SECONDS_EACH:
                 continue
             entry.before()
             warm_memory(memory)

@@ -1,5 +1,6 @@
 """The jobs beside a plain load and save. Each gives our speed over a peer's, by job and peer."""
 
+import math
 import os
 import subprocess
 import sys
@@ -40,7 +41,7 @@ def sizes(A):
     ratios = {}
     for label, size in SIZES.items():
         part = A[: max(int(A.shape[0] * size / nbytes(A)), 1)]
-        speed = ratio(*both_loads(part), equals(part), 41, memory=int(4 * size))
+        speed = ratio(*both_loads(part), equals(part), 21, memory=int(4 * size))
         ratios[f"load {label}", H5PY] = speed
     return ratios
 
@@ -54,7 +55,7 @@ def cold(A):
 
     if not hasattr(os, "posix_fadvise"):
         return {}
-    return {("load, cold cache", H5PY): ratio(*both_loads(A), equals(A), 11, evict)}
+    return {("load, cold cache", H5PY): ratio(*both_loads(A), equals(A), 7, evict)}
 
 
 def as_csc(A):
@@ -77,7 +78,7 @@ def columns(A):
             "AnnData, backed": Entry(lambda: backed[:, chosen], same),
             "our whole load": Entry(partial(bsp.load, "ours.h5"), equals(A)),
         }
-        times = race(entries, 7)
+        times = race(entries, 5)
     mine = times.pop("ours")
     return {("100 columns of a CSR file", peer): time / mine for peer, time in times.items()}
 
@@ -96,7 +97,7 @@ def web(A):
         try:
             url = f"{server.stdout.readline().strip()}/ours.h5"
             ours = Entry(partial(bsp.load, url), equals(A))
-            times = race({"ours": ours, "peer": Entry(get, is_whole)}, 7)
+            times = race({"ours": ours, "peer": Entry(get, is_whole)}, 5)
         finally:
             server.kill()
     return {("load over HTTP, 20 ms away", "one GET of the file"): times["peer"] / times["ours"]}
@@ -115,7 +116,7 @@ def text(A):
         3,
     )
     remove("scipy.mtx")
-    bsp.save("ours.tns", A.tocoo().reshape((1000, -1, A.shape[1])))
+    bsp.save("ours.tns", A.tocoo().reshape((math.gcd(A.shape[0], 1000), -1, A.shape[1])))
     os.sync()
     entries = {
         "mtx": Entry(partial(bsp.load, "ours.mtx"), same),
