@@ -1,6 +1,6 @@
 """Save and load against every peer, side by side.
 
-python benchmarks/compare.py                 the three workloads, with every other job too
+python benchmarks/compare.py                 the three workloads
 python benchmarks/compare.py my-matrix.mtx   a file of your own
 """
 
@@ -232,6 +232,7 @@ def main():
         default=os.environ.get("BINSPARSE_PYPI_PYTHON"),
         help="a Python that has the PyPI package binsparse, and SciPy",
     )
+    parser.add_argument("--all", action="store_true", help="every other job too")
     parser.add_argument("--only", nargs="+", choices=jobs.JOBS, help="these other jobs alone")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scale", type=float, default=1.0)
@@ -251,7 +252,7 @@ def main():
             with scratch_folder():
                 results[name] = measure(A, python, arguments.rounds)
             ratios[name] = speed_ratios(results[name][0])
-        for job in arguments.only or (() if arguments.file else jobs.JOBS):
+        for job in arguments.only or (jobs.JOBS if arguments.all else ()):
             with scratch_folder():
                 ratios[name] |= jobs.JOBS[job](A)
     print(text := f"Measured on {machine()}.\n\n{ratio_table(ratios)}")
