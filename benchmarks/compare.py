@@ -85,6 +85,7 @@ def writers(A):
         "save compressed: save_npz": ("gzip.npz", *npz),
     }
     if importlib.util.find_spec("anndata"):
+        importlib.import_module("anndata")  # So that no timing includes it.
         peers["save: AnnData"] = ("anndata.h5", anndata_save, anndata_load)
     return peers
 
