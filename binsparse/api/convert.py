@@ -38,6 +38,7 @@ def convert(
     field: str | None = None,
     symmetry: str | None = None,
     complex_fields: Sequence[str] | None = None,
+    columns: Sequence[str | int] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> None:
     """Convert one file to another. Between Binsparse files, every group is carried over.
@@ -73,6 +74,7 @@ def convert(
         max_bytes,
         threads,
         progress,
+        columns,
     )
     options = SaveOptions.of(
         format, structure, iso, dtype, index_dtype, compression, attrs, compat, transpose=transpose

@@ -21,6 +21,7 @@ def info(
     field: str | None = None,
     symmetry: str | None = None,
     complex_fields: Sequence[str] | None = None,
+    columns: Sequence[str | int] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Info:
     """Describe what `load` would give, without reading the arrays.
@@ -43,5 +44,7 @@ def info(
         source,
         group,
         recursive,
-        ReadOptions(dialect, index_base, field, symmetry, complex_fields, storage_options),
+        ReadOptions(
+            dialect, index_base, field, symmetry, complex_fields, storage_options, columns=columns
+        ),
     )

@@ -31,6 +31,7 @@ class _Options(TypedDict, total=False):
     field: str | None
     symmetry: str | None
     complex_fields: Sequence[str] | None
+    columns: Sequence[str | int] | None
     storage_options: Mapping[str, Any] | None
 
 
@@ -66,6 +67,7 @@ def load(
     field: str | None = None,
     symmetry: str | None = None,
     complex_fields: Sequence[str] | None = None,
+    columns: Sequence[str | int] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Any:
     """Read a tensor, or a nested object, from any kind of file that we know.
@@ -89,6 +91,8 @@ def load(
         field: Overrides a Matrix Market banner's field, such as with "real".
         symmetry: Overrides a Matrix Market banner's symmetry, such as with "general".
         complex_fields: The real and imaginary fields of a compound type, if unusually named.
+        columns: In a table of entries, the column of each axis and then perhaps that of the
+            values, by name or by position from 0.
         storage_options: For fsspec, with a URL.
 
     Examples:
@@ -111,5 +115,6 @@ def load(
         max_bytes,
         threads,
         progress,
+        columns,
     )
     return loading.load(source, group, keys, options, request)

@@ -34,6 +34,7 @@ def open(
     field: str | None = None,
     symmetry: str | None = None,
     complex_fields: Sequence[str] | None = None,
+    columns: Sequence[str | int] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> File:
     """Open a file as a mapping of groups and lazy tensors, reading nothing yet.
@@ -65,6 +66,7 @@ def open(
         check,
         max_bytes,
         threads,
+        columns=columns,
     )
     options = SaveOptions.of(format, structure, iso, dtype, index_dtype, compression)
     return File._open(

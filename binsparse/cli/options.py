@@ -10,7 +10,7 @@ import click
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-def _pair(context: click.Context, option: click.Parameter, text: str | None) -> list[str] | None:
+def _names(context: click.Context, option: click.Parameter, text: str | None) -> list[str] | None:
     return None if text is None else [name.strip() for name in text.split(",")]
 
 
@@ -25,7 +25,7 @@ threads = click.option("--threads", type=click.IntRange(min=1), help="By default
 complex_fields = click.option(
     "--complex-fields",
     metavar="RE,IM",
-    callback=_pair,
+    callback=_names,
     help="The fields of a compound type that is a complex number.",
 )
 _TEXT = (
@@ -37,6 +37,12 @@ _TEXT = (
     ),
     click.option("--field", help="Override a Matrix Market banner's field, such as with 'real'."),
     click.option("--symmetry", help="Override its symmetry, such as with 'general'."),
+    click.option(
+        "--columns",
+        metavar="ROW,COLUMN[,VALUE]",
+        callback=_names,
+        help="The columns of a table of entries, by name or by position from 0.",
+    ),
 )
 
 

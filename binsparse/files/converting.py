@@ -32,6 +32,7 @@ from binsparse.files.stored import (
 )
 from binsparse.files.targets import Target
 from binsparse.files.tree_header import Key, member_of
+from binsparse.foreign.base import Labels, Matrix
 from binsparse.ops.loading import read
 from binsparse.ops.reshaping import transposed
 
@@ -49,7 +50,7 @@ def convert(
         node = _choose(asked, bool(target.format) or options.transpose)
         left_out = _passed_over(asked, node)
         if target.format and isinstance(tensor := node.tensor, StoredTensor):
-            left_out += _beside(node)
+            left_out += _beside(node, target.format.has_labels)
             _write_foreign(target, tensor, target_group, options)
         else:
             target.check_profile(options, not node.tensor or bool(split_path(target_group)))
@@ -104,15 +105,18 @@ def _passed_over(asked: Node, chosen: Node) -> list[Key]:
     return []
 
 
-def _beside(node: Node) -> list[Key]:
+def _beside(node: Node, has_labels: bool) -> list[Key]:
     """What goes with a matrix, for which another format has no place."""
     if isinstance(node, StoredGroup):
         return [*node.keys(), *_attributes(node)]
     tensor = node.tensor
+    if not isinstance(tensor, ForeignTensor):
+        return []
     try:
-        return [LABELS] if isinstance(tensor, ForeignTensor) and any(tensor.matrix.labels()) else []
+        loses_labels = not has_labels and any(tensor.matrix.labels())
     except BinsparseError:  # Unsound labels must not stop a conversion that has no use for them.
-        return [LABELS]
+        loses_labels = True
+    return [*[LABELS] * loses_labels, *tensor.matrix.beside()]
 
 
 def _holds_binsparse(node: Node, guard: CycleGuard) -> bool:
@@ -133,8 +137,11 @@ def _write_foreign(
         if declared and options.structure in (None, "keep") and options.format is None:
             options = replace(options, structure=declared)
         raw = read(transposed(tensor.raw) if options.transpose else tensor.raw)
+        labels: Labels = ()
+        if isinstance(tensor, ForeignTensor) and target.format and target.format.has_labels:
+            labels = tensor.matrix.labels()[:: -1 if options.transpose else 1]
     _let_go(tensor.file)
-    write_foreign(target, raw, group, options)
+    write_foreign(target, raw, labels, group, options)
 
 
 def _outermost_copy(node: Node, options: SaveOptions, left_out: list[Key]) -> Node:
@@ -188,4 +195,13 @@ def _with_labels(tensor: ForeignTensor) -> GroupNode:
                 if names.shape != (shape := tensor.raw.shape)[axis : axis + 1]:
                     raise FormatError(f"there are {names.size} {word} {kind} for shape {shape}")
                 labels[f"{word}_{kind}"] = names
-        return GroupNode({LABELS: node_of(labels, SaveOptions())} if labels else {}, tensor=tensor)
+        members: dict[Key, Node] = {
+            name: ForeignTensor(tensor.file, (name,), tensor.kind, value)
+            if isinstance(value, Matrix)
+            else node_of(value, SaveOptions())
+            for name, value in {
+                **tensor.matrix.beside(),
+                **({LABELS: labels} if labels else {}),
+            }.items()
+        }
+    return GroupNode(members, tensor=tensor)

@@ -44,8 +44,15 @@ class ReadOptions:
     max_bytes: int | None = None
     threads: int | None = None
     progress: bool = False
+    columns: Sequence[str | int] | None = None
 
     def __post_init__(self) -> None:
+        if self.columns is not None and (
+            not isinstance(self.columns, list | tuple)
+            or not self.columns
+            or not all(isinstance(column, str | Integral) for column in self.columns)
+        ):
+            raise OptionError(f"columns must be a list of names or positions, not {self.columns!r}")
         if self.dialect is not None:
             dialects.named(self.dialect)
         if self.index_base not in (0, 1):

@@ -13,8 +13,10 @@ from binsparse.files.objects import ArrayNode, is_nested, node_of
 from binsparse.files.options import SaveOptions
 from binsparse.files.targets import Target
 from binsparse.files.tensor_writing import prepare
-from binsparse.foreign.base import Output
+from binsparse.foreign.base import Labels, Output
 from binsparse.model.raw_tensor import RawTensor
+from binsparse.ops.reshaping import reformat
+from binsparse.ops.structure import expand
 
 
 def save(target: Target, obj: object, group: str | None, options: SaveOptions) -> None:
@@ -22,7 +24,7 @@ def save(target: Target, obj: object, group: str | None, options: SaveOptions) -
         if target.format:
             if is_nested(obj) or (source := raw_of(obj, options.dtype)) is None:
                 raise target.needs_container(f"a {type(obj).__name__}")
-            write_foreign(target, source, group, options)
+            write_foreign(target, source, (), group, options)
             return
         is_member = is_nested(obj) or bool(split_path(group))
         target.check_profile(options, is_member)
@@ -32,7 +34,11 @@ def save(target: Target, obj: object, group: str | None, options: SaveOptions) -
 
 
 def write_foreign(
-    target: Target, source: RawTensor | Blocks, group: str | None, options: SaveOptions
+    target: Target,
+    source: RawTensor | Blocks,
+    labels: Labels,
+    group: str | None,
+    options: SaveOptions,
 ) -> None:
     format, place = target.format, target.place
     assert format and format.write and place
@@ -55,9 +61,10 @@ def write_foreign(
             "file; remove the file or choose another name"
         )
     raw = prepare(source, options)
-    with place.staged(False, None) as path:
-        format.write(
-            raw, Output(path, target.name, group, bool(options.compression), dense_structure)
-        )
+    if format.streams_as:
+        raw = reformat(expand(raw), format.streams_as(raw.layout))
+    with place.staged(False, format.owns_folder) as path:
+        compress = bool(options.compression)
+        format.write(raw, Output(path, target.name, group, compress, dense_structure, labels))
     if lost := [key for key in raw.attrs if key not in kept]:
         note(f"{target.name}: {format.name} has no place for the attrs {listing(lost)}")

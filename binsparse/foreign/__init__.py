@@ -8,6 +8,7 @@ from importlib import import_module
 
 from binsparse import containers
 from binsparse.errors import ConversionError, FormatError
+from binsparse.foreign import text
 from binsparse.foreign.base import Foreign, Probe
 from binsparse.storage.places import Opened, Place
 
@@ -23,8 +24,7 @@ MODULES = (
     "anndata",
     "tenx",
     "suitesparse",
-    "text.matrix_market",
-    "text.frostt",
+    *(f"text.{module}" for module in text.MODULES),
 )
 #: What a failed download leaves under the file's name.
 IMPOSTORS = (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,14 +14,18 @@ from binsparse.containers.base import Dataset, Group, complex_fields, read_plain
 from binsparse.errors import ConversionError, FormatError, brief
 from binsparse.model.descriptor import parse_shape
 from binsparse.model.formats import NAMED, Layout, coordinate_layout, dense_layout
+from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
-from binsparse.storage.places import Opened
+from binsparse.storage.places import FolderGuard, Opened
 
 #: As `Catalogue.main`, says that even a sole matrix must be asked for by name.
 NO_MAIN = "/"
 #: For each axis, its arrays of labels by kind, such as "names".
 Labels = Sequence[dict[str, Array]]
+#: Is given entries in any order: in-range indices for each axis, and values of one type throughout.
+#: The arrays are then its own.
+TakeEntries = Callable[[Sequence[Array], Element], None]
 
 
 class TextOptions(Protocol):
@@ -33,6 +37,8 @@ class TextOptions(Protocol):
     def field(self) -> str | None: ...
     @property
     def symmetry(self) -> str | None: ...
+    @property
+    def columns(self) -> Sequence[str | int] | None: ...
 
 
 @dataclass
@@ -52,6 +58,13 @@ class Matrix:
     outline: Callable[[], RawTensor] | None = None
     #: A symmetry that the file declares for a dense matrix, which no Binsparse structure can keep.
     dense_symmetry: Callable[[], str | None] = lambda: None
+    #: What a conversion keeps beside it, by name: other matrices, arrays and plain values.
+    beside: Callable[[], Mapping[str, object]] = dict
+    #: Stands in for `open` where the entries may outgrow memory. It hands them over a few megabytes
+    #: at a time, and then gives the outline, whose `sums_duplicates` says what a repeat means.
+    stream: Callable[[TakeEntries], RawTensor] | None = None
+    #: With `stream`: a generous guess at the bytes of its entries, made without parsing them.
+    nbytes: Callable[[], int] = int
 
 
 @dataclass
@@ -85,6 +98,8 @@ class Output:
     compress: bool
     #: For a dense matrix, a symmetry to verify and use.
     dense_structure: str | None = None
+    #: Checked against the shape.
+    labels: Labels = ()
 
 
 @dataclass(frozen=True)
@@ -99,6 +114,13 @@ class Foreign:
     #: Whether `group=` names the matrix inside a written file.
     writes_names: bool = False
     has_comments: bool = False
+    #: Whether `write` takes the labels, and itself notes those for which it has no place.
+    has_labels: bool = False
+    #: For a `write` that goes block by block: the layout that it wants, given the tensor's own.
+    #: It then gets a sorted tensor without a structure, whose arrays may still be in a file.
+    streams_as: Callable[[Layout], Layout] | None = None
+    #: Where `write` makes a folder: whether an existing one is of this kind, and may be replaced.
+    owns_folder: FolderGuard | None = None
 
 
 def numbers(dataset: Dataset, extra_fields: Sequence[str] | None = None) -> Source:

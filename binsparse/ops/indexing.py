@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -175,6 +176,13 @@ def along_leading_axis(
         return scanner.rows(Runs.span(start, stop), slots)
     key = (*[slice(None)] * raw.layout.order[0], slice(start, stop))
     return index(scanner, parse_key(key, raw.shape))
+
+
+def leading_blocks(raw: RawTensor) -> Iterator[tuple[int, RawTensor]]:
+    """Checked spans of the leading stored axis, each with its start. There is at least one."""
+    scanner = Scanner(raw)
+    for start, stop in pairwise(scanner.row_cuts()):
+        yield start, along_leading_axis(scanner, start, stop)
 
 
 def _index_rows(scanner: Scanner, pick: Pick) -> RawTensor | None:
