@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,12 +15,15 @@ from binsparse.blocks.checks import IndexCheck
 from binsparse.blocks.sources import MemorySource, Source
 from binsparse.blocks.types import Array, DType, castable_part
 from binsparse.errors import FormatError
+from binsparse.runtime.background import BackgroundThread, background_thread
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import aligned_empty
 from binsparse.runtime.threads import Item, share_out, thread_count
 
 # Smaller blocks fit the cache better, but lose more to handing the GIL from thread to thread.
 BLOCK_BYTES = 4 << 20
+# The longest read from a disk, which Ctrl-C has to wait for.
+STRETCH_BYTES = 64 << 20
 
 BlockCheck = Callable[[int, Sequence[Array]], None]
 
@@ -181,7 +185,13 @@ def _run(passes: Sequence[_Pass]) -> None:
                     lanes[one] = one.open_lanes(closing)
                 one.do_task(lanes[one], start)
 
-    share_out(_far_apart([(one, start) for one in passes for start in one.starts]), work)
+    if any(one.is_cold for one in passes):
+        with background_thread() as background:
+            checks = [check for one in passes for check in one.read_through(background)]
+            for check in checks:
+                check.result()
+    else:
+        share_out(_far_apart([(one, start) for one in passes for start in one.starts]), work)
     for one in passes:
         one.verify_checksums()
 
@@ -198,7 +208,9 @@ class _Pass:
         self.destination, self.check, self.taps = reader.destination, check, reader.taps
         self.sources, self.views, self.targets = sources, views, targets
         self.checksums = [source.checksum if reader.checksums else None for source in sources]
-        is_plain = all(checksum and checksum.is_of_memory for checksum in self.checksums)
+        chunk = max(source.chunk for source in sources)
+        # A compressed source sums each chunk as it decodes it.
+        is_plain = chunk == 1 and all(crc and crc.is_of_memory for crc in self.checksums)
         self.summing = check.summing if is_plain and isinstance(check, IndexCheck) else None
         self.size = sources[0].size
         self.digests: dict[int, list[int]] = {}
@@ -206,14 +218,15 @@ class _Pass:
 
         arrays = [*sources, *(target for target in targets if target is not None)]
         widest = max(array.dtype.itemsize for array in arrays)
-        chunk = max(source.chunk for source in sources)
         block = max(BLOCK_BYTES // widest, 1)
         self.block = block - block % chunk or block
         # No chunk may straddle two tasks, or two threads would inflate it.
         self.task = -(-self.block // chunk) * chunk
         # A disk is quickest when read straight through, unless the caller knows better.
-        is_cold = self.size > self.task and not current().threads and sources[0].waits_for_disk()
-        if is_cold or any(source.sequential for source in sources):
+        self.is_cold = (
+            self.size > self.task and not current().threads and sources[0].waits_for_disk()
+        )
+        if any(source.sequential for source in sources):
             self.task = max(self.size, 1)
         self.starts = range(0, self.size, self.task)
 
@@ -225,6 +238,25 @@ class _Pass:
             else view
             for source, view, target in zip(self.sources, self.views, self.targets, strict=True)
         ]
+
+    def read_through(self, background: BackgroundThread) -> Iterator[Future[None]]:
+        """Only long reads keep a disk busy, so another thread checks what they have brought."""
+        with ExitStack() as closing:
+            lanes, starts = self.open_lanes(closing), self.starts
+            targets = [lane.target for lane in lanes if isinstance(lane, _InPlaceLane)]
+            # Booleans are summed as they are stored, before they become 0 and 1.
+            if len(targets) < len(lanes) or targets[0].dtype.kind == "b":
+                for start in starts:
+                    self.do_task(lanes, start)
+                return
+        most = max(STRETCH_BYTES // (self.task * targets[0].itemsize), 1)
+        while starts:
+            # The last reads are short, to leave little unchecked at the end.
+            stretch = starts[: min(most, -(-len(starts) * 2 // 3))]
+            for source, target in zip(self.sources, targets, strict=True):
+                source.read_into(stretch[0], target[stretch[0] : stretch[-1] + self.task])
+            yield from (background.submit(partial(self.do_task, targets, n)) for n in stretch)
+            starts = starts[len(stretch) :]
 
     def do_task(self, lanes: Sequence[Lane | Array], first: int) -> None:
         end = min(first + self.task, self.size)
