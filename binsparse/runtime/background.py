@@ -25,7 +25,9 @@ class BackgroundThread:
         with within(Call(threads=1)):
             for job, future in iter(self._jobs.get, None):
                 try:
-                    future.set_result(job())
+                    result = job()
+                    del job  # Freeing an h5py object later would wait for h5py's lock.
+                    future.set_result(result)
                 except BaseException as error:
                     future.set_exception(error)
 
