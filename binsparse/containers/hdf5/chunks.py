@@ -61,6 +61,16 @@ class DirectChunks(ChunkedSource):
                 raise self._named(error, first) from None
         self._to_native(out)
 
+    def read_summed(self, start: int, out: Array, running: int) -> int:
+        """The array's checksum makes the compressor's own needless."""
+        stop = start + out.size
+        if self.plain or start % self.chunk or (stop % self.chunk and stop != self.size):
+            return super().read_summed(start, out, running)
+        assert self.checksum
+        for chunk in self._decoded(start, out, verifies=False):
+            running = self.checksum.update(chunk, running)
+        return running
+
     def _spans(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
         """The stretches of the file that reading these items takes."""
         for first in range(start - start % self.chunk, stop, self.chunk):
@@ -81,15 +91,23 @@ class DirectChunks(ChunkedSource):
         data.read_into(offset + skip * out.itemsize, bytes_of(out))
 
     def _decode(self, start: int, out: Array) -> None:
+        for _ in self._decoded(start, out, verifies=True):
+            pass
+
+    def _decoded(self, start: int, out: Array, verifies: bool) -> Iterator[Array]:
+        """Fills `out`, and gives each chunk of it while that is in cache."""
         data = self.data and self.data.prefetched(self._spans(start, start + out.size))
         for first in range(start, start + out.size, self.chunk):
             try:
-                self._decode_chunk(data, first, out[first - start :][: self.chunk])
+                self._decode_chunk(
+                    data, first, chunk := out[first - start :][: self.chunk], verifies
+                )
             except BinsparseError as error:
                 raise self._named(error, first) from None
-        self._to_native(out)
+            self._to_native(chunk)
+            yield chunk
 
-    def _decode_chunk(self, data: Bytes | None, first: int, out: Array) -> None:
+    def _decode_chunk(self, data: Bytes | None, first: int, out: Array, verifies: bool) -> None:
         """A whole chunk, or the start of the last one, in the file's byte order."""
         offset, size, skipped = self._place(first)
         applied = [code for bit, code in enumerate(self.pipeline) if not skipped >> bit & 1]
@@ -105,7 +123,7 @@ class DirectChunks(ChunkedSource):
             with decoding("cannot be read"), phil:  # h5py takes its own lock here only from 3.16.
                 chunk = np.frombuffer(self.dataset.read_direct_chunk((first,))[1], np.uint8)
         if applied and applied[-1] in DECODERS:
-            chunk = DECODERS[applied[-1]](chunk, self.chunk_bytes)
+            chunk = DECODERS[applied[-1]](chunk, self.chunk_bytes, verifies)
         self._check_size(chunk.size)
         if SHUFFLE in applied:
             unshuffle(chunk, out)

@@ -98,10 +98,15 @@ def _adler32(planes: Array, constants: list[int | None]) -> bytes:
     return struct.pack(">I", running)
 
 
-def decode(stream: Array, size: int) -> Array:
+def decode(stream: Array, size: int, verifies: bool = True) -> Array:
     """Exactly `size` bytes. Error messages lack only their subject."""
     with suppress(deflate.DeflateError, ValueError):
-        if len(inflated := deflate.zlib_decompress(stream.data, size)) == size:
+        inflated = (
+            deflate.zlib_decompress(stream.data, size)
+            if verifies
+            else deflate.deflate_decompress(stream.data[len(ZLIB_HEADER) :], size)
+        )
+        if len(inflated) == size:
             return np.frombuffer(inflated, np.uint8)
     # libdeflate gives no reason; zlib does, and can be stopped just past the size.
     plain = zlib.decompressobj()

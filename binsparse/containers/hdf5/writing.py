@@ -30,8 +30,8 @@ from binsparse.runtime.threads import share_out, thread_count
 # the chunk cache of other HDF5 readers.
 CHUNK_ITEMS = 1 << 17
 # A thread compresses this much at a time.
-BATCH_BYTES = 2 << 20
-MOST_WAITING_BATCHES = 3
+BATCH_BYTES = 4 << 20
+MOST_WAITING_BATCHES = 2
 # A write holds Ctrl-C and the progress bar up for no more than this many bytes.
 WRITE_BYTES = 128 << 20
 LARGE_BYTES = 4 << 20

@@ -10,6 +10,9 @@ from binsparse.kernels.shuffle import shuffle
 from binsparse.runtime.memory import scratch
 
 FILTER = 32015
+MAGIC = b"\x28\xb5\x2f\xfd"
+#: In the byte after the magic number. The checksum is then the frame's last four bytes.
+CHECKSUM_FLAG = 4
 
 
 def encode(chunks: Array, level: int) -> list[bytes]:
@@ -24,10 +27,12 @@ def encode(chunks: Array, level: int) -> list[bytes]:
     return frames
 
 
-def decode(frame: Array, size: int) -> Array:
+def decode(frame: Array, size: int, verifies: bool = True) -> Array:
     """Exactly `size` bytes, in scratch memory. Error messages lack only their subject."""
     import zstandard
 
+    if not verifies and frame.size > 8 and frame.flags.writeable and frame.data[:4] == MAGIC:
+        frame[4] &= 0xFF ^ CHECKSUM_FLAG  # The reader stops at the end of the last block.
     out = scratch("planes", size + 1, np.uint8)  # With room to show a frame that is too long.
     try:
         with zstandard.ZstdDecompressor().stream_reader(frame.data) as reader:

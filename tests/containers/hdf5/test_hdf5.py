@@ -17,10 +17,12 @@ from hypothesis import strategies as st
 from support import RAW_MATRIX, assert_same, random_csr, read_raw, rngs, run_python, write_raw
 
 import binsparse as bsp
+from binsparse.blocks import reader
 from binsparse.containers import checksum
 from binsparse.containers.hdf5 import gzip, writing, zstd
 from binsparse.kernels.shuffle import unshuffle
 from binsparse.storage import file_bytes
+from binsparse.storage.file_bytes import DescriptorBytes
 
 needs_preadv = pytest.mark.skipif(not hasattr(os, "preadv"), reason="no positional reads")
 LAYOUTS = [
@@ -158,14 +160,46 @@ def test_crc_equals_zlibs(either_kernels, size):
     assert checksum.crc32(items, 2**32 - 5) == zlib.crc32(items.astype("<i4"), 2**32 - 5)
 
 
-def test_compressed_bytes_do_not_depend_on_the_threads(monkeypatch):
+@pytest.mark.parametrize("compression", ["gzip", "zstd"])
+def test_chunks_and_their_order_do_not_depend_on_the_threads(monkeypatch, compression):
+    def chunks(threads):
+        bsp.save("a.h5", A, compression=compression, threads=threads)
+        assert_same(bsp.load("a.h5"), A)
+        with h5py.File("a.h5") as file:
+            for dataset in (member.id for member in file.values()):
+                places = [dataset.get_chunk_info(n) for n in range(dataset.get_num_chunks())]
+                for place in sorted(places, key=lambda place: place.byte_offset):
+                    data = dataset.read_direct_chunk(place.chunk_offset)[1]
+                    # ISA-L's choice of matches now and then depends on its compressor's address.
+                    yield (
+                        place.chunk_offset,
+                        zlib.decompress(data) if compression == "gzip" else data,
+                    )
+
     monkeypatch.setattr(writing, "CHUNK_ITEMS", 9000)
     monkeypatch.setattr(writing, "BATCH_BYTES", 80_000)
     A = random_csr(900, 700, 0.5)
-    for threads in (1, 5):
-        bsp.save(f"{threads}.h5", A, compression="gzip", threads=threads)
-    assert Path("1.h5").read_bytes() == Path("5.h5").read_bytes()
-    assert_same(read_raw("5.h5")[1]["values"], A.data)
+    assert list(chunks(1)) == list(chunks(5))
+
+
+@pytest.mark.parametrize("format", ["CSR", "COO", "CSF"])
+@pytest.mark.parametrize("dtype", ["float32", "bool", "complex64"])
+@pytest.mark.parametrize("index_dtype", ["int32", "int64"])
+def test_a_file_on_a_cold_disk_is_read_and_checked_alike(
+    tiny_blocks, monkeypatch, format, dtype, index_dtype
+):
+    monkeypatch.setattr(DescriptorBytes, "waits_for_disk", lambda *_: True)
+    monkeypatch.setattr(reader, "STRETCH_BYTES", 100)
+    bsp.save("a.h5", A := random_csr(30, 40, 0.3).astype(dtype), format=format, index_dtype="int32")
+    assert_same(bsp.load("a.h5", index_dtype=index_dtype), A)
+    with h5py.File("a.h5", "r+") as file:
+        file["values"][50] = 0
+    with pytest.raises(bsp.FormatError, match="'values' fails its checksum"):
+        bsp.load("a.h5")
+    with h5py.File("a.h5", "r+") as file:
+        file["indices_1"][50] = 40
+    with pytest.raises(bsp.FormatError, match="index 40 at position 50 is out of range"):
+        bsp.load("a.h5", check="structure")
 
 
 def test_large_arrays_are_read_in_place_on_a_page():
