@@ -88,16 +88,6 @@ class DescriptorBytes(Bytes):
         data = bytearray().join(map(os.pread, repeat(self.descriptor), sizes, offsets))
         return data if len(data) == sum(sizes) else None
 
-    def lock_shared(self) -> bool:
-        """Whether writers that lock the file are now kept out, until it is closed."""
-        import fcntl  # Every system that has positional reads has it.
-
-        try:
-            fcntl.flock(self.descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError:
-            return False
-        return True
-
     def waits_for_disk(self, offset: int) -> bool:
         probe = memoryview(bytearray(1))
         try:

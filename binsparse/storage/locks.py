@@ -27,7 +27,7 @@ PULSE_SECONDS = 5.0
 SILENCE_SECONDS = 60.0
 
 
-def _flock(descriptor: int, shared: bool = False) -> bool | None:
+def try_lock(descriptor: int, shared: bool = False) -> bool | None:
     """Whether we got the lock. None where there are no locks, which systems say in many ways."""
     if sys.platform == "win32":
         return None
@@ -49,7 +49,7 @@ def without_writers(path: str, name: str) -> Iterator[None]:
         return
     with open(path, "rb", buffering=0) as file:
         deadline = time.monotonic() + WRITER_WAIT_SECONDS
-        while _flock(file.fileno(), shared=True) is False:
+        while try_lock(file.fileno(), shared=True) is False:
             if time.monotonic() > deadline:
                 cause = "Open for writing elsewhere, so nothing was saved; close it there first"
                 raise OSError(errno.EBUSY, cause, name)
@@ -125,7 +125,7 @@ class LockFile:
                 descriptor = os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600)
             except FileExistsError:
                 is_new, descriptor = False, os.open(self.path, os.O_RDWR | os.O_NOFOLLOW)
-            locked = _flock(descriptor)
+            locked = try_lock(descriptor)
             if locked is None and not is_new:  # Without locks, whoever created the file holds it.
                 self._remove_if_abandoned(descriptor)
             # The previous holder may have removed the file while we were opening it.

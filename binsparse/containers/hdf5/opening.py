@@ -18,6 +18,7 @@ from binsparse.containers.hdf5 import single_tensor
 from binsparse.containers.hdf5.groups import SIGNATURE, File, Hdf5Group
 from binsparse.errors import BinsparseError, FormatError, brief, decoding
 from binsparse.storage.file_bytes import Bytes, Cursor, DescriptorBytes, has_positional_reads
+from binsparse.storage.locks import try_lock
 from binsparse.storage.places import LocalPlace, Opened
 
 NETCDF_SUFFIXES = (".nc", ".nc4")
@@ -87,7 +88,7 @@ def _lock_as_reader(data: Bytes) -> bool:
     """As the library would. It alone knows what to make of its setting, and of its open files."""
     if "HDF5_USE_FILE_LOCKING" in os.environ or h5f.get_obj_count(h5f.OBJ_ALL, h5f.OBJ_FILE):
         return False
-    return isinstance(data, DescriptorBytes) and data.lock_shared()
+    return isinstance(data, DescriptorBytes) and bool(try_lock(data.descriptor, shared=True))
 
 
 def _open(opened: Opened, closing: ExitStack) -> Group:
