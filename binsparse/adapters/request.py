@@ -40,6 +40,8 @@ class Request:
     mmap: bool = False
     check: bool | str = True
     device: Any = None
+    #: The tensor is a part that was checked as it was read.
+    is_checked: bool = False
     #: Opens the same tensor again, in any process.
     reopen: Callable[[], AbstractContextManager[RawTensor]] | None = None
 
@@ -77,7 +79,9 @@ class Request:
             destination,
             # Another library's arrays may be unsorted by right, and only a check finds that. On a
             # GPU, one bad index would ruin the whole process's context.
-            check=bool(self.check) or raw.sums_duplicates or destination is not HOST,
+            check=bool(self.check and not self.is_checked)
+            or raw.sums_duplicates
+            or destination is not HOST,
             mmap=self.mmap,
             index_dtype=index_dtype,
             value_dtype=self.value_type(raw) if casts_early else None,

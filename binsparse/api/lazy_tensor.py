@@ -241,7 +241,7 @@ class LazyTensor(Described):
             pointwise = arrays == node.raw.ndim > 1 and part.ndim == 1 and format is None
             if request.to in ("scipy", "numpy") and (pointwise or not part.ndim):
                 return dense_array(request.read(part))[()]
-            return deliver(part, request)
+            return deliver(part, replace(request, is_checked=True))
 
     def blocks(
         self, size: int | None = None, *, to: Library | None = None, device: Any = None

@@ -218,7 +218,8 @@ class _Pass:
 
         arrays = [*sources, *(target for target in targets if target is not None)]
         widest = max(array.dtype.itemsize for array in arrays)
-        block = max(BLOCK_BYTES // widest, 1)
+        # With no result to fill, the cache matters more.
+        block = max(BLOCK_BYTES // widest // (2 if self.destination is NOWHERE else 1), 1)
         self.block = block - block % chunk or block
         # No chunk may straddle two tasks, or two threads would inflate it.
         self.task = -(-self.block // chunk) * chunk

@@ -141,7 +141,8 @@ def _locate(indices: Array, among: Pick) -> tuple[Array, Array]:
     """Which indices are in a range or a sorted array, and where."""
     if isinstance(among, range):
         step = among.step if len(among) > 1 else 1
-        places, rest = np.divmod(indices.astype(np.int64) - among.start, step)
+        places = indices.astype(np.int64) - among.start
+        places, rest = (places, 0) if step == 1 else np.divmod(places, step)
         return (rest == 0) & (places >= 0) & (places < len(among)), places
     places = among.searchsorted(indices)
     return np.append(among, -1)[places] == indices, places
@@ -258,8 +259,11 @@ def _index_entries(scanner: Scanner, key: Key, slots: Runs | None) -> RawTensor:
     if key.array_shape:
         asked = [_listed(among[n]).searchsorted(key.picks[n]) for n in arrays]
         sizes = [max(len(among[n]), 1) for n in arrays]
-        entries, requests = _join([places[n] for n in arrays], asked, sizes)
-        places, values = [column[entries] for column in places], values[entries]
+        if len(arrays) == 1 and asked[0].size == sizes[0]:  # No index is asked for twice.
+            requests = np.argsort(asked[0], axis=None)[places[arrays[0]]]
+        else:
+            entries, requests = _join([places[n] for n in arrays], asked, sizes)
+            places, values = [column[entries] for column in places], values[entries]
         array_coordinates = np.unravel_index(requests, [max(n, 1) for n in key.array_shape])
     sliced = [column for n, column in enumerate(places) if n not in arrays]
     coordinates = key.arrange(sliced, array_coordinates, np.zeros(values.size, np.int64))

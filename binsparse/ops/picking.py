@@ -30,13 +30,15 @@ def pick(raw: RawTensor, columns: Array) -> tuple[list[Array], Element] | None:
     picker, (pointer_source, index_source) = ColumnPicker(columns, raw.stored_shape[1]), raw.indices
     reserve(pointer_source.size * pointer_source.dtype.itemsize, "the pointers")
     (pointers,) = Reader().read([pointer_source], None, None)
-    found: dict[int, tuple[Array, Array]] = {}
+    found: dict[int, tuple[Array, Array, Array]] = {}
     entries: list[Array] = []
 
     def take_indices(start: int, block: Array) -> None:
         offsets = picker.positions(block)
-        found[start] = offsets + start, block[offsets]
-        reserve(40 * sum(offsets.size for offsets, _ in list(found.values())), "the slice")
+        positions = offsets + start
+        major = pointers.searchsorted(positions.astype(pointers.dtype), "right") - 1
+        found[start] = positions, major, block[offsets]
+        reserve(48 * sum(part[0].size for part in list(found.values())), "the slice")
 
     def take_values(start: int, block: Array) -> None:
         with joining:  # All the indices have been read by now.
@@ -45,7 +47,7 @@ def pick(raw: RawTensor, columns: Array) -> tuple[list[Array], Element] | None:
                     map(np.concatenate, zip(*map(found.get, sorted(found)), strict=True))
                 )
                 entries.append(np.empty(entries[0].size, raw.dtype))
-        positions, _, values = entries
+        positions, *_, values = entries
         first, last = positions.searchsorted([start, start + block.size])
         values[first:last] = block[positions[first:last] - start]
 
@@ -54,6 +56,5 @@ def pick(raw: RawTensor, columns: Array) -> tuple[list[Array], Element] | None:
     read_levels(raw.with_arrays([pointers, index_source]), reader)
     if reader.unordered or not entries:
         return None
-    positions, minor, values = entries
-    major = pointers.searchsorted(positions.astype(pointers.dtype), "right") - 1
+    _, major, minor, values = entries
     return list(raw.layout.to_logical([major, minor])), Element(values)

@@ -89,9 +89,14 @@ def test_counting_sorts(tiny_blocks, rng):
 
 @given(rngs)
 def test_picking(rng):
-    extent = int(rng.integers(1, 120))
-    indices = rng.integers(0, extent, rng.integers(200)).astype(rng.choice(INTEGERS))
-    columns = rng.integers(0, extent, 9)
+    extent = int(rng.integers(1, rng.choice([120, 100_000])))
+    indices = rng.integers(0, extent, rng.integers(200))
+    indices = indices.astype(rng.choice(INTEGERS if extent < 120 else ["i4", "i8", "u4"]))
+    # Some share their low bits with an index, and so pass the sieve.
+    columns = (
+        np.append(rng.integers(0, extent, 9), indices[:9].astype("i8") + np.arange(9)[: indices.size] * 2**14)
+        % extent
+    )
     found = both(lambda: picking.ColumnPicker(columns, extent).positions(indices))
     np.testing.assert_equal(found, np.flatnonzero(np.isin(indices, columns)))
 
@@ -108,7 +113,8 @@ def test_wild_indices_stay_within_the_buffers(rng):
     assert native.count_keys(keys, np.zeros(4, "i4")) == in_range
     for some in (keys, keys & 3):
         assert not native.scatter(some, wild(4), wild(9), 0, np.ones(60), out, np.zeros(5))
-    assert native.pick(keys, np.uint8([2]), np.empty(60, "i8")) == (keys == 1).sum()
+    sieve = np.ones(native.SIEVE_BYTES, bool)
+    assert native.pick(keys, np.uint8([2]), sieve, np.empty(60, "i8")) == (keys == 1).sum()
     assert native.inspect_indices([keys], wild(20), 1, [])[0] == [keys.view("u4").max()]
 
 
@@ -119,7 +125,7 @@ def test_wild_indices_stay_within_the_buffers(rng):
         lambda native, few, many: native.inspect_indices([few], few, 0, [1, 2]),
         lambda native, few, many: native.shuffle(many, few),
         lambda native, few, many: native.unshuffle(few, many),
-        lambda native, few, many: native.pick(many, few, few),
+        lambda native, few, many: native.pick(many, few, np.ones(native.SIEVE_BYTES, bool), few),
         lambda native, few, many: native.count_keys(few, many.astype("i8")),
         lambda native, few, many: native.scatter(many, few, few, -1, many, many, many),
     ],

@@ -1,23 +1,39 @@
 // Finding the entries of rows that lie in chosen columns.
+#include <algorithm>
+
 #include "kernels.h"
 
 namespace {
 
-// `chosen` has a bit for each column, lowest first. Gives how many positions it wrote.
-size_t pick(nb::handle index_array, nb::handle chosen_array, nb::handle position_array) {
+// A byte for each value of a column's low bits, few enough to stay in the first cache.
+constexpr size_t kSieveBytes = 1 << 15, kGroup = 8;
+
+// `chosen` has a bit for each column, lowest first. `sieve` is not zero at the low bits
+// of each. Gives how many positions it wrote.
+size_t pick(nb::handle index_array, nb::handle chosen_array, nb::handle sieve_array,
+            nb::handle position_array) {
   const Buffer indices(index_array, Buffer::kRead), chosen(chosen_array, Buffer::kRead);
-  const Buffer positions(position_array, Buffer::kWrite);
+  const Buffer sieve(sieve_array, Buffer::kRead), positions(position_array, Buffer::kWrite);
+  if (sieve.bytes() != kSieveBytes) throw nb::value_error("the sieve has the wrong size");
   const size_t count = indices.size(), extent = 8 * chosen.bytes();
   if (positions.bytes() / sizeof(int64_t) < count) throw nb::value_error("there may be no room");
   const auto* bits = chosen.data<uint8_t>();
+  const auto* holes = sieve.data<uint8_t>();
   auto* found = positions.data<int64_t>();
   return visit_words(indices, [&](const auto* columns) {
     const WithoutGil released(indices.bytes());
     size_t total = 0;
-    for (size_t i = 0; i < count; ++i) {
-      const size_t column = columns[i];
-      if (column < extent && bits[column / 8] >> column % 8 & 1)
-        found[total++] = static_cast<int64_t>(i);
+    for (size_t first = 0; first < count; first += kGroup) {
+      if (count - first >= kGroup) {
+        uint8_t any = 0;
+        for (size_t i = 0; i < kGroup; ++i) any |= holes[columns[first + i] % kSieveBytes];
+        if (!any) continue;
+      }
+      for (size_t i = first; i < std::min(first + kGroup, count); ++i) {
+        const size_t column = columns[i];
+        found[total] = static_cast<int64_t>(i);
+        total += column < extent && bits[column / 8] >> column % 8 & 1;
+      }
     }
     return total;
   });
@@ -25,4 +41,7 @@ size_t pick(nb::handle index_array, nb::handle chosen_array, nb::handle position
 
 }  // namespace
 
-void bind_picking(nb::module_& module) { module.def("pick", pick); }
+void bind_picking(nb::module_& module) {
+  module.attr("SIEVE_BYTES") = kSieveBytes;
+  module.def("pick", pick);
+}
