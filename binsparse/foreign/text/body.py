@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import IO, NamedTuple, NoReturn
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from binsparse.blocks.types import INT32, Array, DType
 from binsparse.errors import FormatError, LimitError
 from binsparse.foreign.text.records import Grammar, check_lines, records
 from binsparse.foreign.text.streams import Lines, too_long
-from binsparse.foreign.text.turns import share_stream
+from binsparse.foreign.text.turns import batched, share_stream
 from binsparse.kernels.parsing import count_entries, parse_entries
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import reserve
@@ -88,41 +88,57 @@ class Body:
         return self._allocate(count, index_type)
 
     def _parse(self, index_type: DType) -> list[Array]:
-        """Raises OverflowError if the text is sound, but an index is too large for the type."""
-        grammar, declared, progress = self.grammar, self.declared, current().progress
-        columns, rank = self._room(index_type), len(grammar.extents)
-        last_line, found = self.first_line - 1, 0
+        columns, found = self._room(index_type), 0
 
         def pieces() -> Iterator[_Piece]:
-            nonlocal last_line, found
-            for piece in self._pieces():
-                last_line, found = last_line + piece.lines, piece.stop
-                if found > columns[0].size or (declared is not None and found > declared):
-                    self._refuse_surplus(piece)
+            nonlocal found
+            for piece in self._declared_pieces():
+                if (found := piece.stop) > columns[0].size:
+                    check_lines(piece.text, piece.first_line, self.grammar)
+                    raise FormatError("the file grew while it was being read")
                 yield piece
 
+        share_stream(pieces(), self._parser(columns, 0))
+        for column in columns:
+            column.resize(found, refcheck=False)  # In place; the threads' views are gone.
+        return columns
+
+    def batches(self) -> Iterator[list[Array]]:
+        """What `read` gives, a few megabytes at a time."""
+        for pieces in batched(self._declared_pieces()):
+            start, stop = pieces[0].start, pieces[-1].stop
+            columns = self._allocate(stop - start, self.grammar.index_type)
+            share_stream(iter(pieces), self._parser(columns, start))
+            if stop > start:
+                yield columns
+
+    def _parser(self, columns: list[Array], first_entry: int) -> Callable[[_Piece], None]:
+        """It raises OverflowError if the text is sound, but an index is too large for the type."""
+        grammar, rank, progress = self.grammar, len(self.grammar.extents), current().progress
+
         def parse(piece: _Piece) -> None:
-            parts = [column[piece.start : piece.stop] for column in columns]
+            span = slice(piece.start - first_entry, piece.stop - first_entry)
+            parts = [column[span] for column in columns]
             values = None if grammar.dtype is None else parts[rank]
             if not parse_entries(piece.text, parts[:rank], values, grammar.limits, grammar.base):
                 check_lines(piece.text, piece.first_line, grammar)
                 raise OverflowError
             progress.advance(piece.stop - piece.start)
 
-        progress.stage("parsing", declared)
-        share_stream(pieces(), parse)
+        return parse
+
+    def _declared_pieces(self) -> Iterator[_Piece]:
+        declared, last_line, found = self.declared, self.first_line - 1, 0
+        current().progress.stage("parsing", declared)
+        for piece in self._pieces():
+            last_line, found = last_line + piece.lines, piece.stop
+            if declared is not None and found > declared:
+                check_lines(piece.text, piece.first_line, self.grammar)
+                line = piece.line_of(declared)
+                raise FormatError(f"line {line}: more entries than the {declared} declared")
+            yield piece
         if declared is not None and found < declared:
             raise FormatError(
                 f"line {last_line}: the file ends early; "
                 f"{declared} entries are declared, but {found} were found"
             )
-        for column in columns:
-            column.resize(found, refcheck=False)  # In place; the threads' views are gone.
-        return columns
-
-    def _refuse_surplus(self, piece: _Piece) -> NoReturn:
-        check_lines(piece.text, piece.first_line, self.grammar)
-        if self.declared is None or piece.stop <= self.declared:
-            raise FormatError("the file grew while it was being read")
-        line = piece.line_of(self.declared)
-        raise FormatError(f"line {line}: more entries than the {self.declared} declared")

@@ -1,4 +1,4 @@
-"""What the text formats share: sizes, and summing repeated entries."""
+"""What the text formats share: sizes, outlines, and summing repeated entries."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from binsparse.blocks.types import Array
+from binsparse.blocks.sources import Unread
+from binsparse.blocks.types import Array, DType, signed_type
 from binsparse.errors import FormatError
-from binsparse.foreign.text.streams import Line
+from binsparse.foreign.text.streams import Line, likely_size
 from binsparse.kernels.parsing import whole_number
 from binsparse.model.formats import coordinate_layout
 from binsparse.model.levels import Element
@@ -17,6 +18,7 @@ from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.building import build
 from binsparse.ops.sorting import sort_plainly
 from binsparse.runtime import limits
+from binsparse.storage.places import Opened
 
 
 def sizes(line: Line) -> list[int]:
@@ -27,11 +29,37 @@ def sizes(line: Line) -> list[int]:
     return counts
 
 
+def entry_bytes(opened: Opened) -> int:
+    """A generous guess. A field of 8 bytes seldom takes fewer than 4 in a large text."""
+    return 2 * likely_size(opened)
+
+
+def outline_of(shape: Sequence[int], count: int, dtype: DType | None, **header: Any) -> RawTensor:
+    """A COO tensor whose arrays hold nothing. Without a `dtype`, it is a pattern."""
+    layout, index_type = coordinate_layout(len(shape)), signed_type(max(shape))
+    indices = [Unread(name, index_type, count) for name in layout.index_arrays()]
+    values = ones(count) if dtype is None else Element(Unread("values", dtype, count))
+    return RawTensor.of(layout, shape, indices, values, **header)
+
+
+def ones(count: int) -> Element:
+    return Element(np.ones(1), count=count)
+
+
+def reach(shape: Sequence[int], coordinates: Sequence[Array]) -> list[int]:
+    """The shape, grown to hold these entries."""
+    return [
+        max(extent, int(axis.max(initial=-1)) + 1)
+        for extent, axis in zip(shape, coordinates, strict=True)
+    ]
+
+
 def sorted_entries(
     shape: Sequence[int], coordinates: Sequence[Array], values: Element, **header: Any
 ) -> RawTensor:
     """A COO tensor of parsed entries, with repeats summed."""
     layout = coordinate_layout(len(shape))
+    coordinates = [axis.astype(signed_type(max(shape)), copy=False) for axis in coordinates]
     listed = RawTensor.of(layout, shape, coordinates, values, **header)
     raw = build(listed, layout, shape, coordinates, values)
     if raw.count < values.count and raw.dtype.kind in "iu":

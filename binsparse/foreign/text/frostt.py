@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from binsparse.blocks.types import Array, signed_type
+from binsparse.blocks.types import Array
 from binsparse.errors import ConversionError, FormatError, OptionError
 from binsparse.foreign.base import (
     Catalogue,
@@ -15,12 +15,13 @@ from binsparse.foreign.base import (
     Matrix,
     Output,
     Probe,
+    TakeEntries,
     TextOptions,
     require_zero_fill,
 )
 from binsparse.foreign.text import streams
 from binsparse.foreign.text.body import Body
-from binsparse.foreign.text.entries import sizes, sorted_entries
+from binsparse.foreign.text.entries import entry_bytes, outline_of, reach, sizes, sorted_entries
 from binsparse.foreign.text.printing import write_entries
 from binsparse.foreign.text.records import Grammar
 from binsparse.kernels.parsing import COMMENT, whole_number
@@ -70,38 +71,50 @@ def _refuse_rounded_integers(lines: streams.Lines, line: int) -> None:
         line += piece.count(b"\n")
 
 
-def read(opened: Opened, options: TextOptions) -> RawTensor:
-    open_stream = partial(streams.decompressed, opened)
-    lines = streams.Lines(open_stream())
-    first = [line for _ in range(3) if (line := lines.next_record())]
-    announced = HEADER_NOTE in lines.comments
-    lines.comments = [comment for comment in lines.comments if comment != HEADER_NOTE]
-    extents: tuple[int | None, ...]
-    if _has_size_header(first, announced):
-        count = [*sizes(first[0]), None][1]
-        extents, first = tuple(sizes(first[1])), first[2:]
-    elif first and len(first[0].fields) > 1:
-        extents, count = (None,) * (len(first[0].fields) - 1), None
-    else:
-        number = first[0].number if first else 1
-        raise FormatError(f"line {number}: expected indices and a value, separated by blanks")
-    limits.check_rank(len(extents))
-    start = first[0].number if first else lines.number + 1
-    field = str(options.field or "real").lower()
-    if field not in FIELDS:
-        raise OptionError(f"field must be real or integer for FROSTT text, not {options.field!r}")
-    grammar = Grammar(extents, np.dtype(FIELDS[field]), options.index_base)
-    *coordinates, values = Body(
-        open_stream, start, grammar, count, streams.known_size(opened)
-    ).read()
-    if options.field is None and _reaches_inexact(values):
-        _refuse_rounded_integers(streams.Lines(open_stream()), start)
-    shape = [
-        int(axis.max()) + 1 if extent is None else extent
-        for axis, extent in zip(coordinates, extents, strict=True)
-    ]
-    coordinates = [axis.astype(signed_type(max(shape)), copy=False) for axis in coordinates]
-    return sorted_entries(shape, coordinates, Element(values), attrs=lines.attrs())
+class _Reader:
+    def __init__(self, opened: Opened, options: TextOptions) -> None:
+        self.open_stream = partial(streams.decompressed, opened)
+        lines = streams.Lines(self.open_stream())
+        first = [line for _ in range(3) if (line := lines.next_record())]
+        announced = HEADER_NOTE in lines.comments
+        lines.comments = [comment for comment in lines.comments if comment != HEADER_NOTE]
+        extents: tuple[int | None, ...]
+        if _has_size_header(first, announced):
+            count = [*sizes(first[0]), None][1]
+            extents, first = tuple(sizes(first[1])), first[2:]
+        elif first and len(first[0].fields) > 1:
+            extents, count = (None,) * (len(first[0].fields) - 1), None
+        else:
+            number = first[0].number if first else 1
+            raise FormatError(f"line {number}: expected indices and a value, separated by blanks")
+        limits.check_rank(len(extents))
+        start = first[0].number if first else lines.number + 1
+        field = str(options.field or "real").lower()
+        if field not in FIELDS:
+            raise OptionError(f"field must be real or integer here, not {options.field!r}")
+        grammar = Grammar(extents, np.dtype(FIELDS[field]), options.index_base)
+        self.body = Body(self.open_stream, start, grammar, count, streams.known_size(opened))
+        self.attrs, self.may_round = lines.attrs(), options.field is not None
+        self.shape = [extent or 0 for extent in extents]
+
+    def _admit(self, coordinates: list[Array], values: Array) -> None:
+        self.shape = reach(self.shape, coordinates)
+        if not self.may_round and _reaches_inexact(values):
+            _refuse_rounded_integers(streams.Lines(self.open_stream()), self.body.first_line)
+            self.may_round = True
+
+    def read(self) -> RawTensor:
+        *coordinates, values = self.body.read()
+        self._admit(coordinates, values)
+        return sorted_entries(self.shape, coordinates, Element(values), attrs=self.attrs)
+
+    def stream(self, take: TakeEntries) -> RawTensor:
+        count, dtype = 0, self.body.grammar.dtype
+        for *coordinates, values in self.body.batches():
+            self._admit(coordinates, values)
+            count += values.size
+            take(coordinates, Element(values))
+        return outline_of(self.shape, count, dtype, attrs=self.attrs, sums_duplicates=True)
 
 
 def write(raw: RawTensor, output: Output) -> None:
@@ -131,7 +144,14 @@ def _recognises(probe: Probe) -> bool:
 
 
 def _catalogue(probe: Probe) -> Catalogue:
-    return Catalogue.single(Matrix(lambda: read(probe.opened, probe.text)))
+    reader = partial(_Reader, probe.opened, probe.text)
+    return Catalogue.single(
+        Matrix(
+            lambda: reader().read(),
+            stream=lambda take: reader().stream(take),
+            nbytes=lambda: entry_bytes(probe.opened),
+        )
+    )
 
 
 FORMAT = Foreign("FROSTT", SUFFIXES, _recognises, _catalogue, write, has_comments=True)

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import IO
 
 import numpy as np
@@ -13,10 +14,10 @@ import numpy as np
 from binsparse.blocks.sources import Unread
 from binsparse.blocks.types import Array, DType
 from binsparse.errors import FormatError, OptionError
-from binsparse.foreign.base import Catalogue, Foreign, Matrix, Probe, TextOptions
+from binsparse.foreign.base import Catalogue, Foreign, Matrix, Probe, TakeEntries, TextOptions
 from binsparse.foreign.text import streams
 from binsparse.foreign.text.body import Body
-from binsparse.foreign.text.entries import sizes, sorted_entries
+from binsparse.foreign.text.entries import ones, outline_of, sizes, sorted_entries
 from binsparse.foreign.text.matrix_market_writer import write
 from binsparse.foreign.text.records import Grammar, shown
 from binsparse.kernels.parsing import COMMENT
@@ -118,21 +119,65 @@ def read_header(lines: streams.Lines, options: TextOptions) -> Header:
     return Header(shape, count, is_dense, dtype, f"{symmetry.replace('-', '_')}_lower")
 
 
-def read(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> RawTensor:
+def _start(
+    open_stream: Callable[[], IO[bytes]], options: TextOptions
+) -> tuple[Header, Body, dict[str, str]]:
     lines = streams.Lines(open_stream())
     header = read_header(lines, options)
     grammar = Grammar(() if header.is_dense else header.shape, header.dtype, options.index_base)
-    body = Body(open_stream, lines.number + 1, grammar, header.count)
+    return header, Body(open_stream, lines.number + 1, grammar, header.count), lines.attrs()
+
+
+def _entries(header: Header, columns: list[Array]) -> tuple[list[Array], Element]:
+    element = Element(columns[-1]) if header.dtype else ones(columns[0].size)
+    return columns[: len(header.shape)], element
+
+
+def read(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> RawTensor:
+    header, body, attrs = _start(open_stream, options)
     columns = body.read()
     if header.is_dense:
         values = _unfold(header, columns[0])
-        return RawTensor.of(header.layout, header.shape, [], values, attrs=lines.attrs())
-    coordinates = columns[: len(header.shape)]
-    element = Element(columns[-1]) if header.dtype else Element(np.ones(1), count=header.count)
+        return RawTensor.of(header.layout, header.shape, [], values, attrs=attrs)
+    coordinates, element = _entries(header, columns)
     if header.structure:
-        coordinates, element = _into_lower_triangle(header.structure, coordinates, element, body)
+        _refuse_skew_diagonal(header.structure, coordinates, element, body, 0)
+        if (upper := np.less(*coordinates)).any():
+            coordinates, element = _into_lower(header.structure, coordinates, element, upper)
+            _refuse_mirrors(coordinates, upper, body)
     return sorted_entries(
-        header.shape, coordinates, element, structure=header.structure, attrs=lines.attrs()
+        header.shape, coordinates, element, structure=header.structure, attrs=attrs
+    )
+
+
+def _stream(
+    open_stream: Callable[[], IO[bytes]], options: TextOptions, take: TakeEntries
+) -> RawTensor:
+    header, body, attrs = _start(open_stream, options)
+    if header.is_dense:
+        raw = read(open_stream, options)
+        take(raw.coordinates(), raw.element)
+        return outline_of(header.shape, raw.count, raw.dtype, attrs=attrs)
+    done, has_upper, has_lower = 0, False, False
+    for columns in body.batches():
+        coordinates, element = _entries(header, columns)
+        if header.structure:
+            _refuse_skew_diagonal(header.structure, coordinates, element, body, done)
+            upper = np.less(*coordinates)
+            has_upper |= bool(upper.any())
+            has_lower |= bool(np.greater(*coordinates).any())
+            coordinates, element = _into_lower(header.structure, coordinates, element, upper)
+        done += element.count
+        take(coordinates, element)
+    is_signed_pattern = not header.dtype and str(header.structure).startswith("skew")
+    return outline_of(
+        header.shape,
+        done,
+        FIELDS["real"] if is_signed_pattern else header.dtype,
+        structure=header.structure,
+        attrs=attrs,
+        # Where the triangles mix, a repeat may be an entry and its mirror, which is in doubt.
+        sums_duplicates=not (has_upper and has_lower),
     )
 
 
@@ -148,23 +193,28 @@ def _unfold(header: Header, values: Array) -> Array:
     return by_column.ravel()
 
 
-def _into_lower_triangle(
-    structure: str, coordinates: list[Array], element: Element, body: Body
+def _refuse_skew_diagonal(
+    structure: str, coordinates: list[Array], element: Element, body: Body, first_entry: int
+) -> None:
+    if not structure.startswith("skew"):
+        return
+    if (nonzero := np.equal(*coordinates) & (element.values != 0)).any():
+        line = body.line_of(first_entry + int(nonzero.argmax()))
+        raise FormatError(f"line {line}: a skew-symmetric matrix has only zeros on its diagonal")
+
+
+def _into_lower(
+    structure: str, coordinates: list[Array], element: Element, upper: Array
 ) -> tuple[list[Array], Element]:
     """The standard wants the lower triangle, but either half of a pair has one meaning."""
-    rows, columns = coordinates
-    values = np.broadcast_to(element.values, element.count)
-    if structure.startswith("skew") and (nonzero := (rows == columns) & (values != 0)).any():
-        raise FormatError(
-            f"line {body.line_of(int(nonzero.argmax()))}: a skew-symmetric matrix has only zeros "
-            "on its diagonal"
-        )
-    upper = rows < columns
-    if not upper.any():
-        return coordinates, element
-    lower = [np.maximum(rows, columns), np.minimum(rows, columns)]
+    if not structure.startswith("symmetric"):
+        element = Element(np.where(upper, mirror(structure, element.values), element.values))
+    return [np.maximum(*coordinates), np.minimum(*coordinates)], element
+
+
+def _refuse_mirrors(lower: list[Array], was_upper: Array, body: Body) -> None:
     order = sort_order(lower, body.grammar.limits)
-    mirrored = ~group_starts([axis[order] for axis in lower])[1:] & np.diff(upper[order])
+    mirrored = ~group_starts([axis[order] for axis in lower])[1:] & np.diff(was_upper[order])
     if mirrored.any():
         first, second = (int(entry) for entry in order[mirrored.argmax() :][:2])
         raise FormatError(
@@ -172,32 +222,34 @@ def _into_lower_triangle(
             f"line {body.line_of(first)}; if it lists both triangles throughout, pass "
             "symmetry='general' (--symmetry general)"
         )
-    if not structure.startswith("symmetric"):
-        element = Element(np.where(upper, mirror(structure, values), values))
-    return lower, element
 
 
 def matrix(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Matrix:
     def outline() -> RawTensor:
-        lines = streams.Lines(open_stream())
-        header = read_header(lines, options)
-        count = math.prod(header.shape) if header.is_dense else header.count
-        index_type = Grammar(header.shape, None).index_type
-        indices = [Unread(name, index_type, count) for name in header.layout.index_arrays()]
-        values = Element(np.ones(1), count=count)
-        if header.dtype:
-            values = Element(Unread("values", header.dtype, count))
-        structure = None if header.is_dense else header.structure
-        return RawTensor.of(
-            header.layout, header.shape, indices, values, structure=structure, attrs=lines.attrs()
+        header, _, attrs = _start(open_stream, options)
+        if header.is_dense:
+            assert header.dtype
+            values = Unread("values", header.dtype, math.prod(header.shape))
+            return RawTensor.of(header.layout, header.shape, [], values, attrs=attrs)
+        return outline_of(
+            header.shape, header.count, header.dtype, structure=header.structure, attrs=attrs
         )
 
     def dense_symmetry() -> str | None:
-        header = read_header(streams.Lines(open_stream()), options)
+        header, _, _ = _start(open_stream, options)
         return header.structure if header.is_dense else None
 
+    def nbytes() -> int:
+        """Zero for a dense array, which is best read whole."""
+        raw = outline()
+        return 0 if raw.layout.all_dense else raw.nbytes
+
     return Matrix(
-        lambda: read(open_stream, options), outline=outline, dense_symmetry=dense_symmetry
+        partial(read, open_stream, options),
+        outline=outline,
+        dense_symmetry=dense_symmetry,
+        stream=partial(_stream, open_stream, options),
+        nbytes=nbytes,
     )
 
 

@@ -20,6 +20,8 @@ from binsparse.storage.places import Opened
 PIECE_BYTES = 1 << 19
 COMMENT_MARKS = (b"%", b"#")
 COMMENT_WIDTH = 1 << 16
+# Lines of numbers seldom compress better than this.
+LIKELY_RATIO = 10
 
 
 class Codec(NamedTuple):
@@ -51,6 +53,11 @@ def decompressed(opened: Opened) -> IO[bytes]:
 
 def known_size(opened: Opened) -> int | None:
     return None if _codec_of(opened) else opened.file.size
+
+
+def likely_size(opened: Opened) -> int:
+    """A generous guess at the size of the text."""
+    return opened.file.size * (LIKELY_RATIO if _codec_of(opened) else 1)
 
 
 def decompressed_head(opened: Opened) -> bytes:

@@ -12,6 +12,25 @@ from binsparse.runtime.threads import share_out
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+BATCH_PIECES = 8
+
+
+def batched(items: Iterator[Item]) -> Iterator[list[Item]]:
+    """If the stream fails, the items before that still come first, and so do their faults."""
+    batch: list[Item] = []
+    try:
+        for item in items:
+            batch.append(item)
+            if len(batch) == BATCH_PIECES:
+                yield batch
+                batch = []
+    except Exception:
+        if batch:
+            yield batch
+        raise
+    if batch:
+        yield batch
+
 
 def share_stream(items: Iterator[Item], job: Callable[[Item], None]) -> None:
     """Run `job` on each item. Of several failures, the one earliest in the stream is raised."""

@@ -19,7 +19,7 @@ from support import DTYPES, assert_same, needs_linux, random_csr, random_values,
 
 import binsparse as bsp
 from binsparse.files.options import ReadOptions
-from binsparse.foreign.text import matrix_market, printing, streams
+from binsparse.foreign.text import matrix_market, printing
 from binsparse.runtime.call import Call, within
 
 REAL = "%%MatrixMarket matrix coordinate real general\n"
@@ -35,12 +35,6 @@ def load_text(content, name="a.mtx", **options):
 @pytest.fixture(autouse=True)
 def _with_either_kernels(either_kernels):
     pass
-
-
-@pytest.fixture
-def tiny_pieces(monkeypatch):
-    monkeypatch.setattr(streams, "PIECE_BYTES", 23)
-    monkeypatch.setattr(printing, "ENTRIES_AT_ONCE", 7)
 
 
 def spell(rng, number, oddness):

@@ -1,0 +1,41 @@
+"""Matrix Market and FROSTT, a batch at a time."""
+
+from pathlib import Path
+
+import pytest
+from support import random_csr
+from support.text import assert_streams_as_it_opens
+
+import binsparse as bsp
+
+pytestmark = pytest.mark.usefixtures("tiny_pieces")
+BANNER = "%%MatrixMarket matrix coordinate {} {}\n"
+
+
+@pytest.mark.parametrize("name", ["a.mtx", "a.tns", "a.tns.gz"])
+def test_a_stream_gives_the_same_matrix(name):
+    bsp.save(name, random_csr(20, 30, 0.2), attrs={"comment": "kept"})
+    outline, batches = assert_streams_as_it_opens(name)
+    assert outline.sums_duplicates
+    assert batches > 5
+
+
+@pytest.mark.parametrize("field", ["pattern", "integer"])
+@pytest.mark.parametrize("symmetry", ["symmetric", "skew-symmetric"])
+@pytest.mark.parametrize("mixes", [False, True])
+def test_either_triangle_streams_as_the_lower(field, symmetry, mixes):
+    pairs = [(1, n) if n % 2 or not mixes else (n, 1) for n in range(2, 40)]
+    lines = "".join(f"{i} {j}{' 7' * (field != 'pattern')}\n" for i, j in pairs)
+    Path("a.mtx").write_text(f"{BANNER.format(field, symmetry)}40 40 38\n{lines}")
+    assert assert_streams_as_it_opens("a.mtx")[0].sums_duplicates != mixes
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [("2 1 x\n", "line 43: 'x'"), ("", "line 42: .*early"), ("2 2 1\n", "line 43: .*diagonal")],
+)
+def test_a_stream_gives_the_line_of_a_fault(last, message):
+    header = BANNER.format("real", "skew-symmetric") + "9 9 41\n"
+    Path("a.mtx").write_text(header + "2 1 5\n" * 40 + last)
+    with pytest.raises(bsp.FormatError, match=message):
+        assert_streams_as_it_opens("a.mtx")
