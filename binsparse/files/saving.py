@@ -61,7 +61,7 @@ def write_foreign(
             "file; remove the file or choose another name"
         )
     raw = prepare(source, options)
-    if format.streams_as:
+    if format.streams_as and not (raw.structure and format.has_structure):
         raw = reformat(expand(raw), format.streams_as(raw.layout))
     with place.staged(False, format.owns_folder) as path:
         compress = bool(options.compression)

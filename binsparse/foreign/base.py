@@ -119,6 +119,8 @@ class Foreign:
     #: For a `write` that goes block by block: the layout that it wants, given the tensor's own.
     #: It then gets a sorted tensor without a structure, whose arrays may still be in a file.
     streams_as: Callable[[Layout], Layout] | None = None
+    #: With `streams_as`: whether a tensor that has a structure comes as it is.
+    has_structure: bool = False
     #: Where `write` makes a folder: whether an existing one is of this kind, and may be replaced.
     owns_folder: FolderGuard | None = None
 
