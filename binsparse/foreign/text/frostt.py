@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from functools import partial
 
 import numpy as np
@@ -22,19 +21,21 @@ from binsparse.foreign.base import (
 from binsparse.foreign.text import streams
 from binsparse.foreign.text.body import Body
 from binsparse.foreign.text.entries import entry_bytes, outline_of, reach, sizes, sorted_entries
-from binsparse.foreign.text.printing import write_entries
+from binsparse.foreign.text.exactness import (
+    reaches_inexact,
+    refuse_rounded_integers,
+    require_exact_in_floats,
+)
+from binsparse.foreign.text.printing import entry_blocks, in_axis_order, write_blocks
 from binsparse.foreign.text.records import Grammar
-from binsparse.kernels.parsing import COMMENT, whole_number
+from binsparse.kernels.parsing import whole_number
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.reshaping import logical_entries
 from binsparse.runtime import limits
 from binsparse.storage.places import Opened
 
 SUFFIXES = streams.with_codecs(".tns")
 FIELDS = {"real": "float64", "integer": "int64"}
-EXACT_IN_FLOAT = 2**53
-LONG_INTEGER = re.compile(rb"[ \t]([-+]?\d{16,40})[ \t]*\n")
 HEADER_NOTE = b"# size header: axes and entries, then the size of each axis"
 
 
@@ -50,25 +51,6 @@ def _has_size_header(lines: list[streams.Line], announced: bool) -> bool:
             f"line {lines[0].number}: this could be a matrix's size header or a vector's entries"
         )
     return False
-
-
-def _reaches_inexact(values: Array) -> bool:
-    """Whether a value is so large that a float64 skips integers there. NaN is passed over."""
-    low, high = np.fmin.reduce(values, initial=0), np.fmax.reduce(values, initial=0)
-    return bool(max(-low.item(), high.item()) >= EXACT_IN_FLOAT)
-
-
-def _refuse_rounded_integers(lines: streams.Lines, line: int) -> None:
-    for piece in lines.pieces_from(line):
-        piece = COMMENT.sub(b"", piece)
-        for found in LONG_INTEGER.finditer(piece):
-            if float(found[1]) != int(found[1]):
-                number = line + piece.count(b"\n", 0, found.start())
-                raise FormatError(
-                    f"line {number}: a float64 would round {found[1].decode()}; pass "
-                    "field='integer' (--field integer) to keep it, or field='real' to round it"
-                )
-        line += piece.count(b"\n")
 
 
 class _Reader:
@@ -99,8 +81,8 @@ class _Reader:
 
     def _admit(self, coordinates: list[Array], values: Array) -> None:
         self.shape = reach(self.shape, coordinates)
-        if not self.may_round and _reaches_inexact(values):
-            _refuse_rounded_integers(streams.Lines(self.open_stream()), self.body.first_line)
+        if not self.may_round and reaches_inexact(values):
+            refuse_rounded_integers(streams.Lines(self.open_stream()), self.body.first_line)
             self.may_round = True
 
     def read(self) -> RawTensor:
@@ -121,22 +103,18 @@ def write(raw: RawTensor, output: Output) -> None:
     require_zero_fill(raw, "FROSTT text")
     if raw.ndim == 0 or raw.dtype.kind == "c":
         raise ConversionError("FROSTT text cannot hold a scalar or complex values")
-    raw = logical_entries(raw)
-    coordinates, values = raw.coordinates(), raw.values()
-    if values.dtype.kind != "f" and _reaches_inexact(values):
-        raise ConversionError(
-            "FROSTT text is read as float64, which would round these integers; "
-            "dtype='float64' accepts that"
-        )
-    implied = tuple(int(axis.max()) + 1 for axis in coordinates) if raw.count else None
+    require_exact_in_floats(raw, "FROSTT text")
+    implied = [0] * raw.ndim
+    for coordinates, _ in entry_blocks(raw):
+        implied = reach(implied, coordinates)
     # Not every tool reads a size header, so it is written only where it is needed.
-    needs_header = implied != raw.shape or (raw.ndim, raw.count) == (1, 2)
+    needs_header = tuple(implied) != raw.shape or not raw.count or (raw.ndim, raw.count) == (1, 2)
     with streams.writing(output) as file:
         file.write(streams.comment_lines(raw.attrs.get("comment"), "#"))
         if needs_header:
             extents = " ".join(map(str, raw.shape))
             file.write(HEADER_NOTE + f"\n{raw.ndim} {raw.count}\n{extents}\n".encode())
-        write_entries(file, coordinates, values)
+        write_blocks(file, entry_blocks(raw), raw.count)
 
 
 def _recognises(probe: Probe) -> bool:
@@ -154,4 +132,6 @@ def _catalogue(probe: Probe) -> Catalogue:
     )
 
 
-FORMAT = Foreign("FROSTT", SUFFIXES, _recognises, _catalogue, write, has_comments=True)
+FORMAT = Foreign(
+    "FROSTT", SUFFIXES, _recognises, _catalogue, write, has_comments=True, streams_as=in_axis_order
+)

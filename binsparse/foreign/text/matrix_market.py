@@ -264,4 +264,13 @@ def _catalogue(probe: Probe) -> Catalogue:
     return Catalogue.single(matrix(lambda: streams.decompressed(probe.opened), probe.text))
 
 
-FORMAT = Foreign("Matrix Market", SUFFIXES, _recognises, _catalogue, write, has_comments=True)
+FORMAT = Foreign(
+    "Matrix Market",
+    SUFFIXES,
+    _recognises,
+    _catalogue,
+    write,
+    has_comments=True,
+    streams_as=lambda layout: layout,
+    has_structure=True,
+)

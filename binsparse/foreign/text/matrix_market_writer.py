@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+
 import numpy as np
 
 from binsparse.blocks.types import Array
 from binsparse.errors import ConversionError
 from binsparse.foreign.base import Output, require_zero_fill
 from binsparse.foreign.text import streams
-from binsparse.foreign.text.printing import printable, printed_type, write_entries
+from binsparse.foreign.text.printing import (
+    entry_blocks,
+    printable,
+    printed_type,
+    value_blocks,
+    write_blocks,
+)
 from binsparse.model.formats import NAMED
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.model.symmetry import SYMMETRIES, objection, parse_structure, symmetry_of
+from binsparse.ops.loading import read
 from binsparse.ops.reshaping import dense_array
 from binsparse.ops.structure import expand, is_mirror, mirror
 
@@ -23,22 +32,25 @@ def write(raw: RawTensor, output: Output) -> None:
         raise ConversionError(f"Matrix Market cannot hold {raw.ndim} axes; .tns and Binsparse can")
     require_zero_fill(raw, "Matrix Market")
     sizes = list(raw.shape)
-    coordinates: list[Array] = []
+    blocks: Iterable[tuple[Sequence[Array], Array | None]]
     if raw.layout.all_dense:
-        values, structure = _dense_values(printable(dense_array(raw)), output.dense_structure)
-        form, field = "array", FIELDS[values.dtype.kind]
+        array = printable(dense_array(read(raw)))
+        values, structure = _dense_values(array, output.dense_structure)
+        form, field, count = "array", FIELDS[values.dtype.kind], values.size
+        blocks = [([], values)]
     else:
+        raw = read(raw) if raw.structure else raw
         raw = expand(raw) if _has_skew_diagonal(raw) else raw
-        form, field, structure = "coordinate", _field(raw), raw.structure
-        sizes.append(raw.count)
-        coordinates, values = _listed_entries(raw)
+        form, field, structure, count = "coordinate", _field(raw), raw.structure, raw.count
+        sizes.append(count)
+        blocks = ((axes, None if field == "pattern" else values) for axes, values in _listed(raw))
     symmetry = symmetry_of(structure).replace("_", "-") if structure else "general"
     kind = "matrix" if raw.ndim == 2 else "vector"
     with streams.writing(output) as file:
         file.write(f"%%MatrixMarket {kind} {form} {field} {symmetry}\n".encode())
         file.write(streams.comment_lines(raw.attrs.get("comment"), "%"))
         file.write(f"{' '.join(map(str, sizes))}\n".encode())
-        write_entries(file, coordinates, None if field == "pattern" else values)
+        write_blocks(file, blocks, count)
 
 
 def _has_skew_diagonal(raw: RawTensor) -> bool:
@@ -51,12 +63,14 @@ def _has_skew_diagonal(raw: RawTensor) -> bool:
 
 def _field(raw: RawTensor) -> str:
     """A pattern is read back as float ones, so iso integers are written out to keep their type."""
-    values = raw.element.values
+    blocks = value_blocks(raw)
     ones = raw.dtype.kind == "b" or (raw.element.iso and raw.dtype.kind == "f")
     skew = raw.structure and symmetry_of(raw.structure) == "skew_symmetric"
-    if ones and not skew and (values == 1).all():
+    if ones and not skew and all((values == 1).all() for values in blocks):
         return "pattern"
-    return FIELDS[printed_type(values).kind]
+    if raw.dtype == np.uint64 and any(printed_type(values) == np.uint64 for values in blocks):
+        return FIELDS["u"]
+    return FIELDS[printed_type(np.empty(0, raw.dtype)).kind]
 
 
 def _dense_values(array: Array, request: str | None) -> tuple[Array, str | None]:
@@ -72,10 +86,12 @@ def _dense_values(array: Array, request: str | None) -> tuple[Array, str | None]
     return array.ravel("F"), None
 
 
-def _listed_entries(raw: RawTensor) -> tuple[list[Array], Array]:
+def _listed(raw: RawTensor) -> Iterable[tuple[list[Array], Array]]:
     """Matrix Market lists the lower triangle."""
+    if not raw.structure:
+        return entry_blocks(raw)
     coordinates, values = raw.coordinates(), np.broadcast_to(raw.element.values, raw.count)
-    if raw.structure and raw.structure.endswith("upper"):
+    if raw.structure.endswith("upper"):
         coordinates, values = coordinates[::-1], printable(values)
         values = np.where(np.equal(*coordinates), values, mirror(raw.structure, values))
-    return coordinates, values
+    return [(coordinates, values)]

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
-from support import random_csr
+from support import assert_same, random_csr
 from support.text import assert_streams_as_it_opens
 
 import binsparse as bsp
@@ -39,3 +40,17 @@ def test_a_stream_gives_the_line_of_a_fault(last, message):
     Path("a.mtx").write_text(header + "2 1 5\n" * 40 + last)
     with pytest.raises(bsp.FormatError, match=message):
         assert_streams_as_it_opens("a.mtx")
+
+
+@pytest.mark.parametrize("name", ["a.mtx", "a.tns"])
+@pytest.mark.parametrize("format", ["CSR", "CSC", "DCSR", "COOC"])
+def test_writing_in_blocks(tiny_blocks, name, format):
+    A = random_csr(20, 30, 0.2)
+    bsp.save(name, A, format=format)
+    assert_same(bsp.load(name), A)
+
+
+def test_the_last_block_can_decide_the_field(tiny_blocks):
+    values = np.r_[np.ones(30, np.uint64), np.uint64(2**63)]
+    bsp.save("a.mtx", values, format="CVEC")
+    assert_same(bsp.load("a.mtx"), values)
