@@ -49,6 +49,14 @@ def create_sink(
     return _ContiguousSink(group, name, stored, size)
 
 
+def create_matrix_sink(
+    group: Any, name: str, dtype: DType, shape: tuple[int, ...], compression: Compression
+) -> Sink:
+    """For a dataset of two axes that is not empty. It takes the rows end to end."""
+    rows, width = shape
+    return _ChunkedSink(group, name, dtype.newbyteorder("<"), rows * width, compression, width)
+
+
 def _properties() -> Any:
     properties = h5p.create(h5p.DATASET_CREATE)
     properties.set_obj_track_times(False)  # The same tensor then gives the same bytes.
@@ -138,17 +146,22 @@ class _ChunkedSink(ChunkSink):
         stored: DType,
         size: int | None,
         compression: Compression | None,
+        width: int | None = None,
     ) -> None:
-        super().__init__(stored, min(CHUNK_ITEMS, size or CHUNK_ITEMS))
+        row, self.width = (width,) if width else (), width or 1
+        chunk_rows = max(min(CHUNK_ITEMS, size or CHUNK_ITEMS) // self.width, 1)
+        super().__init__(stored, chunk_rows * self.width)
+        self.row_start = (0,) * len(row)
         properties = _properties()
-        properties.set_chunk((self.chunk,))
+        properties.set_chunk((chunk_rows, *row))
         if compression:
             properties.set_shuffle()
             if compression.name == "gzip":
                 properties.set_deflate(compression.level)
             else:  # As an optional filter, HDF5 need not have it.
                 properties.set_filter(zstd.FILTER, h5z.FLAG_OPTIONAL, (compression.level,))
-        space = h5s.create_simple((size or 0,), (size or h5s.UNLIMITED,))
+        rows = (size or 0) // self.width
+        space = h5s.create_simple((rows, *row), (rows or h5s.UNLIMITED, *row))
         self.id = h5d.create(group, name.encode(), STANDARD_TYPES[stored], space, properties)
         self.size, self.compression, self.crc = size, compression, 0
 
@@ -168,7 +181,7 @@ class _ChunkedSink(ChunkSink):
                 for number, data in enumerate(chunks):
                     first = self.written + next_start + number * self.chunk
                     with phil:  # h5py takes its own lock here only from 3.16.
-                        self.id.write_direct_chunk((first,), data)
+                        self.id.write_direct_chunk((first // self.width, *self.row_start), data)
                 self.crc = checksum.combine(self.crc, [(crc, size)])
                 next_start += batch
                 progress.advance(size)
