@@ -61,7 +61,7 @@ def convert(
     """Convert SOURCE to TARGET, or many sources into the folder TARGET.
 
     The suffix picks the kind of file to write: .bsp.h5, .bsp.npz, .zarr, .bspnpy, .mtx, .tns
-    (both also with .gz, .bz2 or .xz), .npz (SciPy), .npy or .mat. A suffix that
+    (both also with .gz, .bz2 or .xz), .npz (SciPy), .npy, .mat or .h5ad. A suffix that
     names no kind of file gives HDF5.
 
     \b

@@ -8,13 +8,15 @@ from functools import partial
 
 from binsparse.blocks.types import Array
 from binsparse.containers.base import Dataset, Group, as_text
-from binsparse.errors import FormatError, NoListingError, brief, note
+from binsparse.errors import ConversionError, FormatError, NoListingError, brief, note
+from binsparse.foreign import anndata_writer
 from binsparse.foreign.base import (
     NO_MAIN,
     Catalogue,
     Foreign,
     Labels,
     Matrix,
+    Output,
     Probe,
     compressed_group,
     dense_tensor,
@@ -157,4 +159,18 @@ def _catalogue(probe: Probe) -> Catalogue:
     )
 
 
-FORMAT = Foreign("AnnData", (".h5ad", ".h5mu"), _recognises, _catalogue)
+def _write(raw: RawTensor, output: Output) -> None:
+    if output.name.lower().endswith(".h5mu"):
+        raise ConversionError("MuData files are only read, not written; use .h5ad")
+    anndata_writer.write(raw, output)
+
+
+FORMAT = Foreign(
+    "AnnData",
+    (".h5ad", ".h5mu"),
+    _recognises,
+    _catalogue,
+    _write,
+    has_labels=True,
+    streams_as=anndata_writer.layout_for,
+)

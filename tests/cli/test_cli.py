@@ -74,7 +74,7 @@ def test_many_inputs_go_on_past_a_bad_one():
         "convert raw.h5 b.h5 --index-dtype float32",
         "convert raw.h5 b.h5 --structure symmetric",
         "convert raw.h5 b.mtx --compress",
-        "convert raw.h5 b.h5ad",
+        "convert raw.h5 b.h5mu",
         "convert raw.h5 nowhere/b.h5",
         "diff raw.h5 nowhere.h5",
         "spy raw.h5 raw.jpg",

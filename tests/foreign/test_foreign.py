@@ -185,7 +185,7 @@ def test_anndata(tiny_blocks, name):
     assert bsp.load("a.h5", group="labels/column_names").tolist() == CELLS
 
 
-@pytest.mark.parametrize("name", ["a.h5ad", "a.pt", "a.tar.gz"])
+@pytest.mark.parametrize("name", ["a.h5mu", "a.pt", "a.tar.gz"])
 def test_kinds_that_are_only_read(name):
     with pytest.raises(bsp.ConversionError, match="only read"):
         bsp.save(name, np.eye(2))
