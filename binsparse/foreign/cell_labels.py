@@ -13,8 +13,8 @@ BARCODE = re.compile(r"[ACGT]{12}")
 
 
 def matrix_labels(labels: Labels) -> tuple[dict[str, Array], dict[str, Array]]:
-    rows, columns, *_ = *labels, {}, {}
-    return rows, columns
+    padded = [*labels, {}, {}]
+    return padded[0], padded[1]
 
 
 def note_if_sideways(
