@@ -290,6 +290,41 @@ class SignedSource(_View):
         out[:] = cast(self.base.read(start, start + out.size), self.dtype)
 
 
+class WidenedSource(_View):
+    """Half precision as single, which holds each of its values exactly."""
+
+    def __init__(self, base: Source) -> None:
+        super().__init__(base)
+        self.dtype = np.dtype("float32")
+        self.checksum = base.checksum and _OfHalves(base.checksum)
+
+    def read_into(self, start: int, out: Array) -> None:
+        out[:] = self.base.read(start, start + out.size)
+
+    def read_summed(self, start: int, out: Array, running: int) -> int:
+        running = self.base.read_summed(start, halves := np.empty(out.size, np.float16), running)
+        out[:] = halves
+        return running
+
+    def gather(self, runs: Runs) -> Array:
+        return self.base.gather(runs).astype(self.dtype)
+
+
+class _OfHalves:
+    """A stored sum covers half as many bytes as are delivered."""
+
+    is_of_memory = False
+
+    def __init__(self, checksum: Checksum) -> None:
+        self.checksum = checksum
+
+    def update(self, block: Array, running: int) -> int:
+        return self.checksum.update(block.astype(np.float16), running)
+
+    def verify(self, parts: Sequence[tuple[int, int]]) -> None:
+        self.checksum.verify([(digest, size // 2) for digest, size in parts])
+
+
 class OneBasedSource(_View):
     """Indices or pointers that count from 1."""
 

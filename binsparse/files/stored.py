@@ -22,7 +22,7 @@ from binsparse.files.open_file import OpenFile, Path
 from binsparse.files.options import SaveOptions
 from binsparse.files.tensor_writing import tensor_writer
 from binsparse.files.tree_header import TENSOR_ARRAY, Key, TreeHeader, member_of
-from binsparse.foreign.base import NO_MAIN, Catalogue, Matrix, dense_tensor
+from binsparse.foreign.base import NO_MAIN, Catalogue, Matrix, dense_tensor, widened
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import transposed
 from binsparse.ops.scanning import Scanner
@@ -150,6 +150,7 @@ class ForeignTensor(StoredTensor):
         return self.matrix.open()
 
     def _as_copied(self, raw: RawTensor, options: SaveOptions) -> tuple[RawTensor, SaveOptions]:
+        raw = widened(raw)
         if options.format is not None or raw.ndim != 2 or not raw.layout.is_coordinate:
             return raw, options
         fits = [size <= max(MOST_ROWS_PER_ENTRY * raw.count, FEW_ROWS) for size in raw.shape]

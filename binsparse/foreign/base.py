@@ -8,7 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from binsparse.blocks.sources import BooleanSource, MemorySource, PrefixSource, Source, item_at
+from binsparse.blocks.sources import (
+    BooleanSource,
+    MemorySource,
+    PrefixSource,
+    Source,
+    WidenedSource,
+    as_source,
+    item_at,
+)
 from binsparse.blocks.types import Array
 from binsparse.containers.base import Dataset, Group, complex_fields, read_plain
 from binsparse.errors import ConversionError, FormatError, brief
@@ -134,6 +142,14 @@ def numbers(dataset: Dataset, extra_fields: Sequence[str] | None = None) -> Sour
     return BooleanSource(source) if source.dtype.kind == "b" else source
 
 
+def widened(raw: RawTensor) -> RawTensor:
+    """With float16 values as float32, since neither Binsparse nor SciPy has that type."""
+    if (raw.dtype.kind, raw.dtype.itemsize) != ("f", 2):
+        return raw
+    values = WidenedSource(as_source(raw.element.values, "values"))
+    return raw.with_arrays(element=raw.element._with(values))
+
+
 def has_numbers(group: Group, *names: str) -> bool:
     """Whether these are plain arrays of numbers, which no key of an object that we save becomes."""
     found = (group.get(name) if group.has(name) else None for name in names)
@@ -165,7 +181,8 @@ def compressed_tensor(
         count = item_at(pointers, pointers.size - 1)
         if 0 <= count < indices.size:
             indices, values = PrefixSource(indices, count), PrefixSource(values, count)
-    return RawTensor.of(NAMED[format], shape, [pointers, indices], values, sums_duplicates=True)
+    raw = RawTensor.of(NAMED[format], shape, [pointers, indices], values, sums_duplicates=True)
+    return widened(raw)
 
 
 def compressed_group(group: Group, format: str, shape: Sequence[int]) -> RawTensor:
@@ -177,7 +194,8 @@ def coordinate_tensor(shape: Sequence[int], indices: Sequence[Any], group: Group
     if len(indices) != len(shape) or not shape:
         raise FormatError(f"the coordinates do not match the shape {list(shape)}")
     values = numbers(group.dataset("data"))
-    return RawTensor.of(coordinate_layout(len(shape)), shape, indices, values, sums_duplicates=True)
+    raw = RawTensor.of(coordinate_layout(len(shape)), shape, indices, values, sums_duplicates=True)
+    return widened(raw)
 
 
 def require_zero_fill(raw: RawTensor, kind: str) -> None:
