@@ -72,6 +72,14 @@ class Dataset(Node, ABC):
     def type_name(self) -> str:
         return str(self.dtype)
 
+    def fields(self) -> dict[str, DType]:
+        """Of an array of records."""
+        dtype = self.dtype
+        return {} if dtype is None else {name: dtype[name] for name in dtype.names or ()}
+
+    def read_field(self, name: str) -> Array:
+        return self.read()[name]
+
     def stored_bytes(self) -> int | None:
         return None
 

@@ -20,6 +20,7 @@ from binsparse.containers.hdf5.chunks import DEFLATE, OWN_PIPELINES, SHUFFLE, Di
 from binsparse.containers.sources import ContiguousSource, SlabSource
 from binsparse.errors import FormatError, MissingPackageError, decoding
 from binsparse.runtime.caching import cached_property
+from binsparse.runtime.memory import reserve
 from binsparse.storage.file_bytes import Bytes
 
 FILTER_NAMES = {DEFLATE: "gzip", zstd.FILTER: "zstd"}
@@ -77,6 +78,21 @@ class Hdf5Dataset(Dataset):
 
     def type_name(self) -> str:
         return f"HDF5 {CLASS_NAMES.get(self.type.get_class(), 'type')}"
+
+    def fields(self) -> dict[str, DType]:
+        """Also where some are strings of any length, for which the records have no `dtype`."""
+        try:
+            dtype = self.type.dtype
+        except (TypeError, ValueError):
+            return {}
+        return {name: dtype[name] for name in dtype.names or ()}
+
+    def read_field(self, name: str) -> Array:
+        dtype = self.fields()[name]
+        reserve(math.prod(self.shape) * dtype.itemsize, f"array {self.name!r}")
+        with decoding(f"field {name!r} of array {self.name!r} cannot be read"):
+            items: Array = self.checked().fields(name)[...]
+            return items.astype(bytes) if dtype.hasobject else items
 
     def stored_bytes(self) -> int | None:
         with decoding(f"array {self.name!r}"):
