@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container
+from contextlib import suppress
 from functools import partial
 
-from binsparse.blocks.types import Array
+from binsparse.blocks.types import Array, DType
 from binsparse.containers.base import Dataset, Group, as_text
 from binsparse.errors import ConversionError, FormatError, NoListingError, brief, note
 from binsparse.foreign import anndata_writer
@@ -21,6 +22,7 @@ from binsparse.foreign.base import (
     compressed_group,
     dense_tensor,
     shape_of,
+    widened,
 )
 from binsparse.model.raw_tensor import RawTensor
 
@@ -34,11 +36,25 @@ COLLECTIONS = {
     "varm": ("var", None),
     "raw/varm": ("raw/var", None),
 }
+#: The columns of a table that are labels, besides its index. They come from 10x.
+LABEL_COLUMNS = ("symbols", "types")
+
+
+def _fields(node: Group | Dataset | None) -> dict[str, DType]:
+    return node.fields() if isinstance(node, Dataset) else {}
+
+
+def _index_name(table: Group | Dataset) -> str:
+    if fields := _fields(table):
+        return "index" if "index" in fields else next(iter(fields))
+    return str(table.attribute("_index"))
 
 
 def _is_table(node: Group | Dataset | None) -> bool:
     if isinstance(node, Dataset):
-        return node.dtype is not None and "index" in (node.dtype.names or ())
+        # Up to release 0.6 it is an array of records, whose first field is the index.
+        fields = _fields(node)
+        return "index" in fields or bool(fields and fields[_index_name(node)].kind in "OSU")
     return node is not None and node.attribute("_index") is not None
 
 
@@ -47,7 +63,9 @@ def _recognises(probe: Probe) -> bool:
     if root is None:
         return False
     declared = str(root.attribute("encoding-type")) == "anndata"
-    return declared or (_is_table(root.get("obs")) and _is_table(root.get("var")))
+    if declared or not (_is_table(obs := root.get("obs")) and _is_table(root.get("var"))):
+        return declared
+    return isinstance(obs, Group) or "index" in _fields(obs) or root.has("X")
 
 
 def _sparse_format(group: Group) -> str | None:
@@ -69,7 +87,7 @@ def _open(node: Group | Dataset) -> RawTensor:
     if not _is_matrix(node):
         raise FormatError(f"the encoding {brief(node.attribute('encoding-type'))} is not read")
     if isinstance(node, Dataset):
-        return dense_tensor(node)
+        return widened(dense_tensor(node))
     shape = node.attribute("shape")
     shape = node.attribute("h5sparse_shape") if shape is None else shape
     return compressed_group(node, str(_sparse_format(node)), shape_of(shape))
@@ -93,15 +111,28 @@ def _column(table: Group, name: str) -> Array:
     return names
 
 
+def _text(names: Array) -> Array:
+    return as_text(names if names.dtype.kind in "OSUT" else names.astype(str))
+
+
+def _label_columns(table: Group) -> dict[str, Array]:
+    """One that has gaps is left behind, like any other column."""
+    found = {}
+    for kind in filter(table.has, LABEL_COLUMNS):
+        mask = table.find(f"{kind}/mask")
+        with suppress(FormatError):
+            if kind != _index_name(table) and not (isinstance(mask, Dataset) and mask.read().any()):
+                found[kind] = _text(_column(table, kind))
+    return found
+
+
 def _index(root: Group, table: str | None) -> dict[str, Array]:
     node = root.find(table) if table else None
     if node is None or not _is_table(node):
         return {}
     if isinstance(node, Dataset):
-        names = node.read()["index"]
-    else:
-        names = _column(node, str(node.attribute("_index")))
-    return {"names": as_text(names if names.dtype.kind in "OSUT" else names.astype(str))}
+        return {"names": _text(node.read_field(_index_name(node)))}
+    return {"names": _text(_column(node, _index_name(node))), **_label_columns(node)}
 
 
 def _labels(root: Group, tables: tuple[str, str | None]) -> Labels:
@@ -133,30 +164,43 @@ def _matrices(root: Group) -> dict[str, Matrix]:
 def _others(root: Group, matrices: Container[str]) -> list[str]:
     listed = (path for collection in ("uns", *COLLECTIONS) for path in _members(root, collection))
     others = [path for path in listed if path not in matrices]
+    others += [f"{name}/{field}" for name in ("obsm", "varm") for field in _fields(root.get(name))]
     for name in ("obs", "var"):
         if isinstance(table := root.get(name), Dataset):
-            fields = table.dtype.names or () if table.dtype else ()
-            others += [f"{name}/{field}" for field in fields if field != "index"]
+            others += [f"{name}/{field}" for field in _fields(table) if field != _index_name(table)]
         elif table:
-            known = f"{name}/{table.attribute('_index')}", f"{name}/__categories"
-            others += [path for path in _members(root, name) if path not in known]
+            kept = _index_name(table), "__categories", *_label_columns(table)
+            others += [path for path in _members(root, name) if path.split("/")[1] not in kept]
     return others
+
+
+def _modalities(root: Group) -> dict[str, Group]:
+    """MuData keeps an AnnData for each."""
+    found = {path: root.find(path) for path in _members(root, "mod")}
+    return {path: group for path, group in found.items() if isinstance(group, Group)}
+
+
+def _all_others(root: Group, matrices: Container[str]) -> list[str]:
+    inside = _modalities(root).items()
+    return _others(root, matrices) + [
+        f"{path}/{name}" for path, group in inside for name in _others(group, _matrices(group))
+    ]
 
 
 def _catalogue(probe: Probe) -> Catalogue:
     root = probe.root
     assert root
     matrices = _matrices(root)
-    for path in _members(root, "mod"):  # MuData keeps an AnnData for each modality.
-        if isinstance(modality := root.find(path), Group):
-            matrices |= {f"{path}/{name}": matrix for name, matrix in _matrices(modality).items()}
+    modalities, others = _modalities(root), partial(_all_others, root, matrices)
+    for path, modality in modalities.items():
+        matrices |= {f"{path}/{name}": matrix for name, matrix in _matrices(modality).items()}
     if "X" in matrices:
-        return Catalogue(matrices, "X", partial(_others, root, matrices))
+        return Catalogue(matrices, "X", others)
+    if len(modalities) == 1 and (main := f"{next(iter(modalities))}/X") in matrices:
+        return Catalogue(matrices, main, others, ("X",))
     # A sole layer stands in for X, but raw counts, an embedding or a graph does not.
     has_stand_in = all(re.fullmatch(r"layers/.*|mod/[^/]*/X", name) for name in matrices)
-    return Catalogue(
-        matrices, None if has_stand_in else NO_MAIN, partial(_others, root, matrices), ("X",)
-    )
+    return Catalogue(matrices, None if has_stand_in else NO_MAIN, others, ("X",))
 
 
 def _write(raw: RawTensor, output: Output) -> None:
