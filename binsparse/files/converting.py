@@ -24,6 +24,7 @@ from binsparse.files.stored import (
     DatasetTensor,
     FileGroup,
     ForeignTensor,
+    SideTensor,
     StoredGroup,
     StoredNode,
     StoredPlain,
@@ -97,7 +98,8 @@ def _passed_over(asked: Node, chosen: Node) -> list[Key]:
     if isinstance(asked, CatalogueGroup):
         with asked.file.at(()):
             main, others = asked.tensor, asked.catalogue.others()
-        return [*(key for key in asked.keys() if main and (key,) != main.path), *others]
+        taken = {*main.path, *asked.catalogue.beside_main} if main else set(asked.keys())
+        return [*(key for key in asked.keys() if key not in taken), *others]
     if isinstance(asked, StoredGroup) and chosen is not asked and isinstance(chosen, StoredNode):
         entries = asked.tree.entries().items()
         siblings = [key for key, entry in entries if member_of(entry) != chosen.path[-1]]
@@ -196,7 +198,7 @@ def _with_labels(tensor: ForeignTensor) -> GroupNode:
                     raise FormatError(f"there are {names.size} {word} {kind} for shape {shape}")
                 labels[f"{word}_{kind}"] = names
         members: dict[Key, Node] = {
-            name: ForeignTensor(tensor.file, (name,), tensor.kind, value)
+            name: SideTensor(tensor.file, (name,), tensor.kind, value)
             if isinstance(value, Matrix)
             else node_of(value, SaveOptions())
             for name, value in {

@@ -157,6 +157,13 @@ class ForeignTensor(StoredTensor):
         return raw, replace(options, format="CSR" if fits[0] else "CSC" if fits[1] else "COOR")
 
 
+class SideTensor(ForeignTensor):
+    """One that goes beside a matrix, whose format, type and structure are not meant for it."""
+
+    def write(self, group: Group, options: SaveOptions) -> None:
+        super().write(group, SaveOptions(compression=options.compression))
+
+
 class DatasetTensor(ForeignTensor):
     """A plain dataset of numbers."""
 
@@ -270,13 +277,14 @@ class CatalogueGroup(FileGroup):
     def key_for(self, key: Key) -> Key | None:
         """A dot and a slash are alike: MATLAB and old AnnData use one, and HDF5 the other."""
         wanted = str(key).strip("/")
-        if wanted in self.catalogue.matrices:
+        if wanted in self.catalogue.matrices or wanted in self.catalogue.unlisted:
             return wanted
         wanted = wanted.replace(".", "/")
         return next((name for name in self.keys() if str(name).replace(".", "/") == wanted), None)
 
     def child(self, key: Key) -> StoredTensor:
-        path, matrix = (str(key),), self.catalogue.matrices[str(key)]
+        path = (name := str(key),)
+        matrix = self.catalogue.matrices.get(name) or self.catalogue.unlisted[name]
         # The empty name keeps these apart from the container's own members.
         return self.file.tensor_at(
             ("", *path), lambda: ForeignTensor(self.file, path, self.kind, matrix)

@@ -84,6 +84,10 @@ class Catalogue:
     others: Callable[[], list[str]] = list
     #: Names that the file mentions, though it has nothing under them.
     absent: tuple[str, ...] = ()
+    #: The matrices that a conversion of the main one takes along.
+    beside_main: Sequence[str] = ()
+    #: Matrices that can be asked for by name, but that are not offered.
+    unlisted: Mapping[str, Matrix] = field(default_factory=dict)
 
     @classmethod
     def of(cls, contents: Iterable[tuple[str, Matrix | None]], main: str | None) -> Catalogue:
