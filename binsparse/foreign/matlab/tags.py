@@ -11,7 +11,7 @@ import math
 import struct
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -55,6 +55,8 @@ class Variable:
     path: Path
     #: None for what is not an array of numbers.
     dtype: DType | None
+    #: For text: CHAR, or CELL if it is a cell array of nothing else.
+    text_class: int | None = None
     #: Why its top-level variable cannot be read.
     fault: str | None = None
     #: Of the top-level variable that holds it: where it lies, and its size once inflated.
@@ -118,7 +120,7 @@ class _Element:
         return data
 
     def matrix(self, path: Path | None, depth: int) -> Iterator[Variable]:
-        """CycleGuard one array. Those under a path of None are checked but cannot be named."""
+        """Walk one array. Those under a path of None are checked but cannot be named."""
         limits.check_nesting(depth)
         kind, size = self.words(self.read(8))
         if kind != MATRIX:
@@ -148,14 +150,17 @@ class _Element:
                 self.read(end - self.position, keep=False)
             dtype = np.result_type(dtype, "c8") if flags & COMPLEX_FLAG else dtype
             if path or fault:
-                yield Variable(path or Path("", ""), dtype, fault)
+                yield Variable(path or Path("", ""), dtype, fault=fault)
         elif kind == CHAR:
             reserve(4 * math.prod(shape), f"the text {name!r}")
             self.part(keep=False)
             if path:
-                yield Variable(path, None)
+                yield Variable(path, None, CHAR)
         else:
-            yield from self._members(kind, math.prod(shape), path, depth)
+            members = list(self._members(kind, math.prod(shape), path, depth))
+            texts = sum(m.text_class == CHAR and len(m.path.steps) == depth + 1 for m in members)
+            is_text = kind == CELL and 0 < texts == math.prod(shape)
+            yield from [Variable(path, None, CELL)] if path and is_text else members
 
     def _members(self, kind: int, count: int, path: Path | None, depth: int) -> Iterator[Variable]:
         reserve(8 * count, "a cell or struct array")
@@ -192,7 +197,9 @@ def screen(data: Bytes) -> list[Variable]:
             variables = list(element.matrix(None, 0))
             fault = next((variable.fault for variable in variables if variable.fault), None)
             found += [
-                Variable(v.path, v.dtype, fault, (offset, stop - offset), element.position)
+                replace(
+                    v, fault=fault, extent=(offset, stop - offset), decoded_bytes=element.position
+                )
                 for v in variables
                 if v.path.name
             ]

@@ -11,10 +11,22 @@ import numpy as np
 from binsparse.adapters import numpy as numpy_adapter
 from binsparse.adapters import scipy as scipy_adapter
 from binsparse.adapters.request import Request
-from binsparse.blocks.types import cast
-from binsparse.errors import ConversionError, FormatError, OptionError, decoding
+from binsparse.blocks.types import Array, cast
+from binsparse.containers.base import as_text
+from binsparse.errors import (
+    ConversionError,
+    FormatError,
+    OptionError,
+    brief,
+    decoding,
+    listing,
+    note,
+)
+from binsparse.foreign import problem
 from binsparse.foreign.base import Catalogue, Foreign, Matrix, Output, Probe, require_zero_fill
-from binsparse.foreign.matlab.tags import Variable, screen
+from binsparse.foreign.matlab import variables
+from binsparse.foreign.matlab.tags import CELL, Variable, screen
+from binsparse.foreign.name_lists import text_array
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import dense_array
 from binsparse.runtime.memory import reserve
@@ -25,32 +37,53 @@ NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,62}")
 LARGEST_VARIABLE = 2**31 - 1
 
 
-def _open(data: Bytes, variable: Variable) -> RawTensor:
-    import scipy.io
+class _Loader:
+    """SciPy reads a variable whole, so the last one is kept for its other fields."""
 
-    top = variable.path.top
-    if variable.fault:
-        raise FormatError(f"variable {top!r} {variable.fault}")
-    reserve(variable.decoded_bytes, f"variable {top!r}")
-    with decoding(f"variable {top!r} cannot be read"):
-        value: Any = scipy.io.loadmat(variable.alone(data), spmatrix=False)[top]
+    def __init__(self, data: Bytes) -> None:
+        self.data = data
+        self.last: tuple[object, Any] = None, None
+
+    def value(self, variable: Variable) -> Any:
+        import scipy.io
+
+        top, (extent, value) = variable.path.top, self.last
+        if variable.fault:
+            raise FormatError(f"variable {top!r} {variable.fault}")
+        reserve(variable.decoded_bytes, f"variable {top!r}")
+        if extent != variable.extent:
+            value = scipy.io.loadmat(variable.alone(self.data), spmatrix=False)[top]
+            self.last = variable.extent, value
         for element, field in variable.path.steps:
             value = np.asarray(value).ravel("F")[element]
             value = value[field] if field else value
-        adapter = scipy_adapter if scipy_adapter.accepts(value) else numpy_adapter
-        raw: RawTensor = adapter.to_raw(value, None)
-    # MATLAB packs whole doubles as small integers, and SciPy hands them over so.
-    values = cast(raw.element.values, variable.dtype)
-    return raw.with_arrays(element=raw.element._with(values))
+        return value
+
+    def open(self, variable: Variable) -> RawTensor:
+        with decoding(f"variable {variable.path.top!r} cannot be read"):
+            value = self.value(variable)
+            adapter = scipy_adapter if scipy_adapter.accepts(value) else numpy_adapter
+            raw: RawTensor = adapter.to_raw(value, None)
+        # MATLAB packs whole doubles as small integers, and SciPy hands them over so.
+        values = cast(raw.element.values, variable.dtype)
+        return raw.with_arrays(element=raw.element._with(values))
+
+    def text(self, variable: Variable) -> Array:
+        with decoding(f"variable {variable.path.top!r} cannot be read"):
+            items = self.value(variable).ravel("F")
+            if variable.text_class == CELL:
+                return text_array(["\n".join(item.flat) for item in items])
+            return text_array([row.rstrip() for row in items])  # Blanks pad them to one length.
+
+    def part(self, variable: Variable) -> problem.Part | None:
+        if variable.text_class:
+            return partial(self.text, variable)
+        return None if variable.dtype is None else Matrix(partial(self.open, variable))
 
 
 def _catalogue(probe: Probe) -> Catalogue:
-    data = probe.opened.file
-    found = (
-        (v.path.name, None if v.dtype is None else Matrix(partial(_open, data, v)))
-        for v in screen(data)
-    )
-    return Catalogue.of(found, "Problem.A")
+    loader = _Loader(probe.opened.file)
+    return variables.catalogue((v.path.name, loader.part(v)) for v in screen(loader.data))
 
 
 def _as_matlab(raw: RawTensor) -> Any:
@@ -75,6 +108,24 @@ def _as_matlab(raw: RawTensor) -> Any:
     return doubles.tocsc()
 
 
+def _label_cells(matrix: str, output: Output) -> dict[str, Array]:
+    """Numbers are left out, since they would be further matrices for a reader to choose from."""
+    cells, lost = {}, []
+    for axis, kinds in enumerate(output.labels):
+        word = variables.AXIS_WORDS[axis] if axis < 2 else f"axis{axis}"
+        for kind, array in kinds.items():
+            name, is_text = f"{matrix}_{word}_{kind}", array.dtype.kind in "OSUT"
+            if axis > 1 or not NAME.fullmatch(name) or not (is_text or kind == "names"):
+                lost.append(f"{word}_{kind}")
+                continue
+            cells[name] = (as_text(array) if is_text else array.astype(str)).astype(object)
+            if bad := next((text for text in cells[name].flat if "\0" in text), None):
+                raise ConversionError(f"MATLAB's text cannot hold the NUL in {brief(bad)}")
+    if lost:
+        note(f"{output.name}: MATLAB has no place for the labels {listing(lost)}")
+    return cells
+
+
 def write(raw: RawTensor, output: Output) -> None:
     import scipy.io
 
@@ -83,8 +134,8 @@ def write(raw: RawTensor, output: Output) -> None:
         raise OptionError(f"{output.group!r} is not a MATLAB variable name")
     if raw.nbytes > LARGEST_VARIABLE:
         raise ConversionError("a version 5 MATLAB file cannot hold a variable of 2 GB or more")
-    contents = _as_matlab(raw)
-    for name in reversed(names):
+    contents = {names[-1]: _as_matlab(raw), **_label_cells(names[-1], output)}
+    for name in reversed(names[:-1]):
         contents = {name: contents}
     with output.path.open("xb") as file:
         try:
@@ -103,4 +154,6 @@ def _recognises(probe: Probe) -> bool:
     return not probe.root and probe.opened.head[124:128] in VERSION_5
 
 
-FORMAT = Foreign("MATLAB", (".mat",), _recognises, _catalogue, write, writes_names=True)
+FORMAT = Foreign(
+    "MATLAB", (".mat",), _recognises, _catalogue, write, writes_names=True, has_labels=True
+)

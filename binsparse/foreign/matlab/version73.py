@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from functools import partial
+from typing import TypeGuard
 
 import numpy as np
 
 from binsparse.blocks.sources import BooleanSource, MemorySource, Source
-from binsparse.blocks.types import INTEGERS
+from binsparse.blocks.types import INTEGERS, Array
 from binsparse.containers.base import Dataset, Group
 from binsparse.containers.hdf5.groups import Hdf5Group
-from binsparse.errors import FormatError
+from binsparse.errors import FormatError, decoding
+from binsparse.foreign import problem
 from binsparse.foreign.base import (
     Catalogue,
     Foreign,
@@ -21,6 +23,8 @@ from binsparse.foreign.base import (
     numbers,
     shape_of,
 )
+from binsparse.foreign.matlab import variables
+from binsparse.foreign.name_lists import text_array
 from binsparse.model.formats import Layout, dense_layout
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
@@ -59,10 +63,31 @@ def _open_dense(dataset: Dataset, kind: str) -> RawTensor:
     return RawTensor.of(layout, dataset.shape[::-1], [], _values(dataset, kind))
 
 
+def _rows(dataset: Dataset) -> list[str]:
+    """Characters are kept as UTF-16, by columns."""
+    if np.any(dataset.attribute("MATLAB_empty")):
+        return []
+    with decoding(f"array {dataset.name!r} is not text"):
+        rows = np.atleast_2d(dataset.read()).T.astype("<u2")
+    return [row.tobytes().decode("utf-16-le", "replace") for row in rows]
+
+
+def _text(dataset: Dataset) -> Array:
+    return text_array([row.rstrip() for row in _rows(dataset)])  # Blanks pad them to one length.
+
+
+def _cell_text(items: list[Dataset]) -> Array:
+    return text_array(["\n".join(_rows(item)) for item in items])
+
+
+def _is_char(node: Group | Dataset | None) -> TypeGuard[Dataset]:
+    return isinstance(node, Dataset) and str(node.attribute("MATLAB_class")) == "char"
+
+
 def _contents(
     root: Hdf5Group, node: Group | Dataset | None, name: str, seen: set[Hashable], depth: int = 0
-) -> Iterator[tuple[str, Matrix | None]]:
-    """Everything at or below a node, in MATLAB's notation. What is no matrix comes with None."""
+) -> Iterator[tuple[str, problem.Part | None]]:
+    """Everything at or below a node, in MATLAB's notation. None is neither matrix nor text."""
     limits.check_nesting(depth)
     if node is None:
         return
@@ -72,8 +97,14 @@ def _contents(
         yield name, Matrix(partial(_open_dense, node, kind))
     elif kind in CLASSES and isinstance(node, Group):
         yield name, Matrix(partial(_open_sparse, node, kind))
+    elif kind == "char" and isinstance(node, Dataset):
+        yield name, partial(_text, node)
     elif kind == "cell" and isinstance(node, Dataset):
-        inside = [(f"{name}{{{n}}}", item) for n, item in enumerate(root.referenced(node, seen), 1)]
+        cells = root.referenced(node, seen)
+        if cells and len(texts := list(filter(_is_char, cells))) == len(cells):
+            yield name, partial(_cell_text, texts)
+        else:
+            inside = [(f"{name}{{{n}}}", item) for n, item in enumerate(cells, 1)]
     elif kind == "struct" and isinstance(node, Group) and node.identity() not in seen:
         seen.add(node.identity())
         for field in (field for field in node.names() if not field.startswith("#")):
@@ -96,7 +127,7 @@ def _recognises(probe: Probe) -> bool:
 
 def _catalogue(probe: Probe) -> Catalogue:
     assert isinstance(probe.root, Hdf5Group)
-    return Catalogue.of(_contents(probe.root, probe.root, "", set()), "Problem.A")
+    return variables.catalogue(_contents(probe.root, probe.root, "", set()))
 
 
 FORMAT = Foreign("MATLAB 7.3", (), _recognises, _catalogue)

@@ -1,0 +1,36 @@
+"""Text files with a name on each line."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from binsparse.blocks.types import Array
+from binsparse.errors import note
+from binsparse.foreign.text import streams
+from binsparse.runtime.memory import reserve
+from binsparse.storage.places import Opened
+
+# What Python needs for a short string and its place in a list.
+STRING_BYTES = 64
+
+
+def read_lines(opened: Opened) -> list[str]:
+    lines: list[str] = []
+    size = 0
+    for piece in streams.Lines(streams.decompressed(opened)).pieces_from(1):
+        if not piece:
+            raise streams.too_long(len(lines) + 1)
+        reserve(size := size + 2 * len(piece) + STRING_BYTES * piece.count(b"\n"), "the names")
+        lines += piece.decode(errors="replace").split("\n")[:-1]
+    if bad := next((number for number, line in enumerate(lines, 1) if "\ufffd" in line), None):
+        note(f"{opened.place.name}: line {bad} is not UTF-8, so characters are lost; save it so")
+    return lines
+
+
+def text_array(texts: Sequence[str]) -> Array:
+    """One long name widens them all."""
+    width = max(max(map(len, texts), default=0), 1)
+    reserve(4 * width * len(texts), "the names")
+    return np.array(texts, f"U{width}")
