@@ -19,6 +19,7 @@ MODULES = (
     "pydata_npz",
     "scipy_npz",
     "other_zip",
+    "matlab.version4",
     "matlab.version5",
     "matlab.version73",
     "anndata",
