@@ -65,7 +65,7 @@ class OpenFile:
         with ExitStack() as closing, located(place.name):
             opened, stamp = place.open_stamped()
             closing.callback(opened.close)
-            foreign.refuse_impostor(opened)
+            opened = foreign.unwrapped(opened, closing)
             container = containers.recognise(opened)
             root = container.open(opened, closing) if container else None
             file = cls(opened, place.name, root, options, closing.pop_all())

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import ExitStack
 from importlib import import_module
 
 from binsparse import containers
-from binsparse.errors import ConversionError, FormatError
+from binsparse.errors import ConversionError, FormatError, LimitError
 from binsparse.foreign import text
 from binsparse.foreign.base import Foreign, Probe
 from binsparse.storage.places import Opened, Place
@@ -18,12 +19,12 @@ MODULES = (
     "torch_pt",
     "pydata_npz",
     "scipy_npz",
-    "other_zip",
     "matlab.version4",
     "matlab.version5",
     "matlab.version73",
     "anndata",
-    "tenx",
+    "tenx.hdf5",
+    "tenx.folder",
     "suitesparse",
     *(f"text.{module}" for module in text.MODULES),
 )
@@ -32,6 +33,12 @@ IMPOSTORS = (
     (rb"version https://git-lfs", "a Git LFS pointer, not the data; run 'git lfs pull'"),
     (rb"<(!doctype|html|head|body|\?xml)", "an HTML or XML page, not the data; download it again"),
 )
+#: Zip, tar, gzip, bzip2 and xz. A zip that starts with a .npy file is an npz, and is left alone.
+WRAPPER = re.compile(
+    rb"PK\x03\x04(?!.{26}\w+\.npy)|.{257}ustar(  )?\0|\x1f\x8b|BZh|\xfd7zXZ\0", re.DOTALL
+)
+# An archive can be made to hold itself.
+MOST_WRAPPERS = 3
 #: Suffixes that plainly name a kind of file which we do not write.
 OTHER_SUFFIXES = re.compile(
     r"\.(csv|tsv|txt|edges|jsonl?|xml|html|ya?ml|parquet|feather|arrow|xlsx?|ods|pkl|pickle|joblib"
@@ -46,7 +53,21 @@ def formats() -> Iterator[Foreign]:
         yield import_module(f"{__name__}.{module}").FORMAT
 
 
-def refuse_impostor(opened: Opened) -> None:
+def unwrapped(opened: Opened, closing: ExitStack) -> Opened:
+    """What is to be read: the file itself, or what it holds if it is an archive or compressed."""
+    for _ in range(MOST_WRAPPERS + 1):
+        _refuse_impostor(opened)
+        if not WRAPPER.match(opened.head):
+            return opened
+        from binsparse.foreign import archives  # Slow to import, and seldom needed.
+
+        if (inner := archives.inside(opened, closing)) is None:
+            return opened
+        opened = inner
+    raise LimitError(f"archives are nested deeper than the limit of {MOST_WRAPPERS}")
+
+
+def _refuse_impostor(opened: Opened) -> None:
     if opened.data and not opened.data.size:
         raise FormatError("the file is empty")
     start = opened.head.removeprefix(b"\xef\xbb\xbf").lstrip()
@@ -76,4 +97,4 @@ def written_suffixes() -> str:
 
 
 def names() -> list[str]:
-    return [format.name for format in formats() if format.name != "zip"]
+    return [*dict.fromkeys(format.name for format in formats() if format.name != "unwanted")]

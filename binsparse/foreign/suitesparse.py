@@ -1,51 +1,98 @@
-"""The SuiteSparse Matrix Collection's archives. Members are only read, never unpacked."""
+"""Archives of Matrix Market files, such as the problems of the SuiteSparse Matrix Collection."""
 
 from __future__ import annotations
 
-import tarfile
+import re
+from contextlib import closing
 from functools import partial
-from typing import IO
 
-from binsparse.errors import decoding
-from binsparse.foreign.base import NO_MAIN, Catalogue, Foreign, Probe
+from binsparse.blocks.types import Array
+from binsparse.errors import FormatError, listing, located
+from binsparse.foreign import problem
+from binsparse.foreign.archives import MATRIX_MARKET, ArchivePlace
+from binsparse.foreign.base import NO_MAIN, Catalogue, Foreign, Matrix, Probe
+from binsparse.foreign.name_lists import read_lines, text_array
 from binsparse.foreign.text import matrix_market, streams
+from binsparse.model.raw_tensor import RawTensor
 
-MAGIC = slice(257, 262)
+ENDING = re.compile(r"\.(mtx|txt)(\.(gz|bz2|xz))?$", re.IGNORECASE)
+RULE = re.compile(r"^%-{8,}$\n?", re.MULTILINE)
+
+
+def _stem(place: ArchivePlace) -> str:
+    return ENDING.sub("", place.basename)
+
+
+def _matrix(place: ArchivePlace, probe: Probe) -> Matrix:
+    return matrix_market.matrix(lambda: streams.decompressed(place.open()), probe.text)
+
+
+def _places(folder: ArchivePlace) -> dict[str, ArchivePlace]:
+    """Each Matrix Market file by its stem, or by its path where an earlier one has that stem."""
+    found: dict[str, ArchivePlace] = {}
+    for place in map(ArchivePlace(folder.archive).child, folder.archive.members):
+        if place.has_suffix(*MATRIX_MARKET):
+            found[place.path if _stem(place) in found else _stem(place)] = place
+    return found
+
+
+def matrices(folder: ArchivePlace, probe: Probe) -> dict[str, Matrix]:
+    return {key: _matrix(place, probe) for key, place in _places(folder).items()}
+
+
+def _metadata(raw: RawTensor) -> dict[str, object]:
+    """The collection's comment has a block of fields, and perhaps one of notes, between rules."""
+    blocks = RULE.split(str(raw.attrs.get("comment", "")))
+    fields, notes, *_ = *(re.sub(r"(?m)^% ?", "", block) for block in blocks[1:]), "", ""
+    found: dict[str, object] = {}
+    for key, value in re.findall(r"(?m)^(\w+): *(.+)$", fields):
+        if key in problem.METADATA:
+            found[key] = int(value) if key == "id" and re.fullmatch(r"\d{1,18}", value) else value
+    if title := re.search(r"(?m)^\[(.*)\]$", fields):
+        found["title"] = title[1]
+    if notes.startswith("notes:"):
+        found["notes"] = notes.removeprefix("notes:").strip("\n")
+    return found if "name" in found else {}
+
+
+def _text(place: ArchivePlace) -> Array:
+    """The collection pads the rows of a text with blanks."""
+    with located(place.name), closing(place.open()) as opened:
+        return text_array([line.rstrip() for line in read_lines(opened)])
 
 
 def _recognises(probe: Probe) -> bool:
-    return not probe.root and streams.decompressed_head(probe.opened)[MAGIC] == b"ustar"
+    return isinstance(probe.opened.place, ArchivePlace) and not (probe.opened.data or probe.root)
 
 
 def _catalogue(probe: Probe) -> Catalogue:
-    def open_archive() -> tarfile.TarFile:
-        return tarfile.open(fileobj=streams.decompressed(probe.opened), mode="r:")
+    folder = probe.opened.place
+    assert isinstance(folder, ArchivePlace)
+    places, found = _places(folder), matrices(folder, probe)
+    if not places:
+        files = listing(folder.archive.data_files(), 5)
+        raise FormatError(f"the archive holds {files}; unpack it, and name one file or folder")
+    top = ArchivePlace(folder.archive)
+    others = {path: top.child(path) for path in folder.archive.members}
+    others = {path: one for path, one in others.items() if not one.has_suffix(*MATRIX_MARKET)}
+    keys = {place.path: key for key, place in places.items()}
+    mains = [key for key, one in places.items() if one.path.split("/")[-2:-1] == [_stem(one)]]
+    carried: list[str] = []
+    for main in mains:
+        home, prefix = top.child(places[main].path.rpartition("/")[0]), f"{_stem(places[main])}_"
+        parts: dict[str, problem.Part] = {}
+        for place in (home.child(name) for name in home.names() if name.startswith(prefix)):
+            name = _stem(place).removeprefix(prefix)
+            if place.path in keys:
+                parts[name] = found[keys[place.path]]
+                carried.append(keys[place.path])
+            elif place.path in others and ENDING.search(place.basename):
+                parts[name] = partial(_text, others.pop(place.path))
+        found[main] = problem.whole(found[main], parts, _metadata)
+    names = [place.basename for place in others.values() if not place.basename.startswith(".")]
+    # An archive of several problems has no main one.
+    default = NO_MAIN if len(mains) > 1 else next(iter(mains), None)
+    return Catalogue(found, default, names.copy, beside_main=carried)
 
-    def open_member(member: tarfile.TarInfo) -> IO[bytes]:
-        with decoding("not a sound tar archive"):
-            stream = open_archive().extractfile(member)
-        assert stream
-        return stream
 
-    others: list[str] = []
-    catalogue = Catalogue(others=others.copy)
-    with decoding("not a sound tar archive"), open_archive() as archive:
-        members = [member for member in archive if member.isfile()]
-        # The compressed stream's own checksum is at its end, past the last member.
-        while archive.fileobj.read(1 << 20):
-            pass
-    for member in members:
-        *folders, name = member.name.split("/")
-        if name.lower().endswith(".mtx") and not name.startswith("._"):
-            stem = name[: -len(".mtx")]
-            key = member.name if stem in catalogue.matrices else stem
-            catalogue.matrices[key] = matrix_market.matrix(partial(open_member, member), probe.text)
-            if folders[-1:] == [stem]:
-                # An archive of several problems has no main one.
-                catalogue.main = key if catalogue.main is None else NO_MAIN
-        elif not name.startswith("."):
-            others.append(name)
-    return catalogue
-
-
-FORMAT = Foreign("tar", (*streams.with_codecs(".tar"), ".tgz"), _recognises, _catalogue)
+FORMAT = Foreign("archive", (*streams.with_codecs(".tar"), ".tgz"), _recognises, _catalogue)

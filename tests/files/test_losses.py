@@ -34,17 +34,19 @@ def test_a_file_that_is_never_closed_warns_by_default(start, ending):
 
 def test_what_a_suitesparse_problem_leaves_behind_is_named(caplog):
     problem = {"A": A, "b": np.ones((30, 1)), "title": "t", "aux": {"coord": np.ones((2, 2))}}
-    scipy.io.savemat("p.mat", {"Problem": problem})
+    scipy.io.savemat("p.mat", {"Problem": problem, "n": 1})
     with tarfile.open("p.tar.gz", "w:gz") as archive:
         bsp.save("a.mtx", A)
-        for name in ("p.mtx", "p_b.mtx", "p_nodename.txt"):
+        for name in ("p.mtx", "p_b.mtx", "p.png"):
             archive.add("a.mtx", f"p/{name}")
     bsp.convert("p.mat", "a.h5")
     bsp.convert("p.tar.gz", "a.h5")
     bsp.convert("p.mat", "a.h5", group="Problem.b")
+    bsp.convert("p.tar.gz", "a.npz")
     assert caplog.messages == [
-        "p.mat: not carried over to a.h5: 'Problem.b', 'Problem.aux.coord', 'Problem.title'",
-        "p.tar.gz: not carried over to a.h5: 'p_b', 'p_nodename.txt'",
+        "p.mat: not carried over to a.h5: 'n'",
+        "p.tar.gz: not carried over to a.h5: 'p.png'",
+        "p.tar.gz: not carried over to a.npz: 'p.png', 'b'",
     ]
 
 

@@ -1,7 +1,6 @@
 """The kind of a file is told by strong signs, and never guessed against them."""
 
 import os
-import shutil
 import zipfile
 
 import numpy as np
@@ -38,15 +37,12 @@ def test_our_headers_win_over_key_names(path, members, by):
 
 
 def test_zip_archives_of_other_things_are_not_empty_dicts():
-    pytest.importorskip("zarr")
-    bsp.save("a.zarr", A)
-    shutil.make_archive("a.zarr", "zip", "a.zarr")
     with zipfile.ZipFile("b.zip", "w") as archive:
-        archive.writestr("sample/matrix.mtx", "")
-    for name, cause in {"a.zarr.zip": "zipped Zarr", "b.zip": "'sample/matrix.mtx'"}.items():
-        for call in (bsp.load, bsp.open, lambda name: bsp.info(name, recursive=True)):
-            with pytest.raises(bsp.FormatError, match=f"^{name}: .*{cause}.*unzip"):
-                call(name)
+        archive.writestr("sample/a.pdf", "a")
+        archive.writestr("sample/b.pdf", "b")
+    for call in (bsp.load, bsp.open, lambda name: bsp.info(name, recursive=True)):
+        with pytest.raises(bsp.FormatError, match=r"^b\.zip: .*'sample/a\.pdf'.*unpack"):
+            call("b.zip")
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.XLSX", "a.parquet", "a.h5.gz", "a.zarr.zip"])

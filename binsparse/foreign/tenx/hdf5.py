@@ -1,13 +1,11 @@
-"""10x Genomics' Cell Ranger output, versions 2 and 3: an HDF5 file, or a folder of text."""
+"""Cell Ranger's HDF5 files."""
 
 from __future__ import annotations
 
-from contextlib import closing
-from dataclasses import replace
 from functools import partial
 
 from binsparse.containers.base import Dataset, Group, read_plain
-from binsparse.errors import FormatError, located
+from binsparse.errors import FormatError
 from binsparse.foreign.base import (
     Catalogue,
     Foreign,
@@ -18,11 +16,14 @@ from binsparse.foreign.base import (
     has_numbers,
     shape_of,
 )
-from binsparse.foreign.tenx_names import FEATURE_LABELS, files_by_prefix, folder_labels
-from binsparse.foreign.text import matrix_market, streams
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.storage.places import Place
 
+#: For each kind of label, where versions 3 and 2 keep it.
+FEATURE_LABELS = {
+    "names": ("features/id", "genes"),
+    "symbols": ("features/name", "gene_names"),
+    "types": ("features/feature_type",),
+}
 ARRAYS = ("data", "indices", "indptr", "shape")
 # A file has one group for each genome, so a root with many members is not one of these.
 MOST_GENOMES = 64
@@ -67,36 +68,17 @@ def _others(root: Group) -> list[str]:
     ]
 
 
-def _folder_matrix(probe: Probe, prefix: str, place: Place) -> Matrix:
-    opened = probe.closing.enter_context(closing(place.open()))
-    matrix = matrix_market.matrix(lambda: streams.decompressed(opened), probe.text)
-    return replace(
-        matrix,
-        open=located(place.name)(matrix.open),
-        labels=partial(folder_labels, probe.opened.place, prefix),
-    )
-
-
 def _recognises(probe: Probe) -> bool:
-    if probe.root:
-        return probe.root.kind == "hdf5" and bool(_genomes(probe.root))
-    return not probe.opened.data and bool(files_by_prefix(probe.opened.place, "matrix.mtx"))
+    return bool(probe.root and probe.root.kind == "hdf5" and _genomes(probe.root))
 
 
 def _catalogue(probe: Probe) -> Catalogue:
-    if probe.root:
-        matrices = {
-            name: Matrix(partial(_open_group, group), partial(_group_labels, group))
-            for name, group in _genomes(probe.root).items()
-        }
-        return Catalogue(matrices, "matrix", partial(_others, probe.root))
-    files = files_by_prefix(probe.opened.place, "matrix.mtx")
-    return Catalogue(
-        {
-            prefix.rstrip("_-.") or "matrix": _folder_matrix(probe, prefix, place)
-            for prefix, place in files.items()
-        }
-    )
+    assert probe.root
+    matrices = {
+        name: Matrix(partial(_open_group, group), partial(_group_labels, group))
+        for name, group in _genomes(probe.root).items()
+    }
+    return Catalogue(matrices, "matrix", partial(_others, probe.root))
 
 
 FORMAT = Foreign("10x Genomics", (), _recognises, _catalogue)
