@@ -16,11 +16,11 @@ from binsparse.cli import options
 from binsparse.cli.display import FAILURES, byte_size, fail, file_name, inert, say, showing_notes
 
 KNOWN_SUFFIX = re.compile(
-    r"(\.bsp)?\.(mtx|mm|tns|tar|tgz|npz|npy|mat|h5|hdf5|h5ad|h5mu|nc4?|pt|pth|zarr|bspnpy)(\.(gz|bz2|xz))?$",
+    r"(\.bsp)?\.(mtx|mm|tns|tar|tgz|zip|10x|npz|npy|mat|h5|hdf5|h5ad|h5mu|nc4?|pt|pth|zarr|bspnpy)(\.(gz|bz2|xz|zip))?$",
     re.IGNORECASE,
 )
 #: A folder with one of these names is one file to us.
-FOLDER_CONTAINERS = (".zarr", ".bspnpy")
+FOLDER_CONTAINERS = (".zarr", ".bspnpy", ".10x", "_bc_matrix")
 
 
 @click.command()
@@ -61,8 +61,8 @@ def convert(
     """Convert SOURCE to TARGET, or many sources into the folder TARGET.
 
     The suffix picks the kind of file to write: .bsp.h5, .bsp.npz, .zarr, .bspnpy, .mtx, .tns
-    (both also with .gz, .bz2 or .xz), .npz (SciPy), .npy, .mat or .h5ad. A suffix that
-    names no kind of file gives HDF5.
+    (both also with .gz, .bz2 or .xz), .npz (SciPy), .npy, .mat or .h5ad. A name that ends in
+    .10x or _bc_matrix gives a 10x folder. A suffix that names no kind of file gives HDF5.
 
     \b
     Examples:

@@ -21,7 +21,7 @@ from binsparse.storage.web_ranges import WebRanges
 
 Info = dict[str, Any]
 
-FOLDER_SUFFIXES = (".zarr", ".bspnpy")
+FOLDER_SUFFIXES = (".zarr", ".bspnpy", ".10x", "_bc_matrix")
 # These show an upload only once it is complete. Elsewhere we upload beside it and rename.
 WHOLE_UPLOADS = frozenset(["s3", "gs", "gcs", "abfs", "az", "http", "https", "memory"])
 VERSION_KEYS = ("ETag", "etag", "size", "mtime", "LastModified", "Last-Modified", "created")

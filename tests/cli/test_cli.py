@@ -228,8 +228,9 @@ def test_help_has_examples(command):
 
 def test_the_command_knows_every_suffix_in_the_tables():
     """It may not import them, so it has a list of its own."""
-    for row in (*containers.containers(), *foreign.formats()):
-        for suffix in row.suffixes:
+    rows = (*containers.containers(), *foreign.formats())
+    for row in rows:
+        for suffix in (suffix for suffix in row.suffixes if suffix.startswith(".")):
             assert convert.KNOWN_SUFFIX.sub("", f"a{suffix}") == "a"
-    folders = {row.suffixes[0] for row in containers.containers() if row.owns_folder}
+    folders = {suffix for row in rows if row.owns_folder for suffix in row.suffixes}
     assert folders == set(convert.FOLDER_CONTAINERS) == set(remote.FOLDER_SUFFIXES)
