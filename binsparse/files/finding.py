@@ -92,7 +92,11 @@ def descend(branch: FileGroup, key: Key, explain: bool = True) -> Node:
 
 def no_single_matrix(branch: FileGroup) -> BinsparseError:
     if names := branch.keys():
-        return FormatError(f"it holds {listing(names)}; choose one with group= (--group)")
+        from binsparse.foreign import unwanted  # It brings in the text readers.
+
+        choice = f"it holds {listing(names)}; choose one with group= (--group)"
+        known = unwanted.layout_of(branch.group) if isinstance(branch, StoredGroup) else None
+        return FormatError(f"{known}. Otherwise, {choice}" if known else choice)
     if isinstance(branch, CatalogueGroup):
         return FormatError(f"it holds no matrix; there is {listing(branch.catalogue.others())}")
     return FormatError("it holds nothing: no Binsparse descriptor, and no arrays")

@@ -26,6 +26,7 @@ MODULES = (
     "tenx.hdf5",
     "tenx.folder",
     "suitesparse",
+    "unwanted",
     *(f"text.{module}" for module in text.MODULES),
 )
 #: What a failed download leaves under the file's name.
