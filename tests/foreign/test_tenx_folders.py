@@ -92,6 +92,8 @@ def test_a_folder_of_other_matrices_is_not_10x():
         '"symbol"\n"g"\t"G"\n"h"\t"H"',
         "# one\n# two\ng\tG\t\nh\tH\t",
         "g,G\nh,H",
+        "symbol\tgene_id\nG\tg\nH\th",
+        "notes\tid\tsymbol\n\tg\tG\n\th\tH",
     ],
 )
 def test_lists_of_genes(genes):
@@ -130,6 +132,11 @@ def test_a_list_of_the_wrong_length_is_never_made_to_fit(genes):
 def test_doubts_about_a_list_are_noted(caplog, genes, remark):
     labels_of(folder("s", USUAL | {"genes.tsv": genes}))
     assert remark in caplog.text
+
+
+def test_types_are_not_names():
+    with pytest.raises(bsp.FormatError, match="first column holds the features' types"):
+        labels_of(folder("s", USUAL | {"genes.tsv": "Gene Expression\tg\nPeaks\th"}))
 
 
 def test_an_error_names_the_member_and_its_line():

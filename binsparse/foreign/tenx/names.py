@@ -23,6 +23,8 @@ HEADING = re.compile(
     r"([\W_]?(id|name|symbol)s?)?|ids?|names?|symbols?|index|chr(om(osome)?)?|seqnames)",
     re.IGNORECASE,
 )
+#: The heading of the column that holds the names, wherever it stands.
+IDENTIFIER = re.compile(r"(gene|feature|ensembl)[\W_]?ids?|(cell[\W_]?)?barcodes?", re.IGNORECASE)
 #: What R and pandas call columns that have no name.
 PLACEHOLDER = re.compile(r"|x|V?\d")
 #: A first field of this form shows what separates the fields, if no tab does.
@@ -49,10 +51,13 @@ def parse(lines: list[str], count: int, of_features: bool) -> tuple[dict[str, Ar
         raise FormatError(
             f"it has {len(lines):,} lines, but the matrix has {count:,} "
             f"{'rows' if of_features else 'columns'}"
-            + (f", and {brief(above[-1])} is not a header" if above else "")
+            + "; only a header or comments above the names are skipped"
+            * bool(above)
         )
     if not count:
         return {"names": text_array([])}, []
+    while len(columns) > 1 and not (columns[0] != "").any():
+        columns, headings = columns[1:], headings[1:]
     remarks = []
     if not headings and HEADING.fullmatch(first := str(columns[0][0])):
         remarks.append(f"{first!r} looks like a header, but is needed as a name; is one missing?")
@@ -62,6 +67,13 @@ def parse(lines: list[str], count: int, of_features: bool) -> tuple[dict[str, Ar
     if of_features and _are_peaks(columns, headings):
         columns = [columns[0] + ":" + columns[1] + "-" + columns[2], *columns[3:]]
         return _by_kind(columns, headings[2:], ("names",)), remarks
+    first_id = next((n for n, word in enumerate(headings) if IDENTIFIER.fullmatch(word)), 0)
+    # Row names, which have no heading, and a plain "id" are identifiers already.
+    if first_id and headings[0].lower() not in ("", "id"):
+        columns.insert(0, columns.pop(first_id))
+        headings.insert(0, headings.pop(first_id))
+    if len(columns) > 1 and all(FEATURE_TYPE.fullmatch(name) for name in columns[0]):
+        raise FormatError("the first column holds the features' types, not their names")
     if len(columns) > 1 and _are_numbers(columns[0]) and not _is_cell_rangers(columns):
         remarks.append("the names are the numbers in the first column; the next is kept too")
     usual = FEATURE_KINDS[: 6 if len(columns) == 6 else 3] if of_features else ("names",)
@@ -95,8 +107,9 @@ def _columns(lines: list[str], separator: str) -> list[Array]:
     rows = [_split(line, separator) for line in lines]
     reserve(16 * len(rows) * max(map(len, rows)), "the names")
     columns = [np.strings.strip(text_array(texts)) for texts in zip_longest(*rows, fillvalue="")]
-    used = [number for number, column in enumerate(columns) if (column != "").any()] or [0]
-    return columns[used[0] : used[-1] + 1]
+    while len(columns) > 1 and not (columns[-1] != "").any():
+        columns.pop()
+    return columns
 
 
 def _headings(above: list[str], separator: str, width: int) -> list[str] | None:
@@ -106,10 +119,8 @@ def _headings(above: list[str], separator: str, width: int) -> list[str] | None:
     fields = [field.strip() for field in _split(above[-1], separator)]
     filled = [field for field in fields if field]
     if all(map(PLACEHOLDER.fullmatch, fields)) or any(map(HEADING.fullmatch, filled[:2])):
-        while len(fields) > width and "" in (fields[0], fields[-1]):
-            fields.pop(0 if fields[-1] else -1)
         # R gives its row names no heading.
-        return [""] * (len(fields) == width - 1) + fields
+        return [""] * (len(fields) == width - 1) + fields[:width]
     is_title = len(above) == 1 and len(filled) == 1 < width
     return [] if is_title or all(line.startswith(("#", "%")) for line in above) else None
 
