@@ -56,14 +56,13 @@ def names_in(source, **options):
     return {key: names.tolist() for key, names in bsp.load("out.h5", group="labels").items()}
 
 
-@pytest.mark.parametrize("name", ["A", "S.counts"])
-def test_labels_are_cell_arrays_beside_the_matrix(name, caplog):
+@pytest.mark.parametrize(("name", "compression"), [("A", None), ("S.counts", "gzip")])
+def test_labels_are_cell_arrays_beside_the_matrix(name, compression, caplog):
     write_10x("10x.h5", A.tocsc())
-    bsp.convert("10x.h5", "a.mat", target_group=name, transpose=True)
+    bsp.convert("10x.h5", "a.mat", target_group=name, transpose=True, compression=compression)
     found = scipy.io.loadmat("a.mat", simplify_cells=True)
-    found, name = (found["S"], "counts") if "S" in found else (found, name)
-    assert_same(found[name], A.T)
-    assert list(found[f"{name}_row_names"]) == CELLS
+    assert_same(found["S"]["counts"] if "S" in found else found["A"], A.T)
+    assert list(found[f"{name.replace('.', '_')}_row_names"]) == CELLS
     assert names_in("a.mat") == {"row_names": CELLS, "column_names": GENES}
     assert not caplog.text
 
@@ -74,6 +73,7 @@ def test_any_text_survives_and_numbers_are_noted(caplog):
     output = Output(Path("a.mat"), "a.mat", None, False, labels=labels)
     version5.write(from_dense_array(np.eye(4)), output)
     assert names_in("a.mat") == {"row_names": names}
+    assert ["".join(text) for text in scipy.io.loadmat("a.mat")["A_row_names"].flat] == names
     assert caplog.messages == ["a.mat: MATLAB has no place for the labels 'row_size'"]
 
 
@@ -82,6 +82,15 @@ def test_a_text_of_another_length_is_no_label(caplog):
     scipy.io.savemat("a.mat", {"A": np.eye(2)} | texts)
     assert names_in("a.mat") == {"row_names": ["a", "bc"]}
     assert "A_column_names has 1 items" in caplog.text
+
+
+def test_labels_that_scipy_wrote():
+    names = ["a", "", "longer é"]
+    scipy.io.savemat("a.mat", {"A": np.eye(3), "A_row_names": np.array(names, object)})
+    assert names_in("a.mat") == {"row_names": names}
+    scipy.io.savemat("a.mat", {"A": np.eye(2), "A_row_names": np.array(["a", 2.0], object)})
+    with pytest.raises(bsp.FormatError, match="item 2 is not one line of text"):
+        names_in("a.mat")
 
 
 GRAPH = scipy.sparse.csc_array(np.array([[0, 2.0], [3, 0]]))

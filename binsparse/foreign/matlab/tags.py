@@ -12,12 +12,14 @@ import struct
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import IO, NamedTuple
 
 import numpy as np
 
 from binsparse.blocks.types import DType
 from binsparse.errors import FormatError, decoding
+from binsparse.foreign.matlab.variables import LABEL
 from binsparse.runtime import limits
 from binsparse.runtime.memory import reserve
 from binsparse.storage.file_bytes import Bytes
@@ -27,6 +29,8 @@ MATRIX, COMPRESSED = 14, 15
 #: The types of tag that SciPy has a NumPy type for.
 DATA_TAGS = frozenset([1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18])
 CELL, STRUCT, OBJECT, CHAR, SPARSE, FUNCTION, OPAQUE = 1, 2, 3, 4, 5, 16, 17
+#: Not a class of MATLAB's: a variable of labels, which is left unwalked.
+LABEL_CELL = -1
 NUMERIC_CLASSES = dict(
     enumerate(["f8", "f8", "f4", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"], 5)
 )
@@ -55,7 +59,7 @@ class Variable:
     path: Path
     #: None for what is not an array of numbers.
     dtype: DType | None
-    #: For text: CHAR, or CELL if it is a cell array of nothing else.
+    #: For text: CHAR, LABEL_CELL, or CELL for another cell array of nothing but text.
     text_class: int | None = None
     #: Why its top-level variable cannot be read.
     fault: str | None = None
@@ -157,7 +161,15 @@ class _Element:
             if path:
                 yield Variable(path, None, CHAR)
         else:
-            members = list(self._members(kind, math.prod(shape), path, depth))
+            walk = self._members(kind, math.prod(shape), path, depth)
+            members = list(islice(walk, 1))
+            is_label = kind == CELL and not depth and LABEL.fullmatch(name)
+            if path and is_label and members and members[0].text_class == CHAR:
+                # SciPy never gets these, so a load need not walk a great many names.
+                self.position = end
+                yield Variable(path, None, LABEL_CELL)
+                return
+            members += walk
             texts = sum(m.text_class == CHAR and len(m.path.steps) == depth + 1 for m in members)
             is_text = kind == CELL and 0 < texts == math.prod(shape)
             yield from [Variable(path, None, CELL)] if path and is_text else members
@@ -182,9 +194,13 @@ class _Element:
                 yield from self.matrix(path and path.down(element, field, count), depth + 1)
 
 
+def byte_order(data: Bytes) -> str:
+    return "<" if data.read(126, 2) == b"IM" else ">"
+
+
 def screen(data: Bytes) -> list[Variable]:
     """Everything that has a name: as a variable, in a cell, or as a field of a struct."""
-    order = "<" if data.read(126, 2) == b"IM" else ">"
+    order = byte_order(data)
     found: list[Variable] = []
     offset = HEADER_BYTES
     with decoding("not a sound MATLAB file"):

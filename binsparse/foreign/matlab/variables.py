@@ -16,7 +16,7 @@ from binsparse.ops.loading import read
 
 MAIN = "Problem.A"
 AXIS_WORDS = ("row", "column")
-#: The labels of `A` are texts beside it, such as `A_row_names`.
+#: The labels of `A` are texts beside it, such as `A_row_names`. Those of `S.A` are `S_A_row_names`.
 LABEL = re.compile(rf"(.+?)_({'|'.join(AXIS_WORDS)})_(\w+)")
 
 Text = Callable[[], Array]
@@ -27,9 +27,10 @@ def catalogue(contents: Iterable[tuple[str, problem.Part | None]]) -> Catalogue:
     found = dict(contents)
     matrices = {name: part for name, part in found.items() if isinstance(part, Matrix)}
     labels: dict[str, dict[str, Text]] = {}
+    owners = {name.replace(".", "_"): name for name in matrices} | {name: name for name in matrices}
     for name, part in found.copy().items():
-        if callable(part) and (words := LABEL.fullmatch(name)) and words[1] in matrices:
-            labels.setdefault(words[1], {})[name] = part
+        if callable(part) and (words := LABEL.fullmatch(name)) and words[1] in owners:
+            labels.setdefault(owners[words[1]], {})[name] = part
             del found[name]
     for name, texts in labels.items():
         matrices[name] = replace(matrices[name], labels=partial(_labels, matrices[name], texts))

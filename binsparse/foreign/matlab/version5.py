@@ -24,8 +24,8 @@ from binsparse.errors import (
 )
 from binsparse.foreign import problem
 from binsparse.foreign.base import Catalogue, Foreign, Matrix, Output, Probe, require_zero_fill
-from binsparse.foreign.matlab import variables
-from binsparse.foreign.matlab.tags import CELL, Variable, screen
+from binsparse.foreign.matlab import text_cells, variables
+from binsparse.foreign.matlab.tags import CELL, LABEL_CELL, Variable, screen
 from binsparse.foreign.name_lists import text_array
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import dense_array
@@ -70,6 +70,8 @@ class _Loader:
 
     def text(self, variable: Variable) -> Array:
         with decoding(f"variable {variable.path.top!r} cannot be read"):
+            if variable.text_class == LABEL_CELL:
+                return text_array(text_cells.decode(self.data, variable))
             items = self.value(variable).ravel("F")
             if variable.text_class == CELL:
                 return text_array(["\n".join(item.flat) for item in items])
@@ -108,18 +110,23 @@ def _as_matlab(raw: RawTensor) -> Any:
     return doubles.tocsc()
 
 
-def _label_cells(matrix: str, output: Output) -> dict[str, Array]:
+def _label_cells(matrix: str, output: Output) -> dict[str, list[str]]:
     """Numbers are left out, since they would be further matrices for a reader to choose from."""
     cells, lost = {}, []
     for axis, kinds in enumerate(output.labels):
         word = variables.AXIS_WORDS[axis] if axis < 2 else f"axis{axis}"
         for kind, array in kinds.items():
             name, is_text = f"{matrix}_{word}_{kind}", array.dtype.kind in "OSUT"
-            if axis > 1 or not NAME.fullmatch(name) or not (is_text or kind == "names"):
+            if (
+                axis > 1
+                or array.ndim > 1
+                or not NAME.fullmatch(name)
+                or not (is_text or kind == "names")
+            ):
                 lost.append(f"{word}_{kind}")
                 continue
-            cells[name] = (as_text(array) if is_text else array.astype(str)).astype(object)
-            if bad := next((text for text in cells[name].flat if "\0" in text), None):
+            cells[name] = (as_text(array) if is_text else array.astype(str)).tolist()
+            if bad := next((text for text in cells[name] if "\0" in text), None):
                 raise ConversionError(f"MATLAB's text cannot hold the NUL in {brief(bad)}")
     if lost:
         note(f"{output.name}: MATLAB has no place for the labels {listing(lost)}")
@@ -134,8 +141,8 @@ def write(raw: RawTensor, output: Output) -> None:
         raise OptionError(f"{output.group!r} is not a MATLAB variable name")
     if raw.nbytes > LARGEST_VARIABLE:
         raise ConversionError("a version 5 MATLAB file cannot hold a variable of 2 GB or more")
-    contents = {names[-1]: _as_matlab(raw), **_label_cells(names[-1], output)}
-    for name in reversed(names[:-1]):
+    contents, cells = _as_matlab(raw), _label_cells("_".join(names), output)
+    for name in reversed(names):
         contents = {name: contents}
     with output.path.open("xb") as file:
         try:
@@ -148,6 +155,8 @@ def write(raw: RawTensor, output: Output) -> None:
             )
         except (scipy.io.matlab.MatWriteError, OverflowError) as error:
             raise ConversionError(f"a version 5 MATLAB file cannot hold this: {error}") from error
+        for name, texts in cells.items():
+            file.write(text_cells.encode(name, texts, output.compress))
 
 
 def _recognises(probe: Probe) -> bool:
