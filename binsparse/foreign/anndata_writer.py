@@ -87,7 +87,7 @@ def _write_column(group: Any, name: str, array: Array, compress: bool) -> None:
         array = (as_text(array) if array.dtype.kind == "S" else array).astype(h5py.string_dtype())
         if bad := next((text for text in array.flat if "\0" in text), None):
             raise ConversionError(f"AnnData cannot hold the NUL character in {brief(bad)}")
-    packing = "gzip" if compress and array.size else None
+    packing = Compression.level if compress and array.size else None
     dataset = group.create_dataset(name, data=array, compression=packing)
     _encoded(dataset, "string-array" if is_text else "array")
 

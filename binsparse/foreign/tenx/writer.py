@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -29,7 +28,7 @@ MATRIX, FEATURES, BARCODES = FILES = "matrix.mtx.gz", "features.tsv.gz", "barcod
 #: Scanpy and Seurat keep only features of this type, unless they are told otherwise.
 USUAL_TYPE = "Gene Expression"
 #: The lists have no escapes that all their readers agree on.
-UNWRITABLE = re.compile(r'[\t\r\n"\0\ufeff]|^\s|\s$')
+UNWRITABLE = frozenset('\t\r\n"\0\ufeff')
 
 
 def layout_for(own: Layout) -> Layout:
@@ -77,10 +76,14 @@ def _names(kinds: Mapping[str, Array], word: str, size: int, output: Output) -> 
     return np.strings.add(word, np.arange(1, size + 1).astype(str))
 
 
+def _is_unwritable(text: str) -> bool:
+    return text != text.strip() or not UNWRITABLE.isdisjoint(text)
+
+
 def _write_list(output: Output, name: str, kinds: dict[str, Array]) -> None:
     columns = [column.tolist() for column in kinds.values()]
     lines = ["\t".join(row) for row in zip(*columns, strict=True)]
-    bad = [text for column in columns for text in column if UNWRITABLE.search(text)]
+    bad = [text for column in columns for text in column if _is_unwritable(text)]
     bad += [text for text in columns[0] if not text.strip(",;")]
     if bad:
         raise ConversionError(
