@@ -42,7 +42,7 @@ def whole(
         return found
 
     def beside() -> dict[str, object]:
-        return {
+        return dict(matrix.beside()) | {
             RENAMED.get(name, name): texts[name]() if name in texts else part
             for name, part in parts.items()
         }

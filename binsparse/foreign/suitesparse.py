@@ -1,11 +1,13 @@
-"""Archives of Matrix Market files, such as the problems of the SuiteSparse Matrix Collection."""
+"""Archives of matrices in text, such as the problems of the SuiteSparse Matrix Collection."""
 
 from __future__ import annotations
 
 import re
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
+from binsparse import foreign
 from binsparse.blocks.types import Array
 from binsparse.errors import FormatError, listing, located
 from binsparse.foreign import problem
@@ -15,7 +17,7 @@ from binsparse.foreign.name_lists import read_lines, text_array
 from binsparse.foreign.text import matrix_market, streams
 from binsparse.model.raw_tensor import RawTensor
 
-ENDING = re.compile(r"\.(mtx|txt)(\.(gz|bz2|xz))?$", re.IGNORECASE)
+ENDING = re.compile(r"\.(mtx|rb|txt)(\.(gz|bz2|xz))?$", re.IGNORECASE)
 RULE = re.compile(r"^%-{8,}$\n?", re.MULTILINE)
 
 
@@ -23,15 +25,30 @@ def _stem(place: ArchivePlace) -> str:
     return ENDING.sub("", place.basename)
 
 
+def _is_main(place: ArchivePlace) -> bool:
+    return place.path.split("/")[-2:-1] == [_stem(place)]
+
+
+def _is_matrix(place: ArchivePlace) -> bool:
+    """The collection also comes with its main matrices in the Rutherford-Boeing format."""
+    return place.has_suffix(*MATRIX_MARKET) or (place.has_suffix(".rb") and _is_main(place))
+
+
 def _matrix(place: ArchivePlace, probe: Probe) -> Matrix:
-    return matrix_market.matrix(lambda: streams.decompressed(place.open()), probe.text)
+    if place.has_suffix(*MATRIX_MARKET):
+        return matrix_market.matrix(lambda: streams.decompressed(place.open()), probe.text)
+    member = replace(probe, opened=place.open())
+    format = foreign.recognise(member)
+    if not (matrix := format and format.catalogue(member).matrices.get("")):
+        raise FormatError(f"{place.path} is not a Rutherford-Boeing file that we read")
+    return matrix
 
 
 def _places(folder: ArchivePlace) -> dict[str, ArchivePlace]:
-    """Each Matrix Market file by its stem, or by its path where an earlier one has that stem."""
+    """Each matrix by its stem, or by its path where an earlier one has that stem."""
     found: dict[str, ArchivePlace] = {}
     for place in map(ArchivePlace(folder.archive).child, folder.archive.members):
-        if place.has_suffix(*MATRIX_MARKET):
+        if _is_matrix(place):
             found[place.path if _stem(place) in found else _stem(place)] = place
     return found
 
@@ -74,9 +91,9 @@ def _catalogue(probe: Probe) -> Catalogue:
         raise FormatError(f"the archive holds {files}; unpack it, and name one file or folder")
     top = ArchivePlace(folder.archive)
     others = {path: top.child(path) for path in folder.archive.members}
-    others = {path: one for path, one in others.items() if not one.has_suffix(*MATRIX_MARKET)}
+    others = {path: one for path, one in others.items() if not _is_matrix(one)}
     keys = {place.path: key for key, place in places.items()}
-    mains = [key for key, one in places.items() if one.path.split("/")[-2:-1] == [_stem(one)]]
+    mains = [key for key, one in places.items() if _is_main(one)]
     carried: list[str] = []
     for main in mains:
         home, prefix = top.child(places[main].path.rpartition("/")[0]), f"{_stem(places[main])}_"

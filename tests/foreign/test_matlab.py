@@ -177,6 +177,14 @@ def test_a_whole_problem_is_carried_over(write, caplog):
     assert bsp.validate("out.h5") == []
 
 
+def test_a_right_hand_side_does_not_pass_for_a_rutherford_boeing_matrix():
+    Path("up").mkdir()
+    Path("up/up.rb").write_bytes(bytes(range(32)))
+    bsp.save("up/up_b.mtx", B)
+    with pytest.raises(bsp.FormatError, match=r"^up\.tar"):
+        bsp.load(shutil.make_archive("up", "tar", base_dir="up"))
+
+
 def test_options_for_the_matrix_spare_the_rest_of_its_problem():
     other = scipy.sparse.csc_array(np.array([[0.5, 0, 1.5]]))
     scipy.io.savemat("a.mat", {"Problem": {"A": GRAPH + GRAPH.T, "b": other, "x": B / 4}})
