@@ -8,6 +8,7 @@ void bind_lookup3(nb::module_& module);
 void bind_picking(nb::module_& module);
 void bind_shuffle(nb::module_& module);
 void bind_parsing(nb::module_& module);
+void bind_pairs(nb::module_& module);
 void bind_printing(nb::module_& module);
 
 NB_MODULE(_native, module) {
@@ -18,5 +19,6 @@ NB_MODULE(_native, module) {
   bind_picking(module);
   bind_shuffle(module);
   bind_parsing(module);
+  bind_pairs(module);
   bind_printing(module);
 }

@@ -3,35 +3,12 @@
 #include <nanobind/stl/vector.h>
 
 #include "columns.h"
+#include "lines.h"
 #include "shortcuts.h"
 
 namespace {
 
 using namespace spellings;
-
-std::string_view whole_lines(const Buffer& text) {
-  const std::string_view lines(text.data(), text.bytes());
-  if (!lines.empty() && lines.back() != '\n') throw nb::value_error("the last line has no end");
-  return lines;
-}
-
-inline const char* next_line(const char* at, const char* end) {
-  if (*at == '\n') return at + 1;
-  return static_cast<const char*>(std::memchr(at, '\n', static_cast<size_t>(end - at))) + 1;
-}
-
-inline const char* skip_blanks(const char* at) {
-  while (class_of(*at) == kBlank) ++at;
-  return at;
-}
-
-// The start of the next line's first field, past comments and blank lines, or else `end`.
-inline const char* next_entry(const char* at, const char* end) {
-  while (at != end && ends_field(*at)) {
-    at = class_of(*at) == kBlank ? at + 1 : next_line(at, end);
-  }
-  return at;
-}
 
 // The number of lines, and whether each surely starts with a field. The text is not empty.
 MULTIVERSIONED size_t count_lines(const uint8_t* text, size_t size, bool& all_entries) {
