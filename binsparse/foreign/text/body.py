@@ -11,11 +11,12 @@ import numpy as np
 from binsparse.blocks.types import INT32, Array, DType
 from binsparse.errors import FormatError, LimitError
 from binsparse.foreign.text.records import Grammar, check_lines, records
-from binsparse.foreign.text.streams import Lines, too_long
-from binsparse.foreign.text.turns import batched, share_stream
+from binsparse.foreign.text.streams import Lines
+from binsparse.foreign.text.turns import map_stream, share_stream
 from binsparse.kernels.parsing import count_entries, parse_entries
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import reserve
+from binsparse.runtime.progress import Progress
 
 
 class _Piece(NamedTuple):
@@ -28,6 +29,21 @@ class _Piece(NamedTuple):
 
     def line_of(self, entry: int) -> int:
         return list(records(self.text, self.first_line))[entry - self.start].number
+
+
+def _parse_into(text: bytes, indices: list[Array], values: Array | None, grammar: Grammar) -> bool:
+    """The kernel fills only the widest type of each kind."""
+    wide = values
+    if values is not None and values.real.itemsize < 8:
+        wide = np.empty(values.size, {"f": "f8", "c": "c16"}.get(values.dtype.kind, "i8"))
+    is_sound = parse_entries(text, indices, wide, grammar.limits, grammar.base)
+    if values is None or wide is None or wide is values or not is_sound:
+        return is_sound
+    with np.errstate(over="ignore"):
+        values[:] = wide
+    return bool(
+        (values == wide if wide.dtype.kind == "i" else np.isinf(values) == np.isinf(wide)).all()
+    )
 
 
 class Body:
@@ -49,9 +65,10 @@ class Body:
 
     def _pieces(self) -> Iterator[_Piece]:
         line, start = self.first_line, 0
-        for text in Lines(self.open_stream()).pieces_from(line):
+        source = Lines(self.open_stream())
+        for text in source.pieces_from(line):
             if not text:
-                raise too_long(line)
+                raise source.too_long(line)
             lines, entries = count_entries(text)
             yield _Piece(text, line, lines, start, start + entries)
             line, start = line + lines, start + entries
@@ -88,11 +105,11 @@ class Body:
         return self._allocate(count, index_type)
 
     def _parse(self, index_type: DType) -> list[Array]:
-        columns, found = self._room(index_type), 0
+        columns, found, progress = self._room(index_type), 0, current().progress
 
         def pieces() -> Iterator[_Piece]:
             nonlocal found
-            for piece in self._declared_pieces():
+            for piece in self._declared_pieces(progress):
                 if (found := piece.stop) > columns[0].size:
                     check_lines(piece.text, piece.first_line, self.grammar)
                     raise FormatError("the file grew while it was being read")
@@ -104,38 +121,40 @@ class Body:
         return columns
 
     def batches(self) -> Iterator[list[Array]]:
-        """What `read` gives, a few megabytes at a time."""
-        for pieces in batched(self._declared_pieces()):
-            start, stop = pieces[0].start, pieces[-1].stop
-            columns = self._allocate(stop - start, self.grammar.index_type)
-            share_stream(iter(pieces), self._parser(columns, start))
-            if stop > start:
-                yield columns
+        """What `read` gives, a piece of the text at a time."""
+
+        def parse(piece: _Piece) -> list[Array]:
+            columns = self._allocate(piece.stop - piece.start, self.grammar.index_type)
+            self._parser(columns, piece.start)(piece)
+            return columns
+
+        pieces = self._declared_pieces(current().progress)
+        return (columns for columns in map_stream(pieces, parse) if columns[0].size)
 
     def _parser(self, columns: list[Array], first_entry: int) -> Callable[[_Piece], None]:
         """It raises OverflowError if the text is sound, but an index is too large for the type."""
-        grammar, rank, progress = self.grammar, len(self.grammar.extents), current().progress
+        grammar, rank = self.grammar, len(self.grammar.extents)
 
         def parse(piece: _Piece) -> None:
             span = slice(piece.start - first_entry, piece.stop - first_entry)
             parts = [column[span] for column in columns]
             values = None if grammar.dtype is None else parts[rank]
-            if not parse_entries(piece.text, parts[:rank], values, grammar.limits, grammar.base):
+            if not _parse_into(piece.text, parts[:rank], values, grammar):
                 check_lines(piece.text, piece.first_line, grammar)
                 raise OverflowError
-            progress.advance(piece.stop - piece.start)
 
         return parse
 
-    def _declared_pieces(self) -> Iterator[_Piece]:
+    def _declared_pieces(self, progress: Progress) -> Iterator[_Piece]:
         declared, last_line, found = self.declared, self.first_line - 1, 0
-        current().progress.stage("parsing", declared)
+        progress.stage("parsing", declared)
         for piece in self._pieces():
             last_line, found = last_line + piece.lines, piece.stop
             if declared is not None and found > declared:
                 check_lines(piece.text, piece.first_line, self.grammar)
                 line = piece.line_of(declared)
                 raise FormatError(f"line {line}: more entries than the {declared} declared")
+            progress.advance(piece.stop - piece.start)
             yield piece
         if declared is not None and found < declared:
             raise FormatError(

@@ -6,15 +6,32 @@ import re
 
 import numpy as np
 
-from binsparse.blocks.types import Array
-from binsparse.errors import ConversionError, FormatError
+from binsparse.blocks.types import Array, DType
+from binsparse.errors import ConversionError, FormatError, OptionError
+from binsparse.foreign.base import TextOptions
 from binsparse.foreign.text import streams
 from binsparse.foreign.text.printing import value_blocks
 from binsparse.kernels.parsing import COMMENT
 from binsparse.model.raw_tensor import RawTensor
 
+FIELDS = {"real": "float64", "integer": "int64"}
 EXACT_IN_FLOAT = 2**53
 LONG_INTEGER = re.compile(rb"[ \t]([-+]?\d{16,40})[ \t]*\n")
+
+
+def asked_type(options: TextOptions) -> DType:
+    if (field := str(options.field or "real").lower()) not in FIELDS:
+        raise OptionError(f"field must be real or integer for this file, not {options.field!r}")
+    return np.dtype(FIELDS[field])
+
+
+def rounding_fault(token: bytes) -> str | None:
+    if not re.fullmatch(rb"[-+]?\d{16,40}", token) or float(token) == int(token):
+        return None
+    return (
+        f"a float64 would round {token.decode()}; pass field='integer' (--field integer) to "
+        "keep it, or field='real' to round it"
+    )
 
 
 def reaches_inexact(values: Array) -> bool:
@@ -27,12 +44,9 @@ def refuse_rounded_integers(lines: streams.Lines, line: int) -> None:
     for piece in lines.pieces_from(line):
         piece = COMMENT.sub(b"", piece)
         for found in LONG_INTEGER.finditer(piece):
-            if float(found[1]) != int(found[1]):
+            if fault := rounding_fault(found[1]):
                 number = line + piece.count(b"\n", 0, found.start())
-                raise FormatError(
-                    f"line {number}: a float64 would round {found[1].decode()}; pass "
-                    "field='integer' (--field integer) to keep it, or field='real' to round it"
-                )
+                raise FormatError(f"line {number}: {fault}")
         line += piece.count(b"\n")
 
 

@@ -37,6 +37,17 @@ FIELDS: dict[str, DType | None] = {
     "pattern": None,
 }
 SYMMETRIES = ("general", "symmetric", "skew-symmetric", "hermitian")
+#: SuiteSparse:GraphBLAS and LAGraph give the exact type of the values in a comment.
+TYPE_COMMENT = re.compile(rb"%%GraphBLAS\s+(?:type\s+|G[rx]B_)(.+?)(?:_t)?", re.IGNORECASE)
+C_TYPES = {
+    **{
+        name: name for name in ("bool", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)))
+    },
+    **dict.fromkeys(("float", "fp32"), "float32"),
+    **dict.fromkeys(("double", "fp64"), "float64"),
+    **dict.fromkeys(("float complex", "fc32"), "complex64"),
+    **dict.fromkeys(("double complex", "fc64"), "complex128"),
+}
 BANNER_WORDS = {
     "object": ("matrix", "vector"),
     "format": ("coordinate", "array"),
@@ -91,6 +102,17 @@ def _read_banner(lines: streams.Lines, options: TextOptions) -> dict[str, str]:
     return words
 
 
+def _commented_type(lines: streams.Lines, dtype: DType | None) -> DType | None:
+    """The type that a comment gives, if it agrees with the banner. That comment is not kept."""
+    for comment in lines.comments:
+        found = TYPE_COMMENT.fullmatch(comment)
+        if found and (name := C_TYPES.get(found[1].decode(errors="replace").lower())):
+            lines.comments.remove(comment)
+            is_alike = dtype and (np.dtype(name).kind + dtype.kind) in ("bi", "ui", dtype.kind * 2)
+            return np.dtype(name) if is_alike else dtype
+    return dtype
+
+
 def read_header(lines: streams.Lines, options: TextOptions) -> Header:
     words = _read_banner(lines, options)
     dtype, symmetry, is_dense = (
@@ -105,7 +127,9 @@ def read_header(lines: streams.Lines, options: TextOptions) -> Header:
     needed += [] if is_dense else ["entry count"]
     if line is None or len(line.fields) != len(needed):
         raise FormatError(f"line {lines.number}: the size line needs {', '.join(needed)}")
-    numbers = sizes(line)
+    numbers, commented = sizes(line), _commented_type(lines, dtype)
+    if options.field is None and symmetry != "skew-symmetric":
+        dtype = commented
     shape = tuple(numbers[:rank])
     count = math.prod(shape) if is_dense else numbers[-1]
     if symmetry == "general":
@@ -114,7 +138,7 @@ def read_header(lines: streams.Lines, options: TextOptions) -> Header:
         raise FormatError(f"line {line.number}: a {symmetry} matrix must be square, not {shape}")
     if is_dense:
         count = shape[0] * (shape[0] + (-1 if symmetry == "skew-symmetric" else 1)) // 2
-    if symmetry == "hermitian" and dtype != np.complex128:
+    if symmetry == "hermitian" and (dtype is None or dtype.kind != "c"):
         symmetry = "symmetric"
     return Header(shape, count, is_dense, dtype, f"{symmetry.replace('-', '_')}_lower")
 

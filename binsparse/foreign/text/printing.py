@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise, starmap
@@ -13,6 +13,8 @@ import numpy as np
 from binsparse.blocks.runs import Runs
 from binsparse.blocks.sources import as_source
 from binsparse.blocks.types import INT32, INT64, Array, DType, signed_type
+from binsparse.errors import listing, note
+from binsparse.foreign.base import Output
 from binsparse.foreign.text.turns import map_in_order
 from binsparse.kernels.printing import print_entries
 from binsparse.model.formats import Layout, coordinate_layout, dense_layout
@@ -36,6 +38,26 @@ def printed_type(values: Array) -> DType:
 
 def printable(values: Array) -> Array:
     return values.astype(printed_type(values), copy=False)
+
+
+def spelled(numbers: Array) -> list[bytes]:
+    return bytes(print_entries([], np.require(printable(numbers), None, ["C", "A"]), 0)).split()
+
+
+def note_lost_labels(output: Output, format: str, kept: Sequence[Container[str]]) -> None:
+    """`kept` gives the kinds that are written for each axis."""
+    lost = [
+        f"{axis_word(axis, len(kept))} {kind}"
+        for axis, kinds in enumerate(output.labels)
+        for kind in kinds
+        if kind not in kept[axis]
+    ]
+    if lost:
+        note(f"{output.name}: {format} has no place for the labels {listing(lost)}")
+
+
+def axis_word(axis: int, rank: int) -> str:
+    return ("row", "column")[axis] if rank == 2 else f"axis_{axis}"
 
 
 def in_axis_order(layout: Layout) -> Layout:

@@ -11,7 +11,7 @@ import numpy as np
 from binsparse.blocks.types import DType, signed_type
 from binsparse.errors import FormatError, brief
 from binsparse.foreign.text.streams import Line
-from binsparse.kernels.parsing import COMMENT, NUMBER, whole_number
+from binsparse.kernels.parsing import COMMENT, FORTRAN_EXPONENTS, NUMBER, whole_number
 from binsparse.runtime import limits
 
 
@@ -49,7 +49,7 @@ def records(text: bytes, first_line: int) -> Iterator[Line]:
 
 def check_lines(text: bytes, first_line: int, grammar: Grammar) -> None:
     for line in records(text, first_line):
-        if fault := _fault(line.fields, grammar):
+        if fault := line_fault(line.fields, grammar):
             raise FormatError(f"line {line.number}: {fault}")
 
 
@@ -57,7 +57,7 @@ def shown(token: bytes) -> str:
     return brief(token.decode(errors="replace"), 40)
 
 
-def _fault(tokens: Sequence[bytes], grammar: Grammar) -> str | None:
+def line_fault(tokens: Sequence[bytes], grammar: Grammar) -> str | None:
     rank = len(grammar.extents)
     for token in tokens:
         if not NUMBER.fullmatch(token):
@@ -76,12 +76,21 @@ def _fault(tokens: Sequence[bytes], grammar: Grammar) -> str | None:
         if index - grammar.base >= limit or index > limits.EXTENT:
             size = f"the {limit} {noun}s" if rank == 2 else f"the axis's size, {limit}"
             return f"{noun} {token[:40].decode()} is past {size}"
-    if grammar.dtype is not None and grammar.dtype.kind in "iu":
-        bounds, hint = np.iinfo(grammar.dtype), "pass field='real' (--field real) to read floats"
-        if (value := whole_number(tokens[-1])) is None:
-            return (
-                f"the value {shown(tokens[-1])} is fractional, but the header says integer; {hint}"
-            )
-        if not bounds.min <= value <= bounds.max:
-            return f"the value {shown(tokens[-1])} does not fit in {grammar.dtype}; {hint}"
+    return None if grammar.dtype is None else _value_fault(tokens[rank:], grammar.dtype)
+
+
+def _value_fault(tokens: Sequence[bytes], dtype: DType) -> str | None:
+    hint = "pass field='real' (--field real) to read floats"
+    if dtype.kind in "biu":
+        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        if (value := whole_number(tokens[0])) is None:
+            return f"the value {shown(tokens[0])} is fractional, but the type is integer; {hint}"
+        if not low <= value <= high:
+            return f"the value {shown(tokens[0])} does not fit in {dtype}; {hint}"
+    elif dtype in (np.float32, np.complex64):
+        for token in tokens:
+            with np.errstate(over="ignore"):
+                number = float(token.translate(FORTRAN_EXPONENTS))
+                if np.isinf(np.float32(number)) != np.isinf(number):
+                    return f"the value {shown(token)} does not fit in {dtype}"
     return None

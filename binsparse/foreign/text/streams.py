@@ -13,11 +13,12 @@ from isal import igzip
 
 from binsparse.errors import ConversionError, FormatError, LimitError, decoding
 from binsparse.foreign.base import Output
-from binsparse.kernels.parsing import COMMENT
+from binsparse.kernels.parsing import COMMENT, count_entries
 from binsparse.runtime import limits
 from binsparse.storage.places import Opened
 
 PIECE_BYTES = 1 << 19
+HEAD_BYTES = 1 << 14
 COMMENT_MARKS = (b"%", b"#")
 COMMENT_WIDTH = 1 << 16
 # Lines of numbers seldom compress better than this.
@@ -67,6 +68,16 @@ def decompressed_head(opened: Opened) -> bytes:
         return decompressed(opened).read(1024)
 
 
+def first_records(opened: Opened) -> bytes:
+    """The start of the text, without comments and blank lines, by which to tell its format."""
+    if not opened.data:
+        return b""
+    with decoding("cannot be decompressed"):
+        head = decompressed(opened).read(HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
+    lines = (COMMENT.sub(b"", line).strip() for line in head.splitlines())
+    return b"".join(line + b"\n" for line in lines if line)
+
+
 @contextmanager
 def writing(output: Output) -> Iterator[IO[bytes]]:
     codec = next((codec for codec in CODECS if output.name.lower().endswith(codec.suffix)), None)
@@ -98,10 +109,18 @@ class Line(NamedTuple):
     fields: list[bytes]
 
 
+class Piece(NamedTuple):
+    """Whole lines."""
+
+    text: bytes
+    first_line: int
+
+
 class Lines:
     """Hands out the header line by line, then the body in pieces of whole lines."""
 
-    def __init__(self, stream: IO[bytes]) -> None:
+    def __init__(self, stream: IO[bytes], longest: int | None = None) -> None:
+        self._longest = longest or limits.LINE_BYTES
         self._pieces = self._read_pieces(stream)
         self._current, self._offset = b"", 0
         self._comment_bytes = 0
@@ -124,7 +143,7 @@ class Lines:
             if b"\r" in block:
                 block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
             cut = block.rfind(b"\n") + 1
-            if len(rest) + (block.find(b"\n") if cut else len(block)) > limits.LINE_BYTES:
+            if len(rest) + (block.find(b"\n") if cut else len(block)) > self._longest:
                 yield b""
                 return
             if cut:
@@ -139,7 +158,7 @@ class Lines:
             if (piece := next(self._pieces, None)) is None:
                 return None
             if not piece:
-                raise too_long(self.number + 1)
+                raise self.too_long(self.number + 1)
             self._current, self._offset = piece, 0
         end = self._current.index(b"\n", self._offset) + 1
         line, self._offset = self._current[self._offset : end].strip(), end
@@ -170,6 +189,12 @@ class Lines:
             yield self._current[self._offset :]
         yield from self._pieces
 
+    def numbered_from(self, line: int) -> Iterator[Piece]:
+        for text in self.pieces_from(line):
+            if not text:
+                raise self.too_long(line)
+            yield Piece(text, line)
+            line += count_entries(text)[0]
 
-def too_long(line: int) -> LimitError:
-    return LimitError(f"line {line} is longer than the limit of {limits.LINE_BYTES >> 20} MiB")
+    def too_long(self, line: int) -> LimitError:
+        return LimitError(f"line {line} is longer than the limit of {self._longest >> 20} MiB")

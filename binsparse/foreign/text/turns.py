@@ -5,9 +5,10 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import TypeVar
 
-from binsparse.runtime.threads import share_out
+from binsparse.runtime.threads import share_out, thread_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -15,24 +16,7 @@ Result = TypeVar("Result")
 BATCH_PIECES = 8
 
 
-def batched(items: Iterator[Item]) -> Iterator[list[Item]]:
-    """If the stream fails, the items before that still come first, and so do their faults."""
-    batch: list[Item] = []
-    try:
-        for item in items:
-            batch.append(item)
-            if len(batch) == BATCH_PIECES:
-                yield batch
-                batch = []
-    except Exception:
-        if batch:
-            yield batch
-        raise
-    if batch:
-        yield batch
-
-
-def share_stream(items: Iterator[Item], job: Callable[[Item], None]) -> None:
+def share_stream(items: Iterator[Item], job: Callable[[Item], None], is_long: bool = False) -> None:
     """Run `job` on each item. Of several failures, the one earliest in the stream is raised."""
     failures: dict[int, Exception] = {}
     numbered, lock = enumerate(items), threading.Lock()
@@ -53,13 +37,29 @@ def share_stream(items: Iterator[Item], job: Callable[[Item], None]) -> None:
         all(take_turn() for _ in turns)
 
     # A short stream is over before any thread starts.
-    if take_turn() and take_turn():
+    if is_long or (take_turn() and take_turn()):
         share_out(range(sys.maxsize), worker)
     if failures:
         try:
             raise failures[min(failures)]
         finally:
             failures.clear()  # Break the cycle that would keep the failed call's arrays alive.
+
+
+def map_stream(items: Iterator[Item], make: Callable[[Item], Result]) -> Iterator[Result]:
+    """`map`, with threads working on a batch of the items at a time."""
+    results: dict[int, Result] = {}
+
+    def job(numbered: tuple[int, Item]) -> None:
+        results[numbered[0]] = make(numbered[1])
+
+    size, is_long = max(BATCH_PIECES, 2 * thread_count()), False
+    while True:
+        share_stream(enumerate(islice(items, size)), job, is_long)
+        is_long = len(results) == size
+        yield from map(results.pop, range(len(results)))
+        if not is_long:
+            return
 
 
 def map_in_order(
