@@ -55,9 +55,13 @@ def reach(shape: Sequence[int], coordinates: Sequence[Array]) -> list[int]:
 
 
 def sorted_entries(
-    shape: Sequence[int], coordinates: Sequence[Array], values: Element, **header: Any
+    shape: Sequence[int],
+    coordinates: Sequence[Array],
+    values: Element,
+    base: int = 1,
+    **header: Any,
 ) -> RawTensor:
-    """A COO tensor of parsed entries, with repeats summed."""
+    """A COO tensor of parsed entries, with repeats summed. A message counts from `base`."""
     layout = coordinate_layout(len(shape))
     coordinates = [axis.astype(signed_type(max(shape)), copy=False) for axis in coordinates]
     listed = RawTensor.of(layout, shape, coordinates, values, **header)
@@ -66,7 +70,7 @@ def sorted_entries(
         _, rough = sort_plainly(coordinates, values.values.astype(np.float64), shape)
         # A sum that wrapped around is off by a multiple of 2^64.
         if (wrapped := np.abs(rough - raw.values()) > 2.0**63).any():
-            where = tuple(int(axis[wrapped.argmax()]) + 1 for axis in raw.coordinates())
+            where = tuple(int(axis[wrapped.argmax()]) + base for axis in raw.coordinates())
             raise FormatError(
                 f"the repeated entries at {where} add up to more than {raw.dtype} holds"
             )

@@ -1,0 +1,1 @@
+"""Tables of entries: edge lists, CSV, TSV and Parquet."""

@@ -1,0 +1,143 @@
+"""Which columns of a table are the ids of its entries, and which one holds the values."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from binsparse.errors import FormatError, NotFoundError, OptionError, brief, listing
+from binsparse.runtime import limits
+
+
+def _pairs(text: str) -> set[tuple[str, ...]]:
+    return {tuple(pair.split("/")) for pair in text.split()}
+
+
+#: Headings, as `plain` gives them, of two columns that are ids of the same things.
+EDGE_HEADINGS = _pairs(
+    "source/target source/destination source/dest src/dst src/dest src/tgt src/target from/to "
+    "origin/destination u/v node1/node2 nodea/nodeb id1/id2 fromnode/tonode start/end "
+    "sourcenode/targetnode follower/followee parent/child protein1/protein2 gene1/gene2"
+)
+AXIS_HEADINGS = _pairs("row/col row/column rows/cols rows/columns i/j user/item user/movie")
+VALUE_HEADINGS = {"value", "values", "val", "weight", "data", "count", "rating", "score", "amount"}
+#: The headings that we write. Under one that ends in "_name", every id is a name.
+OWN_HEADING = re.compile(r"(row|column|axis_\d+)(_name)?")
+HOW_TO_CHOOSE = (
+    "if each line is an entry, choose the ids and then any values with columns= (--columns), by "
+    "heading or by position from 0"
+)
+
+
+class Column(NamedTuple):
+    #: None in a table without a header.
+    heading: str | None
+    #: What most of its first fields are. One number with a fraction is enough for "numbers".
+    kind: Literal["indices", "numbers", "names", "words", "nothing"]
+
+    @property
+    def has_names(self) -> bool:
+        """Words are names of which none could be a number with a slip in it."""
+        return self.kind in ("names", "words")
+
+
+class Choice(NamedTuple):
+    ids: list[int]
+    value: int | None
+    #: Whether the two axes share their ids, as in an edge list.
+    is_square: bool
+
+    @property
+    def used(self) -> list[int]:
+        return self.ids if self.value is None else [*self.ids, self.value]
+
+
+def plain(heading: str | None) -> str:
+    """FromNodeId and from_node are one heading."""
+    return re.sub(r"(?<=.)(ids?|idx|index|name)$", "", re.sub(r"[\W_]", "", heading or "").lower())
+
+
+def is_own_names(heading: str | None) -> bool:
+    found = OWN_HEADING.fullmatch(heading or "")
+    return bool(found and found[2])
+
+
+def known_ids(headings: Sequence[str | None]) -> list[int] | None:
+    """The positions of the ids, if their headings leave no doubt."""
+    words = [*map(plain, headings)]
+    axes = [f"axis{axis}" for axis in range(sum(word.startswith("axis") for word in words))]
+    for known in (axes, *sorted(AXIS_HEADINGS), *sorted(EDGE_HEADINGS)):
+        if known and all(words.count(word) == 1 for word in known):
+            return [*map(words.index, known)]
+    return None
+
+
+def position(wanted: str | int, headings: Sequence[str | None]) -> int | None:
+    if isinstance(wanted, str):
+        for alike in (str, str.casefold):
+            found = [n for n, one in enumerate(headings) if one and alike(one) == alike(wanted)]
+            if len(found) > 1:
+                raise FormatError(f"several columns are headed {brief(wanted)}; give a position")
+            if found:
+                return found[0]
+    is_position = re.fullmatch(r"[0-9]{1,9}", str(wanted)) and int(wanted) < len(headings)
+    return int(wanted) if is_position else None
+
+
+def _described(columns: Sequence[Column]) -> str:
+    if all(column.heading is None for column in columns):
+        return f"{len(columns)} columns without a header"
+    return f"the columns {listing((column.heading for column in columns), 8)}"
+
+
+def could_be_dense(columns: Sequence[Column]) -> FormatError:
+    return FormatError(
+        f"a table of {_described(columns)} could be a list of entries or a dense matrix; "
+        f"{HOW_TO_CHOOSE}; if it is dense, read it with NumPy or pandas, and save that array"
+    )
+
+
+def _as_asked(columns: Sequence[Column], wanted: Sequence[str | int]) -> tuple[list[int], bool]:
+    used = []
+    for one in wanted:
+        if (found := position(one, [column.heading for column in columns])) is None:
+            raise NotFoundError(f"there is no column {brief(one)} among {_described(columns)}")
+        used.append(found)
+    if len(set(used)) < len(used):
+        raise OptionError(f"columns lists one column twice: {listing(wanted)}")
+    last = columns[used[-1]]
+    if len(used) > 1 and plain(last.heading) in VALUE_HEADINGS:
+        return used, True
+    return used, last.kind != "words" if len(used) > 2 else len(
+        used
+    ) == 2 and last.kind == "numbers"
+
+
+def _by_default(columns: Sequence[Column]) -> tuple[list[int], bool]:
+    used = [n for n, column in enumerate(columns) if column.heading or column.kind != "nothing"]
+    if ids := known_ids([column.heading for column in columns]):
+        # R and pandas put row numbers in front, without a heading.
+        rest = [n for n in used if n not in ids and (n or columns[n].heading)]
+        if len(rest) == 0 or (len(rest) == 1 and not columns[rest[0]].has_names):
+            return ids + rest, bool(rest)
+    elif len(used) > 1 and not any(columns[n].has_names for n in used[1:]):
+        has_corner = columns[used[0]].heading == ""
+        if len(used) > 3 or has_corner or any(columns[n].kind == "numbers" for n in used[:2]):
+            raise could_be_dense(columns)
+    if not ids and (len(used) == 2 or (len(used) == 3 and not columns[used[2]].has_names)):
+        return used, len(used) == 3
+    raise FormatError(f"{_described(columns)} are not just two ids and a value; {HOW_TO_CHOOSE}")
+
+
+def choose(
+    columns: Sequence[Column], wanted: Sequence[str | int] | None, is_edge_list: bool
+) -> Choice:
+    """`is_edge_list` is what the file's name suggests. Headings that we know overrule it."""
+    used, has_value = _as_asked(columns, wanted) if wanted else _by_default(columns)
+    ids = used[: len(used) - has_value]
+    limits.check_rank(len(ids))
+    words = tuple(plain(columns[n].heading) for n in ids)
+    orders = {words, words[::-1]}
+    is_square = bool(orders & EDGE_HEADINGS) or (is_edge_list and not orders & AXIS_HEADINGS)
+    return Choice(ids, used[-1] if has_value else None, is_square and len(ids) == 2)

@@ -1,0 +1,191 @@
+"""What the first lines of a text table show: its separator, its header and its kinds of column."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+from binsparse.errors import FormatError, brief
+from binsparse.foreign.text.streams import Piece
+from binsparse.foreign.text.tables.columns import (
+    VALUE_HEADINGS,
+    Column,
+    is_own_names,
+    known_ids,
+    plain,
+)
+from binsparse.foreign.text.tables.syntax import BLANKS, MARKED_APART, Row, Syntax
+from binsparse.kernels.parsing import NUMBER, whole_number
+from binsparse.runtime import limits
+
+SAMPLE_ROWS = 200
+MOST_TITLE_ROWS = 20
+#: Of two that fit equally well, the earlier is taken.
+SEPARATORS = ("\t", ";", ",", "|", BLANKS)
+#: With commas too, so that such a number is refused and never taken for a name.
+NUMERAL = re.compile(
+    NUMBER.pattern.decode() + r"|[-+]?[\d.]+(,\d+)+(\.\d+)?(e[-+]?\d+)?", re.I | re.A
+)
+MISSING = re.compile(r"|na|n/a|#n/a|null|none|\?|-", re.IGNORECASE)
+
+
+class Sample(NamedTuple):
+    syntax: Syntax
+    columns: list[Column]
+    #: The first rows under the header.
+    rows: list[Row]
+    first_line: int
+    #: The rows above the header.
+    titles: list[Row]
+
+
+def is_numeral(field: str) -> bool:
+    return bool(NUMERAL.fullmatch(field))
+
+
+def _rows(syntax: Syntax, pieces: Sequence[Piece]) -> list[Row]:
+    whole = Piece(b"".join(piece.text for piece in pieces), 1)
+    return [*islice(syntax.rows(whole), SAMPLE_ROWS)]
+
+
+def _usual_width(rows: Sequence[Row]) -> tuple[int, int]:
+    """How many rows have it, and the width. Of two as common, the later is no title's."""
+    widths = Counter(len(row.fields) for row in reversed(rows) if len(row.fields) > 1)
+    return next(((count, width) for width, count in widths.most_common(1)), (0, 1))
+
+
+def _syntax(pieces: Sequence[Piece], is_spreadsheet: bool) -> Syntax:
+    def fit(syntax: Syntax) -> tuple[bool, int, bool, int]:
+        # Only below any title does a row tell for or against a separator.
+        rows = _rows(syntax, pieces)
+        rows = rows[min(len(rows) // 2, MOST_TITLE_ROWS) :]
+        count, width = _usual_width(rows)
+        is_likely = count > len(rows) / 2
+        if syntax.separator == BLANKS:
+            numerals = [is_numeral(field) for row in rows for field in row.fields]
+            has_others = any(re.search("[\t;,|]", " ".join(row.fields)) for row in rows)
+            is_likely &= all(numerals) or not (is_spreadsheet or has_others)
+        return is_likely, count > len(rows) / 2, syntax.separator == "\t" and is_likely, width
+
+    return max(map(Syntax, SEPARATORS), key=fit)
+
+
+def _column(heading: str | None, fields: Sequence[str]) -> Column:
+    if is_own_names(heading):
+        return Column(heading, "words")
+    if not any(fields):
+        return Column(heading, "nothing")
+    present = [field for field in fields if not MISSING.fullmatch(field)]
+    numerals = [*filter(is_numeral, present)]
+    if 2 * len(numerals) < len(present):
+        are_words = not numerals and all(field[0].isalpha() for field in present)
+        return Column(heading, "words" if are_words else "names")
+    are_whole = all(whole_number(field.encode()) is not None for field in numerals)
+    return Column(heading, "indices" if are_whole else "numbers")
+
+
+def _columns(headings: Sequence[str | None], rows: Sequence[Row]) -> list[Column]:
+    fields = [(row.fields + [""] * len(headings))[: len(headings)] for row in rows]
+    return [_column(heading, [row[n] for row in fields]) for n, heading in enumerate(headings)]
+
+
+def _as_headings(fields: list[str], below: Sequence[Column]) -> list[str] | None:
+    """R gives its row names no heading, and some tools end only the rows in a separator."""
+    fields = [fields[0].lstrip("#% "), *fields[1:]]
+    if len(fields) == len(below) - 1 > 1:
+        return [*fields, ""] if below[-1].kind == "nothing" else ["", *fields]
+    return fields if len(fields) == len(below) and sum(map(bool, fields)) > 1 else None
+
+
+def _is_header(headings: list[str], below: Sequence[Column], asked: set[str]) -> bool:
+    if known_ids(headings) or (asked and asked <= {heading.casefold() for heading in headings}):
+        return True
+    if not headings[0] and below[0].kind != "nothing":
+        return True
+    over_numbers = [
+        h for h, c in zip(headings, below, strict=True) if c.kind in ("indices", "numbers")
+    ]
+    if not over_numbers:
+        return plain(headings[-1]) in VALUE_HEADINGS
+    # A number with a slip in it is no heading, and neither is a word for a missing one.
+    return all(re.match(r"[^-+.\d]", h) and not is_numeral(h) for h in over_numbers) and not all(
+        map(MISSING.fullmatch, over_numbers)
+    )
+
+
+def _find_header(rows: list[Row], width: int, asked: set[str]) -> tuple[int, Sequence[str | None]]:
+    """How many rows come before the entries, and the headings."""
+    below = _columns([None] * width, rows[max(min(len(rows) // 2, MOST_TITLE_ROWS), 1) :])
+    has_indices = below[0].kind == "indices"
+    found: tuple[int, Sequence[str | None]] | None = None
+    for number, (_, fields) in enumerate(rows[:MOST_TITLE_ROWS]):
+        headings = _as_headings(fields, below)
+        # A title may happen to be as wide as the table, so the header is the last that fits.
+        is_sure = bool(headings and known_ids(headings))
+        if (
+            headings
+            and (is_sure or not found or has_indices)
+            and _is_header(headings, below, asked)
+        ):
+            if len(fields) == width or is_sure or not has_indices or below[-1].kind == "nothing":
+                found = number + 1, headings
+                if is_sure:
+                    break
+                continue
+        is_title = len(fields) != width or sum(map(bool, fields)) == 1
+        if found or not is_title or is_numeral(fields[0]):
+            # Only among indices can a title be told from a damaged entry.
+            return found or (number if has_indices else 0, [None] * width)
+    return found or (0, [None] * width)
+
+
+def _commented_headings(pieces: Sequence[Piece], sample: Sample) -> list[str] | None:
+    """SNAP and NumPy put the header in the last comment."""
+    above = b"".join(piece.text for piece in pieces).split(b"\n", sample.first_line)
+    comment = next((line for line in above[sample.first_line - 2 :: -1] if line.strip()), b"")
+    if sample.first_line == 1 or not comment.startswith((b"#", b"%")):
+        return None
+    rows = sample.syntax.rows(Piece(comment.lstrip(b"#% "), 1))
+    return next((row.fields for row in rows if len(row.fields) == len(sample.columns)), None)
+
+
+def _sample(pieces: Sequence[Piece], syntax: Syntax, asked: set[str]) -> Sample:
+    rows = _rows(syntax, pieces)
+    count, width = _usual_width(rows)
+    if not rows:
+        raise FormatError("there is no table in it, only comments or blank lines")
+    skipped, headings = _find_header(rows, width, asked)
+    if width < 2 or (headings[0] is None and 2 * count < len(rows) - skipped):
+        raise FormatError(
+            f"line {rows[0].line}: {brief(' '.join(rows[0].fields), 40)} starts no table of "
+            "entries, whose lines each have the same two or more fields"
+        )
+    titles, body = rows[: skipped - (headings[0] is not None)], rows[skipped:]
+    first_line = body[0].line if body else rows[-1].line + 1
+    return Sample(syntax, _columns(headings, body), body, first_line, titles)
+
+
+def sniff(
+    stream: Iterator[Piece], wanted: Sequence[str | int] | None, is_spreadsheet: bool
+) -> Sample:
+    pieces, rows, size = [], 0, 0
+    for piece in stream:
+        limits.check_descriptor_size(size := size + len(piece.text))
+        pieces.append(piece)
+        rows += len([*islice(re.finditer(rb"(?m)^[ \t]*[^\s#%]", piece.text), SAMPLE_ROWS)])
+        if rows >= SAMPLE_ROWS:
+            break
+    asked = {one.casefold() for one in wanted or () if isinstance(one, str) and not one.isdigit()}
+    syntax = _syntax(pieces, is_spreadsheet)
+    if is_spreadsheet and syntax.separator != BLANKS:
+        apart = _sample(pieces, replace(syntax, comment=MARKED_APART), asked)
+        syntax = apart.syntax if apart.columns[0].has_names else syntax
+    sample = _sample(pieces, syntax, asked)
+    if sample.columns[0].heading is None and (headings := _commented_headings(pieces, sample)):
+        if known_ids(headings) or (asked and asked <= {heading.casefold() for heading in headings}):
+            return sample._replace(columns=_columns(headings, sample.rows))
+    return sample
