@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from binsparse import kernels
+from binsparse.kernels.pairs import parse_pairs
 from binsparse.kernels.parsing import count_entries, parse_entries
 from binsparse.kernels.printing import print_entries
 
@@ -191,3 +192,22 @@ def test_unfit_buffers_are_refused():
             parse_entries(text, indices, values, extents, 1)
     with pytest.raises(ValueError, match="may not fit"):
         kernels.native.print_entries(bytearray(49), [one], value, "f", 1, 1)
+
+
+def parsed_pairs(text, *arguments):
+    rows = parse_pairs(np.frombuffer(text, np.uint8).copy() if kernels.native else text, *arguments)
+    return rows and [array.tobytes() for array in rows]
+
+
+@needs_native
+@given(st.data(), st.booleans(), st.sampled_from(["int32", "int64"]), st.integers(0, 1))
+def test_any_pairs_parse_alike(data, has_queries, index_type, base):
+    indices = st.sampled_from(["1:", "012:", "1234567:", "12345678:", "2147483647:"][: 4 + base])
+    pairs = st.lists(st.tuples(blanks, indices, fields).map("".join), max_size=4).map("".join)
+    line = st.tuples(fields, st.just(" qid:7" * has_queries), pairs, endings).map("".join)
+    text = "".join(data.draw(st.lists(line, max_size=5))).encode() + b"\n"
+    text += data.draw(st.sampled_from([b"", PADDING]))
+    assert from_both(parsed_pairs, text, base, has_queries, index_type) is not None
+    cut = data.draw(st.integers(0, len(text) - 1))
+    damage = data.draw(st.text("019+-.e: \n#q_é\0", max_size=3)).encode()
+    from_both(parsed_pairs, text[:cut] + damage + text[cut:], base, has_queries, index_type)
