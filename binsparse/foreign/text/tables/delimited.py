@@ -52,8 +52,8 @@ class TextTable(Table):
         choice = choose(sample.columns, options.columns, is_edge_list)
         dtype = None if choice.value is None else asked_type(options)
         super().__init__(probe, sample.columns, choice, dtype)
-        if not options.columns:
-            doubts.refuse_lookalikes(sample, choice, is_tabular, place.has_suffix(*EDGE_SUFFIXES))
+        if not options.columns and not place.has_suffix(*EDGE_SUFFIXES) and len(choice.ids) == 2:
+            doubts.refuse_lookalikes(sample, choice, place, is_tabular)
         self.by_arrow = is_tabular and self.syntax.separator != BLANKS
         self.is_own = [is_own_names(sample.columns[n].heading) for n in choice.ids]
         self.syntax = replace(self.syntax, keeps_blanks=any(self.is_own))
