@@ -1,11 +1,18 @@
-"""Reading a text file through `Matrix.stream`, as a conversion in little memory does."""
+"""Text formats through the interfaces that a conversion uses."""
+
+from pathlib import Path
 
 import numpy as np
 
+import binsparse as bsp
+from binsparse.adapters.arrays import raw_of
 from binsparse.files.open_file import OpenFile
 from binsparse.files.options import ReadOptions
+from binsparse.files.targets import Target
+from binsparse.foreign.base import Output
 from binsparse.model.levels import Element
 from binsparse.ops.building import build
+from binsparse.ops.loading import read
 
 
 def assert_streams_as_it_opens(name, **options):
@@ -32,3 +39,21 @@ def assert_streams_as_it_opens(name, **options):
     np.testing.assert_equal(built.coordinates(), whole.coordinates())
     np.testing.assert_array_equal(built.values(), whole.values())
     return outline, len(batches)
+
+
+def load_text(content, name="a.mtx", **options):
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return bsp.load(name, **options)
+
+
+def labels_of(name, **options):
+    with OpenFile.open(name, ReadOptions(**options)) as file:
+        labels = file.catalogue[1].matrices[""].labels()
+    return [{kind: array.tolist() for kind, array in axis.items()} for axis in labels]
+
+
+def save_with_labels(name, array, labels):
+    """Labels of any kind, by axis, as a conversion hands them to a writer."""
+    format, raw = Target.of(name, None).format, read(raw_of(array))
+    format.write(raw, Output(Path("staged"), name, None, False, labels=labels))
+    Path("staged").replace(name)

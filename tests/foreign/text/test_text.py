@@ -16,6 +16,7 @@ import scipy.sparse
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from support import DTYPES, assert_same, needs_linux, random_csr, random_values, rngs, run_python
+from support.text import load_text
 
 import binsparse as bsp
 from binsparse.files.options import ReadOptions
@@ -25,11 +26,6 @@ from binsparse.runtime.call import Call, within
 REAL = "%%MatrixMarket matrix coordinate real general\n"
 INTEGER = REAL.replace("real", "integer")
 SYMMETRIC = REAL.replace("general", "symmetric")
-
-
-def load_text(content, name="a.mtx", **options):
-    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return bsp.load(name, **options)
 
 
 @pytest.fixture(autouse=True)
@@ -321,3 +317,37 @@ def test_progress_reaches_the_count_from_any_thread(tiny_pieces):
         matrix_market.read(lambda: io.BytesIO(content), ReadOptions())
         printing.write_entries(io.BytesIO(), [], np.ones(50))
     assert sum(call.args[0] for call in progress.advance.call_args_list) == 99 + 50
+
+
+@pytest.mark.parametrize(
+    ("field", "c_type", "value", "dtype"),
+    [
+        ("integer", "type uint64_t", 2**64 - 1, "uint64"),
+        ("integer", "GrB_INT8", -128, "int8"),
+        ("integer", "type bool", 1, "bool"),
+        ("real", "type float", 0.5, "float32"),
+        ("real", "type int8_t", 0.5, "float64"),
+    ],
+)
+def test_a_graphblas_comment_gives_the_type(field, c_type, value, dtype):
+    header = f"{REAL.replace('real', field)}%%GraphBLAS {c_type}\n1 1 1\n"
+    tensor = load_text(f"{header}1 1 {value}\n", to="tensor")
+    assert_same(tensor, np.array([[value]], dtype))
+    assert not tensor.attrs
+    if dtype != "float64":
+        with pytest.raises(bsp.FormatError, match=f"line 4: .*does not fit in {dtype}"):
+            load_text(f"{header}1 1 {'1e39' if field == 'real' else abs(value) + 1}\n")
+
+
+@pytest.mark.parametrize("name", ["a.tns", "a.txt"])
+def test_tensor_toolbox(name):
+    header = "SPTENSOR\r\n3\r\n2 1 2\r\n\r\n"
+    assert_same(load_text(header + "1\r\n1 1 2 5e-01\r\n", name), [[[0, 0.5]], [[0, 0]]])
+    assert load_text(header + "0\n", name).shape == (2, 1, 2)
+    for content, message in [
+        (header + "2\n1 1 1 5\n", "line 6: the file ends early"),
+        ("sptensor\n3\n2 2\n", "line 3: expected the sizes of 3 axes"),
+        ("ktensor\n2\n2 2\n1\n", "a Tensor Toolbox ktensor"),
+    ]:
+        with pytest.raises(bsp.FormatError, match=message):
+            load_text(content, name)
