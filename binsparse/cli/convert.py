@@ -16,7 +16,9 @@ from binsparse.cli import options
 from binsparse.cli.display import FAILURES, byte_size, fail, file_name, inert, say, showing_notes
 
 KNOWN_SUFFIX = re.compile(
-    r"(\.bsp)?\.(mtx|mm|tns|tar|tgz|zip|10x|npz|npy|mat|h5|hdf5|h5ad|h5mu|nc4?|pt|pth|zarr|bspnpy)(\.(gz|bz2|xz|zip))?$",
+    r"(\.bsp)?\.(mtx|mm|tns|tar|tgz|zip|10x|npz|npy|mat|h5|hdf5|h5ad|h5mu|nc4?|pt|pth|zarr|bspnpy"
+    r"|csv|tsv|txt|edges|edgelist|parquet|pq|libsvm|svmlight|svm|rb|hb|[rc][usrz]a|cha)"
+    r"(\.(gz|bz2|xz|zip))?$",
     re.IGNORECASE,
 )
 #: A folder with one of these names is one file to us.

@@ -45,7 +45,7 @@ def test_zip_archives_of_other_things_are_not_empty_dicts():
             call("b.zip")
 
 
-@pytest.mark.parametrize("name", ["a.csv", "a.XLSX", "a.parquet", "a.h5.gz", "a.zarr.zip"])
+@pytest.mark.parametrize("name", ["a.txt", "a.XLSX", "a.feather", "a.h5.gz", "a.zarr.zip"])
 def test_a_suffix_of_another_kind_never_gets_hdf5(name):
     for call in (lambda: bsp.save(name, A), lambda: bsp.open(name, "w")):
         with pytest.raises(bsp.ConversionError, match=rf"^{name}: .* not written; use \.bsp\.h5"):
