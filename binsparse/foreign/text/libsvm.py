@@ -35,7 +35,7 @@ from binsparse.storage.places import Opened
 SUFFIXES = streams.with_codecs(".libsvm", ".svmlight", ".svm")
 #: Published sets often have no suffix. Rows without a pair may come first.
 START = re.compile(
-    rb"([-+.,\de]+\s+){1,20}(qid:\d+\s+)?\d+:[-+.\de]+(\s+\d+:|\s*$|\s*\n[-+\d])", re.I
+    rb"([-+.\de]+\n)*[-+.,\de]+[ \t]+(qid:\d+\s+)?\d+:[-+.\de]+(\s+\d+:|\s*$|\s*\n[-+\d])", re.I
 )
 #: Scikit-learn counts from 0 unless told otherwise, and may say so.
 ZERO_BASED = b"# Column indices are zero-based"
@@ -120,9 +120,9 @@ class _Reader:
         for rows in self._parts():
             numbers = np.arange(height, height := height + rows.ends.size)
             width, count = reach(width, [rows.indices]), count + rows.values.size
-            take(
-                [numbers.repeat(np.diff(rows.ends, prepend=0)), rows.indices], Element(rows.values)
-            )
+            if rows.values.size:
+                lengths = np.diff(rows.ends, prepend=0)
+                take([numbers.repeat(lengths), rows.indices], Element(rows.values))
         dtype = np.dtype("float64")
         return outline_of([height, *width], count, dtype, attrs=self.attrs, sums_duplicates=True)
 

@@ -95,12 +95,26 @@ def test_the_ends_of_edges_share_their_names(monkeypatch, either_way, separator)
     "content",
     [
         '#b,"x, y",1.5\na,z,2\na,"x, y",3\n',
+        'sep=,\nWhere,,How\nshop,ware,n\n#b,"x, y",1.5\na,z,2\na,"x, y",3\n',
+        'amount,shop,ware\n1.5,#b,"x, y"\n2,a,z\n3,a,"x, y"\n',
         'Report\nshop , item , n\n #b , "x, y", 1.5\n# aside\na , z , 2\n\na , "x, y", 3\n',
     ],
 )
 def test_names_are_numbered_as_they_appear(either_way, content):
     assert_same(load_text(content, "a.csv"), NAMED)
     assert labels_of("a.csv") == [{"names": ["#b", "a"]}, {"names": ["x, y", "z"]}]
+
+
+@pytest.mark.parametrize("mark", [";", "\t", "|"])
+def test_a_mark_within_every_name_is_no_separator(mark):
+    names = [mark.join("abcd"), mark.join("abce")]
+    assert_same(load_text("s,t,n\n0,{},1.5\n1,{},2\n".format(*names), "a.csv"), np.diag([1.5, 2]))
+    assert labels_of("a.csv") == [{}, {"names": names}]
+
+
+@pytest.mark.parametrize("weight", ["", " 1"])
+def test_nodes_may_be_named_like_headings(weight):
+    assert_same(load_text(f"u v{weight}\nv u{weight}\n", "a.txt"), [[0.0, 1], [1, 0]])
 
 
 def test_choosing_columns(either_way):
@@ -162,6 +176,10 @@ def test_a_late_name_among_indices(monkeypatch, tiny_pieces, caplog):
         ("a.csv", "i,j,v\n0,1,2\n\n0,1,5%\n", "line 4: '5%' is not a number"),
         ("a.csv", "i,j,v\n0,1,2\n0,1,2\n0,,1,2\n", "line 4: it has 4 fields"),
         ("a.csv", "i,j,v\n0,1,2\n0,1,2\n0 1,2\n", "line 4: it has 2 fields"),
+        ("a.csv", "a,b,about 2\na,c,1\nb,c,2\n", "line 1: 'about 2' is not a number"),
+        ("a.csv", "x,y,#DIV/0!\na,c,1\na,c,2\n", "line 1: '#DIV/0!' is not a number"),
+        ("a.csv", "a,b,amount\na,c,1 kg\n", "line 2: '1 kg' is not a number"),
+        ("a.csv", "id,count\n0,5\n1,7\n2,9\n", "only one id"),
         ("a.csv", "a,b,NA\na,c,1\nb,c,2\n", "line 1: 'NA' is not a number"),
         ("a.csv", "i,j,v\na,b,1\n,b,1\n", "line 3: the field of column i is empty"),
         ("a.csv", 'i,j,v\na,b,1\n"a\nb",b,1\n', "line 3: .*line end"),

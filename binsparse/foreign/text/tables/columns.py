@@ -21,6 +21,8 @@ EDGE_HEADINGS = _pairs(
     "sourcenode/targetnode follower/followee parent/child protein1/protein2 gene1/gene2"
 )
 AXIS_HEADINGS = _pairs("row/col row/column rows/cols rows/columns i/j user/item user/movie")
+#: These do not say which of the two is the row, so the order of the columns does.
+UNORDERED_HEADINGS = _pairs("user/item user/movie parent/child follower/followee")
 VALUE_HEADINGS = {"value", "values", "val", "weight", "data", "count", "rating", "score", "amount"}
 #: The headings that we write. Under one that ends in "_name", every id is a name.
 OWN_HEADING = re.compile(r"(row|column|axis_\d+)(_name)?")
@@ -66,10 +68,11 @@ def is_own_names(heading: str | None) -> bool:
 def known_ids(headings: Sequence[str | None]) -> list[int] | None:
     """The positions of the ids, if their headings leave no doubt."""
     words = [*map(plain, headings)]
-    axes = [f"axis{axis}" for axis in range(sum(word.startswith("axis") for word in words))]
+    axes = tuple(f"axis{axis}" for axis in range(sum(word.startswith("axis") for word in words)))
     for known in (axes, *sorted(AXIS_HEADINGS), *sorted(EDGE_HEADINGS)):
         if known and all(words.count(word) == 1 for word in known):
-            return [*map(words.index, known)]
+            positions = [*map(words.index, known)]
+            return sorted(positions) if known in UNORDERED_HEADINGS else positions
     return None
 
 
@@ -116,16 +119,21 @@ def _as_asked(columns: Sequence[Column], wanted: Sequence[str | int]) -> tuple[l
 
 def _by_default(columns: Sequence[Column]) -> tuple[list[int], bool]:
     used = [n for n, column in enumerate(columns) if column.heading or column.kind != "nothing"]
+    headed_values = [n for n in used if plain(columns[n].heading) in VALUE_HEADINGS]
     if ids := known_ids([column.heading for column in columns]):
         # R and pandas put row numbers in front, without a heading.
         rest = [n for n in used if n not in ids and (n or columns[n].heading)]
-        if len(rest) == 0 or (len(rest) == 1 and not columns[rest[0]].has_names):
+        if not rest or (not rest[1:] and (rest == headed_values or not columns[rest[0]].has_names)):
             return ids + rest, bool(rest)
+    elif len(used) == 3 and len(headed_values) == 1 and columns[used[0]].heading:
+        return sorted(used, key=headed_values.count), True
     elif len(used) > 1 and not any(columns[n].has_names for n in used[1:]):
         has_corner = columns[used[0]].heading == ""
         if len(used) > 3 or has_corner or any(columns[n].kind == "numbers" for n in used[:2]):
             raise could_be_dense(columns)
     if not ids and (len(used) == 2 or (len(used) == 3 and not columns[used[2]].has_names)):
+        if headed_values and len(used) == 2:
+            raise FormatError(f"{_described(columns)} give only one id; {HOW_TO_CHOOSE}")
         return used, len(used) == 3
     raise FormatError(f"{_described(columns)} are not just two ids and a value; {HOW_TO_CHOOSE}")
 

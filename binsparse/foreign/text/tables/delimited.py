@@ -35,6 +35,8 @@ EDGE_SUFFIXES = streams.with_codecs(".edges", ".edgelist", ".el", ".ncol")
 TEXT_SUFFIXES = streams.with_codecs(".txt")
 #: Under any other name, only lines that start with two indices make a table, perhaps with a header.
 START = re.compile(rb"(\D[ -~\t]*\n)?(\d+[ \t,;|]+\d+([ \t,;|][ -~\t]*)?\n){2}")
+#: A line end in an id is most often a stray quotation mark's doing, and NumPy drops a last NUL.
+UNSOUND = re.compile("[\n\0]")
 
 
 class _NameAmongIndicesError(FormatError):
@@ -187,8 +189,10 @@ class TextTable(Table):
                 f"{line}: it has {len(fields)} fields where {self.width} are expected"
             )
         for n in self.choice.used:
-            if "\n" in fields[n]:
-                return FormatError(f"{line}: the field {brief(fields[n], 40)} has a line end in it")
+            if UNSOUND.search(fields[n]):
+                return FormatError(
+                    f"{line}: the field {brief(fields[n], 40)} has a line end or a NUL"
+                )
             if not fields[n].strip() and not is_own_names(self.columns[n].heading):
                 return FormatError(
                     f"{line}: the field of column {self.columns[n].heading or n} is empty"
@@ -222,7 +226,7 @@ class TextTable(Table):
 
 
 def _are_sound(names: Sequence[str], may_be_empty: bool, keeps_blanks: bool) -> bool:
-    if "\n" in "".join(names) or not (may_be_empty or all(names)):
+    if UNSOUND.search("".join(names)) or not (may_be_empty or all(names)):
         return False
     return keeps_blanks or names == [*map(str.strip, names)]
 

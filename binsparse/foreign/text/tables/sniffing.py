@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -30,7 +31,8 @@ SEPARATORS = ("\t", ";", ",", "|", BLANKS)
 NUMERAL = re.compile(
     NUMBER.pattern.decode() + r"|[-+]?[\d.]+(,\d+)+(\.\d+)?(e[-+]?\d+)?", re.I | re.A
 )
-MISSING = re.compile(r"|na|n/a|#n/a|null|none|\?|-", re.IGNORECASE)
+WORD = re.compile(r"(?!(true|false)$)[^\W\d]", re.IGNORECASE)
+MISSING = re.compile(r"|na|n/a|#n/a|#[\w/]+[!?]|null|none|\?|-", re.IGNORECASE)
 
 
 class Sample(NamedTuple):
@@ -58,18 +60,22 @@ def _usual_width(rows: Sequence[Row]) -> tuple[int, int]:
     return next(((count, width) for width, count in widths.most_common(1)), (0, 1))
 
 
+def _under_any_title(rows: list[Row]) -> list[Row]:
+    return rows[min(len(rows) // 2, MOST_TITLE_ROWS) :]
+
+
 def _syntax(pieces: Sequence[Piece], is_spreadsheet: bool) -> Syntax:
-    def fit(syntax: Syntax) -> tuple[bool, int, bool, int]:
-        # Only below any title does a row tell for or against a separator.
-        rows = _rows(syntax, pieces)
-        rows = rows[min(len(rows) // 2, MOST_TITLE_ROWS) :]
+    def fit(syntax: Syntax) -> tuple[int, ...]:
+        rows = _under_any_title(all_rows := _rows(syntax, pieces))
         count, width = _usual_width(rows)
-        is_likely = count > len(rows) / 2
+        is_likely = is_possible = count > len(rows) / 2
         if syntax.separator == BLANKS:
-            numerals = [is_numeral(field) for row in rows for field in row.fields]
-            has_others = any(re.search("[\t;,|]", " ".join(row.fields)) for row in rows)
-            is_likely &= all(numerals) or not (is_spreadsheet or has_others)
-        return is_likely, count > len(rows) / 2, syntax.separator == "\t" and is_likely, width
+            fields = [field for row in rows for field in row.fields]
+            has_others = is_spreadsheet or re.search("[;,|]", "".join(fields))
+            is_likely &= all(map(is_numeral, fields)) or not has_others
+        # A mark that is common within the names seldom splits the header too.
+        agreeing = sum(len(row.fields) == width for row in all_rows) if is_possible else count
+        return is_likely, is_possible, agreeing, syntax.separator == "\t" and is_likely, width
 
     return max(map(Syntax, SEPARATORS), key=fit)
 
@@ -82,7 +88,7 @@ def _column(heading: str | None, fields: Sequence[str]) -> Column:
     present = [field for field in fields if not MISSING.fullmatch(field)]
     numerals = [*filter(is_numeral, present)]
     if 2 * len(numerals) < len(present):
-        are_words = not numerals and all(field[0].isalpha() for field in present)
+        are_words = not numerals and all(map(WORD.match, present))
         return Column(heading, "words" if are_words else "names")
     are_whole = all(whole_number(field.encode()) is not None for field in numerals)
     return Column(heading, "indices" if are_whole else "numbers")
@@ -96,51 +102,52 @@ def _columns(headings: Sequence[str | None], rows: Sequence[Row]) -> list[Column
 def _as_headings(fields: list[str], below: Sequence[Column]) -> list[str] | None:
     """R gives its row names no heading, and some tools end only the rows in a separator."""
     fields = [fields[0].lstrip("#% "), *fields[1:]]
-    if len(fields) == len(below) - 1 > 1:
-        return [*fields, ""] if below[-1].kind == "nothing" else ["", *fields]
+    if len(fields) == len(below) - 1 and below[-1].kind == "nothing":
+        fields = [*fields, ""]
+    elif len(fields) == len(below) - 1 and (below[0].has_names or known_ids(fields)):
+        fields = ["", *fields]
     return fields if len(fields) == len(below) and sum(map(bool, fields)) > 1 else None
 
 
-def _is_header(headings: list[str], below: Sequence[Column], asked: set[str]) -> bool:
-    if known_ids(headings) or (asked and asked <= {heading.casefold() for heading in headings}):
+def _is_sure_header(headings: Sequence[str], asked: set[str], rows: list[Row]) -> bool:
+    if asked and 2 * len(asked & {*map(str.casefold, headings)}) >= len(asked):
         return True
-    if not headings[0] and below[0].kind != "nothing":
+    if not known_ids(headings) or any(map(is_numeral, headings)):
+        return False
+    letters = {heading for heading in headings if len(heading) == 1}  # U and v may be nodes.
+    return all(letters.isdisjoint(row.fields) for row in rows)
+
+
+def _is_likely_header(headings: list[str], below: Sequence[Column], rows: list[Row]) -> bool:
+    if plain(headings[-1]) in VALUE_HEADINGS or (not headings[0] and below[0].kind != "nothing"):
         return True
-    over_numbers = [
-        h for h, c in zip(headings, below, strict=True) if c.kind in ("indices", "numbers")
-    ]
-    if not over_numbers:
-        return plain(headings[-1]) in VALUE_HEADINGS
+    names = {(n, one) for n, one in enumerate(headings) if below[n].has_names}
+    if any(not names.isdisjoint(enumerate(row.fields)) for row in rows):
+        return False
+    kinds = zip(headings, below, strict=True)
+    over_numbers = [one for one, column in kinds if column.kind in ("indices", "numbers")]
     # A number with a slip in it is no heading, and neither is a word for a missing one.
-    return all(re.match(r"[^-+.\d]", h) and not is_numeral(h) for h in over_numbers) and not all(
-        map(MISSING.fullmatch, over_numbers)
-    )
+    are_words = all(re.match(r"[^-+.\d]", one) and not is_numeral(one) for one in over_numbers)
+    return are_words and not all(map(MISSING.fullmatch, over_numbers))
 
 
 def _find_header(rows: list[Row], width: int, asked: set[str]) -> tuple[int, Sequence[str | None]]:
     """How many rows come before the entries, and the headings."""
-    below = _columns([None] * width, rows[max(min(len(rows) // 2, MOST_TITLE_ROWS), 1) :])
+    below = _columns([None] * width, _under_any_title(rows) if rows[1:] else [])
+    # Only above indices can a title be told from a damaged entry.
     has_indices = below[0].kind == "indices"
-    found: tuple[int, Sequence[str | None]] | None = None
+    header: tuple[int, Sequence[str | None]] | None = None
     for number, (_, fields) in enumerate(rows[:MOST_TITLE_ROWS]):
         headings = _as_headings(fields, below)
-        # A title may happen to be as wide as the table, so the header is the last that fits.
-        is_sure = bool(headings and known_ids(headings))
-        if (
-            headings
-            and (is_sure or not found or has_indices)
-            and _is_header(headings, below, asked)
-        ):
-            if len(fields) == width or is_sure or not has_indices or below[-1].kind == "nothing":
-                found = number + 1, headings
-                if is_sure:
-                    break
-                continue
-        is_title = len(fields) != width or sum(map(bool, fields)) == 1
-        if found or not is_title or is_numeral(fields[0]):
-            # Only among indices can a title be told from a damaged entry.
-            return found or (number if has_indices else 0, [None] * width)
-    return found or (0, [None] * width)
+        if headings and _is_sure_header(headings, asked, rows[number + 1 :]):
+            return number + 1, headings
+        # A title may happen to be as wide as the table, and then the header comes after it.
+        may_follow = not header or has_indices or not all(header[1])
+        if headings and may_follow and _is_likely_header(headings, below, rows[number + 1 :]):
+            header = number + 1, headings
+        elif header or is_numeral(fields[0]) or (headings and len(fields) == width):
+            return header or (number * has_indices, [None] * width)
+    return header or (0, [None] * width)
 
 
 def _commented_headings(pieces: Sequence[Piece], sample: Sample) -> list[str] | None:
@@ -182,10 +189,11 @@ def sniff(
     asked = {one.casefold() for one in wanted or () if isinstance(one, str) and not one.isdigit()}
     syntax = _syntax(pieces, is_spreadsheet)
     if is_spreadsheet and syntax.separator != BLANKS:
-        apart = _sample(pieces, replace(syntax, comment=MARKED_APART), asked)
-        syntax = apart.syntax if apart.columns[0].has_names else syntax
+        with suppress(FormatError):
+            apart = _sample(pieces, replace(syntax, comment=MARKED_APART), asked)
+            syntax = apart.syntax if apart.columns[0].has_names else syntax
     sample = _sample(pieces, syntax, asked)
     if sample.columns[0].heading is None and (headings := _commented_headings(pieces, sample)):
-        if known_ids(headings) or (asked and asked <= {heading.casefold() for heading in headings}):
+        if _is_sure_header(headings, asked, sample.rows):
             return sample._replace(columns=_columns(headings, sample.rows))
     return sample

@@ -65,7 +65,8 @@ class Table(ABC):
                 coordinates[axes[0] : axes[-1] + 1] = numbered
             shape = reach(shape, coordinates)
             progress.advance(coordinates[0].size)
-            yield coordinates, values
+            if coordinates[0].size:
+                yield coordinates, values
         self.shape = [max(shape)] * 2 if self.choice.is_square else list(shape)
         self._labels = [{} for _ in shape]
         for axes, names in named:

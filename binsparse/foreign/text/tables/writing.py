@@ -86,9 +86,9 @@ class Coverage:
 
 
 def _quoted(name: str) -> bytes:
-    if re.search("[\r\n\ud800-\udfff]", name):
+    if re.search("[\r\n\0\ud800-\udfff]", name):
         raise ConversionError(
-            f"the name {brief(name)} has a line end or is not Unicode text, which CSV and TSV "
+            f"the name {brief(name)} has a line end or is not plain text, which CSV and TSV "
             "readers do not agree on; Parquet holds line ends"
         )
     return b'"%b"' % guarded(name).replace('"', '""').encode()
