@@ -4,6 +4,7 @@ nav:
   - Start: index.md
   - Saving and loading: matrices.md
   - Converting: converting.md
+  - Tables of entries: tables.md
   - Many tensors in a file: nested.md
   - Larger than memory: large.md
   - GPUs, torch and pydata/sparse: libraries.md
