@@ -19,9 +19,10 @@ STRING_BYTES = 64
 def read_lines(opened: Opened) -> list[str]:
     lines: list[str] = []
     size = 0
-    for piece in streams.Lines(streams.decompressed(opened)).pieces_from(1):
+    source = streams.Lines(streams.decompressed(opened))
+    for piece in source.pieces_from(1):
         if not piece:
-            raise streams.too_long(len(lines) + 1)
+            raise source.too_long(len(lines) + 1)
         reserve(size := size + 2 * len(piece) + STRING_BYTES * piece.count(b"\n"), "the names")
         lines += piece.decode(errors="replace").split("\n")[:-1]
     if bad := next((number for number, line in enumerate(lines, 1) if "\ufffd" in line), None):
