@@ -217,8 +217,10 @@ def test_a_flipped_bit_in_a_compressed_chunk():
     damaged = bytearray(Path("a.h5").read_bytes())
     damaged[chunk.byte_offset + chunk.size // 2] ^= 4
     Path("a.h5").write_bytes(damaged)
-    with pytest.raises(bsp.BinsparseError, match=r"a\.h5: array 'values': the chunk"):
+    with pytest.raises(bsp.BinsparseError, match=r"a\.h5: array 'values'"):
         bsp.load("a.h5")
+    with pytest.raises(bsp.BinsparseError, match=r"a\.h5: array 'values': the chunk"):
+        bsp.load("a.h5", check="structure")
 
 
 def test_an_edit_in_place_names_the_way_out():
