@@ -11,6 +11,7 @@ import numpy as np
 
 from binsparse.blocks.runs import Runs
 from binsparse.blocks.types import Array, DType, cast
+from binsparse.kernels.moving import copy_runs
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import aligned_empty
 from binsparse.runtime.threads import parallel_map
@@ -141,7 +142,7 @@ class Source(ABC):
             self.read_into(start, staging[offset : offset + length])
         if staging is not out:
             shift = (offsets - spans.starts)[spans.starts.searchsorted(runs.starts, "right") - 1]
-            np.take(staging, Runs(runs.starts + shift, runs.stops + shift).positions(), out=out)
+            copy_runs(staging, runs.starts + shift, runs.stops + shift, out)
 
 
 def _other_bytes(booleans: Array) -> bool:
@@ -169,7 +170,8 @@ class MemorySource(Source):
         """As for any source, but the runs may come in any order."""
         if runs.starts.size == 1:
             return self.array[runs.starts[0] : runs.stops[0]]
-        return self.array[runs.positions()]
+        copy_runs(self.array, *runs, out := aligned_empty(runs.total, self.array.dtype))
+        return out
 
 
 class Unread(Source):

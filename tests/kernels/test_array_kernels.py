@@ -1,6 +1,7 @@
 """Each compiled kernel gives what its twin gives, and trusts none of its input."""
 
 import zlib
+from collections import Counter
 from unittest import mock
 
 import numpy as np
@@ -10,7 +11,8 @@ from hypothesis import given
 from support import INTEGERS, rngs
 
 from binsparse import kernels
-from binsparse.kernels import checks, counting_sort, picking, shuffle
+from binsparse.errors import FormatError
+from binsparse.kernels import checks, counting_sort, moving, picking, shuffle
 from binsparse.kernels.lookup3 import lookup3
 from binsparse.runtime.call import Call, within
 
@@ -94,7 +96,10 @@ def test_picking(rng):
     indices = indices.astype(rng.choice(INTEGERS if extent < 120 else ["i4", "i8", "u4"]))
     # Some share their low bits with an index, and so pass the sieve.
     columns = (
-        np.append(rng.integers(0, extent, 9), indices[:9].astype("i8") + np.arange(9)[: indices.size] * 2**14)
+        np.append(
+            rng.integers(0, extent, 9),
+            indices[:9].astype("i8") + np.arange(9)[: indices.size] * 2**14,
+        )
         % extent
     )
     found = both(lambda: picking.ColumnPicker(columns, extent).positions(indices))
@@ -140,3 +145,45 @@ def test_lookup3_gives_the_published_value_and_its_twins_at_every_length():
     data = np.random.default_rng(0).bytes(100)
     for size in range(1, 100):
         both(lambda size=size: lookup3(data[:size]))
+
+
+@given(rngs)
+def test_partitioning(rng):
+    low, shift = int(rng.integers(50)), int(rng.integers(4))
+    dtype = rng.choice(["i1", "i2", "f4", "f8", "c16"])
+    batches = [
+        [rng.integers(100, size=n).astype(dtype), rng.integers(low, low + (8 << shift), n, index)]
+        for n, index in zip(rng.integers(0, 60, 3), rng.choice(["i4", "i8"], 3), strict=True)
+    ]
+    bounds, (values, keys) = both(lambda: moving.partition(batches, 1, low, shift, 8))
+    assert np.array_equal((keys - low) >> shift, np.repeat(range(8), np.diff(bounds)))
+    given_pairs = (pair for batch in batches for pair in zip(*batch, strict=True))
+    assert Counter(zip(values, keys, strict=True)) == Counter(given_pairs)
+
+
+@pytest.mark.parametrize("key", [-1, 2, 11, 2**40])
+def test_a_key_outside_the_buckets(key):
+    with pytest.raises(FormatError, match="out of range"):
+        moving.partition([[np.array([3, key])]], 0, 3, 1, 4)
+
+
+@given(rngs)
+def test_copying_runs(rng):
+    source = rng.integers(100, size=40).astype(rng.choice(["i1", "f4", "c16"]))
+    starts, stops = np.sort(rng.integers(0, 41, (2, rng.integers(8))), axis=0)
+
+    def copy():
+        moving.copy_runs(
+            source, starts, stops, out := np.empty((stops - starts).sum(), source.dtype)
+        )
+        return out
+
+    assert both(copy).tolist() == [
+        x for a, b in zip(starts, stops, strict=True) for x in source[a:b]
+    ]
+
+
+@pytest.mark.parametrize(("start", "stop", "room"), [(-1, 2, 3), (8, 11, 3), (5, 4, 1), (0, 4, 3)])
+def test_runs_that_do_not_fit(start, stop, room):
+    with pytest.raises(FormatError, match="out of range"):
+        moving.copy_runs(np.ones(10), np.array([start]), np.array([stop]), np.empty(room))

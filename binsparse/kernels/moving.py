@@ -1,0 +1,59 @@
+"""Moving the items of arrays: into buckets by the high bits of a key, or out of runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from binsparse import kernels
+from binsparse.errors import FormatError
+from binsparse.runtime.memory import Array, aligned_empty
+
+
+def _check(fitted: bool) -> None:
+    if not fitted:
+        raise FormatError("an index is out of range, or changed while it was in use")
+
+
+def partition(
+    batches: Sequence[Sequence[Array]], key: int, low: int, shift: int, count: int
+) -> tuple[Array, list[Array]]:
+    """Join batches of columns, in a stable order of `(column[key] - low) >> shift`.
+
+    Gives where each of the `count` buckets starts, then their end; and the columns.
+    """
+    bounds, native = np.zeros(count + 1, np.int64), kernels.native
+    if not native:
+        joined = [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+        buckets = ((joined[key].astype(np.int64) - low) >> shift).astype(np.uint16)
+        np.cumsum(np.bincount(buckets, minlength=count), out=bounds[1:])
+        order = np.argsort(buckets, kind="stable")
+        return bounds, [column[order] for column in joined]
+    found = [np.empty(batch[key].size, np.uint16) for batch in batches]
+    for batch, buckets in zip(batches, found, strict=True):
+        _check(
+            native.find_buckets(
+                np.require(batch[key], None, ["C", "A"]), low, shift, buckets, bounds[1:]
+            )
+        )
+    np.cumsum(bounds, out=bounds)
+    columns = []
+    for parts in zip(*batches, strict=True):
+        dtype, cursors = np.result_type(*{part.dtype for part in parts}), bounds[:-1].copy()
+        columns.append(column := aligned_empty(int(bounds[-1]), dtype))
+        for part, buckets in zip(parts, found, strict=True):
+            _check(native.distribute(buckets, cursors, np.require(part, dtype, "C"), column))
+    return bounds, columns
+
+
+def copy_runs(source: Array, starts: Array, stops: Array, out: Array) -> None:
+    """Fill the contiguous `out` with runs of `source`, in any order."""
+    if kernels.native and source.flags.c_contiguous:
+        bounds = np.ascontiguousarray(starts, np.int64), np.ascontiguousarray(stops, np.int64)
+        _check(kernels.native.copy_runs(source, *bounds, out))
+        return
+    lengths = stops - starts
+    positions = np.repeat(stops - np.cumsum(lengths), lengths)
+    positions += np.arange(positions.size)
+    np.take(source, positions, out=out)
