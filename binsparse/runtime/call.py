@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from binsparse.runtime.progress import SILENT, Progress, progress_bar
 
@@ -21,6 +21,9 @@ class Call:
     can_map: bool = False
     #: What earlier members of a nested object have already taken from `max_bytes`.
     held_bytes: int = 0
+    #: The working memory of a save, and the folder to which it spills beyond that.
+    memory: int | None = None
+    scratch: str | None = None
 
 
 _current: ContextVar[Call | None] = ContextVar("call", default=None)
@@ -43,6 +46,14 @@ def within(call: Call, shows_progress: bool = False) -> Iterator[Call]:
             yield call
     finally:
         _current.reset(token)
+
+
+@contextmanager
+def silently() -> Iterator[Progress]:
+    """Hides the progress of the steps within, and gives the display for that of the whole."""
+    call = current()
+    with within(replace(call, progress=SILENT)):
+        yield call.progress
 
 
 def _holds_h5py_lock() -> bool:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from binsparse.errors import LimitError
+from binsparse.errors import LimitError, OptionError
 from binsparse.runtime.call import current
 from binsparse.runtime.limits import machine_memory
 
@@ -20,6 +22,9 @@ PAGE = 4096
 HUGE_PAGE = 2 << 20
 # Below this, neither aligning nor reusing an array saves what it costs.
 SMALL_BYTES = 64 << 10
+# The rest is for the caller's own data, and for the system's cache of the files.
+WORKING_SHARE = 4
+LEAST_WORKING_BYTES = 1 << 20
 
 
 def reserve(size: int, what: str) -> None:
@@ -31,6 +36,21 @@ def reserve(size: int, what: str) -> None:
             f"{what} would take {size + call.held_bytes:,} bytes, over max_bytes ({limit:,}); "
             f"read slices with binsparse.open{', use mmap=True' * call.can_map}, or raise max_bytes"
         )
+
+
+def parse_bytes(size: object) -> int:
+    """A number of bytes, or text such as "256MB" or "1.5 GiB"."""
+    count = float(size) if isinstance(size, Real) and not isinstance(size, bool) else 0
+    spelling = r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*"
+    if isinstance(size, str) and (found := re.fullmatch(spelling, size.lower())):
+        count = float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " ")
+    if not 1 <= count < 2**63:
+        raise OptionError(f"memory must be a size such as '256MB', or in bytes, not {size!r}")
+    return int(count)
+
+
+def working_memory() -> int:
+    return max(current().memory or machine_memory() // WORKING_SHARE, LEAST_WORKING_BYTES)
 
 
 def aligned_empty(size: int, dtype: np.dtype[Any]) -> Array:

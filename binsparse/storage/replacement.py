@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from binsparse.storage.locks import without_writers
+from binsparse.storage.scratch import ScratchError
 from binsparse.storage.staging import SET_ASIDE, staging_folder
 
 if sys.platform != "win32":
@@ -161,6 +162,8 @@ def staged(
                 folder.check_held(name)  # Again, as syncing can take long.
                 _commit(folder.draft, target, old)
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
+        if error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT) and not isinstance(
+            error, ScratchError
+        ):
             raise OSError(error.errno, os.strerror(error.errno), name) from error
         raise
