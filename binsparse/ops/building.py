@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from binsparse.blocks.types import Array
+from binsparse.blocks.types import Array, signed_type
+from binsparse.errors import ConversionError
 from binsparse.kernels import counting_sort
-from binsparse.model.formats import Layout
+from binsparse.model.formats import Layout, coordinate_layout
 from binsparse.model.levels import Element, SortedEntries, build_levels
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.sorting import is_sorted, sort_plainly
+from binsparse.ops.sorting import first_repeat, is_sorted, sort_plainly
+
+
+def empty(like: RawTensor, layout: Layout, shape: Sequence[int]) -> RawTensor:
+    """No entries, and the type, fill and attributes of `like`."""
+    indices = [np.empty(0, signed_type(max(shape, default=0)))] * len(shape)
+    return build(like, layout, shape, indices, Element(np.empty(0, like.dtype)))
 
 
 def build(
@@ -56,3 +63,39 @@ def build(
     else:
         level = RawTensor.of(layout, shape, indices, values).level
     return replace(like, level=level, layout=layout, sums_duplicates=False)
+
+
+def summed(
+    columns: Sequence[Array], values: Array, refuse: Callable[[tuple[int, ...]], None] | None
+) -> list[Array]:
+    """Sorted columns, then their values. `refuse` is given the indices of a repeat, and raises."""
+    low = columns[0].min()
+    shifted = [columns[0] - low, *columns[1:]]
+    shape, layout = [int(column.max()) + 1 for column in shifted], coordinate_layout(len(columns))
+    listed = RawTensor.of(layout, shape, shifted, values)
+    raw = build(listed, layout, shape, shifted, listed.element)
+    if raw.count < values.size:
+        if refuse and (repeat := first_repeat(shifted, shape)):
+            refuse(tuple(int(column[repeat[0]]) for column in columns))
+        if (position := first_wrapped(listed, raw)) is not None:
+            rough = sort_plainly(shifted, values.astype(float), shape)[1][position]
+            raise ConversionError(
+                f"repeated entries add up to {rough:.0f}, more than {raw.dtype} holds"
+            )
+    first, *others = raw.indices
+    first = first.astype(columns[0].dtype, copy=False)
+    first += low
+    return [first, *others, raw.values()]
+
+
+def first_wrapped(listed: RawTensor, added_up: RawTensor) -> int | None:
+    """Which sum of the repeats among COO entries has left the range of its integer type."""
+    if listed.dtype.kind not in "iu":
+        return None
+    values, bits = listed.values(), 8 * listed.dtype.itemsize
+    largest = max(-int(values.min()), int(values.max()))
+    if largest * (listed.count - added_up.count + 1) <= np.iinfo(listed.dtype).max:
+        return None
+    _, rough = sort_plainly(listed.indices, values.astype(float), listed.shape)
+    wrapped = np.abs(rough - added_up.values()) > 2.0 ** (bits - 1)
+    return int(wrapped.argmax()) if wrapped.any() else None

@@ -98,10 +98,9 @@ def logical_entries(raw: RawTensor) -> RawTensor:
 
 
 def transposed(raw: RawTensor) -> RawTensor:
-    """A matrix with its axes swapped. No array changes, so it may still be in a file."""
-    if raw.ndim != 2:
-        raise ConversionError(f"transpose needs a matrix, not {raw.ndim} axes")
-    layout = replace(raw.layout, transpose=raw.layout.order[::-1]).named()
+    """With its axes reversed. No array changes, so it may still be in a file."""
+    order = tuple(raw.ndim - 1 - axis for axis in raw.layout.order)
+    layout = replace(raw.layout, transpose=order).named()
     structure = raw.structure
     if structure:
         structure = symmetry_of(structure) + ("_upper" if structure.endswith("lower") else "_lower")

@@ -148,6 +148,11 @@ class Scanner:
                 yield piece, self._take(piece)
                 progress.advance(piece.total)
 
+    def values_before(self, rows: Sequence[int]) -> list[int]:
+        """How many values lie before each of these leading indices, if it is seekable."""
+        slots = self._first_slots(np.array(rows)).tolist() if self._leading else rows
+        return list(map(self._values_before, slots))
+
     def entries(self, slots: Runs | None = None) -> Iterator[tuple[list[Array], Element]]:
         """Blocks of logical entries, with those that a structure implies."""
         structure, axis = self.raw.structure, self.raw.layout.order[0]

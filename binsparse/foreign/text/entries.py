@@ -15,8 +15,7 @@ from binsparse.kernels.parsing import whole_number
 from binsparse.model.formats import coordinate_layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.building import build
-from binsparse.ops.sorting import sort_plainly
+from binsparse.ops.building import build, first_wrapped
 from binsparse.runtime import limits
 from binsparse.storage.places import Opened
 
@@ -66,12 +65,7 @@ def sorted_entries(
     coordinates = [axis.astype(signed_type(max(shape)), copy=False) for axis in coordinates]
     listed = RawTensor.of(layout, shape, coordinates, values, **header)
     raw = build(listed, layout, shape, coordinates, values)
-    if raw.count < values.count and raw.dtype.kind in "iu":
-        _, rough = sort_plainly(coordinates, values.values.astype(np.float64), shape)
-        # A sum that wrapped around is off by a multiple of 2^64.
-        if (wrapped := np.abs(rough - raw.values()) > 2.0**63).any():
-            where = tuple(int(axis[wrapped.argmax()]) + base for axis in raw.coordinates())
-            raise FormatError(
-                f"the repeated entries at {where} add up to more than {raw.dtype} holds"
-            )
+    if raw.count < values.count and (position := first_wrapped(listed, raw)) is not None:
+        where = tuple(int(axis[position]) + base for axis in raw.coordinates())
+        raise FormatError(f"the repeated entries at {where} add up to more than {raw.dtype} holds")
     return raw

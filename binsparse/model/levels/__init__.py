@@ -12,7 +12,16 @@ from binsparse.model.levels.dense import Dense
 from binsparse.model.levels.element import Element
 from binsparse.model.levels.sparse import Sparse, SparseCOO, SparseList, sparse_level
 
-__all__ = ["Dense", "Element", "Level", "Parent", "SortedEntries", "SparseCOO", "SparseList"]
+__all__ = [
+    "Dense",
+    "Element",
+    "Level",
+    "Parent",
+    "SortedEntries",
+    "Sparse",
+    "SparseCOO",
+    "SparseList",
+]
 
 
 def build_levels(kinds: Sequence[LevelKind], entries: SortedEntries) -> Level:
