@@ -1,0 +1,219 @@
+"""Sorting more entries than memory holds.
+
+Entries are set aside a bufferful at a time, in buckets by the high bits of their first index.
+Neighbouring buckets then come back together, and are sorted in memory. One that is too large for
+that is split in the same way, by its next bits or its next index.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+
+import numpy as np
+
+from binsparse.blocks.types import Array, DType, signed_type
+from binsparse.kernels.moving import partition
+from binsparse.ops.building import summed
+from binsparse.runtime.background import BackgroundThread, ahead
+from binsparse.runtime.memory import aligned_empty, working_memory
+from binsparse.runtime.threads import thread_count, try_to_start
+from binsparse.storage.scratch import ScratchFile
+
+BUCKET_BITS = 9
+# A longer buffer would only cost its pages. A longer group would leave the cache.
+MOST_BUFFERED, GROUP_ENTRIES = 1 << 24, 1 << 20
+#: One buffer fills while another is copied into buckets, and two more may stay in memory.
+BUFFERS = 6
+#: Sorting a group takes this many times its size.
+SORTING_COPIES = 4
+MOST_SORTING_THREADS = 4
+
+#: An array for each axis, then the values.
+Entries = list[Array]
+#: Is given the indices of a repeated entry, and raises.
+Refusal = Callable[[tuple[int, ...]], None]
+
+
+@dataclass
+class _Spill:
+    """One bufferful. Each column is in memory, or at an offset in the scratch file."""
+
+    bounds: Array
+    shift: int
+    columns: Sequence[Array | tuple[int, DType]]
+
+    def bounds_at(self, shift: int) -> Array:
+        """Later entries may reach further, and so need wider buckets."""
+        count = 1 << BUCKET_BITS
+        steps = np.arange(count + 1) << min(shift - self.shift, BUCKET_BITS)
+        bounds: Array = self.bounds[np.minimum(steps, count)]
+        return bounds
+
+
+class DiskSorter:
+    def __init__(self, ndim: int, dtype: DType, axis: int = 0, low: int = 0) -> None:
+        """The entries agree on the axes before `axis`, and on that one none is below `low`."""
+        self.dtype, self.axis, self.low = dtype, axis, low
+        self.memory = working_memory()
+        self.count, self.largest = 0, [0] * ndim
+        self._pending: list[Entries] = []
+        self._buffered = self._kept_bytes = 0
+        self._spills: list[_Spill] = []
+        self._file, self._spiller = ScratchFile(), BackgroundThread()
+        self._spilling: Future[None] | None = None
+
+    def close(self) -> None:
+        self._spiller.finish()
+        self._pending, self._spills = [], []
+        self._file.close()
+
+    def _entries_in(self, size: int) -> int:
+        width = sum(signed_type(most).itemsize for most in self.largest) + self.dtype.itemsize
+        return max(size // width, 2)
+
+    def add(self, columns: Sequence[Array], values: Array) -> None:
+        """Takes over arrays of indices that are not negative."""
+        if not values.size:
+            return
+        self.largest = [
+            max(n, int(axis.max())) for n, axis in zip(self.largest, columns, strict=True)
+        ]
+        narrow = [
+            axis.astype(signed_type(n), copy=False)
+            for n, axis in zip(self.largest, columns, strict=True)
+        ]
+        entries, room = (
+            [*narrow, values],
+            min(self._entries_in(self.memory // BUFFERS), MOST_BUFFERED),
+        )
+        self.count += values.size
+        while entries[-1].size:
+            taken = min(entries[-1].size, max(room - self._buffered, 1))
+            self._pending.append([column[:taken] for column in entries])
+            entries, self._buffered = [column[taken:] for column in entries], self._buffered + taken
+            # Each small batch costs hundreds of bytes, whatever it holds.
+            if len(self._pending) % 1024 == 0:
+                self._pending[-1024:] = [
+                    list(map(np.concatenate, zip(*self._pending[-1024:], strict=True)))
+                ]
+            if self._buffered >= room:
+                self._set_aside()
+
+    def _wait(self) -> None:
+        if self._spilling:
+            self._spilling.result()
+
+    def _set_aside(self) -> None:
+        if self._spilling is None and thread_count() > 1:
+            try_to_start(self._spiller.thread)
+        self._wait()
+        batches, self._pending, self._buffered = self._pending, [], 0
+        self._spilling = self._spiller.submit(partial(self._spill, batches, self._shift))
+
+    @property
+    def _shift(self) -> int:
+        return max((self.largest[self.axis] - self.low).bit_length() - BUCKET_BITS, 0)
+
+    def _spill(self, batches: list[Entries], shift: int) -> None:
+        bounds, columns = partition(batches, self.axis, self.low, shift, 1 << BUCKET_BITS)
+        batches.clear()
+        self._kept_bytes += sum(column.nbytes for column in columns)
+        if self._kept_bytes <= 2 * self.memory // BUFFERS:
+            self._spills.append(_Spill(bounds, shift, columns))
+        else:
+            stored = [(self._file.append(column), column.dtype) for column in columns]
+            self._spills.append(_Spill(bounds, shift, stored))
+
+    def _fetch(self, slices: Sequence[tuple[_Spill, int, int]]) -> Entries:
+        size = sum(stop - start for _, start, stop in slices)
+        entries = [aligned_empty(size, t) for t in (*map(signed_type, self.largest), self.dtype)]
+        filled = 0
+        for spill, start, stop in slices:
+            for joined, column in zip(entries, spill.columns, strict=True):
+                out = joined[filled : filled + stop - start]
+                if isinstance(column, np.ndarray):
+                    out[:] = column[start:stop]
+                    continue
+                offset, dtype = column
+                stored = out if dtype == out.dtype else np.empty(out.size, dtype)
+                self._file.read_into(offset + start * dtype.itemsize, stored)
+                if stored is not out:
+                    out[:] = stored
+            filled += stop - start
+        return entries
+
+    def sorted(self, refuse: Refusal | None) -> Generator[Entries, None, None]:
+        """Blocks that follow each other, none of them empty. Repeats are summed or refused."""
+        if self._pending:
+            self._spill_last()
+        self._wait()
+        if not self.count:
+            return
+        shift, threads = self._shift, min(thread_count(), MOST_SORTING_THREADS)
+        tables = np.array([spill.bounds_at(shift) for spill in self._spills])
+        totals = tables.sum(0)
+        most = self._entries_in(self.memory * 2 // 3 // (SORTING_COPIES * threads + 2))
+        # The more spills, the shorter the reads, unless the groups grow too.
+        usual = min(most, max(GROUP_ENTRIES, len(tables) * GROUP_ENTRIES // 64))
+
+        def slices(group: tuple[int, int]) -> list[tuple[_Spill, int, int]]:
+            spans = zip(self._spills, tables[:, group].tolist(), strict=True)
+            return [(spill, start, stop) for spill, (start, stop) in spans if start < stop]
+
+        def sort(group: tuple[int, int]) -> Entries:
+            *columns, values = self._fetch(slices(group))
+            return summed(columns, values, refuse)
+
+        for fits, groups in groupby(_groups(totals, usual), lambda g: np.ptp(totals[[*g]]) <= most):
+            if fits:
+                yield from ahead(sort, groups, threads)
+                continue
+            for group in groups:
+                yield from self._split(slices(group), group[0], shift, most, refuse)
+
+    def _spill_last(self) -> None:
+        self._wait()
+        batches, self._pending, self._buffered = self._pending, [], 0
+        self._spill(batches, self._shift)
+
+    def _split(
+        self,
+        slices: Sequence[tuple[_Spill, int, int]],
+        bucket: int,
+        shift: int,
+        most: int,
+        refuse: Refusal | None,
+    ) -> Iterator[Entries]:
+        pieces = (
+            self._fetch([(spill, first, min(first + most, stop))])
+            for spill, start, stop in slices
+            for first in range(start, stop, most)
+        )
+        axis, low = (self.axis, self.low + (bucket << shift)) if shift else (self.axis + 1, 0)
+        if axis == len(self.largest):  # They are all one entry.
+            total = self._fetch([])
+            for piece in pieces:
+                *columns, values = map(np.concatenate, zip(total, piece, strict=True))
+                total = summed(columns, values, refuse)
+            yield total
+            return
+        with closing(DiskSorter(len(self.largest), self.dtype, axis, low)) as inner:
+            inner._kept_bytes = self._kept_bytes
+            for *columns, values in pieces:
+                inner.add(columns, values)
+            yield from inner.sorted(refuse)
+
+
+def _groups(totals: Array, most: int) -> Iterator[tuple[int, int]]:
+    """Ranges of buckets with at most this many entries, or else of one bucket. None is empty."""
+    done = 0
+    while done < totals[-1]:
+        first = int(totals.searchsorted(done, "right")) - 1
+        stop = max(int(totals.searchsorted(done + most, "right")) - 1, first + 1)
+        yield first, stop
+        done = int(totals[stop])
