@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, TypeAlias
@@ -18,6 +18,7 @@ from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops import picking
 from binsparse.ops.building import build
+from binsparse.ops.labels import Labels, per_axis
 from binsparse.ops.loading import read
 from binsparse.ops.reshaping import dense_array, from_dense_array
 from binsparse.ops.scanning import Scanner
@@ -51,6 +52,18 @@ class Key:
         sliced = [len(pick) for pick in self.picks if isinstance(pick, range)]
         return tuple(self.arrange(sliced, self.array_shape, 1))
 
+    def labels(self, labels: Labels) -> Labels:
+        """Those of the result. The axis of several arrays together has none."""
+        sliced, listed = [], []
+        for pick, kinds in zip(self.picks, per_axis(labels, len(self.picks)), strict=True):
+            picked = {kind: items[as_listed(pick)] for kind, items in kinds.items()}
+            if isinstance(pick, range):
+                sliced.append(picked)
+            elif pick.ndim:
+                listed.append(picked)
+        is_plain = len(listed) == len(self.array_shape) == 1
+        return self.arrange(sliced, listed if is_plain else [{}] * len(self.array_shape), {})
+
 
 def _as_index(item: Any) -> Any:
     if item is None or item is Ellipsis or isinstance(item, slice):
@@ -58,8 +71,19 @@ def _as_index(item: Any) -> Any:
     array = np.asarray(item)
     if array.size == 0 and array.dtype.kind == "f":
         return array.astype(np.int64)
-    if array.dtype.kind not in "iub" or (array.dtype.kind == "b" and array.ndim == 0):
-        raise IndexError("only integers, slices, ..., None, integer arrays and masks are indices")
+    if array.dtype.kind in "OT" and all(isinstance(name, str) for name in array.flat):
+        return np.array(array.tolist(), str)
+    mixes_names = array.dtype.kind == "U" and not all(
+        isinstance(name, str) for name in np.array(item, object).flat
+    )
+    if (
+        array.dtype.kind not in "iubU"
+        or (array.dtype.kind == "b" and array.ndim == 0)
+        or mixes_names
+    ):
+        raise IndexError(
+            "only integers, names, arrays of either, slices, ..., None and masks are indices"
+        )
     return array
 
 
@@ -77,7 +101,10 @@ def _axes_used(item: Any) -> int:
     return int(isinstance(item, slice))
 
 
-def parse_key(key: Any, shape: Sequence[int]) -> Key:
+def parse_key(
+    key: Any, shape: Sequence[int], find_names: Callable[[int, Array], Array] | None = None
+) -> Key:
+    """`find_names` gives the positions of names on an axis."""
     items = [_as_index(item) for item in (key if isinstance(key, tuple) else (key,))]
     spare = len(shape) - sum(map(_axes_used, items))
     ellipses = sum(item is Ellipsis for item in items)
@@ -96,6 +123,9 @@ def parse_key(key: Any, shape: Sequence[int]) -> Key:
             slices = [slice(None)] * spare if item is Ellipsis else [item]
             picks += [range(shape[axis + k])[part] for k, part in enumerate(slices)]
             result_axes += ["sliced"] * len(slices)
+        elif item.dtype.kind == "U":
+            assert find_names
+            picks.append(find_names(axis, item))
         elif item.dtype.kind != "b":
             picks.append(_in_range(item, shape[axis], axis))
         elif item.shape == tuple(shape[axis : axis + item.ndim]):
@@ -128,10 +158,10 @@ def _runs(wanted: Pick) -> Runs:
         return Runs.of(wanted)
     if wanted and (wanted.step == 1 or len(wanted) > MOST_STEPS):
         return Runs.span(wanted[0], wanted[-1] + 1)
-    return Runs.of(_listed(wanted))
+    return Runs.of(as_listed(wanted))
 
 
-def _listed(pick: Pick) -> Array:
+def as_listed(pick: Pick) -> Array:
     if not isinstance(pick, range):
         return pick
     return pick.start + np.arange(len(pick), dtype=np.int64) * (pick.step if len(pick) > 1 else 1)
@@ -163,6 +193,36 @@ def index(scanner: Scanner, key: Key) -> RawTensor:
         if (rows := _index_rows(scanner, leading)) is not None:
             return rows
     return _index_entries(scanner, key, scanner.slots(_runs(_wanted(leading))) if direct else None)
+
+
+def select_ascending(scanner: Scanner, wanted: Sequence[Pick]) -> RawTensor:
+    """Every combination of the axes' distinct, ascending indices."""
+    # Two arrays in one key would be paired off, so they take turns, the leading one first.
+    arrays = [axis for axis in scanner.raw.layout.order if not isinstance(wanted[axis], range)]
+    picks = [
+        range(scanner.raw.shape[n]) if n in arrays[1:] else pick for n, pick in enumerate(wanted)
+    ]
+    shape = (len(wanted[arrays[0]]),) if arrays else ()
+    part = index(scanner, Key(picks, arrays[0] if arrays else 0, shape, []))
+    if len(arrays) < 2:
+        return part
+    rest = [wanted[n] if n in arrays[1:] else range(size) for n, size in enumerate(part.shape)]
+    return select_ascending(Scanner(part), rest)
+
+
+def index_by_selecting(select: Callable[[Sequence[Pick]], RawTensor], key: Key) -> RawTensor:
+    """`index`, for a tensor that offers only `select_ascending`."""
+    wanted = [_wanted(pick) for pick in key.picks]
+    compact = select(wanted)
+    picks = [
+        range(len(pick))[:: 1 if pick.step > 0 else -1]
+        if isinstance(pick, range)
+        else np.asarray(as_listed(own).searchsorted(pick))
+        for pick, own in zip(key.picks, wanted, strict=True)
+    ]
+    if not key.new_axes and all(isinstance(pick, range) and pick.step > 0 for pick in picks):
+        return compact
+    return index(Scanner(compact), replace(key, picks=picks))
 
 
 def along_leading_axis(
@@ -198,7 +258,7 @@ def _index_rows(scanner: Scanner, pick: Pick) -> RawTensor | None:
     if scanner.raw.layout.levels[0] != DENSE:
         return None
     rows = scanner.rows(runs)
-    order = Runs.of(_listed(wanted).searchsorted(_listed(pick)))
+    order = Runs.of(as_listed(wanted).searchsorted(as_listed(pick)))
     return replace(rows, level=rows.root._take_slots(order))
 
 
@@ -216,13 +276,13 @@ def _index_dense(scanner: Scanner, key: Key) -> Array:
             if number == axis:
                 indices = np.flatnonzero(_locate(piece.positions(), indices)[0])
             if len(indices) != block.shape[number]:
-                block = block.take(_listed(indices), number)
+                block = block.take(as_listed(indices), number)
         np.moveaxis(compact, axis, 0)[done : done + block.shape[axis]] = np.moveaxis(block, axis, 0)
         done += block.shape[axis]
     # With the arrays' axes first, NumPy has no choice of where to put their result.
     arrays = [n for n, pick in enumerate(key.picks) if not isinstance(pick, range)]
     steps = [slice(None, None, 1 if p.step > 0 else -1) for p in key.picks if isinstance(p, range)]
-    places = [_listed(wanted[n]).searchsorted(key.picks[n]) for n in arrays]
+    places = [as_listed(wanted[n]).searchsorted(key.picks[n]) for n in arrays]
     residual: Any = (*places, *steps, ...)
     result: Array = np.moveaxis(compact, arrays, range(len(arrays)))[residual]
     first = range(len(key.array_shape))
@@ -241,7 +301,7 @@ def _index_entries(scanner: Scanner, key: Key, slots: Runs | None) -> RawTensor:
     picks_few = (
         2 * len(among[minor]) < raw.shape[minor] and 2 * len(among[major]) > raw.shape[major]
     )
-    picked = picking.pick(raw, _listed(among[minor])) if picks_few else None
+    picked = picking.pick(raw, as_listed(among[minor])) if picks_few else None
     for coordinates, element in [picked] if picked else scanner.entries(slots):
         for axis in axes:
             inside, coordinates[axis] = _locate(coordinates[axis], among[axis])
@@ -257,7 +317,7 @@ def _index_entries(scanner: Scanner, key: Key, slots: Runs | None) -> RawTensor:
     arrays = [n for n, pick in enumerate(key.picks) if not isinstance(pick, range)]
     array_coordinates: Sequence[Array] = ()
     if key.array_shape:
-        asked = [_listed(among[n]).searchsorted(key.picks[n]) for n in arrays]
+        asked = [as_listed(among[n]).searchsorted(key.picks[n]) for n in arrays]
         sizes = [max(len(among[n]), 1) for n in arrays]
         if len(arrays) == 1 and asked[0].size == sizes[0]:  # No index is asked for twice.
             requests = np.argsort(asked[0], axis=None)[places[arrays[0]]]
