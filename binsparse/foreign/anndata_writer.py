@@ -15,10 +15,11 @@ from binsparse.containers.hdf5 import opening, writing
 from binsparse.containers.hdf5.groups import Hdf5Group
 from binsparse.errors import ConversionError, brief, listing, note
 from binsparse.foreign.base import Output, require_zero_fill
-from binsparse.foreign.cell_labels import matrix_labels, note_if_sideways
+from binsparse.foreign.cell_labels import note_if_sideways
 from binsparse.model.formats import NAMED, Layout
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.indexing import leading_blocks
+from binsparse.ops.labels import per_axis
 from binsparse.runtime.memory import reserve
 
 INDEX = "_index"
@@ -35,7 +36,7 @@ def layout_for(own: Layout) -> Layout:
 
 def write(raw: RawTensor, output: Output) -> None:
     require_zero_fill(raw, "AnnData")
-    cells, genes = matrix_labels(output.labels)
+    cells, genes = per_axis(output.labels, 2)
     note_if_sideways(output.name, genes=genes, cells=cells, expected="cells by genes")
     with opening.CONTAINER.edit(output.path, output.name) as root:
         assert isinstance(root, Hdf5Group)

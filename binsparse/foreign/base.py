@@ -17,23 +17,18 @@ from binsparse.blocks.sources import (
     as_source,
     item_at,
 )
-from binsparse.blocks.types import Array
 from binsparse.containers.base import Dataset, Group, complex_fields, read_plain
 from binsparse.errors import ConversionError, FormatError, brief
 from binsparse.model.descriptor import parse_shape
 from binsparse.model.formats import NAMED, Layout, coordinate_layout, dense_layout
-from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
+from binsparse.ops.labels import Labels as Labels
+from binsparse.ops.views import TakeEntries as TakeEntries
 from binsparse.runtime import limits
 from binsparse.storage.places import FolderGuard, Opened
 
 #: As `Catalogue.main`, says that even a sole matrix must be asked for by name.
 NO_MAIN = "/"
-#: For each axis, its arrays of labels by kind, such as "names".
-Labels = Sequence[dict[str, Array]]
-#: Is given entries in any order: in-range indices for each axis, and values of one type throughout.
-#: The arrays are then its own.
-TakeEntries = Callable[[Sequence[Array], Element], None]
 
 
 class TextOptions(Protocol):

@@ -7,14 +7,8 @@ from collections.abc import Mapping
 
 from binsparse.blocks.types import Array
 from binsparse.errors import note
-from binsparse.foreign.base import Labels
 
 BARCODE = re.compile(r"[ACGT]{12}")
-
-
-def matrix_labels(labels: Labels) -> tuple[dict[str, Array], dict[str, Array]]:
-    padded = [*labels, {}, {}]
-    return padded[0], padded[1]
 
 
 def note_if_sideways(

@@ -15,13 +15,14 @@ from binsparse.blocks.types import Array, exactly
 from binsparse.containers.base import as_text
 from binsparse.errors import ConversionError, brief, listing, note
 from binsparse.foreign.base import Output, require_zero_fill
-from binsparse.foreign.cell_labels import matrix_labels, note_if_sideways
+from binsparse.foreign.cell_labels import note_if_sideways
 from binsparse.foreign.tenx.names import FEATURE_KINDS, parse
 from binsparse.foreign.text import streams
 from binsparse.foreign.text.printing import write_entries
 from binsparse.model.formats import NAMED, Layout
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.indexing import leading_blocks
+from binsparse.ops.labels import per_axis
 from binsparse.runtime.memory import reserve
 
 MATRIX, FEATURES, BARCODES = FILES = "matrix.mtx.gz", "features.tsv.gz", "barcodes.tsv.gz"
@@ -45,7 +46,7 @@ def write(raw: RawTensor, output: Output) -> None:
     require_zero_fill(raw, "a 10x folder")
     if raw.dtype.kind == "c":
         raise ConversionError("a 10x folder cannot hold complex numbers; .mtx and .h5ad can")
-    genes, cells = matrix_labels(output.labels)
+    genes, cells = per_axis(output.labels, 2)
     note_if_sideways(output.name, genes=genes, cells=cells, expected="genes by cells")
     features = {"names": _names(genes, "feature", raw.shape[0], output)}
     features |= {"symbols": features["names"], "types": np.full(raw.shape[0], USUAL_TYPE)}
