@@ -1,0 +1,91 @@
+"""One pass over a tensor's rows in batches, perhaps shuffled or shared between workers."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from binsparse.blocks.runs import Runs
+from binsparse.blocks.types import Array
+from binsparse.model.formats import DENSE, Layout, LevelKind, coordinate_layout, dense_layout
+from binsparse.model.raw_tensor import RawTensor
+from binsparse.ops.indexing import Pick
+from binsparse.ops.reshaping import reformat
+from binsparse.ops.views import View, cuts_of
+from binsparse.runtime.background import ahead
+
+#: A shuffle mixes about this many entries, or rows, at a time.
+BUFFER_ENTRIES, MOST_BUFFER_ROWS = 1 << 24, 1 << 20
+#: However small the tensor, so that each shard gets rows from all over it.
+FEWEST_RUNS = 256
+BLOCKS_IN_ORDER = 4
+
+
+def _shard(rows: int, size: int, drop_last: bool, index: int, count: int) -> tuple[int, int]:
+    """A span of the pass. With `drop_last`, every shard has as many batches as the others."""
+    start, stop = rows * index // count, rows * (index + 1) // count
+    return start, start + rows // count // size * size if drop_last else stop
+
+
+def _in_order(view: View, size: int, start: int, stop: int) -> Iterator[Pick]:
+    cuts = np.clip(cuts_of(view.stretches(0, BLOCKS_IN_ORDER)), start, stop)
+    cuts = np.unique(np.append(start + (cuts - start) // size * size, stop)).tolist()
+    return map(range, cuts, cuts[1:])
+
+
+def _shuffled(view: View, size: int, start: int, stop: int, seed: int) -> Iterator[Pick]:
+    rows = view.outline.shape[0]
+    cuts = view.runs(max(rows // FEWEST_RUNS, 1))
+    order = np.random.default_rng([seed]).permutation(cuts.size - 1)
+    runs = Runs(cuts[:-1][order], cuts[1:][order])
+    in_pass = Runs(runs.offsets, runs.offsets + runs.lengths)
+    most = min(BUFFER_ENTRIES * rows // max(view.outline.count, 1), MOST_BUFFER_ROWS)
+    # Buffers of one size, since a short last one would mix poorly.
+    batches = -(-(stop - start) // size)
+    buffers = -(-batches // max(most // size, 1))
+    for number in range(buffers):
+        first, last = (
+            min(start + batches * n // buffers * size, stop) for n in (number, number + 1)
+        )
+        taken = in_pass.within(first, last)
+        shift = (runs.starts - in_pass.starts)[in_pass.stops.searchsorted(taken.starts, "right")]
+        yield np.sort(Runs(taken.starts + shift, taken.stops + shift).positions())
+
+
+def _by_rows(outline: RawTensor) -> tuple[Layout, Layout]:
+    """A layout in which rows can be taken in any order, and that of a batch."""
+    if outline.layout.all_dense:
+        return dense_layout(outline.ndim), dense_layout(outline.ndim)
+    rest = [LevelKind(True, outline.ndim - 1)] if outline.ndim > 1 else []
+    layout = Layout((DENSE, *rest)).named()
+    return layout, layout if outline.ndim == 2 else coordinate_layout(outline.ndim)
+
+
+def _read(view: View, rows: Pick) -> tuple[Pick, RawTensor]:
+    part = view.select([rows, *map(range, view.outline.shape[1:])])
+    return rows, reformat(part, _by_rows(view.outline)[0])
+
+
+def batches(
+    view: View, size: int, seed: int | None, drop_last: bool, shard: tuple[int, int]
+) -> Generator[tuple[Array, RawTensor], None, None]:
+    """A seed shuffles."""
+    start, stop = _shard(view.outline.shape[0], size, drop_last, *shard)
+    plan = (
+        _in_order(view, size, start, stop)
+        if seed is None
+        else _shuffled(view, size, start, stop, seed)
+    )
+    rng, layout = np.random.default_rng([seed or 0, *shard]), _by_rows(view.outline)[1]
+    with closing(ahead(partial(_read, view), plan)) as buffers:
+        for rows, buffer in buffers:
+            order = np.arange(len(rows)) if seed is None else rng.permutation(len(rows))
+            numbers = rows.start + order if isinstance(rows, range) else rows[order]
+            for first in range(0, order.size, size):
+                level = buffer.root._take_slots(Runs.of(order[first : first + size]))
+                yield numbers[first : first + size], reformat(replace(buffer, level=level), layout)
+            del buffer
