@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import tempfile
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -14,7 +13,7 @@ from typing import IO, Any, Self
 import numpy as np
 
 from binsparse.blocks.sources import Sink, Unread
-from binsparse.blocks.types import INT64, DType, index_type, same_bits, signed_type
+from binsparse.blocks.types import INT64, Array, DType, index_type, same_bits, signed_type
 from binsparse.blocks.writer import ArrayWriter, on_disk
 from binsparse.containers.base import Group
 from binsparse.errors import ConversionError
@@ -23,8 +22,16 @@ from binsparse.files.tensor_header import array_writer, write_header
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
+from binsparse.runtime.call import current
 
 SPOOL_BYTES = 8 << 20
+
+
+class MiscountError(Exception):
+    """Fewer values came than were announced. The group is as it was before."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
 
 
 class Appender(ArrayWriter):
@@ -40,7 +47,12 @@ class Appender(ArrayWriter):
         shape: Sequence[int | None],
         options: SaveOptions,
         original: RawTensor | None = None,
+        count: int | None = None,
     ) -> None:
+        """`original` is a source in perfect order, whose sizes and index types are to be kept.
+
+        `count` is the most entries that can come.
+        """
         super().__init__(partial(group.create_array, compression=options.compression))
         self.group, self.sample, self.original = group, sample, original
         self.options, self.index_dtype, self.profile = options, options.index_dtype, options.profile
@@ -51,17 +63,21 @@ class Appender(ArrayWriter):
         self.types: dict[str, DType] = {}
         self._sinks: dict[str, Sink] = {}
         self._spools: dict[str, IO[bytes]] = {}
-        self._pointed: Counter[str] = Counter()
+        # The size of a compressed array need not be known, so it is not worth a guess.
+        self._count = count if sample.layout.ends_sparse and not options.compression else None
+        self._sizes: dict[str, tuple[DType, int | None]] = {}
         self._closing = ExitStack()
         for name in sample.layout.index_arrays():
             if name.startswith("pointers"):
-                spool = self._closing.enter_context(tempfile.SpooledTemporaryFile(SPOOL_BYTES))  # noqa: SIM115
+                file = tempfile.SpooledTemporaryFile(SPOOL_BYTES, dir=current().scratch)  # noqa: SIM115
+                spool = self._closing.enter_context(file)
                 self._spools[name], self.counts[name] = spool, 1
                 spool.write(np.zeros(1, INT64).data)
             else:
-                extent = [self.declared, *self.inner][int(name.rpartition("_")[2])]
+                extent = [self.declared, *self.inner][axis := int(name.rpartition("_")[2])]
                 self.types[name] = self._index_type(name, extent and extent - 1)
-                self._open(name, self.types[name], original.arrays[name].size if original else None)
+                size = self._count if axis >= sample.ndim - sample.layout.levels[-1].rank else None
+                self._open(name, self.types[name], original.arrays[name].size if original else size)
         if not sample.element.iso:
             self._open("values", sample.dtype, self._known_count())
 
@@ -74,7 +90,7 @@ class Appender(ArrayWriter):
     def _known_count(self) -> int | None:
         if self.sample.layout.all_dense and self.declared is not None:
             return self.declared * math.prod(self.inner)
-        return self.original.count if self.original else None
+        return self.original.count if self.original else self._count
 
     def _index_type(self, name: str, largest: int | None) -> DType:
         """`largest` is None for the leading index of a tensor whose size is still open."""
@@ -89,7 +105,7 @@ class Appender(ArrayWriter):
         return self.profile.index_type(dtype, largest)
 
     def _open(self, name: str, dtype: DType, count: int | None) -> Sink:
-        self._sinks[name] = self.open(name, dtype, count)
+        self._sinks[name], self._sizes[name] = self.open(name, dtype, count), (dtype, count)
         return self._sinks[name]
 
     def check(self, block: RawTensor) -> None:
@@ -107,11 +123,17 @@ class Appender(ArrayWriter):
         fills = block.fill_or_zero, self.sample.fill_or_zero
         if not block.layout.all_dense and not (fills[0] == fills[1] or same_bits(*fills)):
             raise ConversionError(f"a block has the fill value {fills[0]}, not {fills[1]}")
-        if "indices_0" in self.types:
-            dtype = self.types["indices_0"]
-            index_type(dtype, self.rows + added - 1 + self.profile.index_headroom, "indices_0")
+        self.check_rows(self.rows + added)
         for name in self._spools:
-            self._index_type(name, self._pointed[name] + int(block.arrays[name][-1]))
+            self._index_type(name, self._pointed(name) + int(block.arrays[name][-1]))
+
+    def check_rows(self, rows: int) -> None:
+        if "indices_0" in self.types:
+            index_type(self.types["indices_0"], rows - 1 + self.profile.index_headroom, "indices_0")
+
+    def _pointed(self, name: str) -> int:
+        """How many indices there are so far in the level of these pointers."""
+        return self.counts[name.replace("pointers_to", "indices")]
 
     def append(self, block: RawTensor) -> None:
         """`block` is checked, and has the sample's layout and type."""
@@ -120,12 +142,11 @@ class Appender(ArrayWriter):
         self.rows += block.stored_shape[0]
 
     def write_pointers(self, name: str, pointers: Any, index_count: int) -> None:
-        self._spools[name].write((pointers[1:].astype(INT64) + self._pointed[name]).data)
-        self._pointed[name] += index_count
+        self._spools[name].write((pointers[1:].astype(INT64) + self._pointed(name)).data)
         self.counts[name] += pointers.size - 1
 
     def write_indices(self, name: str, indices: Any, axis: int) -> None:
-        indices = indices if axis else indices.astype(INT64) + self.rows
+        indices = indices if axis or not self.rows else indices.astype(INT64) + self.rows
         self._sinks[name].append(indices.astype(self.types[name], copy=False))
         self.counts[name] += indices.size
 
@@ -134,13 +155,35 @@ class Appender(ArrayWriter):
             self._sinks["values"].append(on_disk(np.broadcast_to(values, count)))
         self.counts["values"] += count
 
+    def spell_out_values(self) -> None:
+        """The sample's one value no longer stands for all."""
+        value, count = self.sample.element.values, self.counts["values"]
+        self.sample = self.sample.with_arrays(element=Element(value[:0]))
+        self._fill(self._open("values", value.dtype, self._known_count()), value, count)
+
+    @staticmethod
+    def _fill(sink: Sink, value: Array, count: int) -> None:
+        step = SPOOL_BYTES // value.itemsize
+        for start in range(0, count, step):
+            sink.append(on_disk(np.broadcast_to(value, min(step, count - start))))
+
+    def _discard(self) -> None:
+        for name, sink in self._sinks.items():
+            dtype, size = self._sizes[name]
+            self._fill(sink, np.zeros(1, dtype), (size or 0) - self.counts[name])
+            sink.close()
+            self.group.remove(name)
+
     def finish(self) -> None:
         if self.declared not in (None, self.rows):
             raise ConversionError(
                 f"the leading size is {self.declared}, but {self.rows} were appended"
             )
+        if self._count not in (None, self.counts["values"]):
+            self._discard()
+            raise MiscountError(self.counts["values"])
         for name, spool in self._spools.items():
-            dtype = self.types[name] = self._index_type(name, self._pointed[name])
+            dtype = self.types[name] = self._index_type(name, self._pointed(name))
             sink = self._open(name, dtype, self.counts[name])
             spool.seek(0)
             while data := spool.read(SPOOL_BYTES):
