@@ -7,9 +7,9 @@ from binsparse import kernels
 from binsparse.blocks import checks, reader, sources, writer
 from binsparse.containers.hdf5 import writing
 from binsparse.containers.zarr import groups as zarr_container
-from binsparse.files import tensor_writing
+from binsparse.files import appending, disk_sort, stored_view, streaming, tensor_writing
 from binsparse.kernels import counting_sort
-from binsparse.ops import joining, scanning, sorting
+from binsparse.ops import batching, joining, scanning, sorting
 from binsparse.runtime import memory
 
 # BINSPARSE_EXAMPLES=5000 makes a long run of every property test, with fresh randomness.
@@ -41,7 +41,13 @@ def tiny_blocks(monkeypatch):
     monkeypatch.setattr(checks, "SPACING", 2)
     monkeypatch.setattr(joining, "BLOCK_ENTRIES", 6)
     monkeypatch.setattr(writer, "COPY_BYTES", 40)
-    monkeypatch.setattr(tensor_writing, "STREAM_FROM_BYTES", 0)
+    monkeypatch.setattr(streaming, "STREAM_FROM_BYTES", 0)
+    monkeypatch.setattr(memory, "LEAST_WORKING_BYTES", 1)
+    monkeypatch.setattr(disk_sort, "BUCKET_BITS", 2)
+    monkeypatch.setattr(appending, "SPOOL_BYTES", 64)
+    monkeypatch.setattr(batching, "BUFFER_ENTRIES", 60)
+    monkeypatch.setattr(stored_view, "MOST_OPEN_FILES", 2)
+    monkeypatch.setattr(stored_view, "PARSED_BYTES", 100)
     monkeypatch.setattr(sorting, "BLOCK", 9)
     monkeypatch.setattr(tensor_writing, "OVERLAP_FROM_BYTES", 0)
     monkeypatch.setattr(writing, "LARGE_BYTES", 64)

@@ -6,7 +6,7 @@ import sys
 from importlib import import_module
 from typing import Any, Literal, Protocol, TypeAlias, cast
 
-from binsparse.adapters.request import Blocks, Request
+from binsparse.adapters.request import Request, Unsaved
 from binsparse.blocks.types import DType
 from binsparse.errors import OptionError
 from binsparse.model.raw_tensor import RawTensor
@@ -15,7 +15,7 @@ from binsparse.model.raw_tensor import RawTensor
 class Adapter(Protocol):
     def accepts(self, array: object) -> bool: ...
 
-    def to_raw(self, array: Any, dtype: DType | None) -> RawTensor | Blocks:
+    def to_raw(self, array: Any, dtype: DType | None) -> Unsaved:
         """The array, unchecked and unchanged. `dtype` rescues a type that the format lacks."""
 
     def from_raw(self, raw: RawTensor, request: Request) -> Any:

@@ -6,17 +6,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from binsparse import adapters
-from binsparse.adapters.request import Blocks
+from binsparse.adapters.request import Blocks, Unsaved
 from binsparse.blocks.types import value_type
 from binsparse.errors import ConversionError, FormatError
-from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.building import build
 from binsparse.ops.loading import read
-from binsparse.ops.reshaping import dense_array, from_dense_array, with_value_type
+from binsparse.ops.reshaping import with_value_type
+from binsparse.ops.stacking import stack
+from binsparse.ops.views import View
 
 
-def raw_of(array: object, dtype: DTypeLike | None = None) -> RawTensor | Blocks | None:
+def raw_of(array: object, dtype: DTypeLike | None = None) -> Unsaved | None:
     """Unchecked, and None if this is no array."""
     if (adapter := adapters.for_array(array)) is None:
         return None
@@ -37,10 +37,13 @@ def _unsound(error: FormatError) -> ConversionError:
     return ConversionError(f"the array is not sound: {error}")
 
 
-def checked(source: RawTensor | Blocks) -> RawTensor:
+def checked(source: Unsaved) -> RawTensor:
     """In host memory, sorted, and in a type that the format has or can cast from."""
     if isinstance(source, Blocks):
-        return _joined(source)
+        axis = source.sample.layout.order[0]
+        return stack(source.sample, [checked(block) for block in source.make(axis)], axis)
+    if isinstance(source, View):
+        return source.whole()
     if not source.in_memory:
         return read(source)
     try:
@@ -62,19 +65,3 @@ def whole(array: object, dtype: DTypeLike | None = None) -> RawTensor:
         raise unsupported(array)
     raw = checked(source)
     return with_value_type(raw, raw.dtype if dtype is None else dtype)
-
-
-def _joined(blocks: Blocks) -> RawTensor:
-    sample, axis = blocks.sample, blocks.sample.layout.order[0]
-    parts = [checked(block) for block in blocks.make(axis)]
-    if sample.layout.all_dense:
-        return from_dense_array(np.concatenate([dense_array(part) for part in parts], axis))
-    listed, start = [], 0
-    for part in parts:
-        coordinates = part.coordinates()
-        coordinates[axis] = coordinates[axis].astype(np.int64) + start
-        listed.append(coordinates)
-        start += part.shape[axis]
-    values = Element(np.concatenate([part.values() for part in parts]))
-    columns = [np.concatenate(column) for column in zip(*listed, strict=True)]
-    return build(sample, sample.layout, blocks.shape, columns, values)

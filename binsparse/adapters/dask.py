@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,6 +21,7 @@ from binsparse.blocks.types import DType
 from binsparse.errors import ConversionError, require
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops import scanning
+from binsparse.ops.concatenation import JoinedView
 from binsparse.ops.indexing import along_leading_axis
 from binsparse.ops.loading import read
 from binsparse.ops.scanning import Scanner
@@ -161,14 +162,36 @@ def _verification(
     return graph, verdicts
 
 
+def _for_blocks(raw: RawTensor, request: Request) -> Request:
+    """Dask can join SciPy blocks only for matrices, and SciPy has no fill value."""
+    fits_scipy = request.layout(raw).all_dense or (raw.ndim == 2 and raw.fill_or_zero == 0)
+    return replace(request, to="scipy" if fits_scipy else "sparse")
+
+
+def _array(
+    name: str,
+    graph: dict[Any, Any],
+    tasks: Sequence[Any],
+    shape: Sequence[int],
+    axis: int,
+    cuts: Sequence[int],
+    meta: Any,
+) -> Any:
+    """With a task for each block between the cuts of one axis."""
+    for number, task in enumerate(tasks):
+        graph[name, *(number if other == axis else 0 for other in range(len(shape)))] = task
+    chunks = [
+        tuple(np.diff(cuts).tolist()) if n == axis else (size,) for n, size in enumerate(shape)
+    ]
+    return _dask_array().Array(graph, name, tuple(chunks), meta=meta)
+
+
 def from_raw(raw: RawTensor, request: Request) -> Any:
-    dask_array, layout = _dask_array(), request.layout(raw)
+    dask_array = _dask_array()
     reopen, request = request.reopen, replace(request, reopen=None, mmap=False)
     if raw.ndim == 0:
         return dask_array.from_array(adapters.named("numpy").from_raw(raw, request))
-    # Dask can join SciPy blocks only for matrices, and SciPy has no fill value.
-    fits_scipy = layout.all_dense or (raw.ndim == 2 and raw.fill_or_zero == 0)
-    request = replace(request, to="scipy" if fits_scipy else "sparse")
+    request = _for_blocks(raw, request)
     if reopen is None or raw.in_memory:
         raw, reopen = Request(check=request.check).read(raw), None
     scanner = Scanner(raw)
@@ -177,18 +200,41 @@ def from_raw(raw: RawTensor, request: Request) -> Any:
     graph, verdicts = (
         _verification(raw, reopen, name) if reopen and current().checksums else ({}, [])
     )
-    for number, (start, stop) in enumerate(pairwise(cuts)):
+    tasks = []
+    for start, stop in pairwise(cuts):
         task: Callable[[], Any]
         if reopen:
             slots = scanner.slots(Runs.span(start, stop)) if scanner.seekable else None
             task = _BlockReader(reopen, request, start, stop, slots)
         else:
             task = partial(adapters.deliver, along_leading_axis(scanner, start, stop), request)
-        graph[name, *(number if other == axis else 0 for other in range(raw.ndim))] = (
-            task,
-            *verdicts,
-        )
-    chunks = [(extent,) for extent in raw.shape]
-    chunks[axis] = tuple(np.diff(cuts).tolist())  # type: ignore[assignment]
+        tasks.append((task, *verdicts))
     meta = adapters.deliver(along_leading_axis(scanner, 0, 0), request)
-    return dask_array.Array(graph, name, tuple(chunks), meta=meta)
+    return _array(name, graph, tasks, raw.shape, axis, cuts, meta)
+
+
+def _read_span(view: JoinedView, start: int, stop: int, request: Request, *verified: None) -> Any:
+    with within(Call(threads=1)):
+        return adapters.deliver(view.span(view.axis, start, stop), request)
+
+
+def from_join(view: JoinedView, request: Request) -> Any:
+    """Each task opens the one source that its block lies in."""
+    outline, axis = view.outline, view.axis
+    request = replace(_for_blocks(outline, request), is_checked=True)
+    name, graph, tasks, cuts = f"binsparse-{uuid.uuid4().hex}", {}, [], [0]
+    for number, member in enumerate(view.members):
+        part, verdicts = view.only(member), []
+        stretches = [
+            one for one in part.stretches(axis, SCAN_BLOCKS_PER_TASK) if one.start < one.stop
+        ]
+        if len(stretches) > 1:  # A source that is read whole is verified by that.
+            verdicts.append((f"verify-{name}", number))
+            graph[verdicts[0]] = (part.verify,)
+        for start, stop, _ in stretches:
+            tasks.append((partial(_read_span, part, start, stop, request), *verdicts))
+            cuts.append(stop)
+    if not tasks:
+        return from_raw(view.whole(), request)
+    meta = adapters.deliver(view.span(axis, 0, 0), request)
+    return _array(name, graph, tasks, outline.shape, axis, cuts, meta)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from numpy.typing import DTypeLike
 
@@ -17,6 +17,7 @@ from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import read
 from binsparse.ops.reshaping import reformat, with_index_type, with_value_type
 from binsparse.ops.structure import expand
+from binsparse.ops.views import View
 
 
 @dataclass
@@ -27,6 +28,17 @@ class Blocks:
     #: One block without entries, which shows the type and the layout.
     sample: RawTensor
     make: Callable[[int], Iterator[RawTensor]]
+
+
+#: A tensor on its way into a file, unchecked.
+Unsaved: TypeAlias = RawTensor | View | Blocks
+
+
+def outline_of(source: Unsaved) -> RawTensor:
+    """What shows its type, layout and header."""
+    if isinstance(source, Blocks):
+        return source.sample
+    return source.outline if isinstance(source, View) else source
 
 
 @dataclass(frozen=True)

@@ -2,39 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from binsparse.adapters import Library, arrays, deliver, request_for
-from binsparse.adapters.request import Request
+from binsparse.adapters.request import Request, Unsaved
 from binsparse.blocks.types import Array, DType, exactly, value_type
 from binsparse.containers.headers import plain_attrs
-from binsparse.errors import ConversionError, FormatError, OptionError
+from binsparse.errors import BinsparseError, ConversionError, FormatError, OptionError, note
 from binsparse.model.descriptor import describe
 from binsparse.model.formats import FormatLike, parse_transpose, resolve
 from binsparse.model.levels import Level
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.model.symmetry import objection, parse_structure
+from binsparse.ops.labels import Labels, fitted_labels, names_of, with_names
 from binsparse.ops.loading import size_problems
 from binsparse.ops.reshaping import logical_entries, reformat, with_index_type, with_value_type
 
+Delivered = TypeVar("Delivered")
 
-class Described:
+
+class Described(ABC):
     """What can be said of one of our tensors without reading its arrays."""
 
     _raw: RawTensor
 
-    def _as_raw(self) -> RawTensor:
+    def _unsaved(self) -> Unsaved:
         return self._raw
 
-    def _reading(self) -> AbstractContextManager[Any]:
-        """The context in which its arrays are read."""
-        return nullcontext()
+    @abstractmethod
+    def _all_labels(self) -> Labels: ...
+
+    def _sound_labels(self) -> Labels:
+        """Labels that a file got wrong must not keep its tensor from being saved."""
+        try:
+            return self._all_labels()
+        except FormatError as error:
+            note(f"{error}, so the labels are left out")
+            return ()
+
+    @property
+    def labels(self) -> tuple[Array | None, ...]:
+        """For each axis, a NumPy array of its names, or None."""
+        return names_of(self._all_labels(), self.ndim)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -92,6 +108,7 @@ class Tensor(Described):
         structure: Says that the levels hold one triangle, such as "symmetric_lower".
         fill_value: The value of unstored positions, if not zero.
         attrs: JSON data to keep beside the descriptor.
+        labels: For each axis, its names or None.
 
     Examples:
         >>> from binsparse import Dense, Element, SparseList, Tensor
@@ -102,6 +119,10 @@ class Tensor(Described):
            └─ Element float64 [1.5 2.5]
     """
 
+    _labels: Labels = ()
+    #: Why the labels in its file could not be read.
+    _label_fault: BinsparseError | None = None
+
     def __init__(
         self,
         level: Level,
@@ -110,6 +131,7 @@ class Tensor(Described):
         structure: str | None = None,
         fill_value: Any = None,
         attrs: Mapping[str, Any] | None = None,
+        labels: Sequence[ArrayLike | None] | None = None,
     ) -> None:
         raw = RawTensor.over(level)
         layout = raw.layout
@@ -130,9 +152,17 @@ class Tensor(Described):
         if problems := size_problems(raw):
             raise ConversionError(f"the levels do not fit together: {problems[0]}")
         self._raw = arrays.checked(raw)
+        if labels is not None:
+            self._labels = fitted_labels(labels, raw.shape)
 
-    def __setstate__(self, state: dict[str, RawTensor]) -> None:
-        self._raw = state.get("_raw") or state["_stack"]  # Its name in release 0.1.0.
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._raw = vars(self).pop("_stack", None) or self._raw  # Its name in release 0.1.0.
+
+    def _all_labels(self) -> Labels:
+        if self._label_fault:
+            raise copy.copy(self._label_fault)
+        return self._labels
 
     @classmethod
     def _of(cls, raw: RawTensor) -> Tensor:
@@ -141,12 +171,24 @@ class Tensor(Described):
         return tensor
 
     @classmethod
-    def from_array(cls, obj: Any, *, dtype: DTypeLike | None = None) -> Tensor:
+    def from_array(
+        cls,
+        obj: Any,
+        *,
+        dtype: DTypeLike | None = None,
+        labels: Sequence[ArrayLike | None] | None = None,
+    ) -> Tensor:
         """From an array of any supported library, which is left unchanged.
 
-        Duplicates are summed and explicit zeros are kept. `dtype` casts the values.
+        Duplicates are summed and explicit zeros are kept. `dtype` casts the values, and `labels`
+        gives each axis its names or None.
         """
-        return cls._of(arrays.whole(obj, dtype))
+        tensor = cls._of(arrays.whole(obj, dtype))
+        own = obj._sound_labels() if isinstance(obj, Described) else ()
+        tensor._labels = (
+            own if labels is None else with_names(own, fitted_labels(labels, tensor.shape))
+        )
+        return tensor
 
     @property
     def level(self) -> Level:
@@ -161,14 +203,16 @@ class Tensor(Described):
 
     def to(self, library: Library, *, dtype: DTypeLike | None = None, device: Any = None) -> Any:
         """As an array of "scipy", "numpy", "cupy", "torch", "sparse" or "dask"; see `load`."""
-        return deliver(self._raw, request_for(library, device, dtype=dtype))
+        array = deliver(self._raw, request_for(library, device, dtype=dtype))
+        return labelled(array, self._all_labels)
 
     def asformat(self, format: FormatLike) -> Tensor:
         """The same tensor in another format, by way of its entries, never a dense array.
 
         Stored zeros are kept, except that an all-dense tensor sheds what equals its fill value.
         """
-        return Tensor._of(reformat(self._raw, resolve(format, self.ndim)))
+        tensor = Tensor._of(reformat(self._raw, resolve(format, self.ndim)))
+        return labelled(tensor, self._all_labels)
 
     def entries(self) -> tuple[Array, Array]:
         """The logical entries in lexicographic order: `(ndim, n)` coordinates, and `n` values."""
@@ -180,12 +224,22 @@ class Tensor(Described):
         return f"{self._headline()}\n{self.level!r}"
 
 
+def labelled(array: Delivered, read_labels: Callable[[], Labels]) -> Delivered:
+    """Only a `Tensor` has a place for them. A fault in them waits until they are asked for."""
+    if isinstance(array, Tensor):
+        try:
+            array._labels = read_labels()
+        except BinsparseError as error:
+            array._label_fault = copy.copy(error)  # Without the frames that its traceback holds.
+    return array
+
+
 def accepts(array: object) -> bool:
     return isinstance(array, Described)
 
 
-def to_raw(array: Described, dtype: DType | None) -> RawTensor:
-    return array._as_raw()
+def to_raw(array: Described, dtype: DType | None) -> Unsaved:
+    return array._unsaved()
 
 
 def from_raw(raw: RawTensor, request: Request) -> Tensor:

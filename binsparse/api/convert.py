@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -31,6 +32,8 @@ def convert(
     transpose: bool = False,
     check: Check = True,
     max_bytes: int | None = None,
+    memory: int | str | None = None,
+    scratch: str | os.PathLike[str] | None = None,
     threads: int | None = None,
     progress: bool = False,
     dialect: str | None = None,
@@ -43,8 +46,8 @@ def convert(
 ) -> None:
     """Convert one file to another. Between Binsparse files, every group is carried over.
 
-    A large tensor is streamed if its leading axis stays the same. The keywords that are not
-    listed here are those of `load` and `save`.
+    A large tensor is streamed, and sorted on disk if its order changes. The keywords that are
+    not listed here are those of `load` and `save`.
 
     Args:
         source: As for `load`.
@@ -53,7 +56,7 @@ def convert(
         target_group: The group to add or replace in the target.
         structure: A declared symmetry is expanded on the way to Binsparse, since several readers
             cannot take one, and kept on the way to Matrix Market. "keep" keeps it always.
-        transpose: Swap a matrix's axes, and its labels with them.
+        transpose: Reverse the axes, and the labels with them.
         check: "structure" skips the checksums. Indices are always checked.
 
     Examples:
@@ -77,7 +80,17 @@ def convert(
         columns,
     )
     options = SaveOptions.of(
-        format, structure, iso, dtype, index_dtype, compression, attrs, compat, transpose=transpose
+        format,
+        structure,
+        iso,
+        dtype,
+        index_dtype,
+        compression,
+        attrs,
+        compat,
+        memory,
+        scratch,
+        transpose=transpose,
     )
     converting.convert(
         source, group, reading, Target.of(target, storage_options), target_group, options

@@ -29,8 +29,10 @@ from binsparse.files.stored import (
     StoredTensor,
     native_attrs,
 )
+from binsparse.files.stored_view import StoredView
 from binsparse.files.targets import Target
 from binsparse.files.tree_header import Key
+from binsparse.runtime.call import current
 
 
 class _Abandoned(Exception):  # noqa: N818
@@ -94,8 +96,9 @@ class Group(OpenGroup, MutableMapping[Key, Any]):
         if isinstance(node, StoredPlain):
             return node.read()
         if isinstance(tensor := node.tensor, StoredTensor):
-            _ = tensor.raw  # A bad header is an error now, and not in some later `repr`.
-            return LazyTensor(tensor, self._opening.request, self._opening)
+            with tensor.at():
+                view = StoredView.of(tensor, self._opening, tensor.view().outline)
+            return LazyTensor(view, self._opening.request)
         assert isinstance(node, FileGroup)
         node.file.track(node)
         return Group(self._opening, node)
@@ -137,6 +140,7 @@ class Group(OpenGroup, MutableMapping[Key, Any]):
             if self._opening.options is None:
                 raise OptionError("the file is open for reading; use mode 'a' to change it")
             assert isinstance(node, StoredGroup)
+            current().scratch = self._opening.options.scratch
             yield node, self._opening.options
 
     def __setitem__(self, key: Key, value: Any) -> None:
@@ -204,7 +208,8 @@ class File(Group):
                 raise OptionError("a group that you opened is changed in place, so use mode 'a'")
             root = closing.enter_context(target.editing(mode == "a", reading))
             unsaved = None if target.group else target.name
-            return cls(_Opening(closing.pop_all(), request, options.for_members(), unsaved), root)
+            options = target.with_scratch(options).for_members()
+            return cls(_Opening(closing.pop_all(), request, options, unsaved), root)
 
     def close(self) -> None:
         """Close the file, and commit its changes if it was open for writing."""

@@ -26,7 +26,7 @@ def info(
 ) -> Info:
     """Describe what `load` would give, without reading the arrays.
 
-    Only .tns, version 5 MATLAB and torch files, which have no header to go by, are read whole.
+    Only files with no header to go by, such as .tns, tables and version 5 MATLAB, are read whole.
 
     Args:
         source: As for `load`, as are the keywords not listed here.

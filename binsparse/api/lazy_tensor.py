@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import operator
-import os
-import weakref
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+import secrets
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import AbstractContextManager, closing
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from types import MappingProxyType
 from typing import Any, Literal, overload
@@ -15,24 +15,26 @@ from typing import Any, Literal, overload
 import numpy as np
 from numpy.typing import DTypeLike
 
-from binsparse.adapters import deliver, request_for
-from binsparse.adapters.request import Request
-from binsparse.adapters.tensor import Described
+from binsparse.adapters import dask, deliver, request_for
+from binsparse.adapters.request import Request, Unsaved
+from binsparse.adapters.tensor import Described, labelled
 from binsparse.api.choices import Library
 from binsparse.api.tensor import Tensor
 from binsparse.blocks.reader import HOST, Lane, Reader
 from binsparse.blocks.types import Array, DType, cast
-from binsparse.errors import ConversionError, OptionError
-from binsparse.files.finding import Address
-from binsparse.files.loading import read_tensor
-from binsparse.files.stored import StoredTensor
+from binsparse.errors import ConversionError, OptionError, located
+from binsparse.files.stored_view import StoredView
 from binsparse.model.formats import FormatLike
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops import arithmetic
-from binsparse.ops.indexing import index, parse_key
-from binsparse.ops.loading import read, read_levels
-from binsparse.ops.reshaping import dense_array, from_dense_array
-from binsparse.storage.places import LocalPlace
+from binsparse.ops.batching import batches
+from binsparse.ops.concatenation import JoinedView
+from binsparse.ops.indexing import Key, parse_key
+from binsparse.ops.labels import Labels, NameIndex, UnknownNameError, axis_word
+from binsparse.ops.loading import read_levels
+from binsparse.ops.reshaping import dense_array
+from binsparse.ops.views import SingleView, View, cuts_of
+from binsparse.runtime.caching import cached_property
 
 
 class _Into:
@@ -49,63 +51,42 @@ class _Into:
 
 
 class LazyTensor(Described):
-    """A tensor in a file that `binsparse.open` opened. Index it as you would a NumPy array.
+    """A tensor that `open` or `concat` gives. Index it as you would a NumPy array, or by names.
 
-    It can be pickled, and then opens the file again by itself.
+    It can be pickled, and then opens its files again by itself.
     """
 
-    def __init__(
-        self, node: StoredTensor | Address, request: Request, owner: object = None
-    ) -> None:
-        self._open_node = node if isinstance(node, StoredTensor) else None
-        self._address = node if isinstance(node, Address) else Address.of(node)
-        self._request = request
-        # Keeps the file open for as long as this is in use, if nobody closes it.
-        self._owner = owner
+    def __init__(self, view: View, request: Request) -> None:
+        self._view, self._request, self._raw = view, request, view.outline
+        self._name_indices: dict[int, NameIndex] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self._address is None:
-            raise ConversionError(
-                "only a tensor that was opened for reading by path or URL can be pickled"
-            )
-        return LazyTensor, (self._address, self._request)
+        return LazyTensor, (self._view, self._request)
+
+    def _unsaved(self) -> Unsaved:
+        # In a file that is being written, the assignment may remove this very tensor.
+        return self._view if self._view.can_reopen else self._view.whole()
+
+    @cached_property
+    def _labels(self) -> Labels:
+        return self._view.labels()
+
+    def _all_labels(self) -> Labels:
+        return self._labels
+
+    def _find_names(self, axis: int, names: Array) -> Array:
+        word = axis_word(axis, self.ndim)
+        with located(self._view.name):
+            if axis not in self._name_indices:
+                if (own := self.labels[axis]) is None:
+                    raise UnknownNameError(f"it has no {word} names, so index it by position")
+                self._name_indices[axis] = NameIndex(own)
+            return self._name_indices[axis].positions(names, word)
 
     @property
-    def _node(self) -> StoredTensor:
-        node, address = self._open_node, self._address
-        if node and address and node.file.process != os.getpid():
-            # A descriptor survives a fork, but a connection or a library's thread does not.
-            if node.file.is_closed or not isinstance(address.place, LocalPlace):
-                node, address = None, replace(address, place=address.place.reconnected())
-        if node is None:
-            assert address
-            with address.options.call():
-                node = self._open_node = address.open()
-                _ = node.raw
-            weakref.finalize(self, node.file.close)
-        return node
-
-    @property
-    def _raw(self) -> RawTensor:  # type: ignore[override]
-        return self._node.raw
-
-    @contextmanager
-    def _reading(self) -> Iterator[StoredTensor]:
-        node = self._node
-        file = node.file
-        file.check_open()
-        with file.options.call(), node.at():
-            if node.is_stale:
-                raise OptionError("this tensor has been replaced or deleted")
-            try:
-                yield node
-            finally:
-                file.check_unchanged()
-
-    def _as_raw(self) -> RawTensor:
-        with self._reading() as node:
-            # In a file that is being written, the assignment may remove this very tensor.
-            return node.raw if self._address else read(node.raw)
+    def T(self) -> LazyTensor:  # noqa: N802
+        """With its axes reversed, and their labels. Nothing is read."""
+        return LazyTensor(self._view.transposed(), self._request)
 
     @property
     def attrs(self) -> Mapping[str, Any]:
@@ -154,8 +135,8 @@ class LazyTensor(Described):
         if len(operand) != self.shape[axis]:
             shapes = (self.shape, other.shape) if axis else (other.shape, self.shape)
             raise OptionError(f"the shapes {shapes[0]} and {shapes[1]} do not fit in a product")
-        with self._reading() as node:
-            result = arithmetic.product(node.scanner, operand, axis)
+        with self._view.opened() as view:
+            result = arithmetic.product(view, operand, axis)
         return result[:, 0] if other.ndim == 1 else result if axis else result.T
 
     def sum(
@@ -169,8 +150,8 @@ class LazyTensor(Described):
         """NumPy's `sum`, a block at a time. With `where=` or `initial=`, it reads all as dense."""
         if options or not self.ndim:
             return np.asarray(self).sum(axis, dtype, out, keepdims=keepdims, **options)
-        with self._reading() as node:
-            sums = arithmetic.total(node.scanner, axis, dtype)
+        with self._view.opened() as view:
+            sums = arithmetic.total(view, axis, dtype)
         return sums.sum(axis, sums.dtype, out, keepdims=keepdims)
 
     @overload
@@ -206,7 +187,7 @@ class LazyTensor(Described):
         """Read `self[key]`, or the whole tensor, with the options of `load`.
 
         Args:
-            key: Integers, slices, index lists and masks.
+            key: Integers, names, slices, masks, and lists of integers or of names.
             to: By default, what `open` was given.
             format: Convert to this format.
             dtype: Cast the values.
@@ -224,24 +205,29 @@ class LazyTensor(Described):
             dtype=dtype,
             check=self._request.check,
         )
-        with self._reading() as node:
+        parsed = None if key is ... else parse_key(key, self.shape, self._find_names)
+        with self._view.opened() as view:
             if out is not None:
-                return _read_into(node, key, out, request)
-            if key is ...:
-                # A text file's arrays are in memory already, and must not be handed out twice.
-                return (
-                    read_tensor(node, request)
-                    if not node.raw.in_memory
-                    else deliver(_copied(node.raw), request)
-                )
-            parsed = parse_key(key, node.raw.shape)
-            part = _part(node, key)
+                return _read_into(view, parsed, out, request)
+            if parsed is None:
+                return labelled(self._whole(view, request), self._all_labels)
+            part = view.index(parsed)
             arrays = sum(np.ndim(pick) > 0 for pick in parsed.picks if not isinstance(pick, range))
             # SciPy gives a number for one position, and a dense vector for a list of positions.
-            pointwise = arrays == node.raw.ndim > 1 and part.ndim == 1 and format is None
+            pointwise = arrays == self.ndim > 1 and part.ndim == 1 and format is None
             if request.to in ("scipy", "numpy") and (pointwise or not part.ndim):
                 return dense_array(request.read(part))[()]
-            return deliver(part, replace(request, is_checked=True))
+            array = deliver(part, replace(request, is_checked=True))
+        return labelled(array, lambda: parsed.labels(self._labels))
+
+    def _whole(self, view: View, request: Request) -> Any:
+        if request.to == "dask" and view.can_reopen and isinstance(view, JoinedView):
+            return dask.from_join(view, request)
+        if not isinstance(view, SingleView) or view.raw.in_memory:
+            return deliver(view.whole(), replace(request, is_checked=True))
+        if isinstance(stored := self._view, StoredView) and stored.can_reopen:
+            request = replace(request, reopen=stored.detached().raw)
+        return deliver(view.raw, request)
 
     def blocks(
         self, size: int | None = None, *, to: Library | None = None, device: Any = None
@@ -255,49 +241,95 @@ class LazyTensor(Described):
         """
         if not self.ndim or (size is not None and operator.index(size) < 1):
             raise OptionError("blocks need a tensor with an axis, and a size of 1 or more")
-        with self._reading() as node:
-            axis, extent = node.raw.layout.order[0], node.scanner.extent
-            cuts = node.scanner.row_cuts() if size is None else None
+        axis, cuts = self._raw.layout.order[0], None
+        extent = self.shape[axis]
+        with self._view.opened() as view:
+            if size is None:
+                cuts = (
+                    view.scanner.row_cuts()
+                    if isinstance(view, SingleView)
+                    else cuts_of(view.stretches(axis)).tolist()
+                )
         spans = (
             pairwise(cuts) if cuts else ((n, n + (size or 1)) for n in range(0, extent, size or 1))
         )
         before = (slice(None),) * axis
         return (self.read((*before, slice(a, b)), to=to, device=device) for a, b in spans if a < b)
 
+    def batches(
+        self,
+        size: int,
+        *,
+        shuffle: bool = False,
+        seed: int | None = None,
+        drop_last: bool = False,
+        shard: tuple[int, int] = (0, 1),
+        to: Library = "scipy",
+        device: Any = None,
+    ) -> Iterator[tuple[Array, Any]]:
+        """Iterate once over the rows, as pairs of row numbers and those rows in that order.
+
+        Args:
+            size: The rows in a batch.
+            shuffle: Mix runs of rows from all over the tensor.
+            seed: Repeats a shuffle. Give each pass its own.
+            drop_last: Leave out a short last batch, and give all shards equally many batches.
+            shard: (index, count). Shards that have the same seed split one pass between them.
+            to: As for `read`.
+            device: As for `read`.
+        """
+        request = request_for(to, device, is_checked=True)
+        if not self.ndim or operator.index(size) < 1:
+            raise OptionError("batches need a tensor with an axis, and a size of 1 or more")
+        if np.shape(shard) != (2,) or not 0 <= operator.index(shard[0]) < operator.index(shard[1]):
+            raise OptionError(f"shard must be (index, count), with an index from 0, not {shard!r}")
+        if seed is not None and operator.index(seed) < 0:
+            raise OptionError(f"seed must be 0 or more, not {seed}")
+        if shuffle and seed is None:
+            if shard[1] > 1:
+                raise OptionError("shuffled shards need one seed, or else they would overlap")
+            seed = secrets.randbits(64)
+        index, count = map(int, shard)
+        parts = batches(self._view, int(size), seed if shuffle else None, drop_last, (index, count))
+        return self._delivered(parts, request)
+
+    def _delivered(
+        self, parts: Generator[tuple[Array, RawTensor], None, None], request: Request
+    ) -> Iterator[tuple[Array, Any]]:
+        def labels_of(rows: Array) -> Labels:
+            return parse_key(rows, self.shape).labels(self._labels)
+
+        with closing(parts):
+            for rows, part in parts:
+                with located(self._view.name):
+                    block = deliver(part, request)
+                yield rows, labelled(block, partial(labels_of, rows))
+
     def __repr__(self) -> str:
         return self._headline()
 
 
-def _copied(raw: RawTensor) -> RawTensor:
-    values = raw.element._with(raw.element.values.copy())
-    return raw.with_arrays([array.copy() for array in raw.indices], values)
-
-
-def _part(node: StoredTensor, key: Any) -> RawTensor:
-    raw = node.raw
-    parsed = parse_key(key, raw.shape)
-    if not raw.ndim:
-        return _copied(from_dense_array(dense_array(read(raw)).reshape(parsed.shape)))
-    part = index(node.scanner, parsed)
-    return _copied(part) if raw.in_memory else part
-
-
-def _read_into(node: StoredTensor, key: Any, out: Array, request: Request) -> Array:
-    raw = node.raw
+def _read_into(view: View, key: Key | None, out: Array, request: Request) -> Array:
+    raw = view.outline
     if not raw.layout.all_dense:
         raise ConversionError(f"out= is for a dense tensor, and this one is {raw.layout.name}")
     if not isinstance(out, np.ndarray) or not out.flags.writeable:
         raise ConversionError("out= needs a writeable NumPy array")
-    shape, dtype = parse_key(key, raw.shape).shape, request.value_type(raw)
+    shape, dtype = (key or raw).shape, request.value_type(raw)
     if request.format is not None:
         raise OptionError("out= has a layout of its own, so it goes with no format=")
     if (out.shape, out.dtype) != (shape, dtype):
         raise ConversionError(
             f"out has shape {out.shape} and type {out.dtype}, but needs {shape} and {dtype}"
         )
-    stored = out.transpose(raw.layout.order) if key is ... else out
-    if key is ... and stored.flags.c_contiguous and not raw.element.iso:
-        read_levels(raw, Reader(_Into(np.asarray(stored).reshape(-1)), value_dtype=dtype))
+    stored = out if key else out.transpose(raw.layout.order)
+    if (
+        not key
+        and isinstance(view, SingleView)
+        and stored.flags.c_contiguous
+        and not raw.element.iso
+    ):
+        read_levels(view.raw, Reader(_Into(np.asarray(stored).reshape(-1)), value_dtype=dtype))
     else:
-        out[...] = cast(dense_array(read(raw) if key is ... else _part(node, key)), dtype)
+        out[...] = cast(dense_array(view.index(key) if key else view.whole()), dtype)
     return out

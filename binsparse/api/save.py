@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from binsparse.api.choices import Compression, Structure
 from binsparse.files import saving
@@ -26,7 +27,10 @@ def save(
     index_dtype: DTypeLike | None = None,
     compression: Compression = None,
     attrs: Mapping[str, Any] | None = None,
+    labels: Sequence[ArrayLike | None] | None = None,
     compat: str | None = None,
+    memory: int | str | None = None,
+    scratch: str | os.PathLike[str] | None = None,
     threads: int | None = None,
     progress: bool = False,
     storage_options: Mapping[str, Any] | None = None,
@@ -36,8 +40,8 @@ def save(
     Args:
         target: A path or URL, whose suffix picks the kind of file (HDF5 if it names no other);
             a binary file object; or an open h5py or Zarr group.
-        obj: An array of SciPy, NumPy, CuPy, torch, pydata/sparse or Dask; a `Tensor`; or a
-            nested object. It is never changed.
+        obj: An array of SciPy, NumPy, CuPy, torch, pydata/sparse or Dask; a `Tensor` or a
+            `LazyTensor`; or a nested object. It is never changed.
         group: Add or replace this group and keep the rest of the file, which is copied for that.
         format: A name such as "CSR", "COO" or "CSF"; levels such as "dense,sparse2:1,2,0"; or
             the specification's `custom` object.
@@ -47,8 +51,12 @@ def save(
         index_dtype: The type of pointers and indices, or "smallest".
         compression: "gzip", which every HDF5 reader takes; "zstd", which loads faster; or None.
         attrs: JSON data to keep beside the descriptor.
+        labels: For each axis, its names or None. By default, those that `obj` has.
         compat: "finch" writes what Finch.jl's reader demands. A version, such as "0.1",
             states that version, and adds no `transpose` to a custom format.
+        memory: The working memory, in bytes or such as "256MB". Beyond it, work spills to disk.
+            By default, a quarter of what the process may use.
+        scratch: The folder to spill to. By default, the target's.
         threads: By default one a core, up to 16.
         progress: Show a progress bar if standard error is a terminal.
         storage_options: For fsspec, with a URL.
@@ -69,7 +77,9 @@ def save(
         compression,
         attrs,
         compat,
+        memory,
+        scratch,
         threads=threads,
         progress=progress,
     )
-    saving.save(Target.of(target, storage_options), obj, group, options)
+    saving.save(Target.of(target, storage_options), obj, group, options, labels)

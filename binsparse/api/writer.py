@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from binsparse.api.choices import Compression
 from binsparse.files.options import SaveOptions
@@ -28,11 +29,15 @@ def writer(
     index_dtype: DTypeLike | None = None,
     compression: Compression = None,
     attrs: Mapping[str, Any] | None = None,
+    labels: Sequence[ArrayLike | None] | None = None,
     compat: str | None = None,
+    memory: int | str | None = None,
+    scratch: str | os.PathLike[str] | None = None,
     threads: int | None = None,
+    progress: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Iterator[Writer]:
-    """Write a tensor larger than memory, block by block. It appears when the `with` ends well.
+    """Write a tensor larger than memory, in parts. It appears when the `with` ends well.
 
     Args:
         target: As for `save`, but only a Binsparse container.
@@ -44,8 +49,12 @@ def writer(
         index_dtype: By default int32 for each array that it suffices for, and else int64.
         compression: As for `save`.
         attrs: As for `save`.
+        labels: As for `save`. They are read when the `with` ends, so a list may grow until then.
         compat: As for `save`.
+        memory: As for `save`. `Writer.add` sorts within it.
+        scratch: As for `save`.
         threads: As for `save`.
+        progress: As for `save`, while added entries are sorted.
         storage_options: As for `save`.
 
     Examples:
@@ -57,6 +66,19 @@ def writer(
         (6, 4)
     """
     options = SaveOptions.of(
-        format, None, None, dtype, index_dtype, compression, attrs, compat, threads=threads
+        format,
+        None,
+        None,
+        dtype,
+        index_dtype,
+        compression,
+        attrs,
+        compat,
+        memory,
+        scratch,
+        threads=threads,
+        progress=progress,
     )
-    yield from writing(Target.of(target, storage_options), group, shape, fill_value, options)
+    yield from writing(
+        Target.of(target, storage_options), group, shape, fill_value, labels, options
+    )

@@ -25,6 +25,7 @@ class Profile:
     states_order = True
     #: How far below its type's maximum the reader needs an index or a pointer to stay.
     index_headroom = 0
+    has_structures = True
 
     def check_options(self, structure: str | None, iso: bool | None) -> None:
         pass
@@ -57,6 +58,7 @@ class LiteralProfile(Profile):
 class FinchProfile(Profile):
     version = "0.1"
     index_headroom = 1  # Finch adds 1 in the array's own type.
+    has_structures = False
     SUFFIXES = (".h5", ".hdf5", ".bspnpy")
 
     def check_options(self, structure: str | None, iso: bool | None) -> None:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import replace
-from itertools import islice
+from functools import partial
 from typing import Any
 
 from binsparse.containers import checksum
 from binsparse.containers.base import split_path
 from binsparse.containers.headers import KEY, TREE_KEY
-from binsparse.errors import BinsparseError, ConversionError, FormatError, listing, located, note
-from binsparse.files.finding import find, no_single_matrix
-from binsparse.files.labels import AXIS_WORDS, LABELS, swapped
+from binsparse.errors import BinsparseError, listing, located, note
+from binsparse.files.finding import choose, find
+from binsparse.files.labels import LABELS, parse_member, reversed_member
 from binsparse.files.nodes import GroupNode, Node
-from binsparse.files.objects import node_of
+from binsparse.files.objects import label_nodes, node_of
 from binsparse.files.open_file import OpenFile
 from binsparse.files.options import ReadOptions, SaveOptions
 from binsparse.files.saving import write_foreign
@@ -22,7 +23,6 @@ from binsparse.files.stored import (
     CatalogueGroup,
     CycleGuard,
     DatasetTensor,
-    FileGroup,
     ForeignTensor,
     SideTensor,
     StoredGroup,
@@ -31,11 +31,13 @@ from binsparse.files.stored import (
     StoredTensor,
     native_attrs,
 )
+from binsparse.files.streaming import is_small
 from binsparse.files.targets import Target
 from binsparse.files.tree_header import Key, member_of
 from binsparse.foreign.base import Labels, Matrix
 from binsparse.ops.loading import read
-from binsparse.ops.reshaping import transposed
+from binsparse.ops.views import SingleView, View
+from binsparse.runtime.call import Call
 
 
 def convert(
@@ -46,13 +48,17 @@ def convert(
     target_group: str | None,
     options: SaveOptions,
 ) -> None:
-    with reading.call(), located(target.name), OpenFile.open(source, reading) as file:
+    spilling = Call(memory=options.memory, scratch=target.with_scratch(options).scratch)
+    with reading.call(spilling), located(target.name), OpenFile.open(source, reading) as file:
         asked = find(file, group)
-        node = _choose(asked, bool(target.format) or options.transpose)
+        node = choose(asked, bool(target.format) or options.transpose)
         left_out = _passed_over(asked, node)
         if target.format and isinstance(tensor := node.tensor, StoredTensor):
-            left_out += _beside(node, target.format.has_labels)
-            _write_foreign(target, tensor, target_group, options)
+            with tensor.at():
+                view = tensor.view(options.transpose)
+                labels, beside = _labels_and_beside(node, view, target.format.has_labels)
+            left_out += beside
+            _write_foreign(target, tensor, view, labels, target_group, options)
         else:
             target.check_profile(options, not node.tensor or bool(split_path(target_group)))
             copy = _outermost_copy(node, options, left_out)
@@ -69,24 +75,6 @@ def _let_go(file: OpenFile) -> None:
     """The source may be the target itself, which Windows replaces only once it is closed."""
     file.check_unchanged()
     file.close()
-
-
-def _choose(node: Node, needs_matrix: bool) -> Node:
-    """What to convert: a Binsparse group whole, or else one matrix."""
-    if not isinstance(node, StoredNode):
-        if needs_matrix:
-            raise ConversionError("the source is a plain value, not a matrix")
-        return node
-    with node.at():
-        if node.tensor or (not needs_matrix and _holds_binsparse(node, CycleGuard())):
-            return node
-        if isinstance(node, StoredGroup):  # A group that holds just one matrix stands for it.
-            matrices = [*islice((m for m in map(node.child, node.keys()) if m.tensor), 2)]
-            if len(matrices) == 1:
-                return matrices[0]
-        if isinstance(node, FileGroup):
-            raise no_single_matrix(node)
-        raise ConversionError("this is not an array of numbers")
 
 
 def _attributes(node: StoredGroup) -> list[Key]:
@@ -107,43 +95,44 @@ def _passed_over(asked: Node, chosen: Node) -> list[Key]:
     return []
 
 
-def _beside(node: Node, has_labels: bool) -> list[Key]:
-    """What goes with a matrix, for which another format has no place."""
-    if isinstance(node, StoredGroup):
-        return [*node.keys(), *_attributes(node)]
-    tensor = node.tensor
-    if not isinstance(tensor, ForeignTensor):
-        return []
+def _labels_and_beside(node: Node, view: View, has_labels: bool) -> tuple[Labels, list[Key]]:
+    """The labels to write, and what goes with the matrix that another format has no place for."""
+    tensor, ndim = node.tensor, view.outline.ndim
+    labels: Labels | None = None
     try:
-        loses_labels = not has_labels and any(tensor.matrix.labels())
+        labels = view.labels()
     except BinsparseError:  # Unsound labels must not stop a conversion that has no use for them.
-        loses_labels = True
-    return [*[LABELS] * loses_labels, *tensor.matrix.beside()]
-
-
-def _holds_binsparse(node: Node, guard: CycleGuard) -> bool:
+        if has_labels and isinstance(tensor, ForeignTensor):
+            raise
+    taken = labels if labels and has_labels else ()
+    if isinstance(tensor, ForeignTensor):
+        loses_labels = labels is None or (any(labels) and not has_labels)
+        return taken, [*[LABELS] * loses_labels, *tensor.matrix.beside()]
     if not isinstance(node, StoredGroup):
-        return isinstance(node, StoredPlain) and node.saved_type is not None
-    if node.is_ours:
-        return True
-    with guard.entering(node):
-        node.check_not_headless()
-        return any(_holds_binsparse(node.child(key), guard) for key in node.keys())
+        return taken, []
+    beside: list[Key] = [*node.keys(), *_attributes(node)]
+    if any(taken) and isinstance(group := node.child(LABELS), StoredGroup):
+        beside.remove(LABELS)
+        beside += [f"{LABELS}/{key}" for key in group.keys() if not parse_member(key, ndim)]
+    return taken, beside
 
 
 def _write_foreign(
-    target: Target, tensor: StoredTensor, group: str | None, options: SaveOptions
+    target: Target,
+    tensor: StoredTensor,
+    view: SingleView,
+    labels: Labels,
+    group: str | None,
+    options: SaveOptions,
 ) -> None:
     with tensor.at():
         declared = tensor.matrix.dense_symmetry() if isinstance(tensor, ForeignTensor) else None
         if declared and options.structure in (None, "keep") and options.format is None:
             options = replace(options, structure=declared)
-        raw = read(transposed(tensor.raw) if options.transpose else tensor.raw)
-        labels: Labels = ()
-        if isinstance(tensor, ForeignTensor) and target.format and target.format.has_labels:
-            labels = tensor.matrix.labels()[:: -1 if options.transpose else 1]
-    _let_go(tensor.file)
-    write_foreign(target, raw, labels, group, options)
+        source = read(view.raw) if is_small(view.outline) else view
+    # A large source is read while the target is written, and errors may be about either.
+    with tensor.at() if source is view else nullcontext():
+        write_foreign(target, source, labels, group, options, partial(_let_go, tensor.file))
 
 
 def _outermost_copy(node: Node, options: SaveOptions, left_out: list[Key]) -> Node:
@@ -155,8 +144,11 @@ def _outermost_copy(node: Node, options: SaveOptions, left_out: list[Key]) -> No
     if isinstance(copy, GroupNode):
         if not copy.tensor:
             copy.attrs = {**copy.attrs, **(options.attrs or {})}
-        if options.transpose and isinstance(labels := copy.members.get(LABELS), GroupNode):
-            labels.members = {swapped(key): member for key, member in labels.members.items()}
+        labels = copy.members.get(LABELS)
+        if options.transpose and isinstance(labels, GroupNode):
+            assert isinstance(copy.tensor, StoredTensor)
+            ndim = copy.tensor.outline.ndim
+            labels.members = {reversed_member(k, ndim): item for k, item in labels.members.items()}
     return copy
 
 
@@ -190,20 +182,12 @@ def _copy(node: Node, guard: CycleGuard, left_out: list[Key]) -> Node:
 
 
 def _with_labels(tensor: ForeignTensor) -> GroupNode:
-    labels = {}
     with tensor.at():
-        for axis, (word, kinds) in enumerate(zip(AXIS_WORDS, tensor.matrix.labels(), strict=False)):
-            for kind, names in kinds.items():
-                if names.shape != (shape := tensor.raw.shape)[axis : axis + 1]:
-                    raise FormatError(f"there are {names.size} {word} {kind} for shape {shape}")
-                labels[f"{word}_{kind}"] = names
+        ndim = tensor.view().outline.ndim
         members: dict[Key, Node] = {
             name: SideTensor(tensor.file, (name,), tensor.kind, value)
             if isinstance(value, Matrix)
             else node_of(value, SaveOptions())
-            for name, value in {
-                **tensor.matrix.beside(),
-                **({LABELS: labels} if labels else {}),
-            }.items()
+            for name, value in tensor.matrix.beside().items()
         }
-    return GroupNode(members, tensor=tensor)
+        return GroupNode(members | label_nodes(tensor.labels(), ndim), tensor=tensor)

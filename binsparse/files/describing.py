@@ -18,6 +18,7 @@ from binsparse.files.finding import (
     no_single_matrix,
     root_of,
 )
+from binsparse.files.labels import as_members
 from binsparse.files.nodes import Node, ValueNode
 from binsparse.files.open_file import OpenFile
 from binsparse.files.options import ReadOptions
@@ -34,6 +35,8 @@ from binsparse.files.stored import (
     native_attrs,
 )
 from binsparse.ops.loading import check_sizes
+
+LABELS_SHOWN = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +81,9 @@ class Info:
         nbytes: The size of the arrays in memory.
         arrays: Each array by name.
         attrs: Users' attributes.
-        note: A value's `repr`, a link's target, a type that NumPy lacks, or why it is unreadable.
+        labels: The first few items of each array of labels, under its name, such as "row_names".
+        note: A value's `repr`, a link's target, a type that NumPy lacks, or why it or its labels
+            cannot be read.
         members: What a group holds.
     """
 
@@ -100,6 +105,7 @@ class Info:
     nbytes: int | None = None
     arrays: Mapping[str, ArrayInfo] = field(default_factory=dict)
     attrs: Mapping[str, Any] = field(default_factory=dict)
+    labels: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
     note: str | None = None
     members: tuple[Info, ...] = ()
 
@@ -112,11 +118,20 @@ def describe(source: Any, group: str | None, recursive: bool, options: ReadOptio
                 return _listed(descend(root, group or "/"), CycleGuard())
         node = find(file, group)
         if not recursive and isinstance(tensor := node.tensor, StoredTensor):
-            return _tensor(tensor)
+            return _with_labels(_tensor(tensor), tensor)
         if isinstance(node, FileGroup) and not node.keys():
             if not getattr(node, "is_ours", node.tensor):
                 raise no_single_matrix(node)
         return _listed(node, CycleGuard())
+
+
+def _with_labels(found: Info, node: StoredTensor) -> Info:
+    try:
+        members = as_members(node.labels(), len(found.shape or ()))
+    except BinsparseError as error:
+        return replace(found, note=str(error))
+    firsts = {name: tuple(items[:LABELS_SHOWN].tolist()) for name, items in members.items()}
+    return replace(found, labels=firsts)
 
 
 def _stored(dataset: Dataset | None) -> dict[str, Any]:
@@ -131,8 +146,9 @@ def _tensor(node: StoredTensor) -> Info:
         if isinstance(node, BinsparseTensor):
             _, dialect, version, draft = node.translated
             datasets = draft.datasets
-        outline = node.matrix.outline if isinstance(node, ForeignTensor) else None
-        raw = outline() if outline else node.raw
+        # Without a header to go by, only sorting gives the count.
+        has_header = isinstance(node, ForeignTensor) and node.matrix.outline
+        raw = node.outline if has_header else node.view().outline
         check_sizes(raw)
         arrays = {
             name: ArrayInfo(

@@ -9,7 +9,7 @@ from binsparse.containers.base import Group, split_path
 from binsparse.containers.headers import KEY, TREE_KEY
 from binsparse.errors import BinsparseError, ConversionError, listing, note
 from binsparse.files.finding import descend
-from binsparse.files.labels import AXIS_WORDS, LABELS, axis_of
+from binsparse.files.labels import LABELS, NAMES_MEMBER, axis_of
 from binsparse.files.nodes import GroupNode, Node
 from binsparse.files.options import SaveOptions
 from binsparse.files.stored import StoredGroup, StoredPlain, StoredTensor
@@ -83,7 +83,7 @@ def _labels_beside(node: Node) -> StoredGroup | None:
         return None
     labels = node.child(LABELS)
     if isinstance(labels, StoredGroup) and any(
-        labels.key_for(f"{word}_names") for word in AXIS_WORDS
+        map(NAMES_MEMBER.fullmatch, map(str, labels.keys()))
     ):
         return labels
     return None

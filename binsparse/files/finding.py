@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Hashable
+from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import islice
 
 from binsparse import foreign
 from binsparse.containers.base import Group, split_path
 from binsparse.containers.headers import KEY
-from binsparse.errors import BinsparseError, FormatError, NotFoundError, listing
+from binsparse.errors import BinsparseError, ConversionError, FormatError, NotFoundError, listing
 from binsparse.files.nodes import Node
 from binsparse.files.open_file import OpenFile, Path, replaced
 from binsparse.files.options import ReadOptions
 from binsparse.files.stored import (
     CatalogueGroup,
+    CycleGuard,
     FileGroup,
     ForeignTensor,
     StoredGroup,
+    StoredNode,
+    StoredPlain,
     StoredTensor,
 )
 from binsparse.files.tree_header import Key
-from binsparse.model.raw_tensor import RawTensor
 from binsparse.storage.places import Place
 
 
@@ -102,6 +105,34 @@ def no_single_matrix(branch: FileGroup) -> BinsparseError:
     return FormatError("it holds nothing: no Binsparse descriptor, and no arrays")
 
 
+def choose(node: Node, needs_matrix: bool) -> Node:
+    """What is meant: a Binsparse group whole, or else one matrix."""
+    if not isinstance(node, StoredNode):
+        if needs_matrix:
+            raise ConversionError("the source is a plain value, not a matrix")
+        return node
+    with node.at():
+        if node.tensor or (not needs_matrix and _holds_binsparse(node, CycleGuard())):
+            return node
+        if isinstance(node, StoredGroup):  # A group that holds just one matrix stands for it.
+            matrices = [*islice((m for m in map(node.child, node.keys()) if m.tensor), 2)]
+            if len(matrices) == 1:
+                return matrices[0]
+        if isinstance(node, FileGroup):
+            raise no_single_matrix(node)
+        raise ConversionError("this is not an array of numbers")
+
+
+def _holds_binsparse(node: Node, guard: CycleGuard) -> bool:
+    if not isinstance(node, StoredGroup):
+        return isinstance(node, StoredPlain) and node.saved_type is not None
+    if node.is_ours:
+        return True
+    with guard.entering(node):
+        node.check_not_headless()
+        return any(_holds_binsparse(node.child(key), guard) for key in node.keys())
+
+
 @dataclass(frozen=True)
 class Address:
     """Where a tensor is, in a form that can travel to another process."""
@@ -134,9 +165,3 @@ class Address:
             assert isinstance(tensor, StoredTensor)
             on_failure.pop_all()
         return tensor
-
-    @contextmanager
-    def raw(self) -> Iterator[RawTensor]:
-        node = self.open()
-        with node.file, node.at():
-            yield node.raw

@@ -8,12 +8,14 @@ from typing import Any
 
 from binsparse.adapters import deliver
 from binsparse.adapters.request import Request
+from binsparse.adapters.tensor import labelled
 from binsparse.errors import OptionError
 from binsparse.files.finding import Address, descend, find, no_single_matrix
 from binsparse.files.nodes import Node, ValueNode
 from binsparse.files.open_file import OpenFile, ReplacedError
 from binsparse.files.options import ReadOptions
 from binsparse.files.stored import CycleGuard, FileGroup, StoredGroup, StoredPlain, StoredTensor
+from binsparse.files.stored_view import StoredView
 from binsparse.files.tree_header import Key
 from binsparse.runtime.call import current
 from binsparse.runtime.threads import thread_count
@@ -60,10 +62,10 @@ def _load(node: Node, keys: Sequence[Key] | None, request: Request) -> Any:
 
 
 def read_tensor(node: StoredTensor, request: Request) -> Any:
-    if request.to == "dask" and (address := Address.of(node)):
-        request = replace(request, reopen=address.raw)
     with node.at():
-        return deliver(node.raw, request)
+        if request.to == "dask" and Address.of(node):
+            request = replace(request, reopen=StoredView.of(node, None, node.raw).detached().raw)
+        return labelled(deliver(node.raw, request), node.labels)
 
 
 def read_node(node: Node, request: Request, guard: CycleGuard) -> Any:

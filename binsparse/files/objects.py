@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeGuard
 
 import numpy as np
 
 from binsparse.adapters.arrays import raw_of, unsupported
-from binsparse.adapters.request import Blocks
+from binsparse.adapters.request import Blocks, Unsaved, outline_of
 from binsparse.adapters.tensor import Described
 from binsparse.blocks.types import Array
 from binsparse.containers.base import Group
 from binsparse.containers.headers import encode_json, plain_attrs
 from binsparse.errors import BinsparseError, ConversionError, brief
 from binsparse.files import literals
+from binsparse.files.labels import LABELS, as_members
 from binsparse.files.nodes import GroupNode, Node, PlainNode, TensorNode, ValueNode
 from binsparse.files.options import SaveOptions
 from binsparse.files.tensor_writing import tensor_writer
 from binsparse.files.tree_header import Key
+from binsparse.ops.labels import Labels, fitted_labels, with_names
 from binsparse.runtime import limits
 
 
@@ -35,21 +36,37 @@ class _Strings(PlainNode):
         return self._array
 
 
-class ArrayNode(TensorNode):
-    """An array of any library. What is in memory is checked now, before anything is written."""
-
-    def __init__(self, array: object, options: SaveOptions, may_check_late: bool = False) -> None:
-        if (source := raw_of(array, options.dtype)) is None:
-            raise unsupported(array)
-        options = options.suited_to(source.sample if isinstance(source, Blocks) else source)
-        self._write = tensor_writer(source, options, may_check_late)
-        is_lazy = not isinstance(source, Blocks) and not source.in_memory
-        # A lazy tensor is read while it is written, and errors in that are about its own file.
-        self._reading = array._reading if is_lazy and isinstance(array, Described) else nullcontext
+class _ArrayNode(TensorNode):
+    def __init__(self, write: Callable[[Group], None]) -> None:
+        self._write = write
 
     def write(self, group: Group, options: SaveOptions) -> None:
-        with self._reading():
-            self._write(group)
+        self._write(group)
+
+
+def labels_of(array: object, source: Unsaved, given: Any = None) -> Labels:
+    """The array's own, and those of `labels=`."""
+    shape = source.shape if isinstance(source, Blocks) else outline_of(source).shape
+    own = array._sound_labels() if isinstance(array, Described) else ()
+    return own if given is None else with_names(own, fitted_labels(given, shape))
+
+
+def label_nodes(labels: Labels, ndim: int) -> dict[Key, Node]:
+    """What goes beside a tensor for them."""
+    members = as_members(labels, ndim)
+    return {LABELS: node_of(members, SaveOptions())} if members else {}
+
+
+def array_node(
+    array: object, options: SaveOptions, labels: Any = None, may_check_late: bool = False
+) -> Node:
+    """An array of any library. What is in memory is checked now, before anything is written."""
+    if (source := raw_of(array, options.dtype)) is None:
+        raise unsupported(array)
+    outline = outline_of(source)
+    beside = label_nodes(labels_of(array, source, labels), outline.ndim)
+    tensor = _ArrayNode(tensor_writer(source, options.suited_to(outline), may_check_late))
+    return GroupNode(beside, tensor=tensor) if beside else tensor
 
 
 def plain_key(key: object) -> Key:
@@ -90,7 +107,7 @@ def _strings(value: object) -> _Strings | None:
 def node_of(value: object, options: SaveOptions) -> Node:
     """`options.attrs` go to the outermost tensor or group."""
     node = _node(value, options, [], {})
-    if isinstance(node, GroupNode) and options.attrs is not None:
+    if isinstance(node, GroupNode) and not node.tensor and options.attrs is not None:
         node.attrs = plain_attrs(options.attrs)
     elif options.attrs and not node.tensor:
         raise ConversionError("only a tensor, a dict or a list can have attrs")
@@ -106,7 +123,7 @@ def _node(value: object, options: SaveOptions, path: list[Key], ancestors: dict[
                 encode_json(entry)
             return ValueNode(value)
         if not is_nested(value):
-            return _strings(value) or ArrayNode(value, options)
+            return _strings(value) or array_node(value, options)
         if isinstance(value, OpenGroup):
             raise ConversionError(
                 "an open group is more than its items; copy it with binsparse.convert, or load it"

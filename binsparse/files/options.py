@@ -5,6 +5,7 @@ The third kind, what a read is to deliver, is `adapters.request.Request`.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -22,6 +23,7 @@ from binsparse.model.formats import FormatLike, Layout, resolve
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.model.symmetry import parse_structure
 from binsparse.runtime.call import Call, within
+from binsparse.runtime.memory import parse_bytes
 
 
 def _check_positive(**numbers: Any) -> None:
@@ -64,16 +66,23 @@ class ReadOptions:
             raise OptionError(f"check must be True, False or 'structure', not {self.check!r}")
         _check_positive(threads=self.threads, max_bytes=self.max_bytes)
 
-    def call(self) -> AbstractContextManager[Call]:
-        checksums = bool(self.check) and self.check != "structure"
-        return within(Call(self.threads, self.max_bytes, checksums), self.progress)
+    def call(self, outer: Call | None = None) -> AbstractContextManager[Call]:
+        """Within an `outer` call, such as a save, that one's threads, memory and progress hold."""
+        outer = outer or Call()
+        call = replace(
+            outer,
+            threads=outer.threads or self.threads,
+            max_bytes=self.max_bytes or outer.max_bytes,
+            checksums=bool(self.check) and self.check != "structure",
+        )
+        return within(call, self.progress)
 
 
 @dataclass(frozen=True)
 class SaveOptions:
     """How a tensor is to be stored."""
 
-    format: FormatLike | None = None
+    format: FormatLike | Layout | None = None
     #: None and "keep" leave it as it is, "general" stores both triangles.
     structure: str | None = None
     iso: bool | None = None
@@ -85,6 +94,9 @@ class SaveOptions:
     threads: int | None = None
     progress: bool = False
     transpose: bool = False
+    memory: int | None = None
+    #: The folder to spill to.
+    scratch: str | None = None
     #: Inside a nested object, the options that reshape a tensor are for the sparse ones.
     spares_dense: bool = False
 
@@ -99,6 +111,8 @@ class SaveOptions:
         compression: str | None = None,
         attrs: Mapping[str, Any] | None = None,
         compat: str | None = None,
+        memory: int | str | None = None,
+        scratch: str | os.PathLike[str] | None = None,
         **others: Any,
     ) -> SaveOptions:
         if structure not in (None, "keep", "general", "auto"):
@@ -108,13 +122,24 @@ class SaveOptions:
         if index_dtype is not None:
             index_type(index_dtype, 0, "indices")
         _check_positive(threads=others.get("threads"))
+        if memory is not None:
+            others["memory"] = parse_bytes(memory)
+        if scratch is not None:
+            if not isinstance(scratch, str | os.PathLike) or not os.path.isdir(scratch):
+                raise OptionError(f"scratch must name a local folder, not {scratch!r}")
+            others["scratch"] = os.path.abspath(scratch)
         rules, packing = profile(compat), Compression.parse(compression)
         rules.check_options(structure, iso)
         values = None if dtype is None else value_type(dtype)
         return cls(format, structure, iso, values, index_dtype, packing, attrs, rules, **others)
 
     def call(self) -> AbstractContextManager[Call]:
-        return within(Call(self.threads), self.progress)
+        return within(Call(self.threads, memory=self.memory, scratch=self.scratch), self.progress)
+
+    @property
+    def folds(self) -> bool:
+        """Whether a structure is to be found or verified, which takes the whole tensor."""
+        return self.structure not in (None, "keep", "general")
 
     def for_members(self) -> SaveOptions:
         if self.spares_dense:
@@ -131,7 +156,7 @@ class SaveOptions:
             self.dtype is None
             and self.index_dtype is None
             and self.iso in (None, raw.element.iso)
-            and self.structure in (None, "keep", "general")
+            and not self.folds
             and not raw.structure
             and self.profile is DEFAULT
             and self.layout(raw) == raw.layout
@@ -139,5 +164,7 @@ class SaveOptions:
         )
 
     def layout(self, raw: RawTensor) -> Layout:
-        layout = raw.layout if self.format is None else resolve(self.format, raw.ndim)
-        return self.profile.layout(layout)
+        format = raw.layout if self.format is None else self.format
+        return self.profile.layout(
+            format if isinstance(format, Layout) else resolve(format, raw.ndim)
+        )

@@ -12,11 +12,12 @@ import numpy as np
 
 from binsparse import dialects
 from binsparse.blocks.types import Array
-from binsparse.containers.base import Dataset, Group, HeaderText, numpy_type, read_plain
+from binsparse.containers.base import Dataset, Group, HeaderText, as_text, numpy_type, read_plain
 from binsparse.containers.headers import KEY, TREE_KEY, plain_attrs
 from binsparse.dialects.draft import find_header, read_draft
 from binsparse.errors import BinsparseError, FormatError, LimitError, decoding, listing, note
 from binsparse.files import literals
+from binsparse.files.labels import LABELS, parse_member
 from binsparse.files.nodes import GroupNode, Node, PlainNode, TensorNode, ValueNode
 from binsparse.files.open_file import OpenFile, Path
 from binsparse.files.options import SaveOptions
@@ -24,8 +25,10 @@ from binsparse.files.tensor_writing import tensor_writer
 from binsparse.files.tree_header import TENSOR_ARRAY, Key, TreeHeader, member_of
 from binsparse.foreign.base import NO_MAIN, Catalogue, Matrix, dense_tensor, widened
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.reshaping import transposed
-from binsparse.ops.scanning import Scanner
+from binsparse.ops.labels import Labels, misfit, per_axis
+from binsparse.ops.loading import read
+from binsparse.ops.reshaping import dense_array
+from binsparse.ops.views import ParsedView, SingleView, has_room_for
 from binsparse.runtime import limits
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.memory import reserve
@@ -98,14 +101,39 @@ class StoredTensor(StoredNode, TensorNode):
         with self.at():
             return self._open()
 
+    @property
+    def outline(self) -> RawTensor:
+        """What can be known without holding its entries."""
+        return self.raw
+
+    @property
+    def parsed_bytes(self) -> int:
+        """What it holds in memory, where its format cannot be read in parts."""
+        raw = self.__dict__.get("raw")
+        return raw.nbytes if raw and raw.in_memory else 0
+
+    @abstractmethod
+    def _read_labels(self) -> Labels: ...
+
+    def labels(self) -> Labels:
+        with self.at():
+            labels = self._read_labels()
+            if any(labels) and (cause := misfit(labels, self.outline.shape)):
+                raise FormatError(cause)
+        return labels
+
     @cached_property
-    def scanner(self) -> Scanner:
-        return Scanner(self.raw)
+    def _views(self) -> tuple[SingleView, SingleView]:
+        view = SingleView(self.raw, self.labels)
+        return view, view.transposed()
+
+    def view(self, is_transposed: bool = False) -> SingleView:
+        return self._views[is_transposed]
 
     def write(self, group: Group, options: SaveOptions) -> None:
         with self.at():
-            raw = transposed(self.raw) if options.transpose else self.raw
-            raw, options = self._as_copied(raw, options.suited_to(raw))
+            view = self.view(options.transpose)
+            raw, options = self._as_copied(view.outline, options.suited_to(view.outline))
             if raw.structure and options.structure is None:
                 options = replace(options, structure="general")
                 note(
@@ -113,13 +141,28 @@ class StoredTensor(StoredNode, TensorNode):
                     "structure='keep' (--structure keep) stores one",
                     is_loss=False,
                 )
-            tensor_writer(raw, options)(group)
-        for cached in ("raw", "scanner", "translated"):  # Each array may hold a file open.
+            tensor_writer(view if isinstance(view, ParsedView) else raw, options)(group)
+        for cached in ("raw", "_views", "translated"):  # Each array may hold a file open.
             self.__dict__.pop(cached, None)
 
     @abstractmethod
     def _as_copied(self, raw: RawTensor, options: SaveOptions) -> tuple[RawTensor, SaveOptions]:
         """What this kind of source adds to a conversion."""
+
+
+def _array(node: Node) -> Array | None:
+    """A member of the labels, if it has items to follow an axis with."""
+    if isinstance(node, StoredPlain):
+        array = np.asarray(node.read())
+        return None if not array.ndim else as_text(array) if array.dtype.kind in "OST" else array
+    if isinstance(tensor := node.tensor, StoredTensor) and tensor.raw.ndim:
+        with tensor.at():
+            return dense_array(read(tensor.raw)) if tensor.raw.layout.all_dense else None
+    if isinstance(node, StoredGroup) and node.tree.is_sequence:  # A list that a user saved.
+        items = [getattr(node.child(key), "value", None) for key in node.keys()]
+        if {type(item) for item in items} in ({str}, {int}, {float}):
+            return np.array(items)
+    return None
 
 
 class BinsparseTensor(StoredTensor):
@@ -137,6 +180,18 @@ class BinsparseTensor(StoredTensor):
     def _open(self) -> RawTensor:
         return self.translated.raw
 
+    def _read_labels(self) -> Labels:
+        beside, ndim = StoredGroup(self.file, self.path, self.group), self.raw.ndim
+        group = beside.child(LABELS) if beside.key_for(LABELS) else None
+        labels = per_axis((), ndim)
+        for key in group.keys() if isinstance(group, StoredGroup) else ():
+            assert isinstance(group, StoredGroup)
+            if (found := parse_member(key, ndim)) and (
+                items := _array(group.child(key))
+            ) is not None:
+                labels[found[0]][found[1]] = items
+        return labels
+
     def _as_copied(self, raw: RawTensor, options: SaveOptions) -> tuple[RawTensor, SaveOptions]:
         return replace(raw, attrs={**native_attrs(self.group), **raw.attrs}), options
 
@@ -148,6 +203,26 @@ class ForeignTensor(StoredTensor):
 
     def _open(self) -> RawTensor:
         return self.matrix.open()
+
+    def _read_labels(self) -> Labels:
+        return self.matrix.labels()
+
+    @property
+    def outline(self) -> RawTensor:
+        return self.raw if "raw" in self.__dict__ else self._unparsed or self.raw
+
+    @cached_property
+    def _unparsed(self) -> RawTensor | None:
+        outline, stream = self.matrix.outline, self.matrix.stream
+        with self.at():
+            return outline() if outline else stream(lambda *_: None) if stream else None
+
+    def view(self, is_transposed: bool = False) -> SingleView:
+        stream = self.matrix.stream
+        if not stream or "raw" in self.__dict__ or has_room_for(self.matrix.nbytes()):
+            return super().view(is_transposed)
+        view = ParsedView(self.outline, lambda: self.raw, stream, self.labels)
+        return view.transposed() if is_transposed else view
 
     def _as_copied(self, raw: RawTensor, options: SaveOptions) -> tuple[RawTensor, SaveOptions]:
         raw = widened(raw)

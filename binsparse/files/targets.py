@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from binsparse import containers, foreign
@@ -12,14 +13,15 @@ from binsparse.containers.base import Container, Group
 from binsparse.errors import ConversionError, OptionError, located
 from binsparse.files.editing import assign, locate, review_labels, slot_for
 from binsparse.files.finding import root_of
-from binsparse.files.nodes import Node
+from binsparse.files.nodes import GroupNode, Node
 from binsparse.files.open_file import OpenFile
 from binsparse.files.options import ReadOptions, SaveOptions
 from binsparse.files.stored import CatalogueGroup, StoredGroup
-from binsparse.files.writing import write_contents
+from binsparse.files.tree_header import Key
+from binsparse.files.writing import write_contents, write_members
 from binsparse.foreign.base import Foreign
 from binsparse.storage.locating import place_of
-from binsparse.storage.places import Place
+from binsparse.storage.places import LocalPlace, Place
 
 
 @dataclass
@@ -56,6 +58,12 @@ class Target:
         if not self.place or not self.container or self.name.startswith("<"):
             return False
         return not containers.for_target(self.place)
+
+    def with_scratch(self, options: SaveOptions) -> SaveOptions:
+        """Work spills beside the target, since the system's temporary folder is often memory."""
+        if options.scratch or not isinstance(self.place, LocalPlace):
+            return options
+        return replace(options, scratch=os.path.dirname(os.path.realpath(self.place.path)))
 
     def needs_container(self, purpose: str) -> ConversionError:
         assert self.format
@@ -116,11 +124,15 @@ class Target:
                 yield lambda member: assign(*locate(node, group), member, options)
 
     @contextmanager
-    def tensor_slot(self, group: str | None) -> Iterator[Group]:
-        """The group into which one tensor is about to be written."""
+    def tensor_slot(self, group: str | None, beside: Mapping[Key, Node]) -> Iterator[Group]:
+        """The group into which one tensor is about to be written.
+
+        What `beside` holds when the block ends is written next to it.
+        """
         if group is None and not self.group:
             with self.root(keep=False) as root:
                 yield root
+                write_members(root, GroupNode(beside), SaveOptions(), holds_tensor=True)
             return
         with self.editing(keep=True) as node:
             with located(self.name):
@@ -128,5 +140,9 @@ class Target:
                 replacing = slot_for(node, key)
             with replacing as slot:
                 yield slot
-            if key is None:
+                if key is not None:
+                    write_members(slot, GroupNode(beside), SaveOptions(), holds_tensor=True)
+            if key is None and not beside:
                 review_labels(node)
+            for name, member in beside.items() if key is None else ():
+                assign(node, name, member, SaveOptions())

@@ -62,7 +62,11 @@ def _visit(node: Node, guard: CycleGuard, problems: list[str]) -> bool:
     with _noting(problems), guard.entering(node), node.at():
         if isinstance(tensor := node.tensor, BinsparseTensor):
             where = location(node.file.name, "/".join(node.path))
-            problems += [f"{where}: {problem}" for problem in _tensor_problems(tensor, where)]
+            faults = _tensor_problems(tensor, where)
+            problems += [f"{where}: {problem}" for problem in faults]
+            if not faults:
+                with _noting(problems):
+                    tensor.labels()
         else:
             node.check_not_headless()
         found = node.is_ours

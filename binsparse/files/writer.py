@@ -1,4 +1,4 @@
-"""Writing a tensor that a user hands over block by block."""
+"""Writing a tensor that a user hands over in blocks of rows, or in lists of entries."""
 
 from __future__ import annotations
 
@@ -10,17 +10,23 @@ from typing import Any
 import numpy as np
 
 from binsparse.adapters.arrays import whole
-from binsparse.blocks.types import DType, exactly
+from binsparse.blocks.types import Array, DType, exactly, signed_type
 from binsparse.containers.base import split_path
 from binsparse.containers.headers import plain_attrs
 from binsparse.errors import ConversionError, OptionError, located, warn_unsaved
 from binsparse.files.appending import Appender
+from binsparse.files.disk_sort import DiskSorter
+from binsparse.files.entry_writing import write_entries
+from binsparse.files.nodes import Node
+from binsparse.files.objects import label_nodes
 from binsparse.files.options import SaveOptions
 from binsparse.files.targets import Target
-from binsparse.model.formats import Layout, coordinate_layout, resolve
+from binsparse.files.tree_header import Key
+from binsparse.model.formats import Layout, resolve
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.building import build
+from binsparse.ops.building import empty
+from binsparse.ops.labels import NAMES, fitted_labels, parse_labels
 from binsparse.ops.reshaping import reformat
 from binsparse.ops.structure import expand
 from binsparse.runtime import limits
@@ -31,21 +37,61 @@ class Writer:
 
     def __init__(self, appender: Appender, name: str) -> None:
         self._appender, self._name = appender, name
+        self._options = replace(appender.options, progress=False)
         self._refusal: str | None = None
+        self._sorter: DiskSorter | None = None
 
     def append(self, block: Any) -> None:
         """Add the next rows (columns, for CSC), as an array of any supported library.
 
         A block that is refused leaves the writer as it was.
         """
-        with self._appender.options.call(), located(self._name):
+        with self._options.call(), located(self._name):
             self._check_usable()
+            if self._sorter:
+                raise OptionError("append does not mix with add")
             _refuse_triplets(block, self._appender.sample.ndim)
             raw = self._fitted(expand(whole(block)))
             self._appender.check(raw)
             self._refusal = "an earlier block could not be written"
             self._appender.append(raw)
             self._refusal = None
+
+    def add(self, coords: Any, values: Any) -> None:
+        """Add entries in any order. Those at one position are summed, whichever calls they come in.
+
+        Entries that are refused leave the writer as it was. The arrays may be reused afterwards.
+
+        Args:
+            coords: The indices of `n` entries, with shape `(ndim, n)`.
+            values: Their `n` values, or one for all.
+        """
+        appender = self._appender
+        with self._options.call(), located(self._name):
+            self._check_usable()
+            if appender.rows:
+                raise OptionError("add does not mix with append")
+            layout, dtype = appender.sample.layout, appender.sample.dtype
+            shape = layout.to_logical([appender.declared, *appender.inner])
+            columns, values = _entries(coords, values, shape, dtype)
+            stored = layout.to_stored(columns)
+            appender.check_rows(int(stored[0].max(initial=-1)) + 1)
+            self._sorter = self._sorter or DiskSorter(len(shape), dtype)
+            self._refusal = "earlier entries could not be set aside"
+            self._sorter.add(stored, values)
+            self._refusal = None
+
+    def _finish(self) -> None:
+        self._check_usable()
+        if self._sorter:
+            write_entries(self._appender, self._sorter)
+        else:
+            self._appender.finish()
+
+    def _close(self) -> None:
+        self._refusal = "the writer is closed"
+        if self._sorter:
+            self._sorter.close()
 
     def _check_usable(self) -> None:
         if self._refusal:
@@ -60,6 +106,35 @@ class Writer:
         fill = sample.fill if raw.layout.all_dense else raw.fill
         fill = None if fill is None else exactly(fill, sample.dtype)
         return reformat(replace(raw.with_arrays(element=values), fill=fill), sample.layout)
+
+
+def _entries(
+    coords: Any, values: Any, shape: Sequence[int | None], dtype: DType
+) -> tuple[list[Array], Array]:
+    """Checked copies."""
+    try:
+        given, numbers = [np.asarray(axis) for axis in coords], np.asarray(values)
+    except (TypeError, ValueError) as error:
+        raise ConversionError(f"coords and values must be arrays: {error}") from None
+    if len(given) != len(shape) or any(a.ndim != 1 or a.size != given[0].size for a in given):
+        raise ConversionError(f"coords must have the shape ({len(shape)}, n): a row for each axis")
+    if numbers.shape not in ((), given[0].shape) or numbers.dtype.kind not in "biufc":
+        raise ConversionError(
+            f"{given[0].size} entries need as many numbers, "
+            f"not {numbers.dtype} of shape {numbers.shape}"
+        )
+    columns = []
+    for axis, (indices, size) in enumerate(zip(given, shape, strict=True)):
+        if indices.size and indices.dtype.kind not in "iu":
+            raise ConversionError(f"coords must be integers, not {indices.dtype}")
+        extremes = int(indices.min(initial=0)), int(indices.max(initial=0))
+        for index in extremes if indices.size else ():
+            if not 0 <= index < (limits.EXTENT if size is None else size):
+                raise ConversionError(
+                    f"index {index} is out of range for axis {axis} of shape {tuple(shape)}"
+                )
+        columns.append(indices.astype(signed_type(extremes[1])))
+    return columns, np.array(np.broadcast_to(exactly(numbers, dtype), given[0].shape))
 
 
 def _refuse_triplets(block: object, ndim: int) -> None:
@@ -83,9 +158,18 @@ def _sample(layout: Layout, shape: Sequence[int | None], dtype: DType, **header:
                 "along which this format's blocks are joined"
             )
     sizes = layout.to_logical([0, *(int(size or 0) for size in inner)])
-    coordinates, values = [np.empty(0, np.int64)] * len(sizes), Element(np.empty(0, dtype))
-    listed = RawTensor.of(coordinate_layout(len(sizes)), sizes, coordinates, values, **header)
-    return build(listed, layout, sizes, coordinates, values)
+    return empty(RawTensor(Element(np.empty(0, dtype)), layout, **header), layout, sizes)
+
+
+def _check_labels(labels: Any, shape: Sequence[int | None]) -> None:
+    """Now, rather than after hours of writing. Those of an open axis may be still to come."""
+    if labels is not None:
+        parsed = parse_labels(labels, len(shape))
+        sizes = [
+            len(kinds.get(NAMES, ())) if size is None else size
+            for kinds, size in zip(parsed, shape, strict=True)
+        ]
+        fitted_labels(labels, sizes)
 
 
 def writing(
@@ -93,6 +177,7 @@ def writing(
     group: str | None,
     shape: Sequence[int | None],
     fill_value: Any,
+    labels: Any,
     options: SaveOptions,
 ) -> Iterator[Writer]:
     """Yields once, as the body of a context manager does."""
@@ -102,6 +187,7 @@ def writing(
         target.check_profile(options, bool(split_path(group)))
         if not (ndim := len(shape)):
             raise OptionError("a writer needs at least one axis")
+        assert not isinstance(options.format, Layout)
         layout = resolve(options.format or ("CSR" if ndim == 2 else "COO"), ndim)
         if options.profile.layout(layout) != layout:
             raise ConversionError("compat: that reader mistakes this order of axes")
@@ -109,18 +195,22 @@ def writing(
         fill = None if fill_value is None else exactly(np.asarray(fill_value).reshape(()), dtype)
         sample = _sample(layout, shape, dtype, fill=fill, attrs=plain_attrs(options.attrs or {}))
         sizes = [None if size is None else int(size) for size in shape]
-    with target.tensor_slot(group) as slot:
-        with located(target.name):
+        _check_labels(labels, sizes)
+    options, beside = target.with_scratch(options), dict[Key, Node]()
+    with target.tensor_slot(group, beside) as slot:
+        with replace(options, progress=False).call(), located(target.name):
             appender = Appender(slot, sample, sizes, options)
         with appender:
             handle = Writer(appender, target.name)
             try:
                 yield handle
                 with options.call(), located(target.name):
-                    handle._check_usable()
-                    appender.finish()
+                    handle._finish()
+                    if labels is not None:
+                        final = layout.to_logical([appender.rows, *appender.inner])
+                        beside |= label_nodes(fitted_labels(labels, final), ndim)
             except GeneratorExit:
                 warn_unsaved(target.name)
                 raise
             finally:
-                handle._refusal = "the writer is closed"
+                handle._close()

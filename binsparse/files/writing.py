@@ -37,7 +37,11 @@ def write_contents(group: Group, node: Node, options: SaveOptions) -> None:
     node = as_group(node)
     if node.tensor:
         node.tensor.write(group, options)
-    header = TreeHeader(group, holds_tensor=bool(node.tensor), kind=node.kind)
+    write_members(group, node, options, holds_tensor=bool(node.tensor))
+
+
+def write_members(group: Group, node: GroupNode, options: SaveOptions, holds_tensor: bool) -> None:
+    header = TreeHeader(group, holds_tensor, node.kind)
     header.attrs = dict(node.attrs)
     for key, member in node.members.items():
         header.check_key(key)

@@ -10,7 +10,7 @@ from support import assert_same, random_case, random_csr, read_raw, rngs
 import binsparse as bsp
 from binsparse.blocks import reader, types
 from binsparse.containers.sources import ContiguousSource
-from binsparse.files import tensor_writing
+from binsparse.files import streaming
 from binsparse.ops import scanning
 
 
@@ -106,7 +106,7 @@ def test_nothing_is_committed_after_an_error(options, message):
 
 @pytest.mark.parametrize("source", ["a.h5", "a.npz"])
 def test_convert_streams_in_little_memory(monkeypatch, source):
-    monkeypatch.setattr(tensor_writing, "STREAM_FROM_BYTES", 0)
+    monkeypatch.setattr(streaming, "STREAM_FROM_BYTES", 0)
     monkeypatch.setattr(scanning, "BLOCK_ENTRIES", 20_000)
     monkeypatch.setattr(reader, "BLOCK_BYTES", 1 << 20)
     A = random_csr(2000, 1000, 0.9)
@@ -126,7 +126,7 @@ def test_a_streamed_copy_equals_a_whole_one(tiny_blocks, monkeypatch, rng):
     bsp.save("a.h5", case.tensor(), compression=rng.choice([None, "gzip"]), attrs={"seed": 7})
     options = {"compression": rng.choice([None, "gzip"]), "transpose": case.dense.ndim == 2}
     for name, threshold in (("streamed.h5", 0), ("whole.h5", 2**40)):
-        monkeypatch.setattr(tensor_writing, "STREAM_FROM_BYTES", threshold)
+        monkeypatch.setattr(streaming, "STREAM_FROM_BYTES", threshold)
         bsp.convert("a.h5", name, **options)
     (header, arrays), (whole_header, whole_arrays) = read_raw("streamed.h5"), read_raw("whole.h5")
     assert (header, arrays.keys()) == (whole_header, whole_arrays.keys())

@@ -201,7 +201,7 @@ def test_a_lazy_tensor_pickles(path):
     with pytest.raises(bsp.BinsparseError, match="closed"):
         lazy[0]
     data = pickle.dumps(lazy)
-    assert len(data) < 1500
+    assert len(data) < 2000
     assert_same(pickle.loads(data)[2:5], A[2:5])
     bsp.save(path, {"a/b": 2 * A})
     with pytest.raises(OSError, match="Replaced"):

@@ -1,0 +1,229 @@
+"""A tensor in a file, which is opened whenever a part of it is needed."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from binsparse.blocks.types import Array
+from binsparse.errors import ConversionError, OptionError, location
+from binsparse.files.finding import Address, choose, find
+from binsparse.files.open_file import OpenFile
+from binsparse.files.options import ReadOptions
+from binsparse.files.stored import ForeignTensor, StoredTensor
+from binsparse.foreign.base import widened
+from binsparse.model.raw_tensor import RawTensor
+from binsparse.ops import scanning
+from binsparse.ops.indexing import Key, Pick
+from binsparse.ops.labels import Labels, per_axis
+from binsparse.ops.loading import check_sizes
+from binsparse.ops.reshaping import transposed
+from binsparse.ops.views import (
+    SingleView,
+    Stretch,
+    TakeEntries,
+    View,
+    fits_in_memory,
+    spaced,
+    unsought_stretches,
+    without_arrays,
+)
+from binsparse.runtime.call import current
+from binsparse.runtime.threads import thread_count
+from binsparse.storage.places import LocalPlace
+
+#: Of the files that we opened unasked. One in a folder takes a descriptor for each array.
+MOST_OPEN_FILES = 32
+#: Of those that hold more than this, because they were parsed whole, only the latest stays open.
+PARSED_BYTES = 1 << 20
+#: The entries in a run that a shuffle reads from a server, to make each request worth its wait.
+REMOTE_RUN_ENTRIES = 1 << 18
+
+
+def _close(file: OpenFile) -> None:
+    if file.process == os.getpid():
+        file.close()
+
+
+class _Owner:
+    """Closes a file once nobody holds this."""
+
+    def __init__(self, file: OpenFile) -> None:
+        weakref.finalize(self, _close, file)
+
+
+class _Held(NamedTuple):
+    node: StoredTensor
+    #: Keeps the file open, unless a user closes it.
+    owner: object
+
+
+# No lock guards these, since a fork could copy it held. A deque's own operations are atomic.
+_open: deque[weakref.ref[_Handle]] = deque()
+_parsed: deque[weakref.ref[_Handle]] = deque()
+
+
+class _Handle:
+    """The way to a node, which a view shares with its transpose."""
+
+    def __init__(self, address: Address | None, held: _Held | None = None) -> None:
+        self.address, self._held, self._process = address, held, os.getpid()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.address is None:
+            raise ConversionError(
+                "only a tensor that was opened for reading by path or URL can be pickled"
+            )
+        return _Handle, (self.address,)
+
+    def hold(self) -> _Held:
+        held = self._held
+        if self.address and self._process != os.getpid():
+            # A descriptor survives a fork, but a connection or a library's thread does not.
+            self._process, self._inherited, place = os.getpid(), held, self.address.place
+            if not isinstance(place, LocalPlace) or (held and held.node.file.is_closed):
+                self.address = replace(self.address, place=place.reconnected())
+                held = self._held = None
+        if held is None:
+            assert self.address
+            node = self.address.open()
+            held = self._held = _Held(node, _Owner(node.file))
+            self.queue(_open, MOST_OPEN_FILES)
+        return held
+
+    def queue(self, handles: deque[weakref.ref[_Handle]], most: int) -> None:
+        """Let go of the files that have waited longest. One in use closes after that use."""
+        if not self.address or not self._held or not isinstance(self._held.owner, _Owner):
+            return
+        handles.append(weakref.ref(self))
+        with suppress(IndexError):
+            while len(handles) > most:
+                if (oldest := handles.popleft()()) and oldest is not self:
+                    oldest._held = None
+
+
+class StoredView(View):
+    def __init__(
+        self, handle: _Handle, name: str, outline: RawTensor, is_parsed: bool, is_transposed: bool
+    ) -> None:
+        self._handle, self.name, self.outline = handle, name, outline
+        self._is_parsed, self._is_transposed = is_parsed, is_transposed
+        self.can_reopen = handle.address is not None
+
+    @classmethod
+    def of(cls, node: StoredTensor, owner: object, outline: RawTensor) -> StoredView:
+        is_text = isinstance(node, ForeignTensor) and bool(
+            node.matrix.stream or node.matrix.outline
+        )
+        handle = _Handle(Address.of(node), _Held(node, owner))
+        name = location(node.file.name, "/".join(node.path))
+        return cls(handle, name, without_arrays(outline), is_text or outline.in_memory, False)
+
+    @classmethod
+    def at(cls, source: Any, group: str | None, options: ReadOptions) -> StoredView:
+        """The one matrix that a file or its group stands for."""
+        file = OpenFile.open(source, options)
+        with ExitStack() as on_failure, file.at(()):
+            on_failure.callback(file.close)
+            node = choose(find(file, group), needs_matrix=True).tensor
+            assert isinstance(node, StoredTensor)
+            with node.at():
+                check_sizes(node.outline)
+                view = cls.of(node, _Owner(file), widened(node.outline))
+            on_failure.pop_all()
+        view._handle.queue(_open, MOST_OPEN_FILES)
+        return view
+
+    def _with(self, handle: _Handle, outline: RawTensor, is_transposed: bool) -> StoredView:
+        return StoredView(handle, self.name, outline, self._is_parsed, is_transposed)
+
+    def transposed(self) -> StoredView:
+        return self._with(self._handle, transposed(self.outline), not self._is_transposed)
+
+    def detached(self) -> StoredView:
+        """One that outlives the `with` block in which this was opened, where that is possible."""
+        if not self.can_reopen:
+            return self
+        return self._with(_Handle(self._handle.address), self.outline, self._is_transposed)
+
+    @contextmanager
+    def node(self) -> Iterator[StoredTensor]:
+        outer, held = current(), self._handle.hold()
+        node, file = held.node, held.node.file
+        file.check_open()
+        with file.options.call(outer) as call, node.at():
+            if node.is_stale:
+                raise OptionError("this tensor has been replaced or deleted")
+            if not call.threads and (readers := file.opened.place.fewest_readers) > 1:
+                call.threads = max(thread_count(), readers)
+            try:
+                yield node
+            finally:
+                if node.parsed_bytes > PARSED_BYTES:
+                    self._handle.queue(_parsed, 1)
+                file.check_unchanged()
+
+    @contextmanager
+    def opened(self) -> Iterator[SingleView]:
+        with self.node() as node:
+            yield node.view(self._is_transposed)
+
+    @contextmanager
+    def raw(self) -> Iterator[RawTensor]:
+        with self.opened() as view:
+            yield view.raw
+
+    def labels(self) -> Labels:
+        with self.node() as node:
+            return per_axis(node.labels(), self.outline.ndim)[:: -1 if self._is_transposed else 1]
+
+    def verify(self) -> None:
+        if not self._is_parsed:
+            with self.opened() as view:
+                view.verify()
+
+    def whole(self) -> RawTensor:
+        with self.opened() as view:
+            return view.whole()
+
+    def select(self, wanted: Sequence[Pick]) -> RawTensor:
+        with self.opened() as view:
+            return view.select(wanted)
+
+    def index(self, key: Key) -> RawTensor:
+        with self.opened() as view:
+            return view.index(key)
+
+    def feed(self, take: TakeEntries, expands: bool = True, sheds: Array | None = None) -> bool:
+        with self.opened() as view:
+            return view.feed(take, expands, sheds)
+
+    @property
+    def _is_small(self) -> bool:
+        return max(self.outline.count, *self.outline.shape) <= scanning.BLOCK_ENTRIES
+
+    def stretches(self, axis: int, blocks_merged: int = 1) -> list[Stretch]:
+        if self._is_small:
+            return [Stretch(0, self.outline.shape[axis], self.outline.count)]
+        if self._is_parsed:
+            return unsought_stretches(self.outline, axis, blocks_merged)
+        with self.opened() as view:
+            return view.stretches(axis, blocks_merged)
+
+    def streams_along(self, axis: int) -> bool:
+        if self._is_small or self._is_parsed:
+            return self._is_small or fits_in_memory(self.outline)
+        with self.opened() as view:
+            return view.streams_along(axis)
+
+    def runs(self, longest: int) -> Array:
+        if self._is_parsed:
+            return spaced(self.outline.shape[0], longest)
+        with self.node() as node:
+            is_remote = node.file.opened.place.fewest_readers > 1
+            return node.view(self._is_transposed).runs(longest, REMOTE_RUN_ENTRIES * is_remote)
