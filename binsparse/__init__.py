@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from binsparse.api.concat import concat as concat
     from binsparse.api.convert import convert as convert
     from binsparse.api.handles import File as File
     from binsparse.api.info import Info as Info
@@ -32,6 +33,7 @@ __version__ = "0.2.0"
 # Each name is imported on first use, so that `binsparse --help` loads neither NumPy nor h5py.
 _HOMES = {
     **{verb: f"api.{verb}" for verb in ("convert", "info", "load", "save", "validate", "writer")},
+    "concat": "api.concat",
     "open": "api.open",
     "File": "api.handles",
     "Info": "api.info",
@@ -56,6 +58,7 @@ __all__ = [
     "SparseList",
     "Tensor",
     "Writer",
+    "concat",
     "convert",
     "info",
     "load",

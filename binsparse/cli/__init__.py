@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import binsparse
-from binsparse.cli import convert, diff, inspect, spy
+from binsparse.cli import concat, convert, diff, inspect, spy
 from binsparse.cli.display import FAILURES, fail
 
 
@@ -50,10 +50,10 @@ def _show_version(context: click.Context, _: click.Parameter, asked: bool) -> No
     help="Show the version and which kernels run, and exit.",
 )
 def main() -> None:
-    """Convert, inspect and compare sparse matrices and tensors.
+    """Convert, join, inspect and compare sparse matrices and tensors.
 
-    Reads Binsparse (HDF5, Zarr, npz, .bspnpy), Matrix Market, FROSTT, SciPy, NumPy, MATLAB,
-    10x Genomics, AnnData and torch files.
+    Reads Binsparse (HDF5, Zarr, npz, .bspnpy), Matrix Market, Harwell-Boeing, FROSTT, LIBSVM,
+    edge lists, CSV, Parquet, SciPy, NumPy, MATLAB, 10x Genomics, AnnData and torch files.
 
     \b
     Examples:
@@ -63,5 +63,13 @@ def main() -> None:
     """
 
 
-for command in (convert.convert, inspect.info, inspect.ls, inspect.check, diff.diff, spy.spy):
+for command in (
+    convert.convert,
+    concat.concat,
+    inspect.info,
+    inspect.ls,
+    inspect.check,
+    diff.diff,
+    spy.spy,
+):
     main.add_command(command)

@@ -6,14 +6,15 @@ import errno
 import os
 import re
 import time
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
 import binsparse
 from binsparse.cli import options
-from binsparse.cli.display import FAILURES, byte_size, fail, file_name, inert, say, showing_notes
+from binsparse.cli.display import FAILURES, fail, file_name, showing_notes
+from binsparse.cli.targets import refuse_taken, report, size_on_disk, split_paths
 
 KNOWN_SUFFIX = re.compile(
     r"(\.bsp)?\.(mtx|mm|tns|tar|tgz|zip|10x|npz|npy|mat|h5|hdf5|h5ad|h5mu|nc4?|pt|pth|zarr|bspnpy"
@@ -27,28 +28,9 @@ FOLDER_CONTAINERS = (".zarr", ".bspnpy", ".10x", "_bc_matrix")
 
 @click.command()
 @click.argument("paths", nargs=-1, metavar="SOURCE... TARGET")
-@click.option("--format", help="CSR, CSC, COO, DCSR, CSF, dense, or levels such as dense,sparse2.")
-@click.option("-z", "--compress", is_flag=True, help="Compress with gzip.")
-@click.option(
-    "--compression",
-    type=click.Choice(["gzip", "zstd"], case_sensitive=False),
-    help="zstd loads faster, but other HDF5 readers need a plugin for it.",
-)
-@click.option(
-    "--structure",
-    callback=options.lower_case,
-    help="Store one triangle: keep, auto, symmetric, hermitian or skew_symmetric. "
-    "Or general, for both.",
-)
-@click.option("--iso/--no-iso", default=None, help="Store one value for all entries, or each.")
-@click.option("--dtype", callback=options.lower_case, help="Cast the values, such as to float32.")
-@click.option("--index-dtype", callback=options.lower_case, help="An integer type, or smallest.")
-@click.option("--compat", help="'finch' writes what Finch.jl can read.")
-@click.option("-t", "--transpose", is_flag=True, help="Swap rows and columns.")
+@options.storing
 @options.group
-@click.option("-G", "--target-group", help="The group to add to TARGET, which is otherwise kept.")
 @click.option("--suffix", default=".bsp.h5", show_default=True, help="Of the files in a folder.")
-@click.option("-f", "--force", is_flag=True, help="Overwrite an existing file or group.")
 @click.option(
     "--check",
     type=click.Choice(["structure"], case_sensitive=False),
@@ -62,22 +44,20 @@ def convert(
 ) -> None:
     """Convert SOURCE to TARGET, or many sources into the folder TARGET.
 
-    The suffix picks the kind of file to write: .bsp.h5, .bsp.npz, .zarr, .bspnpy, .mtx, .tns
-    (both also with .gz, .bz2 or .xz), .npz (SciPy), .npy, .mat or .h5ad. A name that ends in
-    .10x or _bc_matrix gives a 10x folder. A suffix that names no kind of file gives HDF5.
+    The suffix picks the kind of file to write: .bsp.h5, .bsp.npz, .zarr, .bspnpy, .h5ad, .npz
+    (SciPy), .npy, .mat or .parquet; or .mtx, .tns, .csv, .tsv or .libsvm, each also with .gz, .bz2
+    or .xz. A name that ends in .10x or _bc_matrix gives a 10x folder. A suffix that names no kind
+    of file gives HDF5.
 
     \b
     Examples:
       binsparse convert bcsstk13.mtx bcsstk13.bsp.h5
       binsparse convert filtered_feature_bc_matrix/ cells.bsp.h5 --transpose -z
       binsparse convert pbmc.h5ad counts.mtx.gz --group layers/counts
+      binsparse convert follows.csv follows.bsp.h5 --columns user,target,weight
       binsparse convert *.mtx converted/
     """
-    if len(paths) < 2:
-        raise click.UsageError("give a source and a target")
-    if "-" in paths:
-        raise click.UsageError("standard input and output are not used; name a file, or ./-")
-    sources, target = paths[:-1], paths[-1]
+    sources, target = split_paths(paths)
     started = time.perf_counter()
     keywords["compression"] = keywords["compression"] or ("gzip" if compress else None)
     into_folder = _is_folder(target) or (len(sources) > 1 and not KNOWN_SUFFIX.search(target))
@@ -94,10 +74,7 @@ def convert(
             read, written = _convert(sources[0], target, force, keywords)
     for error in failed:
         fail(error)
-    sizes = [f" ({byte_size(size)})" if size else "" for size in (read, written)]
-    seconds = time.perf_counter() - started
-    names = [inert(file_name(name)) for name in subject]
-    say(f"{names[0]}{sizes[0]} -> {names[1]}{sizes[1]} in {seconds:.2f} s")
+    report(subject[0], read, subject[1], written, started)
     if failed:
         click.get_current_context().exit(2)
 
@@ -107,36 +84,16 @@ def _is_folder(target: str) -> bool:
     return not named_as_file and (target.endswith(("/", os.sep)) or os.path.isdir(target))
 
 
-def _size(path: str) -> int:
-    if os.path.isdir(path):
-        return sum(file.stat().st_size for file in Path(path).rglob("*") if file.is_file())
-    return os.path.getsize(path) if os.path.exists(path) else 0
-
-
-def _is_taken(target: str, group: str | None) -> bool:
-    if "://" not in target and not (group and os.path.exists(target)):
-        return os.path.exists(target)
-    try:
-        with binsparse.open(target) as file:
-            return not group or group in file
-    except FileNotFoundError:
-        return False
-    except binsparse.FormatError:
-        return True
-
-
 def _convert(source: str, target: str, force: bool, keywords: dict[str, Any]) -> tuple[int, int]:
-    group = keywords["target_group"]
-    if not force and _is_taken(target, group):
-        what = f"Already has the group {group!r}" if group else "Already exists"
-        raise FileExistsError(errno.EEXIST, f"{what}; --force overwrites it", target)
-    read = _size(source)
+    if not force:
+        refuse_taken(target, keywords["target_group"])
+    read = size_on_disk(source)
     binsparse.convert(source, target, progress=True, **keywords)
-    return read, _size(target)
+    return read, size_on_disk(target)
 
 
 def _convert_many(
-    sources: tuple[str, ...], folder: str, suffix: str, force: bool, keywords: dict[str, Any]
+    sources: Sequence[str], folder: str, suffix: str, force: bool, keywords: dict[str, Any]
 ) -> tuple[list[Exception], int, int]:
     if "://" not in folder:
         os.makedirs(folder, exist_ok=True)

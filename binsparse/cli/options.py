@@ -51,3 +51,42 @@ def reading(command: Command) -> Command:
     for option in reversed((*_TEXT, dialect, complex_fields)):
         command = option(command)
     return command
+
+
+_STORING = (
+    click.option(
+        "--format", help="CSR, CSC, COO, DCSR, CSF, dense, or levels such as dense,sparse2."
+    ),
+    click.option("-z", "--compress", is_flag=True, help="Compress with gzip."),
+    click.option(
+        "--compression",
+        type=click.Choice(["gzip", "zstd"], case_sensitive=False),
+        help="zstd loads faster, but other HDF5 readers need a plugin for it.",
+    ),
+    click.option(
+        "--structure",
+        callback=lower_case,
+        help="Store one triangle: keep, auto, symmetric, hermitian or skew_symmetric. "
+        "Or general, for both.",
+    ),
+    click.option("--iso/--no-iso", default=None, help="Store one value for all entries, or each."),
+    click.option("--dtype", callback=lower_case, help="Cast the values, such as to float32."),
+    click.option("--index-dtype", callback=lower_case, help="An integer type, or smallest."),
+    click.option("--compat", help="'finch' writes what Finch.jl can read."),
+    click.option(
+        "-t", "--transpose", is_flag=True, help="Swap rows and columns, with their labels."
+    ),
+    click.option(
+        "-G", "--target-group", help="The group to add to TARGET, which is otherwise kept."
+    ),
+    click.option("-f", "--force", is_flag=True, help="Overwrite an existing file or group."),
+    click.option("--memory", metavar="SIZE", help="Spill to disk beyond this, such as 256MB."),
+    click.option("--scratch", metavar="FOLDER", help="Where to spill. By default, beside TARGET."),
+)
+
+
+def storing(command: Command) -> Command:
+    """The options that say how to write a target."""
+    for option in reversed(_STORING):
+        command = option(command)
+    return command

@@ -72,12 +72,17 @@ def test_a_save_holds_only_a_few_blocks_at_once():
 @pytest.mark.filterwarnings("ignore")
 def test_on_a_distributed_cluster(tiny_blocks):
     distributed = pytest.importorskip("distributed")
-    bsp.save("a.h5", A := random_csr(), compression="gzip")
+    A, names = random_csr(), [f"g{n}" for n in range(20)]
+    bsp.save("a.h5", A, compression="gzip", labels=(None, names))
+    bsp.save("c.h5ad", A.astype("i2"), labels=(None, names[::-1]))
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with distributed.LocalCluster(n_workers=2, **options) as cluster, distributed.Client(cluster):
         array = bsp.load("a.h5", to="dask")
         assert_same(array.compute(), A)
         bsp.save("b.h5", array * 3)
+        joined = bsp.concat(["a.h5", "c.h5ad"], join="inner").read(to="dask")
+        assert joined.npartitions > 2
+        assert_same(joined.compute(), np.vstack([A.toarray(), A.toarray()[:, ::-1]]))
     assert_same(bsp.load("b.h5"), A * 3)
 
 
@@ -114,3 +119,17 @@ def test_a_save_computes_each_block_a_few_times_at_most(expression):
     assert len(runs) == 32
     assert max(runs.values()) <= 4
     np.testing.assert_allclose(bsp.load("a.h5"), expression(array))
+
+
+def test_a_concat_is_verified_and_transposed(tiny_blocks):
+    A = random_csr()
+    A.data[-1] = 1234.5
+    bsp.save("a.h5", A)
+    bsp.save("a.mtx", A)
+    X = bsp.concat(["a.h5", A[:0], "a.mtx", A])
+    assert_same(X.T.read(to="dask").compute(), np.vstack([A.toarray()] * 3).T)
+    with bsp.open("a.h5") as file:
+        assert_same(file["/"].T.read(to="dask").compute(), A.T)
+    flip_in("a.h5", np.float64(1234.5).tobytes())
+    with pytest.raises(bsp.FormatError, match=r"^a\.h5: array 'values' fails its checksum"):
+        bsp.concat(["a.h5", A]).read(to="dask").blocks[0, 0].compute()

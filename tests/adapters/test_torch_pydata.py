@@ -4,7 +4,15 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from hypothesis import given
-from support import assert_same, random_case, random_csr, rngs, slow_property, write_raw
+from support import (
+    assert_same,
+    needs_posix,
+    random_case,
+    random_csr,
+    rngs,
+    slow_property,
+    write_raw,
+)
 
 import binsparse as bsp
 
@@ -163,6 +171,23 @@ def test_a_data_loaders_workers(torch, start):
         loader = torch.utils.data.DataLoader(Rows(file["/"]), sampler=batches, **options)
         for rows, batch in zip(batches, loader, strict=True):
             assert_same(batch.numpy(), A[rows])
+
+
+@needs_posix
+def test_batches_in_a_data_loaders_workers(torch):
+    class Pass(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            worker = torch.utils.data.get_worker_info()
+            shard = worker.id, worker.num_workers
+            return X.batches(7, shuffle=True, seed=0, shard=shard, to="torch")
+
+    bsp.save("a.h5", A := random_csr(), compression="gzip")
+    X, seen = bsp.concat(["a.h5", "a.h5"]), []
+    options = {"batch_size": None, "num_workers": 2, "multiprocessing_context": "fork"}
+    for rows, block in torch.utils.data.DataLoader(Pass(), **options):
+        assert_same(block.to_dense().numpy(), A[rows.numpy() % 30])
+        seen += rows.tolist()
+    assert sorted(seen) == [*range(60)]
 
 
 @slow_property(40)

@@ -1,0 +1,218 @@
+import os
+import pickle
+
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given
+from support import (
+    assert_same,
+    dense,
+    needs_posix,
+    random_case,
+    random_csr,
+    rngs,
+    run_python,
+    slow_property,
+)
+
+import binsparse as bsp
+from binsparse.blocks import types
+from binsparse.blocks.sources import Source
+from binsparse.containers.sources import ContiguousSource
+from binsparse.foreign.text import matrix_market
+
+KINDS = [".bsp.h5", ".bsp.npz", ".bspnpy", ".npz", ".mtx", ".tns", ".mat", ".h5ad", ".npy"]
+
+
+def random_pick(rng, size):
+    step = int(rng.choice([1, 1, 2, -1, -3]))
+    picks = [slice(None), slice(*rng.integers(-size - 1, size + 2, 2).tolist(), step)]
+    if size:
+        picks += [int(rng.integers(size)), rng.integers(-size, size, 4), rng.random(size) < 0.5]
+    return picks[rng.integers(len(picks))]
+
+
+@slow_property(80)
+@given(rng=rngs)
+def test_it_is_what_numpy_joins(tiny_blocks, rng):
+    ndim, sources, parts = int(rng.integers(1, 4)), [], []
+    axis, shape = int(rng.integers(ndim)), rng.integers(1, 6, ndim)
+    for number in range(rng.integers(1, 5)):
+        shape[axis] = rng.integers(0, 6)
+        values = rng.integers(1, 9, shape) * (rng.random(shape) < 0.5)
+        parts.append(values.astype(rng.choice(["u1", "i2", "f4", "f8"])))
+        tensor = bsp.Tensor.from_array(parts[-1]).asformat(random_case(rng, ndim).custom)
+        bsp.save(name := f"{number}.h5", tensor, index_dtype=rng.choice(["smallest", "int64"]))
+        sources.append(name if rng.random() < 0.8 else tensor)
+    X, expected = bsp.concat(sources, axis - ndim * rng.integers(2)), np.concatenate(parts, axis)
+    if rng.random() < 0.3:
+        X, expected = pickle.loads(pickle.dumps(X.T)), expected.T
+    assert (X.shape, X.dtype) == (expected.shape, expected.dtype)
+    assert_same(X.read(to="numpy"), expected)
+    key = [slice(None)] * ndim
+    for number in rng.permutation(ndim)[:2]:
+        pick = random_pick(rng, X.shape[number])
+        key[number] = pick if sum(map(np.ndim, key)) == 0 else slice(1, None)
+    assert_same(X.read(tuple(key), to="numpy"), expected[tuple(key)])
+    np.testing.assert_array_equal(X.sum(0), expected.sum(0))
+    format = random_case(rng, ndim).custom if rng.random() < 0.5 else None
+    bsp.save("all.h5", X, format=format, memory=int(rng.choice([200, 10**6])))
+    assert_same(bsp.load("all.h5", to="numpy"), expected)
+    assert bsp.validate("all.h5") == []
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("memory", [None, 2000])
+def test_sources_of_every_kind(tiny_blocks, axis, memory):
+    parts = [random_csr(12, 12, seed=seed) for seed in range(len(KINDS) + 3)]
+    parts[-1] = parts[-1] + parts[-1].T
+    for kind, part in zip(KINDS, parts, strict=False):
+        bsp.save("a" + kind, part)
+    bsp.save("b.h5", {"x": parts[-2], "y": bsp.Tensor.from_array(parts[-1])}, structure="auto")
+    with bsp.open("b.h5") as file:
+        X = bsp.concat([*("a" + kind for kind in KINDS), parts[-3], file["x"], file["y"]], axis)
+    expected = np.concatenate([dense(part) for part in parts], axis)
+    bsp.save("all.h5", X, memory=memory)
+    assert_same(bsp.load("all.h5"), expected)
+    assert_same(X[5:100:7], expected[5:100:7])
+    assert_same(X @ np.ones(X.shape[1]), expected.sum(1))
+    blocks = [dense(block) for block in X.blocks()]
+    assert_same(np.concatenate(blocks, int(X.format == "CSC")), expected)
+
+
+def test_no_array_is_read_until_it_is_needed(monkeypatch):
+    bsp.save("a.h5", A := random_csr())
+    bsp.save("a.mtx", A)
+    with monkeypatch.context() as patch:
+        for owner, name in ((ContiguousSource, "read_into"), (Source, "gather")):
+            patch.setattr(owner, name, None)
+        patch.setattr(matrix_market, "read", lambda *_: pytest.fail("parsed"))
+        X = bsp.concat(["a.h5", "a.mtx"])
+        assert "shape=(20, 60)" in repr(X.T)
+    os.remove("a.mtx")
+    assert_same(pickle.loads(pickle.dumps(X))[:30], A)
+
+
+@slow_property(60)
+@given(rng=rngs)
+def test_lining_up_by_name(tiny_blocks, rng):
+    join, tables, sources = rng.choice(["inner", "outer"]), [], []
+    for number in range(rng.integers(1, 4)):
+        names = ["all", *rng.permutation([f"g{n}" for n in range(30)])[: rng.integers(30)]]
+        A = random_csr(int(rng.integers(9)), len(names), 0.5, seed=number)
+        rng.shuffle(names)
+        cells = [f"{number}-{row}" for row in range(A.shape[0])]
+        sources.append(f"{number}.h5")
+        format = rng.choice(["CSR", "CSR", "CSC", "COO", "dense"])
+        bsp.save(sources[-1], A, format=format, labels=(cells, names))
+        tables += [(cell, dict(zip(names, row))) for cell, row in zip(cells, dense(A))]  # noqa: B905
+        if not number:
+            genes = names
+        elif join == "inner":
+            genes = [gene for gene in genes if gene in names]
+        else:
+            genes = [*dict.fromkeys(genes + names)]
+    expected = np.array([[row.get(gene, 0.0) for gene in genes] for _, row in tables])
+    expected = expected.reshape(len(tables), len(genes))
+    X = bsp.concat(sources, join=join)
+    bsp.save("t.h5", X.T, format=rng.choice([None, "CSR"]), memory=int(rng.choice([500, 10**6])))
+    saved = bsp.load("t.h5", to="tensor")
+    assert [names.tolist() for names in saved.labels] == [genes, [cell for cell, _ in tables]]
+    assert_same(saved, expected.T)
+    assert_same(X[:, [genes[-1], "all"]], expected[:, [-1, genes.index("all")]])
+    assert_same(X[1::2], expected[1::2])
+
+
+def named(*names, **options):
+    return bsp.Tensor(
+        bsp.Dense(bsp.Element([1.0] * len(names)), (1, len(names))), labels=(None, names), **options
+    )
+
+
+@pytest.mark.parametrize(
+    ("other", "join", "message"),
+    [
+        (named("y", "x"), "exact", "its column 0 is named 'y', and that of a.h5 'x'; join="),
+        (named("x"), "exact", "it has 1 column names, and a.h5 has 2"),
+        (np.ones((1, 3)), "exact", "its column size is 3, and that of a.h5 is 2"),
+        (np.ones(2), "exact", "it has 1 axes"),
+        (np.ones((1, 2)), "inner", "it has no column names"),
+        (named("x", "x"), "outer", "repeated column names cannot be lined up: 'x'"),
+        (named("z"), "inner", "it has no column name that all before it have"),
+        (named(1, 2), "outer", "column names cannot mix"),
+        (named("x", "y", fill_value=2).asformat("CSR"), "exact", "its fill value is 2.0"),
+    ],
+)
+def test_what_disagrees_is_refused_by_name(other, join, message):
+    bsp.save("a.h5", named("x", "y"), format="CSR")
+    bsp.save("b.h5", other)
+    with pytest.raises(bsp.ConversionError, match=f"^b.h5: {message}"):
+        bsp.concat(["a.h5", "a.h5", "b.h5"], join=join)
+
+
+def test_a_promotion_that_would_round():
+    bsp.save("a.h5", np.array([[2**53], [2**53 + 1]]))
+    X = bsp.concat([np.array([[0.5]]), "a.h5"])
+    assert_same(X[:2], np.array([[0.5], [2.0**53]]))
+    for use in (X.read, lambda: bsp.save("b.h5", X), X.sum):
+        with pytest.raises(bsp.ConversionError, match=r"a\.h5: .*would round 9007199254740993"):
+            use()
+
+
+@pytest.mark.parametrize(
+    ("sources", "options", "message"),
+    [
+        ("a.h5", {}, "must be a list"),
+        ([], {}, "at least one"),
+        (["a.h5"], {"join": "left"}, "join must be"),
+        (["a.h5"], {"axis": 2, "group": "x"}, "none is number 2"),
+        (["a.h5"], {}, "a.h5: it holds 'x', 'y'; choose one with group="),
+        (["a.h5"], {"group": "z"}, "a.h5: there is no 'z'"),
+    ],
+)
+def test_bad_arguments(sources, options, message):
+    bsp.save("a.h5", {"x": random_csr(), "y": random_csr()})
+    with pytest.raises(bsp.BinsparseError, match=message):
+        bsp.concat(sources, **options)
+
+
+def test_pointers_widen(tiny_blocks, monkeypatch):
+    bsp.save("a.h5", A := random_csr())
+    monkeypatch.setattr(types, "INT32_MAX", 2 * A.nnz)
+    bsp.save("b.h5", X := bsp.concat(["a.h5"] * 3))
+    assert [array.dtype for array in bsp.info("b.h5").arrays.values()] == ["i8", "i4", "f8"]
+    assert X.read().indptr.dtype == np.int64
+    assert_same(bsp.load("b.h5"), scipy.sparse.vstack([A] * 3))
+
+
+def test_a_collection_grows_in_place_of_itself(tiny_blocks):
+    bsp.save("a.h5", A := random_csr())
+    bsp.save("a.h5", X := bsp.concat(["a.h5", A]), group="/")
+    with pytest.raises(OSError, match="Replaced"):
+        pickle.loads(pickle.dumps(X)).read()
+    bsp.save("b.h5", {"X": A})
+    with bsp.open("b.h5", "a") as file:
+        file["X"] = bsp.concat([file["X"], bsp.concat(["a.h5"])])
+    assert_same(bsp.load("b.h5")["X"], scipy.sparse.vstack([A] * 3))
+
+
+def test_results_share_no_memory_with_the_sources():
+    X = bsp.concat([A := random_csr()])
+    X.read().data[:] = X[2:9].data[:] = 0
+    assert_same(A, random_csr())
+
+
+@needs_posix
+def test_more_files_than_may_be_open():
+    for number in range(100):
+        bsp.save(f"{number}{KINDS[number % 3]}", np.full((1, 2), number), format="CSR")
+    done = run_python(
+        "import resource, os, binsparse as bsp\n"
+        "resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))\n"
+        "X = bsp.concat(sorted(os.listdir(), key=lambda name: int(name.split('.')[0])) * 3)\n"
+        "bsp.save('all.h5', X)\n"
+        "print(sum(block.sum() for _, block in X.batches(7, shuffle=True)))"
+    )
+    assert (done.stdout, done.stderr) == (f"{6 * sum(range(100))}\n", "")
+    assert bsp.load("all.h5").toarray()[:, 0].tolist() == [*range(100)] * 3
