@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,6 +10,9 @@ import binsparse
 from binsparse.cli import options
 from binsparse.cli.display import file_name, inert, say, shape_text
 from binsparse.cli.sole_matrix import matrix_in
+
+if TYPE_CHECKING:
+    from binsparse.cli.comparison import Differences
 
 TOLERANCE = click.FloatRange(min=0)
 
@@ -29,6 +32,7 @@ def load_tensor(file: str, group: str | None, keywords: dict[str, Any]) -> binsp
 @click.option("--rtol", type=TOLERANCE, default=0.0, help="Tolerance relative to the larger value.")
 @click.option("--atol", type=TOLERANCE, default=0.0, help="Absolute tolerance.")
 @click.option("-n", "--show", type=click.IntRange(min=0), default=10, help="How many to list (10).")
+@click.option("--ignore-labels", is_flag=True, help="Compare only the values.")
 @options.reading
 def diff(
     first: str,
@@ -39,12 +43,14 @@ def diff(
     rtol: float,
     atol: float,
     show: int,
+    ignore_labels: bool,
     **keywords: Any,
 ) -> None:
     """Say whether two files hold the same matrix, whatever their kinds, formats and types.
 
-    A stored zero equals an absent one, and a NaN equals a NaN. Positions count from 0. Exits
-    with 0 if they are the same, 1 if they differ, and 2 on trouble.
+    A stored zero equals an absent one, and a NaN equals a NaN. Names are compared
+    where both have them. Positions count from 0. Exits with 0 if they are the same, 1 if they
+    differ, and 2 on trouble.
 
     \b
     Examples:
@@ -63,10 +69,43 @@ def diff(
         click.get_current_context().exit(1)
     found = compare(one, other, rtol, atol)
     total = len(found.left) + found.unstored
+    renamed, remarks = ([], []) if ignore_labels else _compare_labels(one, other, (first, second))
     if not total:
-        say(f"{names} are the same matrix{' within the tolerance' if rtol or atol else ''}")
-        return
-    say(f"{names} differ at {total:,} position{'s' * (total > 1)}")
+        within = " within the tolerance" if rtol or atol else ""
+        same = "have the same values" if renamed else "are the same matrix"
+        say(f"{names} {same}{within}{', but differ in their labels' if renamed else ''}")
+    else:
+        say(f"{names} differ at {total:,} position{'s' * (total > 1)}")
+        _list_values(found, one, other, show)
+    for line in renamed + remarks:
+        say(f"  {inert(line)}")
+    if total or renamed:
+        click.get_current_context().exit(1)
+
+
+def _compare_labels(
+    one: binsparse.Tensor, other: binsparse.Tensor, files: tuple[str, str]
+) -> tuple[list[str], list[str]]:
+    """Lines on the axes whose names differ, and on those that have names in just one."""
+    differences, remarks = [], []
+    for axis, (left, right) in enumerate(zip(one.labels, other.labels, strict=True)):
+        word = ("row", "column")[axis] if one.ndim == 2 else f"axis {axis}"
+        if left is None or right is None:
+            if left is not right:
+                remarks.append(f"only {file_name(files[left is None])} has {word} names")
+        # Some formats have only text for names.
+        elif (places := (left.astype(str) != right.astype(str)).nonzero()[0]).size:
+            at = places[0]
+            differences.append(
+                f"{word} names differ in {places.size:,} of {left.size:,}, first at {at}: "
+                f"{left[at].item()!r} and {right[at].item()!r}"
+            )
+    return differences, remarks
+
+
+def _list_values(
+    found: Differences, one: binsparse.Tensor, other: binsparse.Tensor, show: int
+) -> None:
     if found.unstored:
         say(f"  {found.unstored:,} that neither stores: {one.fill_value} and {other.fill_value}")
     for where, left, right in zip(
@@ -75,4 +114,3 @@ def diff(
         say(f"  {tuple(where)}: {left.item()} and {right.item()}")
     if len(found.left) > show > 0:
         say("  ...")
-    click.get_current_context().exit(1)

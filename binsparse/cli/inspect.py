@@ -25,6 +25,7 @@ from binsparse.cli.display import (
     showing_notes,
 )
 
+LABELS_SHOWN = 4
 MOST_ATTRIBUTE_LINES = 12
 LONGEST_ATTRIBUTE_LINE = 200
 
@@ -93,6 +94,15 @@ def _facts(found: Any) -> Iterator[tuple[str, list[str]]]:
     )
     width = max(map(len, found.arrays))
     yield "arrays", [f"{name:{width}}  {_array(array)}" for name, array in found.arrays.items()]
+    yield "labels", [*_label_lines(found), *filter(None, [found.note])]
+
+
+def _label_lines(found: Any) -> Iterator[str]:
+    width = max(map(len, found.labels), default=0)
+    for name, firsts in found.labels.items():
+        more = ["..."] * (len(firsts) == LABELS_SHOWN)
+        shown = ", ".join([*map(str, firsts[: LABELS_SHOWN - len(more)]), *more])
+        yield f"{name:{width}}  {shown[:LONGEST_ATTRIBUTE_LINE]}"
 
 
 def _array(array: Any) -> str:
@@ -121,7 +131,7 @@ def _attribute_lines(attrs: Mapping[str, Any]) -> Iterator[str]:
 @options.as_json
 @options.reading
 def info(file: str, as_json: bool, **keywords: Any) -> None:
-    """Show a tensor's shape, type, format, levels, sizes and attributes.
+    """Show a tensor's shape, type, format, levels, sizes, labels and attributes.
 
     \b
     Examples:

@@ -234,3 +234,27 @@ def test_the_command_knows_every_suffix_in_the_tables():
             assert convert.KNOWN_SUFFIX.sub("", f"a{suffix}") == "a"
     folders = {suffix for row in rows if row.owns_folder for suffix in row.suffixes}
     assert folders == set(convert.FOLDER_CONTAINERS) == set(remote.FOLDER_SUFFIXES)
+
+
+def test_concat():
+    bsp.save("a.h5", np.array([[1, 2]]), format="CSR", labels=(["a"], ["x", "y"]))
+    bsp.save("b.h5ad", np.array([[3, 4]]), labels=(["b"], ["z", "x"]))
+    assert "'X': its column 0" in run("concat", "a.h5", "b.h5ad", "c.h5", status=2).stderr
+    options = "--join Outer -t -z --format csr --memory 64MB --scratch ."
+    assert run("concat", "a.h5", "b.h5ad", "c.h5", *options.split()).stdout.startswith("2 files (")
+    assert bsp.load("c.h5").toarray().tolist() == [[1, 4], [2, 0], [0, 3]]
+    assert "row_names     x, y, z" in run("info", "c.h5").stdout
+    assert "--force" in run("concat", "a.h5", "b.h5ad", status=2).stderr
+    assert "among the sources" in run("concat", "a.h5", "c.h5", "./c.h5", "-f", status=2).stderr
+
+
+def test_diff_compares_names():
+    bsp.save("a.h5", np.eye(2), labels=(["a", "b"], [7, 8]))
+    bsp.save("b.h5", np.eye(2), labels=(["a", "\x1b"], ["7", "8"]))
+    bsp.save("c.mtx", np.eye(2))
+    assert run("diff", "a.h5", "b.h5", status=1).stdout.splitlines() == [
+        "a.h5 and b.h5 have the same values, but differ in their labels",
+        "  row names differ in 1 of 2, first at 1: 'b' and '\\x1b'",
+    ]
+    assert "the same matrix" in run("diff", "a.h5", "b.h5", "--ignore-labels").stdout
+    assert "only a.h5 has row names" in run("diff", "c.mtx", "a.h5").stdout
