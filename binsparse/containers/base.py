@@ -14,6 +14,7 @@ import numpy as np
 from binsparse.blocks.sources import Sink, Source
 from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum
+from binsparse.containers.text import as_text
 from binsparse.errors import FormatError, OptionError, decoding
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import reserve
@@ -227,14 +228,6 @@ def read_plain(dataset: Dataset, extra: Sequence[str] | None = None) -> Array:
         joined.real, joined.imag = array[fields[0]], array[fields[1]]
         return joined
     return as_text(array) if array.dtype.kind in "OSUT" else array.astype(numpy_type(dataset))
-
-
-def as_text(array: Array) -> Array:
-    if array.dtype.kind == "S":
-        return np.asarray(np.char.decode(array, "utf-8", "replace"), str)
-    longest = max(map(len, array.flat), default=0)
-    reserve(4 * longest * array.size, "an array of strings")
-    return array.astype(f"U{max(longest, 1)}")
 
 
 @dataclass(frozen=True)

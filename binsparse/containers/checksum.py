@@ -12,6 +12,7 @@ import numpy as np
 from isal import isal_zlib
 
 from binsparse.blocks.types import Array
+from binsparse.containers.text import ascii_bytes
 from binsparse.errors import FormatError, brief
 from binsparse.kernels import checks
 
@@ -44,7 +45,13 @@ def of_array(array: Array, running: int = 0) -> int:
         for name in array.dtype.names:
             running = of_array(array[name], running)
         return running
-    if array.dtype.kind in "OUT":
+    if (padded := ascii_bytes(array)) is not None:
+        running = isal_zlib.crc32("".join(f"{size}\0" for size in array.shape).encode(), running)
+        ended = np.pad(padded.reshape(array.size, -1), ((0, 0), (0, 1)))
+        kept = ended != 0
+        kept[:, -1] = True
+        array = ended[kept]
+    elif array.dtype.kind in "OUT":
         items = [*map(str, array.shape), *array.ravel().tolist(), ""]
         array = np.frombuffer("\0".join(items).encode(errors="replace"), np.uint8)
     return crc32(array.ravel(), running)

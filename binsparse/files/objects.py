@@ -13,6 +13,7 @@ from binsparse.adapters.tensor import Described
 from binsparse.blocks.types import Array
 from binsparse.containers.base import Group
 from binsparse.containers.headers import encode_json, plain_attrs
+from binsparse.containers.text import ascii_bytes
 from binsparse.errors import BinsparseError, ConversionError, brief
 from binsparse.files import literals
 from binsparse.files.labels import LABELS, as_members
@@ -90,7 +91,7 @@ def _strings(value: object) -> _Strings | None:
         raise ConversionError("a masked array would lose its mask; save array.filled(...) instead")
     if not value.dtype.isnative:
         value = value.astype(value.dtype.newbyteorder("="))
-    if value.dtype.kind == "S":
+    if value.dtype.kind == "S" or ascii_bytes(value) is not None:
         return _Strings(value)
     try:
         text = "".join(value.ravel().tolist())

@@ -10,9 +10,10 @@ import numpy as np
 
 from binsparse.blocks.sources import Sink
 from binsparse.blocks.types import Array, DType
-from binsparse.containers.base import Compression, as_text
+from binsparse.containers.base import Compression
 from binsparse.containers.hdf5 import opening, writing
 from binsparse.containers.hdf5.groups import Hdf5Group
+from binsparse.containers.text import as_text
 from binsparse.errors import ConversionError, brief, listing, note
 from binsparse.foreign.base import Output, require_zero_fill
 from binsparse.foreign.cell_labels import note_if_sideways

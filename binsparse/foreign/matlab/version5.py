@@ -12,7 +12,7 @@ from binsparse.adapters import numpy as numpy_adapter
 from binsparse.adapters import scipy as scipy_adapter
 from binsparse.adapters.request import Request
 from binsparse.blocks.types import Array, cast
-from binsparse.containers.base import as_text
+from binsparse.containers.text import as_text
 from binsparse.errors import (
     ConversionError,
     FormatError,

@@ -12,7 +12,7 @@ from typing import IO
 import numpy as np
 
 from binsparse.blocks.types import Array, exactly
-from binsparse.containers.base import as_text
+from binsparse.containers.text import as_text
 from binsparse.errors import ConversionError, brief, listing, note
 from binsparse.foreign.base import Output, require_zero_fill
 from binsparse.foreign.cell_labels import note_if_sideways

@@ -116,26 +116,8 @@ bool scatter(nb::handle key_array, nb::handle cursor_array, nb::handle other_arr
     const char* source = values.data();
     char* target = sorted_values.data();
     const WithoutGil released(keys.bytes());
-    switch (width) {
-      case 0:
-        fitted = job.template run<0>(source, target);
-        break;
-      case 1:
-        fitted = job.template run<1>(source, target);
-        break;
-      case 2:
-        fitted = job.template run<2>(source, target);
-        break;
-      case 4:
-        fitted = job.template run<4>(source, target);
-        break;
-      case 8:
-        fitted = job.template run<8>(source, target);
-        break;
-      case 16:
-        fitted = job.template run<16>(source, target);
-        break;
-    }
+    const auto run = [&](auto bytes) { return job.template run<bytes()>(source, target); };
+    fitted = width ? visit_width(sorted_values, run) : job.template run<0>(source, target);
   });
   return fitted;
 }

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <type_traits>
 
 namespace nb = nanobind;
 
@@ -69,6 +70,24 @@ auto visit_words(const Buffer& buffer, Visitor visitor) {
       return visitor(buffer.data<const uint64_t>());
   }
   throw nb::value_error("items must have 1, 2, 4 or 8 bytes");
+}
+
+// Calls the visitor with the width of a value, as a constant.
+template <typename Visitor>
+bool visit_width(const Buffer& values, Visitor visitor) {
+  switch (values.item_bytes()) {
+    case 1:
+      return visitor(std::integral_constant<size_t, 1>{});
+    case 2:
+      return visitor(std::integral_constant<size_t, 2>{});
+    case 4:
+      return visitor(std::integral_constant<size_t, 4>{});
+    case 8:
+      return visitor(std::integral_constant<size_t, 8>{});
+    case 16:
+      return visitor(std::integral_constant<size_t, 16>{});
+  }
+  throw nb::value_error("values must have 1, 2, 4, 8 or 16 bytes");
 }
 
 // Releases the GIL for work on this many bytes, unless taking it back could cost more than the

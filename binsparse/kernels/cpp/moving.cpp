@@ -57,19 +57,9 @@ bool distribute(nb::handle bucket_array, nb::handle cursor_array, nb::handle sou
   if (buckets.bytes() != source.size() * sizeof(uint16_t)) {
     throw nb::value_error("the buckets do not fit the items");
   }
-  switch (source.item_bytes()) {
-    case 1:
-      return distribute_items<1>(buckets, cursors, source, target);
-    case 2:
-      return distribute_items<2>(buckets, cursors, source, target);
-    case 4:
-      return distribute_items<4>(buckets, cursors, source, target);
-    case 8:
-      return distribute_items<8>(buckets, cursors, source, target);
-    case 16:
-      return distribute_items<16>(buckets, cursors, source, target);
-  }
-  throw nb::value_error("items must have 1, 2, 4, 8 or 16 bytes");
+  return visit_width(source, [&](auto width) {
+    return distribute_items<width()>(buckets, cursors, source, target);
+  });
 }
 
 // Lays runs of the source end to end. False unless they lie within it, and just fill the target.
