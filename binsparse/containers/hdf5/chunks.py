@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ from binsparse.containers.hdf5 import gzip, zstd
 from binsparse.containers.sources import GAP_BYTES, ChunkedSource
 from binsparse.errors import BinsparseError, FormatError, decoding
 from binsparse.kernels.shuffle import unshuffle
+from binsparse.runtime.caching import cached_property
 from binsparse.runtime.memory import scratch
 from binsparse.storage.file_bytes import Bytes, bytes_of
 
@@ -53,13 +55,30 @@ class DirectChunks(ChunkedSource):
             return
         # Without filters, part of a chunk can be read alone.
         data = self.data.prefetched(self._spans(start, start + out.size))
-        for first in range(start - start % self.chunk, start + out.size, self.chunk):
-            part = out[max(first - start, 0) : first + self.chunk - start]
+        for first, stop in self._adjoining(start - start % self.chunk, start + out.size):
+            part = out[max(first - start, 0) : stop - start]
             try:
                 self._read_plain(data, first, max(start - first, 0), part.view(self.stored))
             except BinsparseError as error:
                 raise self._named(error, first) from None
         self._to_native(out)
+
+    @cached_property
+    def _breaks(self) -> list[int]:
+        """The chunks that are absent or unsound, or do not follow the one before in the file."""
+        assert self.data
+        step, whole, room = self.chunk, self.chunk_bytes, self.data.size - self.chunk_bytes
+        sound = {n: at for n, (at, size, _) in self.table.items() if size == whole and at <= room}
+        starts = {n for n, at in sound.items() if sound.get(n - step) != at - whole}
+        ends = {n + step for n in sound if n + step not in sound}
+        return sorted({*starts, *ends, *self.table.keys() - sound.keys()})
+
+    def _adjoining(self, first: int, stop: int) -> Iterator[tuple[int, int]]:
+        """Ranges of plain chunks that one read takes. AnnData's chunks are only kilobytes."""
+        while first < stop:
+            following = bisect_right(self._breaks, first)
+            is_last = following == len(self._breaks)
+            yield first, (first := stop if is_last else min(self._breaks[following], stop))
 
     def read_summed(self, start: int, out: Array, running: int) -> int:
         """The array's checksum makes the compressor's own needless."""

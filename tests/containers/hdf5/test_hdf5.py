@@ -431,3 +431,16 @@ def test_bytes_that_are_not_text_do_not_stop_a_load():
     with h5py.File("a.h5", "r+") as file:
         file["odd"] = np.array(["é".encode(), b"\xff"])
     assert bsp.load("a.h5")["odd"].tolist() == ["é", "\ufffd"]
+
+
+def test_plain_chunks_that_adjoin_are_apart_or_are_absent():
+    expected = np.arange(100.0)
+    expected[40:60] = expected[90:] = 0
+    with h5py.File("a.h5", "w") as file:
+        dataset = file.create_dataset("x", (100,), "f8", chunks=(5,))
+        for span in (slice(60, 90), slice(10, 40), slice(0, 10)):
+            dataset[span] = expected[span]
+            file.flush()
+    with bsp.open("a.h5") as file:
+        for start, stop in ((0, 100), (7, 33), (38, 61), (42, 43), (88, 99)):
+            assert_same(file["x"][start:stop], expected[start:stop])
