@@ -30,7 +30,7 @@ from binsparse.ops import arithmetic
 from binsparse.ops.batching import batches
 from binsparse.ops.concatenation import JoinedView
 from binsparse.ops.indexing import Key, parse_key
-from binsparse.ops.labels import Labels, NameIndex, UnknownNameError, axis_word
+from binsparse.ops.labels import NAMES, Labels, NameIndex, UnknownNameError, axis_word
 from binsparse.ops.loading import read_levels
 from binsparse.ops.reshaping import dense_array
 from binsparse.ops.views import SingleView, View, cuts_of
@@ -78,7 +78,7 @@ class LazyTensor(Described):
         word = axis_word(axis, self.ndim)
         with located(self._view.name):
             if axis not in self._name_indices:
-                if (own := self.labels[axis]) is None:
+                if (own := self._view.labels([axis])[axis].get(NAMES)) is None:
                     raise UnknownNameError(f"it has no {word} names, so index it by position")
                 self._name_indices[axis] = NameIndex(own)
             return self._name_indices[axis].positions(names, word)

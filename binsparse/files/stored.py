@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from binsparse import dialects
 from binsparse.blocks.types import Array
-from binsparse.containers.base import Dataset, Group, HeaderText, as_text, numpy_type, read_plain
+from binsparse.containers.base import Dataset, Group, HeaderText, numpy_type, read_plain
 from binsparse.containers.headers import KEY, TREE_KEY, plain_attrs
+from binsparse.containers.text import as_text
 from binsparse.dialects.draft import find_header, read_draft
 from binsparse.errors import BinsparseError, FormatError, LimitError, decoding, listing, note
 from binsparse.files import literals
@@ -25,7 +27,7 @@ from binsparse.files.tensor_writing import tensor_writer
 from binsparse.files.tree_header import TENSOR_ARRAY, Key, TreeHeader, member_of
 from binsparse.foreign.base import NO_MAIN, Catalogue, Matrix, dense_tensor, widened
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.labels import Labels, misfit, per_axis
+from binsparse.ops.labels import EVERY_AXIS, Labels, LazyLabels, misfit, per_axis
 from binsparse.ops.loading import read
 from binsparse.ops.reshaping import dense_array
 from binsparse.ops.views import ParsedView, SingleView, has_room_for
@@ -115,9 +117,10 @@ class StoredTensor(StoredNode, TensorNode):
     @abstractmethod
     def _read_labels(self) -> Labels: ...
 
-    def labels(self) -> Labels:
+    def labels(self, axes: Container[int] = EVERY_AXIS) -> Labels:
         with self.at():
-            labels = self._read_labels()
+            found = self._read_labels()
+            labels = per_axis(found, len(found), axes)
             if any(labels) and (cause := misfit(labels, self.outline.shape)):
                 raise FormatError(cause)
         return labels
@@ -183,14 +186,17 @@ class BinsparseTensor(StoredTensor):
     def _read_labels(self) -> Labels:
         beside, ndim = StoredGroup(self.file, self.path, self.group), self.raw.ndim
         group = beside.child(LABELS) if beside.key_for(LABELS) else None
-        labels = per_axis((), ndim)
-        for key in group.keys() if isinstance(group, StoredGroup) else ():
-            assert isinstance(group, StoredGroup)
-            if (found := parse_member(key, ndim)) and (
-                items := _array(group.child(key))
-            ) is not None:
-                labels[found[0]][found[1]] = items
-        return labels
+        if not isinstance(group, StoredGroup):
+            return ()
+        members = {key: found for key in group.keys() if (found := parse_member(key, ndim))}
+
+        def read_axis(axis: int) -> dict[str, Array]:
+            kinds = {
+                kind: _array(group.child(key)) for key, (n, kind) in members.items() if n == axis
+            }
+            return {kind: items for kind, items in kinds.items() if items is not None}
+
+        return LazyLabels([partial(read_axis, axis) for axis in range(ndim)])
 
     def _as_copied(self, raw: RawTensor, options: SaveOptions) -> tuple[RawTensor, SaveOptions]:
         return replace(raw, attrs={**native_attrs(self.group), **raw.attrs}), options

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ from binsparse.foreign.base import widened
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops import scanning
 from binsparse.ops.indexing import Key, Pick
-from binsparse.ops.labels import Labels, per_axis
+from binsparse.ops.labels import EVERY_AXIS, Labels, per_axis
 from binsparse.ops.loading import check_sizes
 from binsparse.ops.reshaping import transposed
 from binsparse.ops.views import (
@@ -178,9 +178,11 @@ class StoredView(View):
         with self.opened() as view:
             yield view.raw
 
-    def labels(self) -> Labels:
+    def labels(self, axes: Container[int] = EVERY_AXIS) -> Labels:
+        ndim, step = self.outline.ndim, -1 if self._is_transposed else 1
+        stored = [own for axis, own in enumerate(range(ndim)[::step]) if axis in axes]
         with self.node() as node:
-            return per_axis(node.labels(), self.outline.ndim)[:: -1 if self._is_transposed else 1]
+            return per_axis(node.labels(stored) if stored else (), ndim)[::step]
 
     def verify(self) -> None:
         if not self._is_parsed:

@@ -8,7 +8,8 @@ from contextlib import suppress
 from functools import partial
 
 from binsparse.blocks.types import Array, DType
-from binsparse.containers.base import Dataset, Group, as_text
+from binsparse.containers.base import Dataset, Group
+from binsparse.containers.text import as_text
 from binsparse.errors import ConversionError, FormatError, NoListingError, brief, note
 from binsparse.foreign import anndata_writer
 from binsparse.foreign.base import (
@@ -25,6 +26,7 @@ from binsparse.foreign.base import (
     widened,
 )
 from binsparse.model.raw_tensor import RawTensor
+from binsparse.ops.labels import LazyLabels
 
 #: Where matrices live, and the tables that label their two axes.
 MATRICES = {"X": ("obs", "var"), "raw/X": ("obs", "raw/var"), "raw.X": ("obs", "raw.var")}
@@ -136,7 +138,7 @@ def _index(root: Group, table: str | None) -> dict[str, Array]:
 
 
 def _labels(root: Group, tables: tuple[str, str | None]) -> Labels:
-    return [_index(root, table) for table in tables]
+    return LazyLabels([partial(_index, root, table) for table in tables])
 
 
 def _members(root: Group, path: str) -> list[str]:

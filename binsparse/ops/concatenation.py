@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
@@ -12,13 +12,14 @@ import numpy as np
 from binsparse.blocks.sources import Unread
 from binsparse.blocks.types import Array, DType, same_bits, signed_type, value_type
 from binsparse.errors import ConversionError, OptionError, located
+from binsparse.kernels.row_sort import sort_rows
 from binsparse.model.formats import NAMED, Layout, coordinate_layout, dense_layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops import scanning
 from binsparse.ops.building import build, empty
 from binsparse.ops.indexing import Key, Pick, as_listed, index_by_selecting
-from binsparse.ops.labels import Labels, axis_word, per_axis
+from binsparse.ops.labels import EVERY_AXIS, Labels, axis_word
 from binsparse.ops.lining_up import Axis, LinedUp, joined_kinds, line_up
 from binsparse.ops.reshaping import reformat, transposed
 from binsparse.ops.stacking import stack
@@ -46,6 +47,19 @@ def _moved(
             if not (kept := moved[axis] >= 0).all():
                 moved, element = [column[kept] for column in moved], select(element, kept)
     return moved, element
+
+
+def _moved_in_rows(part: RawTensor, places: Array, shape: Sequence[int]) -> RawTensor:
+    """The shortcut for a compressed matrix whose rows stay where they are."""
+    dtype, (pointers, indices) = signed_type(max(part.count, *shape)), part.indices
+    indices, values = places.astype(dtype).take(indices), part.values()
+    if (places < 0).any():
+        kept = np.flatnonzero(indices >= 0)
+        pointers, indices, values = kept.searchsorted(pointers), indices[kept], values[kept]
+    pointers = pointers.astype(dtype)
+    if (np.diff(places[places >= 0]) < 0).any():
+        sort_rows(pointers, indices, values, part.layout.to_stored(shape)[1])
+    return RawTensor.of(part.layout, shape, [pointers, indices], values, fill=part.fill)
 
 
 def _promoted(values: Array, dtype: DType) -> Array:
@@ -82,10 +96,11 @@ class JoinedView(View):
         for member in self.members:
             member.view.verify()
 
-    def labels(self) -> Labels:
-        labels, ndim = list(self.shared_labels), self.outline.ndim
-        parts = [per_axis(member.view.labels(), ndim)[self.axis] for member in self.members]
-        labels[self.axis] = joined_kinds(parts, axis_word(self.axis, ndim))
+    def labels(self, axes: Container[int] = EVERY_AXIS) -> Labels:
+        labels, axis = list(self.shared_labels), self.axis
+        if axis in axes:
+            parts = [member.view.labels([axis])[axis] for member in self.members]
+            labels[axis] = joined_kinds(parts, axis_word(axis, self.outline.ndim))
         return labels
 
     def transposed(self) -> JoinedView:
@@ -136,6 +151,9 @@ class JoinedView(View):
             return part
         if part.layout.all_dense:
             part = reformat(part, outline.layout)
+        major, *minor = part.layout.to_stored(tables)
+        if part.layout.is_compressed and major is None and minor[0] is not None:
+            return _moved_in_rows(part, minor[0], shape)
         return build(
             outline, outline.layout, shape, *_moved(part.coordinates(), part.element, tables)
         )
@@ -279,7 +297,7 @@ def concatenate(sources: Iterator[View], axis: int, join: str) -> JoinedView:
                 raise ConversionError(f"it has {raw.ndim} axes, so none is number {axis}")
         views.append(view)
         axis, axes = axis % raw.ndim, axes or [[] for _ in raw.shape]
-        for number, kinds in enumerate(per_axis(view.labels(), raw.ndim)):
+        for number, kinds in enumerate(view.labels(set(range(raw.ndim)) - {axis})):
             kinds = {} if number == axis else kinds
             key = tuple((kind, items.dtype, items.tobytes()) for kind, items in kinds.items())
             axes[number].append(Axis(view.name, raw.shape[number], seen.setdefault(key, kinds)))

@@ -2,29 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from binsparse.blocks.types import Array
 from binsparse.errors import ConversionError, NotFoundError, OptionError, brief, listing
+from binsparse.runtime import limits
 
 #: For each axis, its arrays by kind, such as "names". It may be empty if there are none.
 Labels: TypeAlias = Sequence[dict[str, Array]]
 NAMES = "names"
+EVERY_AXIS = range(limits.RANK)
 
 
 class UnknownNameError(NotFoundError, IndexError):
     pass
 
 
+class LazyLabels(Sequence[dict[str, Array]]):
+    """Reads an axis's only if they are asked for."""
+
+    def __init__(self, readers: Sequence[Callable[[], dict[str, Array]]]) -> None:
+        self._readers = list(map(cache, readers))
+
+    def __len__(self) -> int:
+        return len(self._readers)
+
+    def __getitem__(self, axis: Any) -> Any:
+        if isinstance(axis, slice):
+            return [read() for read in self._readers[axis]]
+        return self._readers[axis]()
+
+
 def axis_word(axis: int, ndim: int) -> str:
     return ("row", "column")[axis] if ndim == 2 else f"axis_{axis}"
 
 
-def per_axis(labels: Labels, ndim: int) -> list[dict[str, Array]]:
-    return [dict(labels[axis]) if axis < len(labels) else {} for axis in range(ndim)]
+def per_axis(
+    labels: Labels, ndim: int, axes: Container[int] = EVERY_AXIS
+) -> list[dict[str, Array]]:
+    """With an item for each axis, which is empty for those that are not wanted."""
+    return [dict(labels[n]) if n < len(labels) and n in axes else {} for n in range(ndim)]
 
 
 def names_of(labels: Labels, ndim: int) -> tuple[Array | None, ...]:

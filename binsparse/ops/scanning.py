@@ -158,7 +158,10 @@ class Scanner:
         structure, axis = self.raw.structure, self.raw.layout.order[0]
         for piece, part in self.parts(slots):
             coordinates = part.coordinates()
-            if not self._leading and part.count:
+            if not self._leading and piece.starts.size == 1:
+                dtype = signed_type(self.extent)
+                coordinates[axis] = np.add(coordinates[axis], int(piece.starts[0]), dtype=dtype)
+            elif not self._leading and part.count:
                 rows = piece.positions().astype(signed_type(self.extent))
                 coordinates[axis] = rows[coordinates[axis]]
             if structure:

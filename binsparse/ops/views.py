@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from itertools import pairwise
@@ -17,7 +17,7 @@ from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops import scanning
 from binsparse.ops.indexing import Key, Pick, index, select_ascending
-from binsparse.ops.labels import Labels, per_axis
+from binsparse.ops.labels import EVERY_AXIS, Labels, per_axis
 from binsparse.ops.listing import listed
 from binsparse.ops.loading import read, scan_is_ordered
 from binsparse.ops.reshaping import dense_array, from_dense_array, transposed
@@ -98,7 +98,8 @@ class View(ABC):
         return None if raw.structure or raw.layout.all_dense else raw.count
 
     @abstractmethod
-    def labels(self) -> Labels: ...
+    def labels(self, axes: Container[int] = EVERY_AXIS) -> Labels:
+        """With an item for every axis, though those of other `axes` may be empty."""
 
     @abstractmethod
     def transposed(self) -> View: ...
@@ -157,8 +158,8 @@ class SingleView(View):
     def scanner(self) -> Scanner:
         return Scanner(self.raw)
 
-    def labels(self) -> Labels:
-        return self._labels()
+    def labels(self, axes: Container[int] = EVERY_AXIS) -> Labels:
+        return per_axis(self._labels(), self.outline.ndim, axes)
 
     def transposed(self) -> SingleView:
         view = SingleView(transposed(self.raw), self._reversed_labels)
@@ -166,7 +167,7 @@ class SingleView(View):
         return view
 
     def _reversed_labels(self) -> Labels:
-        return per_axis(self.labels(), self.outline.ndim)[::-1]
+        return self.labels()[::-1]
 
     def verify(self) -> None:
         if not self.raw.in_memory:

@@ -144,7 +144,7 @@ def test_stale_labels_are_an_error_only_for_those_who_use_them(caplog):
     bsp.save("a.h5", np.array(["a", "b"]), group="labels/row_names")
     message = r"a.h5: there are 2 row names for shape (3, 4)"
     tensor = bsp.load("a.h5", to="tensor")
-    for use in (lambda: tensor.labels, lambda: bsp.concat(["a.h5"])):
+    for use in (lambda: tensor.labels, lambda: bsp.concat(["a.h5"]).labels):
         with pytest.raises(bsp.FormatError) as caught:
             use()
         assert str(caught.value) == message

@@ -1,5 +1,6 @@
 """Each compiled kernel gives what its twin gives, and trusts none of its input."""
 
+import struct
 import zlib
 from collections import Counter
 from unittest import mock
@@ -14,6 +15,7 @@ from binsparse import kernels
 from binsparse.errors import FormatError
 from binsparse.kernels import checks, counting_sort, moving, picking, shuffle
 from binsparse.kernels.lookup3 import lookup3
+from binsparse.kernels.row_sort import sort_rows
 from binsparse.runtime.call import Call, within
 
 pytestmark = pytest.mark.skipif(not kernels.native, reason="the extension is not built")
@@ -187,3 +189,46 @@ def test_copying_runs(rng):
 def test_runs_that_do_not_fit(start, stop, room):
     with pytest.raises(FormatError, match="out of range"):
         moving.copy_runs(np.ones(10), np.array([start]), np.array([stop]), np.empty(room))
+
+
+@given(rngs)
+def test_sorting_rows(rng):
+    lengths, index = rng.integers(0, 30, 9), rng.choice(["i4", "i8"])
+    rows = [np.sort(rng.choice(40, length, replace=False)) for length in lengths]
+    for row in rows:
+        moved = np.flatnonzero(rng.random(row.size) < rng.choice([0, 0.1, 1]))
+        row[moved] = rng.permutation(row[moved])
+    pointers, dtype = (
+        np.cumsum([0, *lengths], dtype=index),
+        rng.choice(["i1", "i2", "f4", "f8", "c16"]),
+    )
+
+    def sort():
+        indices = np.concatenate(rows, dtype=index)
+        sort_rows(pointers, indices, values := (indices + 1).astype(dtype), 40)
+        return indices, values
+
+    indices, values = both(sort)
+    assert indices.tolist() == (values - 1).tolist() == [n for row in rows for n in sorted(row)]
+
+
+@pytest.mark.parametrize("pointers", [[0, 5], [3, 2], [-1, 2]])
+def test_rows_outside_the_indices(pointers):
+    with pytest.raises(FormatError, match="pointers"):
+        sort_rows(np.array(pointers), np.arange(4), np.ones(4), 4)
+
+
+@given(rngs)
+def test_a_damaged_heap_is_never_read_beyond(rng):
+    texts = [b"", b"gene", b"exactly8", b"a longer name"]
+    objects = (
+        struct.pack("<QQ", n, len(t)) + t + bytes(-len(t) % 8) for n, t in enumerate(texts, 1)
+    )
+    heap = np.frombuffer(bytes(16) + b"".join(objects), np.uint8).copy()
+    wanted = np.array([[3 - n, n + 1, len(text)] for n, text in enumerate(texts)])
+    assert kernels.native.heap_strings(heap, wanted, rows := np.zeros(4, "S13"))
+    assert rows.tolist() == texts[::-1]
+    assert not kernels.native.heap_strings(heap[: rng.integers(heap.size - 3)].copy(), wanted, rows)
+    wanted[rng.integers(4), rng.integers(3)] = rng.choice([-1, 14, 2**40])
+    heap[rng.integers(heap.size)] = rng.integers(256)
+    assert not kernels.native.heap_strings(heap, wanted, rows)

@@ -16,6 +16,7 @@ from binsparse.foreign.base import Catalogue, Foreign, Labels, Matrix, Probe
 from binsparse.foreign.tenx import writer
 from binsparse.foreign.tenx.names import read_list
 from binsparse.foreign.text import matrix_market, streams
+from binsparse.ops.labels import LazyLabels
 from binsparse.storage.places import Place
 
 CODEC = r"(\.gz|\.bz2|\.xz)?"
@@ -108,10 +109,13 @@ def _labels(sample: Sample, matrix: Matrix) -> Labels:
         note(
             f"{sample.matrix.name}: no list of {missing} is plainly its own, so they have no names"
         )
-    return [
-        read_list(sample.features, shape[0], of_features=True) if sample.features else {},
-        read_list(sample.barcodes, shape[1], of_features=False) if sample.barcodes else {},
-    ]
+    lists = zip((sample.features, sample.barcodes), shape, (True, False), strict=True)
+    return LazyLabels(
+        [
+            partial(read_list, place, size, of_features=of_features) if place else dict
+            for place, size, of_features in lists
+        ]
+    )
 
 
 def _matrix(sample: Sample, probe: Probe) -> Matrix:
