@@ -169,7 +169,9 @@ class DiskSorter:
             *columns, values = self._fetch(slices(group))
             return summed(columns, values, refuse)
 
-        for fits, groups in groupby(_groups(totals, usual), lambda g: np.ptp(totals[[*g]]) <= most):
+        for fits, groups in groupby(
+            groups_of(totals, usual), lambda g: np.ptp(totals[[*g]]) <= most
+        ):
             if fits:
                 yield from ahead(sort, groups, threads)
                 continue
@@ -209,7 +211,7 @@ class DiskSorter:
             yield from inner.sorted(refuse)
 
 
-def _groups(totals: Array, most: int) -> Iterator[tuple[int, int]]:
+def groups_of(totals: Array, most: int) -> Iterator[tuple[int, int]]:
     """Ranges of buckets with at most this many entries, or else of one bucket. None is empty."""
     done = 0
     while done < totals[-1]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 
 import numpy as np
@@ -14,21 +14,20 @@ from binsparse.blocks.runs import group_starts
 from binsparse.blocks.types import INT64, Array, cast, same_bits, signed_type
 from binsparse.errors import ConversionError, LimitError
 from binsparse.files.appending import Appender
-from binsparse.files.disk_sort import DiskSorter, Refusal
+from binsparse.files.disk_sort import Entries
 from binsparse.model.levels import Element
 from binsparse.ops import scanning
 from binsparse.runtime.call import current, silently
 
 
-def write_entries(appender: Appender, sorter: DiskSorter, refuse: Refusal | None = None) -> None:
-    """Write all that the sorter was given, and finish. Repeats are summed, or refused."""
-    rows = appender.declared
-    if rows is None:
-        rows = sorter.largest[0] + 1 if sorter.count else 0
+def write_entries(
+    appender: Appender, blocks: Generator[Entries, None, None], count: int, rows: int
+) -> None:
+    """Write about `count` sorted, distinct entries under a leading axis of `rows`, and finish."""
     appender.check_rows(rows)
     levels = _Levels(appender, [rows, *appender.inner])
-    with silently() as progress, closing(sorter.sorted(refuse)) as blocks:
-        progress.stage("sorting", sorter.count)
+    with silently() as progress, closing(blocks):
+        progress.stage("writing", count)
         for *columns, values in blocks:
             levels.append(columns, cast(values, appender.sample.dtype))
             progress.advance(values.size)

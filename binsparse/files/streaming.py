@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -17,7 +17,8 @@ from binsparse.blocks.types import Array, cast
 from binsparse.containers.base import Group
 from binsparse.errors import FormatError, LimitError
 from binsparse.files.appending import Appender, MiscountError
-from binsparse.files.disk_sort import DiskSorter
+from binsparse.files.disk_sort import DiskSorter, Entries
+from binsparse.files.disk_transpose import DiskTransposer
 from binsparse.files.entry_writing import write_entries
 from binsparse.files.options import SaveOptions
 from binsparse.files.preparing import as_stored, prepare, with_attrs, write_whole
@@ -30,7 +31,7 @@ from binsparse.ops.building import empty
 from binsparse.ops.loading import scan_is_ordered
 from binsparse.ops.reshaping import reformat, with_iso
 from binsparse.ops.views import ParsedView, SingleView, View, fits_in_memory
-from binsparse.runtime.background import ahead
+from binsparse.runtime.background import ahead, background_thread
 from binsparse.runtime.call import current, silently
 
 # A tensor in a file or on a GPU is copied through memory whole, up to this size.
@@ -171,7 +172,7 @@ def _expecting(count: int | None, attempt: Callable[[int | None], None]) -> None
 
 def _write_blocks(appender: Appender, blocks: Iterable[RawTensor], options: SaveOptions) -> None:
     layout = appender.sample.layout
-    with appender, silently() as progress:
+    with appender, silently() as progress, background_thread():
         progress.stage("writing", appender.declared)
         for block in blocks:
             appender.append(as_stored(reformat(block, layout), options))
@@ -188,19 +189,26 @@ def _write_sorted(view: View, options: SaveOptions, group: Group) -> None:
     layout = options.layout(outline)
     sample = _sample(outline, options)
     sample = replace(sample, structure=_kept_structure(outline, options))
+
+    def write(blocks: Callable[[], Generator[Entries, None, None]], total: int) -> None:
+        def attempt(count: int | None) -> None:
+            with Appender(group, sample, outline.shape, options, count=count) as appender:
+                write_entries(appender, blocks(), total, outline.shape[layout.order[0]])
+
+        _expecting(total, attempt)
+
+    if outline.ndim == 2 and outline.layout.ends_sparse and not outline.structure:
+        with closing(DiskTransposer(view, layout.order[0])) as transposer:
+            if transposer.pays_off:
+                transposer.read_source()
+                write(transposer.sorted, transposer.count)
+                return
     with closing(DiskSorter(outline.ndim, outline.dtype)) as sorter:
 
         def take(coordinates: Sequence[Array], element: Element) -> None:
-            values = np.broadcast_to(
-                element.values.astype(outline.dtype, copy=False), element.count
-            )
-            sorter.add(layout.to_stored(coordinates), values)
+            values = element.values.astype(outline.dtype, copy=False)
+            sorter.add(layout.to_stored(coordinates), np.broadcast_to(values, element.count))
 
         may_sum = view.feed(take, not sample.structure, outline.fill_or_zero)
-
-        def attempt(count: int | None) -> None:
-            refuse = None if may_sum else partial(_refuse_repeat, layout)
-            with Appender(group, sample, outline.shape, options, count=count) as appender:
-                write_entries(appender, sorter, refuse)
-
-        _expecting(sorter.count, attempt)
+        refuse = None if may_sum else partial(_refuse_repeat, layout)
+        write(partial(sorter.sorted, refuse), sorter.count)

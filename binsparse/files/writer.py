@@ -83,8 +83,9 @@ class Writer:
 
     def _finish(self) -> None:
         self._check_usable()
-        if self._sorter:
-            write_entries(self._appender, self._sorter)
+        if sorter := self._sorter:
+            rows = self._appender.declared or (sorter.largest[0] + 1 if sorter.count else 0)
+            write_entries(self._appender, sorter.sorted(None), sorter.count, rows)
         else:
             self._appender.finish()
 

@@ -80,6 +80,23 @@ def test_a_transposition_spills_beside_the_target(spills, source):
         assert file["values"].chunks is None
 
 
+@slow_property(50)
+@given(rng=rngs)
+def test_rows_become_columns(tiny_blocks, monkeypatch, rng):
+    """Few enough columns for the way without sorting, of which one may be very long."""
+    A = random_csr(300, 5, rng.choice([0.3, 1]), rng.choice(["i1", "c16"]), rng.integers(99))
+    A = scipy.sparse.hstack([A, np.ones((300, 1), A.dtype), 0 * A], format="csr")
+    A.eliminate_zeros()
+    bsp.save("a.h5", A, format=rng.choice(["CSR", "COO", "DCSR"]), index_dtype="smallest")
+    options = {"format": rng.choice(["CSC", "COOC", "DCSC", "DMATC"]), "index_dtype": "int64"}
+    memory, threads = 500 * (4 + A.dtype.itemsize), int(rng.integers(1, 3))
+    with monkeypatch.context() as patch:
+        patch.setattr(disk_sort.DiskSorter, "add", None)
+        bsp.convert("a.h5", "b.h5", memory=memory, threads=threads, **options)
+    bsp.save("whole.h5", A, **options)
+    assert_same_files("b.h5", "whole.h5")
+
+
 def test_every_container_and_a_named_scratch_folder(spills, path):
     bsp.save(path, A := random_csr(density=0.5))
     os.mkdir("scratch")
@@ -164,15 +181,16 @@ def test_a_repeat_in_a_binsparse_file_is_refused(tiny_blocks):
 
 @pytest.mark.parametrize("format", ["CSR", "CSC"])
 @pytest.mark.parametrize("is_joined", [False, True])
-def test_damage_does_not_get_a_new_checksum(tiny_blocks, format, is_joined):
-    A = random_csr()
+@pytest.mark.parametrize("memory", [LITTLE, 4000])
+def test_damage_does_not_get_a_new_checksum(tiny_blocks, format, is_joined, memory):
+    A = random_csr(100, 4, 0.5)
     A.data[50] = 1234.5
     bsp.save("a.h5", A)
     flip_in("a.h5", np.float64(1234.5).tobytes())
     with bsp.open("a.h5") as file:
         lazy = bsp.concat([A, "a.h5"]) if is_joined else file["/"]
         with pytest.raises(bsp.FormatError, match=r"^a\.h5: array 'values' fails its checksum"):
-            bsp.save("b.h5", lazy, format=format, memory=LITTLE)
+            bsp.save("b.h5", lazy, format=format, memory=memory)
     assert os.listdir() == ["a.h5"]
 
 
