@@ -122,9 +122,7 @@ class Source(ABC):
         if runs.starts.size == 1:
             self.read_shared(int(runs.starts[0]), out)
             return out
-        window = self._window
-        windows = np.unique(Runs(runs.starts // window, (runs.stops - 1) // window + 1).positions())
-        parts = [runs.within(first, first + window) for first in (windows * window).tolist()]
+        parts = self._in_windows(runs)
         ends = np.cumsum([part.total for part in parts]).tolist()
         jobs = list(zip(parts, np.split(out, ends[:-1]), strict=True))
         if self.sequential:
@@ -133,6 +131,18 @@ class Source(ABC):
         else:
             parallel_map(lambda job: self._gather_window(*job), jobs)
         return out
+
+    def _in_windows(self, runs: Runs) -> list[Runs]:
+        """Parts for a thread each, which share no chunk."""
+        window = self._window
+        if self.chunk == 1:  # Far-flung runs then need no part of their own.
+            spans = runs.merged(self.gap)
+            read = np.arange(0, spans.total, window)
+            owners = spans.offsets.searchsorted(read, "right") - 1
+            cuts = [*((spans.starts - spans.offsets)[owners] + read).tolist(), self.size]
+            return [part for span in pairwise(cuts) if (part := runs.within(*span)).starts.size]
+        windows = np.unique(Runs(runs.starts // window, (runs.stops - 1) // window + 1).positions())
+        return [runs.within(first, first + window) for first in (windows * window).tolist()]
 
     def _gather_window(self, runs: Runs, out: Array) -> None:
         spans = runs.merged(self.gap)

@@ -10,8 +10,9 @@ from functools import partial
 import numpy as np
 
 from binsparse.blocks.runs import Runs
-from binsparse.blocks.types import Array
+from binsparse.blocks.types import Array, signed_type
 from binsparse.model.formats import DENSE, Layout, LevelKind, coordinate_layout, dense_layout
+from binsparse.model.levels import Dense, Level, Parent, Sparse
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.indexing import Pick
 from binsparse.ops.reshaping import reformat
@@ -70,6 +71,22 @@ def _read(view: View, rows: Pick) -> tuple[Pick, RawTensor]:
     return rows, reformat(part, _by_rows(view.outline)[0])
 
 
+def _split(root: Parent, order: Array, size: int) -> Iterator[tuple[int, Level]]:
+    """The rows in this order, as batches, each with its place in the order."""
+    firsts, rows = range(0, order.size, size), root.level
+    if not isinstance(rows, Sparse):
+        yield from ((n, root._take_slots(Runs.of(order[n : n + size]))) for n in firsts)
+        return
+    # Worked out for all at once, since each small step of NumPy's hands the GIL to the reader.
+    starts, stops = (rows.pointers[order + step].astype(np.int64) for step in (0, 1))
+    ends = np.append(0, np.cumsum(stops - starts))
+    ends = ends.astype(signed_type(int(ends[-1])))
+    for first in firsts:
+        runs = Runs(starts[first : first + size], stops[first : first + size])
+        pointers = ends[first : first + size + 1] - ends[first]
+        yield first, Dense(rows._take_entries(runs, 1, pointers), pointers.size - 1)
+
+
 def batches(
     view: View, size: int, seed: int | None, drop_last: bool, shard: tuple[int, int]
 ) -> Generator[tuple[Array, RawTensor], None, None]:
@@ -85,7 +102,6 @@ def batches(
         for rows, buffer in buffers:
             order = np.arange(len(rows)) if seed is None else rng.permutation(len(rows))
             numbers = rows.start + order if isinstance(rows, range) else rows[order]
-            for first in range(0, order.size, size):
-                level = buffer.root._take_slots(Runs.of(order[first : first + size]))
+            for first, level in _split(buffer.root, order, size):
                 yield numbers[first : first + size], reformat(replace(buffer, level=level), layout)
             del buffer

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from binsparse.blocks.runs import Runs
+from binsparse.blocks.runs import Runs, group_starts
 from binsparse.blocks.types import Array, signed_type
 from binsparse.model.formats import DENSE, coordinate_layout
 from binsparse.model.levels import Element
@@ -150,7 +150,8 @@ def _wanted(pick: Pick) -> Pick:
     """The distinct indices of a pick, ascending."""
     if isinstance(pick, range):
         return pick if pick.step > 0 else pick[::-1]
-    return np.unique(pick)
+    ordered = np.sort(pick, axis=None)  # `np.unique` hashes, which is far slower.
+    return ordered[group_starts([ordered])]
 
 
 def _runs(wanted: Pick) -> Runs:

@@ -34,7 +34,7 @@ TakeEntries: TypeAlias = Callable[[Sequence[Array], Element], None]
 #: Reordering a tensor in memory takes up to this many times its entries.
 COPIES = 4
 #: The entries in a run of rows that a shuffle reads as one, where any byte can be read alone,
-RUN_ENTRIES = 1 << 14
+RUN_ENTRIES = 1 << 16
 #: and how many chunks it spans otherwise, since those at its ends are decoded only for a part.
 RUN_CHUNKS = 2
 

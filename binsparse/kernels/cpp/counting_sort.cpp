@@ -8,12 +8,6 @@ namespace {
 // Where keys are scattered, nearly every entry misses the cache three times.
 constexpr size_t kAhead = 16;
 
-inline void prefetch([[maybe_unused]] const void* address) {
-#ifdef __GNUC__
-  __builtin_prefetch(address, 1);
-#endif
-}
-
 template <typename Visitor>
 void visit_index(const Buffer& like, Visitor visitor) {
   if (like.item_bytes() == 4) return visitor(uint32_t{});

@@ -27,6 +27,12 @@ namespace nb = nanobind;
 #define ALWAYS_INLINE inline
 #endif
 
+inline void prefetch([[maybe_unused]] const void* address) {
+#ifdef __GNUC__
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 // The memory of a C-contiguous Python object, never a converted copy of it. A Buffer is made and
 // destroyed with the GIL held, so declare it before the `nb::gil_scoped_release`.
 class Buffer {

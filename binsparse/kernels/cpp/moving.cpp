@@ -1,4 +1,5 @@
 // Moving the items of an array: into buckets by the high bits of a key, or out of runs.
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -62,6 +63,9 @@ bool distribute(nb::handle bucket_array, nb::handle cursor_array, nb::handle sou
   });
 }
 
+// The processor cannot foresee where a run begins, and a short one ends before it catches on.
+constexpr size_t kAhead = 4, kPrefetchedBytes = 1024;
+
 // Lays runs of the source end to end. False unless they lie within it, and just fill the target.
 bool copy_runs(nb::handle source_array, nb::handle start_array, nb::handle stop_array,
                nb::handle target_array) {
@@ -71,10 +75,16 @@ bool copy_runs(nb::handle source_array, nb::handle start_array, nb::handle stop_
   const auto *start = starts.data<const uint64_t>(), *stop = stops.data<const uint64_t>();
   const size_t count = starts.bytes() / sizeof *start, width = source.item_bytes();
   const WithoutGil released(target.bytes());
+  const size_t size = source.size();
   size_t filled = 0;
   for (size_t n = 0; n < count; ++n) {
     const uint64_t first = start[n], last = stop[n];
-    if (first > last || last > source.size()) return false;
+    if (first > last || last > size) return false;
+    if (n + kAhead < count && start[n + kAhead] < stop[n + kAhead] && stop[n + kAhead] <= size) {
+      const size_t soon = start[n + kAhead] * width;
+      const size_t end = std::min<size_t>(stop[n + kAhead] * width, soon + kPrefetchedBytes);
+      for (size_t at = soon; at < end; at += 64) prefetch(source.data() + at);
+    }
     const size_t bytes = (last - first) * width;
     if (bytes > target.bytes() - filled) return false;
     if (bytes) std::memcpy(target.data() + filled, source.data() + first * width, bytes);
