@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Iterable, Mapping
-from functools import partial
 from typing import Any, Literal
 
 from binsparse import adapters
@@ -68,6 +67,4 @@ def _view(source: Any, number: int, group: str | None, options: ReadOptions) -> 
         return StoredView.at(source, group, options)
     with located(name := f"sources[{number}]"):
         labels = source._all_labels() if isinstance(source, Tensor) else ()
-        view = SingleView(whole(source), partial(list, labels))
-    view.name = name
-    return view
+        return SingleView(whole(source), labels, name)

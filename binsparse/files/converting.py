@@ -35,8 +35,8 @@ from binsparse.files.streaming import is_small
 from binsparse.files.targets import Target
 from binsparse.files.tree_header import Key, member_of
 from binsparse.foreign.base import Labels, Matrix
+from binsparse.ops.labels import per_axis
 from binsparse.ops.loading import read
-from binsparse.ops.views import SingleView, View
 from binsparse.runtime.call import Call
 
 
@@ -55,10 +55,11 @@ def convert(
         left_out = _passed_over(asked, node)
         if target.format and isinstance(tensor := node.tensor, StoredTensor):
             with tensor.at():
-                view = tensor.view(options.transpose)
-                labels, beside = _labels_and_beside(node, view, target.format.has_labels)
+                ndim = tensor.view().outline.ndim
+                labels, beside = _labels_and_beside(node, ndim, target.format.has_labels)
             left_out += beside
-            _write_foreign(target, tensor, view, labels, target_group, options)
+            labels = per_axis(labels, ndim)[:: -1 if options.transpose else 1]
+            _write_foreign(target, tensor, labels, target_group, options)
         else:
             target.check_profile(options, not node.tensor or bool(split_path(target_group)))
             copy = _outermost_copy(node, options, left_out)
@@ -95,12 +96,13 @@ def _passed_over(asked: Node, chosen: Node) -> list[Key]:
     return []
 
 
-def _labels_and_beside(node: Node, view: View, has_labels: bool) -> tuple[Labels, list[Key]]:
+def _labels_and_beside(node: Node, ndim: int, has_labels: bool) -> tuple[Labels, list[Key]]:
     """The labels to write, and what goes with the matrix that another format has no place for."""
-    tensor, ndim = node.tensor, view.outline.ndim
+    tensor = node.tensor
+    assert isinstance(tensor, StoredTensor)
     labels: Labels | None = None
     try:
-        labels = view.labels()
+        labels = tensor.labels()
     except BinsparseError:  # Unsound labels must not stop a conversion that has no use for them.
         if has_labels and isinstance(tensor, ForeignTensor):
             raise
@@ -120,7 +122,6 @@ def _labels_and_beside(node: Node, view: View, has_labels: bool) -> tuple[Labels
 def _write_foreign(
     target: Target,
     tensor: StoredTensor,
-    view: SingleView,
     labels: Labels,
     group: str | None,
     options: SaveOptions,
@@ -129,6 +130,7 @@ def _write_foreign(
         declared = tensor.matrix.dense_symmetry() if isinstance(tensor, ForeignTensor) else None
         if declared and options.structure in (None, "keep") and options.format is None:
             options = replace(options, structure=declared)
+        view = tensor.view(options.transpose)
         source = read(view.raw) if is_small(view.outline) else view
     # A large source is read while the target is written, and errors may be about either.
     with tensor.at() if source is view else nullcontext():

@@ -127,10 +127,11 @@ class StoredTensor(StoredNode, TensorNode):
 
     @cached_property
     def _views(self) -> tuple[SingleView, SingleView]:
-        view = SingleView(self.raw, self.labels)
+        view = SingleView(self.raw)
         return view, view.transposed()
 
     def view(self, is_transposed: bool = False) -> SingleView:
+        """Without the labels."""
         return self._views[is_transposed]
 
     def write(self, group: Group, options: SaveOptions) -> None:
@@ -227,7 +228,7 @@ class ForeignTensor(StoredTensor):
         stream = self.matrix.stream
         if not stream or "raw" in self.__dict__ or has_room_for(self.matrix.nbytes()):
             return super().view(is_transposed)
-        view = ParsedView(self.outline, lambda: self.raw, stream, self.labels)
+        view = ParsedView(self.outline, lambda: self.raw, stream)
         return view.transposed() if is_transposed else view
 
     def _as_copied(self, raw: RawTensor, options: SaveOptions) -> tuple[RawTensor, SaveOptions]:

@@ -147,8 +147,8 @@ class View(ABC):
 class SingleView(View):
     """One tensor, whose arrays are in memory or in an open file."""
 
-    def __init__(self, raw: RawTensor, labels: Callable[[], Labels] = tuple) -> None:
-        self.outline, self._labels = raw, labels
+    def __init__(self, raw: RawTensor, labels: Labels = (), name: str = View.name) -> None:
+        self.outline, self._labels, self.name = raw, labels, name
 
     @property
     def raw(self) -> RawTensor:
@@ -159,15 +159,10 @@ class SingleView(View):
         return Scanner(self.raw)
 
     def labels(self, axes: Container[int] = EVERY_AXIS) -> Labels:
-        return per_axis(self._labels(), self.outline.ndim, axes)
+        return per_axis(self._labels, self.outline.ndim, axes)
 
     def transposed(self) -> SingleView:
-        view = SingleView(transposed(self.raw), self._reversed_labels)
-        view.name = self.name
-        return view
-
-    def _reversed_labels(self) -> Labels:
-        return self.labels()[::-1]
+        return SingleView(transposed(self.raw), self.labels()[::-1], self.name)
 
     def verify(self) -> None:
         if not self.raw.in_memory:
@@ -266,9 +261,8 @@ class ParsedView(SingleView):
         outline: RawTensor,
         parse: Callable[[], RawTensor],
         stream: Callable[[TakeEntries], RawTensor],
-        labels: Callable[[], Labels],
     ) -> None:
-        super().__init__(outline, labels)
+        super().__init__(outline)
         self._parse, self._stream = parse, stream
 
     @property
@@ -282,9 +276,7 @@ class ParsedView(SingleView):
         def stream(take: TakeEntries) -> RawTensor:
             return self._stream(lambda coordinates, element: take(coordinates[::-1], element))
 
-        return ParsedView(
-            transposed(self.outline), lambda: transposed(self.raw), stream, self._reversed_labels
-        )
+        return ParsedView(transposed(self.outline), lambda: transposed(self.raw), stream)
 
     def _stored_blocks(self, take: TakeEntries) -> bool:
         return self._stream(take).sums_duplicates

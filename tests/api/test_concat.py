@@ -1,5 +1,7 @@
+import gc
 import os
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -20,6 +22,7 @@ import binsparse as bsp
 from binsparse.blocks import types
 from binsparse.blocks.sources import Source
 from binsparse.containers.sources import ContiguousSource
+from binsparse.files import stored_view
 from binsparse.foreign.text import matrix_market
 
 KINDS = [".bsp.h5", ".bsp.npz", ".bspnpy", ".npz", ".mtx", ".tns", ".mat", ".h5ad", ".npy"]
@@ -216,3 +219,18 @@ def test_more_files_than_may_be_open():
     )
     assert (done.stdout, done.stderr) == (f"{6 * sum(range(100))}\n", "")
     assert bsp.load("all.h5").toarray()[:, 0].tolist() == [*range(100)] * 3
+
+
+def test_parsed_text_is_let_go_without_a_collection(monkeypatch):
+    monkeypatch.setattr(stored_view, "PARSED_BYTES", 0)
+    bsp.save("a.mtx", A := random_csr(300, 100, 0.9))
+    X = bsp.concat(["a.mtx"] * 20)
+    X[0]
+    gc.disable()
+    tracemalloc.start()
+    for start in range(0, len(X), 300):
+        X[start]
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    gc.enable()
+    assert held < 6 * A.data.nbytes

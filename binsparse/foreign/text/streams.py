@@ -116,42 +116,43 @@ class Piece(NamedTuple):
     first_line: int
 
 
+def _read_pieces(stream: IO[bytes], longest: int) -> Iterator[bytes]:
+    """An overlong line ends the pieces as one without a line end, for the consumer to place."""
+    rest, after_return, at_start = b"", False, True
+    while True:
+        with decoding("cannot be read to its end"):
+            block = stream.read(max(PIECE_BYTES, 4) if at_start else PIECE_BYTES)
+        if not block:
+            break
+        if at_start and block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise FormatError("line 1: the text is UTF-16; save it as UTF-8 or ASCII")
+        block = block.removeprefix(codecs.BOM_UTF8 if at_start else b"\n" * after_return)
+        at_start, after_return = False, block.endswith(b"\r")
+        if b"\r" in block:
+            block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        cut = block.rfind(b"\n") + 1
+        if len(rest) + (block.find(b"\n") if cut else len(block)) > longest:
+            yield b""
+            return
+        if cut:
+            yield b"".join([rest, memoryview(block)[:cut]])
+            rest = b""
+        rest += block[cut:]
+    if rest:
+        yield rest + b"\n"
+
+
 class Lines:
     """Hands out the header line by line, then the body in pieces of whole lines."""
 
     def __init__(self, stream: IO[bytes], longest: int | None = None) -> None:
         self._longest = longest or limits.LINE_BYTES
-        self._pieces = self._read_pieces(stream)
+        self._pieces = _read_pieces(stream, self._longest)
         self._current, self._offset = b"", 0
         self._comment_bytes = 0
         #: How many lines have been handed out one by one.
         self.number = 0
         self.comments: list[bytes] = []
-
-    def _read_pieces(self, stream: IO[bytes]) -> Iterator[bytes]:
-        """An overlong line ends the pieces as one without a line end, for the consumer to place."""
-        rest, after_return, at_start = b"", False, True
-        while True:
-            with decoding("cannot be read to its end"):
-                block = stream.read(max(PIECE_BYTES, 4) if at_start else PIECE_BYTES)
-            if not block:
-                break
-            if at_start and block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                raise FormatError("line 1: the text is UTF-16; save it as UTF-8 or ASCII")
-            block = block.removeprefix(codecs.BOM_UTF8 if at_start else b"\n" * after_return)
-            at_start, after_return = False, block.endswith(b"\r")
-            if b"\r" in block:
-                block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-            cut = block.rfind(b"\n") + 1
-            if len(rest) + (block.find(b"\n") if cut else len(block)) > self._longest:
-                yield b""
-                return
-            if cut:
-                yield b"".join([rest, memoryview(block)[:cut]])
-                rest = b""
-            rest += block[cut:]
-        if rest:
-            yield rest + b"\n"
 
     def next_line(self) -> bytes | None:
         if self._offset == len(self._current):
