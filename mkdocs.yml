@@ -3,6 +3,7 @@ theme: readthedocs
 nav:
   - Start: index.md
   - Saving and loading: matrices.md
+  - Names: labels.md
   - Converting: converting.md
   - Tables of entries: tables.md
   - Many tensors in a file: nested.md
