@@ -3,9 +3,11 @@ import pickle
 import h5py
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from support import assert_same, random_csr
 
 import binsparse as bsp
+from binsparse.cli import main
 
 ROWS, COLUMNS = ["ä", "", "=1+1"], ["x", "y\t", "a long name", "x"]
 LABELS = [ROWS, COLUMNS]
@@ -151,6 +153,21 @@ def test_stale_labels_are_an_error_only_for_those_who_use_them(caplog):
     assert bsp.validate("a.h5") == [bsp.info("a.h5").note] == [message]
     bsp.save("b.h5", tensor)
     assert (labels_in("b.h5"), message in caplog.text) == ([None, None], True)
+
+
+def test_names_of_a_10x_file_reach_anndata_through_the_command():
+    anndata = pytest.importorskip("anndata")
+    bsp.save("one.10x", np.array([[1, 0], [2, 3], [0, 4]]), labels=(list("abc"), ["A-1", "C-1"]))
+    bsp.save("two.10x", np.array([[5], [6]]), labels=(list("ca"), ["G-2"]))
+    for line in (
+        "convert one.10x one.bsp.h5",
+        "concat one.bsp.h5 two.10x both.bsp.h5 --axis 1 --join outer",
+        "convert both.bsp.h5 both.h5ad --transpose",
+    ):
+        assert CliRunner().invoke(main, line.split()).exit_code == 0
+    both = anndata.read_h5ad("both.h5ad")
+    assert (list(both.obs_names), list(both.var_names)) == (["A-1", "C-1", "G-2"], list("abc"))
+    assert both.X.toarray().tolist() == [[1, 2, 0], [0, 3, 4], [6, 0, 5]]
 
 
 def test_a_format_without_names_says_so(caplog):

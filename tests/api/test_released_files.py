@@ -41,3 +41,20 @@ def test_the_samples_of_each_release(release, suffix):
 def test_the_zstd_samples(suffix):
     pytest.importorskip("zarr" if suffix == ".zarr" else "h5py")
     assert_same(bsp.load(PROJECT / f"spec/samples/0.2.0/zstd{suffix}"), MATRIX)
+
+
+@pytest.mark.parametrize("suffix", [".bsp.h5", ".bsp.npz"])
+def test_the_labelled_samples(suffix):
+    cells = bsp.load(PROJECT / f"spec/samples/labelled-by-0.1.0/cells{suffix}", to="tensor")
+    assert_same(cells, MATRIX)
+    assert [list(names) for names in cells.labels] == [
+        ["g1", "g2", "g3"],
+        ["AAC-1", "GTT-1", "TTA-1"],
+    ]
+    cube = bsp.load(PROJECT / f"spec/samples/0.2.0/labelled{suffix}", to="tensor")
+    assert_same(cube, np.arange(6).reshape(2, 1, 3))
+    assert (list(cube.labels[0]), cube.labels[1], list(cube.labels[2])) == (
+        ["a", "é"],
+        None,
+        [7, 8, 9],
+    )

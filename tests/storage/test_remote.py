@@ -467,3 +467,14 @@ class TestLongRanges:
         web.fault = lambda *_: fault if len(web.requests) == 3 else None
         assert_same(bsp.load(f"{web.url}/a.h5", threads=1), matrix)
         assert matrix.data.nbytes in through_fsspec
+
+
+def test_a_shuffled_pass_over_urls(web, path):
+    names = [f"gene{n}" for n in range(20)]
+    bsp.save(path, A := random_csr(), labels=(None, names))
+    X, seen = bsp.concat([f"{web.url}/{path}", path]), []
+    assert X.labels[1].tolist() == names
+    for rows, block in X.batches(16, shuffle=True):
+        assert_same(block, A[rows % 30])
+        seen += rows.tolist()
+    assert sorted(seen) == [*range(60)]

@@ -221,3 +221,13 @@ def test_cusparse_takes_a_large_matrix(cupy):
         bsp.save("a.h5", A, **options)
         with cupy.cuda.Stream(non_blocking=True):
             assert_same((bsp.load("a.h5", to="cupy") @ cupy.ones(4000)).get(), A @ np.ones(4000))
+
+
+def test_batches_of_a_concat(sparse):
+    bsp.save("a.h5", A := random_csr())
+    seen = []
+    for rows, block in bsp.concat(["a.h5", A]).batches(16, shuffle=True, to="cupy"):
+        assert type(block) is sparse.csr_array
+        assert_same_parts(block.get(), A[rows % 30])
+        seen += rows.tolist()
+    assert sorted(seen) == [*range(60)]
