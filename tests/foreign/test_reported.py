@@ -1,21 +1,19 @@
-"""The reported files that are not tables or lists of entries. They are kept outside the project."""
+"""Every reported file, through each way of reading. They are kept outside the project."""
 
 import json
+import re
 
-import numpy as np
 import pytest
+from click.testing import CliRunner
 from support import SHARED, needs_shared
 
 import binsparse as bsp
+from binsparse.cli import main
 
 pytestmark = needs_shared
 FOLDER = SHARED / "reported"
-KINDS = (".npz", ".h5ad", ".h5ad.gz", ".h5mu", ".zip", ".mat")
-RECORDS = [
-    record
-    for record in (json.loads((FOLDER / "expected.json").read_text()) if FOLDER.is_dir() else [])
-    if record["file"].endswith(KINDS) or record["file"].startswith("10x")
-]
+RECORDS = json.loads((FOLDER / "expected.json").read_text()) if FOLDER.is_dir() else []
+EXTRAS = {".zarr": "zarr", ".csv": "pyarrow"}
 
 
 def having(*outcomes):
@@ -23,24 +21,40 @@ def having(*outcomes):
     return pytest.mark.parametrize("record", chosen, ids=lambda record: record["file"])
 
 
+def convert(file, group):
+    return CliRunner().invoke(
+        main, ["convert", str(file), "a.h5", *["--group", group] * bool(group)]
+    )
+
+
 @having("reads")
 def test_it_is_read_with_its_labels(record):
     file, group = FOLDER / record["file"], record.get("group")
-    if ".zarr" in file.name:
-        pytest.importorskip("zarr")
-    bsp.convert(file, "a.h5", group=group)
-    for tensor in (bsp.load(file, group=group, to="tensor"), bsp.load("a.h5", to="tensor")):
+    for suffix in EXTRAS.keys() & file.suffixes:
+        pytest.importorskip(EXTRAS[suffix])
+    assert convert(file, group).exit_code == 0
+    with bsp.open(file) as opened:
+        lazy = opened[group or "/"].read(to="tensor")
+    joined = bsp.concat([file], group=group).read(to="tensor")
+    loaded, found = bsp.load(file, group=group, to="tensor"), bsp.info(file, group=group)
+    for tensor in (loaded, lazy, joined, bsp.load("a.h5", to="tensor")):
         coordinates, values = tensor.entries()
-        assert list(tensor.shape) == record["shape"]
-        assert np.vstack([coordinates, values]).T.tolist() == record["entries"]
-        assert tensor.dtype == record.get("dtype", tensor.dtype)
+        assert list(tensor.shape) == list(found.shape) == record["shape"]
+        assert tensor.dtype == found.dtype == record.get("dtype", found.dtype)
+        assert coordinates.T.tolist() == [entry[:-1] for entry in record["entries"]]
+        assert values.tolist() == [entry[-1] for entry in record["entries"]]
         assert tensor.fill_value == record.get("fill", 0)
-    for axis, names in zip(("row", "column"), record.get("labels", ()), strict=False):
-        assert bsp.load("a.h5", group=f"labels/{axis}_names").tolist() == names
+        labels = [None if names is None else names.tolist() for names in tensor.labels]
+        assert labels == record.get("labels", labels)
 
 
 @having("refuses", "reads or refuses")
 def test_it_is_refused_with_its_cause(record):
-    cause = "Octave" if "Octave" in record["kind"] else r"'X\{1\}', 'X\{2\}'"
-    with pytest.raises(bsp.FormatError, match=f"{record['file']}.*{cause}"):
-        bsp.load(FOLDER / record["file"])
+    file = FOLDER / record["file"]
+    word = record.get("mentions", "Octave" if "Octave" in record["kind"] else "'X{1}', 'X{2}'")
+    for read in (bsp.load, lambda file: bsp.concat([file]).read()):
+        with pytest.raises(bsp.FormatError, match=f"{file.name}.*{re.escape(word)}"):
+            read(file)
+    result = convert(file, None)
+    assert result.exit_code == 2
+    assert word in result.stderr

@@ -17,11 +17,6 @@ DIALECTS = {
     "finch-2023": ["finch-2023"],
     "older": ["finch-2023", "finch-0.6", "finch"],
 }
-READ = {
-    *("pydata_fill.npz", "pydata_gcxs.npz", "cell.mat", "struct_array.mat", "mudata.h5mu"),
-    *("10x_prefix_shared_features", "10x_one_column", "10x_row_numbers", "10x_atac"),
-    *("anndata_null_x.h5ad", "anndata_0.7_categorical.h5ad"),
-}
 
 
 def records(name):
@@ -117,22 +112,6 @@ def test_matrix_market_equals_scipy_both_ways(file):
     ):
         assert_same(got, expected)
         assert got.size == expected.size
-
-
-@pytest.mark.parametrize("record", records("reported"), ids=lambda record: record["file"])
-def test_a_reported_file_is_read_rightly_or_refused(record):
-    file, group = SHARED / "reported" / record["file"], record.get("group")
-    try:
-        bsp.convert(file, "a.h5", group=group)
-    except bsp.BinsparseError as error:
-        assert str(error).startswith(str(file))  # noqa: PT017
-        assert record["outcome"] != "reads" or record["file"] not in READ
-        return
-    for tensor in (bsp.load(file, group=group, to="tensor"), bsp.load("a.h5", to="tensor")):
-        assert_entries(tensor, record)
-        assert tensor.fill_value == record.get("fill", 0)
-    for axis, names in zip(("row", "column"), record.get("labels", ()), strict=False):
-        assert bsp.load("a.h5", group=f"labels/{axis}_names").tolist() == names
 
 
 @pytest.mark.parametrize("record", records("awkward"), ids=lambda record: record["file"])
