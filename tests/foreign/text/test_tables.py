@@ -53,6 +53,9 @@ def either_way(request):
         "VALUE,Column,ROW\n2.5,2,0\n4,0,1\n",
         '"",row,col,value\n0,0,2,2.5\n1,1,0,4\n',
         "row,col,value\n1,0,2,2.5\n2,1,0,4\n",
+        '"Unnamed: 0",row,col,n\n0,0,2,2.5\n1,1,0,4\n',
+        "a,b,count\n1,0,2,2.5\n2,1,0,4\n",
+        "a,b,0\n0,2,2.5\n1,0,4\n",
         "row,col,value\n0,2,2.5,\n1,0,4,\n",
     ],
 )
@@ -96,6 +99,7 @@ def test_the_ends_of_edges_share_their_names(monkeypatch, either_way, separator)
     [
         '#b,"x, y",1.5\na,z,2\na,"x, y",3\n',
         'sep=,\nWhere,,How\nshop,ware,n\n#b,"x, y",1.5\na,z,2\na,"x, y",3\n',
+        ',shop,ware,n\n0,#b,"x, y",1.5\n1,a,z,2\n2,a,"x, y",3\n',
         'amount,shop,ware\n1.5,#b,"x, y"\n2,a,z\n3,a,"x, y"\n',
         'Report\nshop , item , n\n #b , "x, y", 1.5\n# aside\na , z , 2\n\na , "x, y", 3\n',
     ],
@@ -167,6 +171,18 @@ def test_a_late_name_among_indices(monkeypatch, tiny_pieces, caplog):
         ("a.txt", "# nothing\n", "no table"),
         ("a.md", "# Title\nSome words, and 2 numbers: 1 2\n", "not a kind of file"),
         ("a.txt", "3 3 2\n1 1 5\n2 3 1\n", "line 1: .*lost its banner"),
+        ("a.txt", "4 3\n0 1\n1 2\n0 1\n", "line 1: .*numbers of nodes and edges"),
+        ("a.txt", "0 1 1\n1 0 1\n1 1 0\n", "dense matrix"),
+        ("a.txt", '"V1" "V2"\n"1" 3 1\n"2" 2 4\n"3" 2 1\n', "'', 'V1', 'V2' could be"),
+        ("a.csv", "shop,ware,0\na,x,1\na,y,1\n", "line 1: .*pandas has numbered"),
+        ("a.csv", "0,1,2\na,x,1\na,y,1\n", "line 1: .*pandas has numbered"),
+        ("a.csv", "X,source,target\n0,0,1\n1,1,0\n", "not just two ids"),
+        ("a.csv", "from,to,timestamp\n0,1,1082040961\n", "not just two ids"),
+        ("a.csv", "a,b,tagId\n0,1,7\n", "not just two ids"),
+        ("a.csv", "i,j\n0,1\n#DIV/0!,2\n1,1\n", "line 3: the id '#DIV/0!'"),
+        ("a.csv", "i,j\n0,1\n1,1\n#N/A,2\n", "line 4: the id '#N/A'"),
+        ("a.csv", "i,j\n1.23457E+11,1\n", "line 2: a spreadsheet has rounded"),
+        ("a.edges", "# {'k': 1}\n0 1 {'weight': 2, 'k': 1}\n", "line 2: .*sole 'weight'"),
         ("a.txt", "3 2\n0 1 5\n1 2 5\n", "line 1: it has 2 fields where 3"),
         ("a.txt", "0 1 5\n1 2 5\n1 2\n", "line 3: it has 2 fields where 3"),
         ("a.txt", "0 1\n1 2\n-1 2\n", "line 3: the id '-1' is not a whole number from 0"),
@@ -297,3 +313,36 @@ def test_max_bytes():
     for content, name in (("1 2\n", "a.txt"), ("1 1:1\n", "a.libsvm")):
         with pytest.raises(bsp.LimitError, match="max_bytes"):
             load_text(content * 9999, name, max_bytes=9999)
+
+
+def test_a_header_that_may_be_an_entry_is_noted(caplog):
+    load_text("0,1,2\n0,5,1.5\n1,3,2.0\n", "a.csv", columns=[0, 1, 2])
+    assert "line 1 is taken for an entry; if it is pandas's header" in caplog.text
+    load_text("from,to\na,b\nfrom,to\nb,c\n", "a.csv")
+    assert "the heading 'from' comes again" in caplog.text
+
+
+def test_movielens_colons(monkeypatch, either_way):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    content = "0::2::2.5::978300760\n1::0::4::978302109\n"
+    assert_same(load_text(content, "ratings.dat", columns=[0, 1, 2]), WEIGHTED)
+    assert_same(load_text("0::2::2.5\n1::0::4\n", "ratings.dat"), WEIGHTED)
+    load_text("a::f a::g\na::g a::f\n", "a.txt")
+    assert labels_of("a.txt")[0] == {"names": ["a::f", "a::g"]}
+
+
+@pytest.mark.parametrize("separator", " \t,")
+def test_networkx_weights_after_any_separator(separator):
+    content = "a_x_{'weight': 1.5}\nb_x_{'weight': np.float64(3.0)}\nb_y_{'weight': 2}\n"
+    assert_same(load_text(content.replace("_", separator), "a.csv"), NAMED)
+
+
+def test_the_index_of_pandas_comes_first_unless_it_numbers_the_rows():
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"a": [0, 1], "b": [2, 0], "n": [2.5, 4]}, index=[7, 3])
+    for saved in (frame, frame.set_index("a"), frame.set_index(["a", "b"])):
+        saved.to_parquet("a.parquet")
+        assert_same(bsp.load("a.parquet"), WEIGHTED)
+    frame[["a", "b"]].set_axis(["g1", "g2"]).to_parquet("a.parquet")
+    with pytest.raises(bsp.FormatError, match="dense matrix"):
+        bsp.load("a.parquet")

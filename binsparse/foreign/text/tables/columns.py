@@ -24,6 +24,8 @@ AXIS_HEADINGS = _pairs("row/col row/column rows/cols rows/columns i/j user/item 
 #: These do not say which of the two is the row, so the order of the columns does.
 UNORDERED_HEADINGS = _pairs("user/item user/movie parent/child follower/followee")
 VALUE_HEADINGS = {"value", "values", "val", "weight", "data", "count", "rating", "score", "amount"}
+#: Numbers that nobody means to add up.
+NO_VALUE_HEADING = re.compile(r"(?i:(^|[\W_])(id|index|key|timestamp|date|year)$)|[a-z]I[Dd]$")
 #: The headings that we write. Under one that ends in "_name", every id is a name.
 OWN_HEADING = re.compile(r"(row|column|axis_\d+)(_name)?")
 HOW_TO_CHOOSE = (
@@ -112,26 +114,36 @@ def _as_asked(columns: Sequence[Column], wanted: Sequence[str | int]) -> tuple[l
     last = columns[used[-1]]
     if len(used) > 1 and plain(last.heading) in VALUE_HEADINGS:
         return used, True
-    return used, last.kind != "words" if len(used) > 2 else len(
-        used
-    ) == 2 and last.kind == "numbers"
+    if len(used) > 2:
+        return used, last.kind != "words"
+    return used, len(used) == 2 and last.kind == "numbers"
+
+
+def _could_be_values(column: Column) -> bool:
+    return not column.has_names and not NO_VALUE_HEADING.search(column.heading or "")
 
 
 def _by_default(columns: Sequence[Column]) -> tuple[list[int], bool]:
     used = [n for n, column in enumerate(columns) if column.heading or column.kind != "nothing"]
     headed_values = [n for n in used if plain(columns[n].heading) in VALUE_HEADINGS]
+    # R and pandas put row numbers in front, without a heading. So does a dense matrix.
+    is_long_form = headed_values or any(column.has_names for column in columns)
+    if len(used) > 2 and columns[0] == Column("", "indices") and is_long_form:
+        used = used[1:]
     if ids := known_ids([column.heading for column in columns]):
-        # R and pandas put row numbers in front, without a heading.
         rest = [n for n in used if n not in ids and (n or columns[n].heading)]
-        if not rest or (not rest[1:] and (rest == headed_values or not columns[rest[0]].has_names)):
-            return ids + rest, bool(rest)
+        if not rest:
+            return ids, False
+        is_likely = rest[0] > min(ids) and _could_be_values(columns[rest[0]])
+        if len(rest) == 1 and (rest == headed_values or is_likely):
+            return ids + rest, True
     elif len(used) == 3 and len(headed_values) == 1 and columns[used[0]].heading:
         return sorted(used, key=headed_values.count), True
     elif len(used) > 1 and not any(columns[n].has_names for n in used[1:]):
         has_corner = columns[used[0]].heading == ""
         if len(used) > 3 or has_corner or any(columns[n].kind == "numbers" for n in used[:2]):
             raise could_be_dense(columns)
-    if not ids and (len(used) == 2 or (len(used) == 3 and not columns[used[2]].has_names)):
+    if not ids and (len(used) == 2 or (len(used) == 3 and _could_be_values(columns[used[2]]))):
         if headed_values and len(used) == 2:
             raise FormatError(f"{_described(columns)} give only one id; {HOW_TO_CHOOSE}")
         return used, len(used) == 3

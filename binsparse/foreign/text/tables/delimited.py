@@ -21,7 +21,7 @@ from binsparse.foreign.text.tables import doubts, writing
 from binsparse.foreign.text.tables.columns import choose, is_own_names
 from binsparse.foreign.text.tables.names import Coded, unguarded
 from binsparse.foreign.text.tables.sniffing import is_numeral, sniff
-from binsparse.foreign.text.tables.syntax import BLANKS, Fields, Row, without_attributes
+from binsparse.foreign.text.tables.syntax import BLANKS, COLONS, Fields, Row, without_attributes
 from binsparse.foreign.text.tables.table import Part, Table, catalogue
 from binsparse.foreign.text.turns import map_stream
 from binsparse.kernels.parsing import count_entries, parse_entries, whole_number
@@ -34,7 +34,7 @@ SUFFIXES = streams.with_codecs(".csv", ".tsv")
 EDGE_SUFFIXES = streams.with_codecs(".edges", ".edgelist", ".el", ".ncol")
 TEXT_SUFFIXES = streams.with_codecs(".txt")
 #: Under any other name, only lines that start with two indices make a table, perhaps with a header.
-START = re.compile(rb"(\D[ -~\t]*\n)?(\d+[ \t,;|]+\d+([ \t,;|][ -~\t]*)?\n){2}")
+START = re.compile(rb"(\D[ -~\t]*\n)?(\d+([ \t,;|]+|::)\d+(([ \t,;|]|::)[ -~\t]*)?\n){2}")
 #: A line end in an id is most often a stray quotation mark's doing, and NumPy drops a last NUL.
 UNSOUND = re.compile("[\n\0]")
 
@@ -46,20 +46,24 @@ class _NameAmongIndicesError(FormatError):
 class TextTable(Table):
     def __init__(self, probe: Probe) -> None:
         place, options = probe.opened.place, probe.text
-        self.opened, is_spreadsheet = probe.opened, place.has_suffix(*SUFFIXES)
+        self.opened = probe.opened
+        self.is_spreadsheet = is_spreadsheet = place.has_suffix(*SUFFIXES)
         self.sample = sample = sniff(self._pieces(1), options.columns, is_spreadsheet)
         self.syntax, self.width = sample.syntax, len(sample.columns)
-        is_tabular = is_spreadsheet or self.syntax.separator not in (BLANKS, "\t")
-        is_edge_list = place.has_suffix(*EDGE_SUFFIXES) or not is_spreadsheet
+        is_tabular = is_spreadsheet or self.syntax.separator not in (BLANKS, COLONS, "\t")
+        is_edge_list = not is_spreadsheet and self.syntax.separator != COLONS
         choice = choose(sample.columns, options.columns, is_edge_list)
         dtype = None if choice.value is None else asked_type(options)
         super().__init__(probe, sample.columns, choice, dtype)
         if not options.columns and not place.has_suffix(*EDGE_SUFFIXES) and len(choice.ids) == 2:
             doubts.refuse_lookalikes(sample, choice, place, is_tabular)
-        self.by_arrow = is_tabular and self.syntax.separator != BLANKS
+        if is_tabular:
+            doubts.check_spreadsheet(sample, choice, place)
+        self.by_arrow = is_tabular and len(self.syntax.separator) == 1
         self.is_own = [is_own_names(sample.columns[n].heading) for n in choice.ids]
         self.syntax = replace(self.syntax, keeps_blanks=any(self.is_own))
-        if not is_tabular and not any(self.named) and len(choice.used) == self.width:
+        has_tabs = not is_tabular and self.syntax.separator == "\t"
+        if has_tabs and not any(self.named) and len(choice.used) == self.width:
             self.syntax = replace(self.syntax, separator=BLANKS)  # Tabs and blanks often mix.
         if self.syntax.comment.match("#a"):
             lines = streams.Lines(streams.decompressed(self.opened))
@@ -72,14 +76,20 @@ class TextTable(Table):
 
     def _pieces(self, first_line: int) -> Iterator[Piece]:
         lines = streams.Lines(streams.decompressed(self.opened))
-        return map(without_attributes, lines.numbered_from(first_line))
+        pieces = lines.numbered_from(first_line)
+        return (without_attributes(piece, self.is_spreadsheet) for piece in pieces)
 
     def nbytes(self) -> int:
         return 2 * entry_bytes(self.opened)
 
     def parts(self) -> Iterator[Part]:
         pieces = self.syntax.whole_rows(self._pieces(self.sample.first_line))
-        return map_stream(pieces, self._parse)
+        count = 0
+        for part in map_stream(pieces, self._parse):
+            count += 0 if self.named[0] else len(part.ids[0])
+            yield part
+        if not self.probe.text.columns and not any(self.named):
+            doubts.refuse_size_line(self.sample, count)
 
     def _settled(self, attempt: Callable[[], Result]) -> Result:
         """With `columns=`, one name among an axis's numbers makes names of them all."""
@@ -100,17 +110,11 @@ class TextTable(Table):
             self._settled(lambda: all(self.parts()))
 
     def read(self) -> RawTensor:
-        raw = self._settled(super().read)
-        if not self.probe.text.columns and not any(self.named):
-            doubts.refuse_size_line(self.sample, raw.shape, raw.count)
-        return raw
+        return self._settled(super().read)
 
     def stream(self, take: TakeEntries) -> RawTensor:
         self._settle()
-        outline = super().stream(take)
-        if not self.probe.text.columns and not any(self.named):
-            doubts.refuse_size_line(self.sample, outline.shape, outline.count)
-        return outline
+        return super().stream(take)
 
     def labels(self) -> Labels:
         self._settle()

@@ -44,6 +44,9 @@ class Names:
     def __len__(self) -> int:
         return len(self._numbers)
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._numbers
+
     def number(self, columns: Sequence[Coded]) -> list[Array]:
         """The indices for columns that share these names, and are read line by line."""
         names, numbers = [*chain.from_iterable(column.names for column in columns)], self._numbers

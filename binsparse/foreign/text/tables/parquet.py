@@ -30,15 +30,22 @@ def _packages() -> tuple[Any, Any]:
     return require("pyarrow", "Parquet"), require("pyarrow.parquet", "Parquet")
 
 
-def _column(field: Any) -> Column:
+def _column(heading: str, kind: Any) -> Column:
     types = _packages()[0].types
-    # Pandas keeps an index that has no name under this one.
-    heading = "" if field.name == "__index_level_0__" else field.name
-    kind = field.type.value_type if types.is_dictionary(field.type) else field.type
+    kind = kind.value_type if types.is_dictionary(kind) else kind
     if types.is_integer(kind):
         return Column(heading, "indices")
     is_number = types.is_floating(kind) or types.is_boolean(kind) or types.is_decimal(kind)
     return Column(heading, "numbers" if is_number else "words")
+
+
+def _fields(schema: Any, are_chosen: bool) -> list[tuple[Any, Column]]:
+    """Pandas stores its index last and shows it first. Integers without a name are row numbers."""
+    index = (schema.pandas_metadata or {}).get("index_columns", ())
+    fields = sorted(schema, key=lambda field: are_chosen or field.name not in index)
+    unnamed = index if index == ["__index_level_0__"] else ()
+    found = [(one, _column("" if one.name in unnamed else one.name, one.type)) for one in fields]
+    return [pair for pair in found if pair[1] != Column("", "indices")]
 
 
 class ParquetTable(Table):
@@ -48,18 +55,16 @@ class ParquetTable(Table):
             self.file = parquet.ParquetFile(
                 probe.opened.file.stream(), pre_buffer=False, buffer_size=1 << 20
             )
-            schema = self.file.schema_arrow
-        columns = [*map(_column, schema)]
-        if columns and not columns[-1].heading:
-            columns.pop()
+            found = _fields(self.file.schema_arrow, bool(probe.text.columns))
+        fields, columns = [field for field, _ in found], [column for _, column in found]
         choice, dtype = choose(columns, probe.text.columns, is_edge_list=False), None
         if choice.value is not None:
-            field = schema.field(choice.value)
+            field = fields[choice.value]
             if columns[choice.value].has_names:
                 raise FormatError(f"column {field.name!r} holds {field.type}, not numbers")
             dtype = _numbers(arrow.nulls(0, field.type)).dtype
         super().__init__(probe, columns, choice, dtype)
-        self.headings = [schema.field(n).name for n in choice.used]
+        self.headings = [fields[n].name for n in choice.used]
         with decoding(f"the metadata {AXES_KEY.decode()} is not sound"):
             declared = json.loads((self.file.metadata.metadata or {}).get(AXES_KEY, "{}"))
             axes = [declared.get(heading, {}) for heading in self.headings[: len(choice.ids)]]

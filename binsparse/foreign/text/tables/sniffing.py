@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from binsparse.errors import FormatError, brief
@@ -19,14 +19,16 @@ from binsparse.foreign.text.tables.columns import (
     known_ids,
     plain,
 )
-from binsparse.foreign.text.tables.syntax import BLANKS, MARKED_APART, Row, Syntax
+from binsparse.foreign.text.tables.syntax import BLANKS, COLONS, MARKED_APART, Row, Syntax
 from binsparse.kernels.parsing import NUMBER, whole_number
 from binsparse.runtime import limits
 
 SAMPLE_ROWS = 200
 MOST_TITLE_ROWS = 20
+#: The heading of row numbers that pandas has written, read and written again.
+PANDAS_UNNAMED = "Unnamed: 0"
 #: Of two that fit equally well, the earlier is taken.
-SEPARATORS = ("\t", ";", ",", "|", BLANKS)
+SEPARATORS = ("\t", ";", ",", "|", COLONS, BLANKS)
 #: With commas too, so that such a number is refused and never taken for a name.
 NUMERAL = re.compile(
     NUMBER.pattern.decode() + r"|[-+]?[\d.]+(,\d+)+(\.\d+)?(e[-+]?\d+)?", re.I | re.A
@@ -69,8 +71,10 @@ def _syntax(pieces: Sequence[Piece], is_spreadsheet: bool) -> Syntax:
         rows = _under_any_title(all_rows := _rows(syntax, pieces))
         count, width = _usual_width(rows)
         is_likely = is_possible = count > len(rows) / 2
+        fields = [field for row in rows for field in row.fields]
+        if syntax.separator == COLONS and not all(map(is_numeral, fields)):
+            return ()
         if syntax.separator == BLANKS:
-            fields = [field for row in rows for field in row.fields]
             has_others = is_spreadsheet or re.search("[;,|]", "".join(fields))
             is_likely &= all(map(is_numeral, fields)) or not has_others
         # A mark that is common within the names seldom splits the header too.
@@ -99,20 +103,31 @@ def _columns(headings: Sequence[str | None], rows: Sequence[Row]) -> list[Column
     return [_column(heading, [row[n] for row in fields]) for n, heading in enumerate(headings)]
 
 
-def _as_headings(fields: list[str], below: Sequence[Column]) -> list[str] | None:
+def _are_numbered(rows: Sequence[Row]) -> bool:
+    numbers = [whole_number(row.fields[0].encode()) or 0 for row in rows]
+    return len(rows) > 1 and all(a < b for a, b in pairwise([0, *numbers]))
+
+
+def _as_headings(fields: list[str], below: Sequence[Column], rows: list[Row]) -> list[str] | None:
     """R gives its row names no heading, and some tools end only the rows in a separator."""
-    fields = [fields[0].lstrip("#% "), *fields[1:]]
+    fields = [fields[0].lstrip("#% ").removeprefix(PANDAS_UNNAMED), *fields[1:]]
     if len(fields) == len(below) - 1 and below[-1].kind == "nothing":
         fields = [*fields, ""]
-    elif len(fields) == len(below) - 1 and (below[0].has_names or known_ids(fields)):
-        fields = ["", *fields]
+    elif len(fields) == len(below) - 1:
+        is_numbered = len(fields) > 1 and _are_numbered(rows) and all(map(WORD.match, fields))
+        fields = [""] * bool(below[0].has_names or known_ids(fields) or is_numbered) + fields
     return fields if len(fields) == len(below) and sum(map(bool, fields)) > 1 else None
+
+
+def _given(headings: Sequence[str]) -> Sequence[str]:
+    """Pandas heads the values of a series that has no name with 0."""
+    return headings[:-1] if headings[2:] and headings[-1] == "0" else headings
 
 
 def _is_sure_header(headings: Sequence[str], asked: set[str], rows: list[Row]) -> bool:
     if asked and 2 * len(asked & {*map(str.casefold, headings)}) >= len(asked):
         return True
-    if not known_ids(headings) or any(map(is_numeral, headings)):
+    if not known_ids(headings) or any(map(is_numeral, _given(headings))):
         return False
     letters = {heading for heading in headings if len(heading) == 1}  # U and v may be nodes.
     return all(letters.isdisjoint(row.fields) for row in rows)
@@ -124,7 +139,7 @@ def _is_likely_header(headings: list[str], below: Sequence[Column], rows: list[R
     names = {(n, one) for n, one in enumerate(headings) if below[n].has_names}
     if any(not names.isdisjoint(enumerate(row.fields)) for row in rows):
         return False
-    kinds = zip(headings, below, strict=True)
+    kinds = zip(_given(headings), below, strict=False)
     over_numbers = [one for one, column in kinds if column.kind in ("indices", "numbers")]
     # A number with a slip in it is no heading, and neither is a word for a missing one.
     are_words = all(re.match(r"[^-+.\d]", one) and not is_numeral(one) for one in over_numbers)
@@ -138,7 +153,7 @@ def _find_header(rows: list[Row], width: int, asked: set[str]) -> tuple[int, Seq
     has_indices = below[0].kind == "indices"
     header: tuple[int, Sequence[str | None]] | None = None
     for number, (_, fields) in enumerate(rows[:MOST_TITLE_ROWS]):
-        headings = _as_headings(fields, below)
+        headings = _as_headings(fields, below, rows[number + 1 :])
         if headings and _is_sure_header(headings, asked, rows[number + 1 :]):
             return number + 1, headings
         # A title may happen to be as wide as the table, and then the header comes after it.

@@ -17,12 +17,16 @@ from binsparse.foreign.text.tables.names import Coded
 from binsparse.runtime import limits
 
 BLANKS = ""
-MARKED = re.compile(r"^[ \t]*[#%]", re.MULTILINE)
+#: MovieLens's separator. Its fields are never quoted.
+COLONS = "::"
+#: A spreadsheet's error, such as #N/A or #DIV/0!, is a damaged row and no comment.
+MARKED = re.compile(r"^[ \t]*(%|#(?!N/A\b|[A-Z]+(/0)?[!?][ \t,;|]))", re.MULTILINE)
 #: Where a name such as #tag may start a line, only a mark that stands apart starts a comment.
 MARKED_APART = re.compile(r"^[ \t]*(#(?![^\s#])|%(?![^\s%]))", re.MULTILINE)
 TRAILING_COMMENT = re.compile(r"\s[#%].*")
 #: What NetworkX writes after an edge that has a weight, or no attributes.
-ATTRIBUTES = re.compile(rb"[ \t]\{(?:'weight':( [^\s,{}]+))?\}$", re.MULTILINE)
+ATTRIBUTES = re.compile(rb"(?m)[ \t]\{\}$|([ \t,;|])\{'weight': (?:np\.\w+\()?([^\s,(){}]+)\)?\}$")
+OTHER_ATTRIBUTES = re.compile(rb"(?m)[ \t,;|]\{'\w+': ?.*\}$")
 
 
 class Row(NamedTuple):
@@ -63,8 +67,19 @@ def decoded(piece: Piece) -> str:
         raise FormatError(f"line {line}: the text is not UTF-8; save it as that") from None
 
 
-def without_attributes(piece: Piece) -> Piece:
-    return piece._replace(text=ATTRIBUTES.sub(rb"\1", piece.text)) if b"{" in piece.text else piece
+def without_attributes(piece: Piece, is_spreadsheet: bool) -> Piece:
+    """In a spreadsheet, any other such text is a cell like the rest."""
+    if b"{" not in piece.text:
+        return piece
+    text = ATTRIBUTES.sub(rb"\1\2", piece.text)
+    for found in () if is_spreadsheet else OTHER_ATTRIBUTES.finditer(text):
+        if not text.startswith((b"#", b"%"), text.rfind(b"\n", 0, found.start()) + 1):
+            line = piece.first_line + text.count(b"\n", 0, found.start())
+            raise FormatError(
+                f"line {line}: of an edge's attributes only a sole 'weight' is read; in NetworkX, "
+                "write the list with data=['weight'] or data=False"
+            )
+    return piece._replace(text=text)
 
 
 @dataclass(frozen=True)
@@ -86,7 +101,7 @@ class Syntax:
                 ]
             elif self.separator == BLANKS:
                 fields = TRAILING_COMMENT.sub("", line).split()
-            elif '"' in line:
+            elif '"' in line and self.separator != COLONS:
                 onwards = (f"{text}\n" for _, text in chain([(number, line)], lines))
                 with decoding(f"line {number}"):
                     fields = next(

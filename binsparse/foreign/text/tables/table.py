@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from binsparse.blocks.types import INT32, Array, DType
-from binsparse.errors import OptionError
+from binsparse.errors import OptionError, brief, note
 from binsparse.foreign.base import Catalogue, Labels, Matrix, Probe, TakeEntries
 from binsparse.foreign.text.entries import ones, outline_of, reach, sorted_entries
 from binsparse.foreign.text.tables.columns import Choice, Column
@@ -73,6 +73,11 @@ class Table(ABC):
             array = names.array()
             for axis in axes:
                 self.shape[axis], self._labels[axis]["names"] = len(names), array
+                # With values, a header that comes again is refused as no number.
+                if self.dtype is None and (heading := self.columns[self.choice.ids[axis]].heading):
+                    if heading in names:
+                        where = self.probe.opened.place.name
+                        note(f"{where}: the heading {brief(heading)} comes again, as a name")
 
     def read(self) -> RawTensor:
         arrays = [[np.empty(0, INT32)] for _ in self.named]
