@@ -87,6 +87,8 @@ def _catalogue(probe: Probe) -> Catalogue:
     assert isinstance(folder, ArchivePlace)
     places, found = _places(folder), matrices(folder, probe)
     if not places:
+        if any(path.startswith("xl/workbook.") for path in folder.archive.members):
+            raise FormatError("this is an Excel workbook, which is not read; save it as CSV UTF-8")
         files = listing(folder.archive.data_files(), 5)
         raise FormatError(f"the archive holds {files}; unpack it, and name one file or folder")
     top = ArchivePlace(folder.archive)

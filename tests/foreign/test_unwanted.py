@@ -2,6 +2,7 @@
 
 import gzip
 import lzma
+import zipfile
 from pathlib import Path
 
 import h5py
@@ -21,6 +22,7 @@ R_STREAM = b"X\n\0\0\0\3\0\4\3\1\0\3\5\0"
         (b"A\n3\n262913\n197888\n", r"R's \.rds format"),
         (b"RDX3\n" + R_STREAM, r"R's \.RData format"),
         (b"# Created by Octave\n# name: A\n# type: matrix\n1 2\n", "Octave's text.*save -v7"),
+        (b"ARROW1\0\0\xff\xff", "Arrow's Feather.*Parquet"),
         (b"Octave-1-L\0\1\0\0\0A", "Octave's binary.*save -v7"),
     ],
 )
@@ -34,6 +36,14 @@ def test_the_suffix_tells_where_the_compression_hides_the_content():
     Path("a.RDS").write_bytes(b"\x28\xb5\x2f\xfd\0\x58")
     with pytest.raises(bsp.FormatError, match="one of R's formats"):
         bsp.load("a.RDS")
+
+
+def test_an_excel_workbook_is_no_archive_to_unpack():
+    with zipfile.ZipFile("a.xlsx", "w") as book:
+        for name in ("[Content_Types].xml", "xl/workbook.xml", "xl/worksheets/sheet1.xml"):
+            book.writestr(name, "<a/>")
+    with pytest.raises(bsp.FormatError, match=r"Excel workbook.*CSV"):
+        bsp.load("a.xlsx")
 
 
 @pytest.mark.parametrize("names", ["data indices indptr", "adj_indices adj_indptr", "row col val"])
