@@ -16,6 +16,7 @@ from binsparse.model.formats import coordinate_layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.building import build, first_wrapped
+from binsparse.ops.structure import mirror
 from binsparse.runtime import limits
 from binsparse.storage.places import Opened
 
@@ -51,6 +52,15 @@ def reach(shape: Sequence[int], coordinates: Sequence[Array]) -> list[int]:
         max(extent, int(axis.max(initial=-1)) + 1)
         for extent, axis in zip(shape, coordinates, strict=True)
     ]
+
+
+def into_lower(
+    structure: str, coordinates: list[Array], element: Element, upper: Array
+) -> tuple[list[Array], Element]:
+    """The standards want the lower triangle, but either half of a pair has one meaning."""
+    if not structure.startswith("symmetric"):
+        element = Element(np.where(upper, mirror(structure, element.values), element.values))
+    return [np.maximum(*coordinates), np.minimum(*coordinates)], element
 
 
 def sorted_entries(

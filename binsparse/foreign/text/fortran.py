@@ -67,6 +67,11 @@ class Cards:
         self.number, line = card
         return line
 
+    def skip(self, count: int, format: FieldFormat) -> None:
+        """Passes over an array."""
+        for self.number, _ in islice(self._cards, -(-count // format.per_line)):  # noqa: B020
+            pass
+
     def expect_end(self) -> None:
         if card := next(self._cards, None):
             raise FormatError(f"line {card[0]}: there is more than the header declares")
@@ -91,7 +96,7 @@ class Cards:
             cards = [*islice(self._cards, needed := -(-wanted // format.per_line))]
             self.number = cards[-1][0] if cards else self.number
             if len(cards) < needed:
-                raise self.fault(f"the file ends early, within its {count} {noun}s")
+                raise self.fault(f"the file ends early, within its {noun}s")
             self._array_lines.append(np.array([number for number, _ in cards]))
             reserve(2 * (done + wanted) * dtype.itemsize, f"the {noun}s")
             fields = _fields([line for _, line in cards], wanted, format)

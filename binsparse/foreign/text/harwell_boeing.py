@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -11,14 +12,15 @@ import numpy as np
 from binsparse.blocks.sources import Unread
 from binsparse.blocks.types import Array, DType, signed_type
 from binsparse.errors import FormatError
-from binsparse.foreign.base import Catalogue, Foreign, Matrix, Probe
+from binsparse.foreign.base import Catalogue, Foreign, Matrix, Probe, TakeEntries
 from binsparse.foreign.text import streams
-from binsparse.foreign.text.entries import ones, sizes
+from binsparse.foreign.text.entries import into_lower, ones, outline_of, sizes
 from binsparse.foreign.text.fortran import Cards, FieldFormat
 from binsparse.foreign.text.records import Grammar
 from binsparse.model.formats import NAMED
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
+from binsparse.ops.structure import check_triangle
 from binsparse.storage.places import Opened
 
 TYPES = {"r": "float64", "c": "complex128", "i": "int64", "p": None, "q": None}
@@ -28,12 +30,14 @@ TYPE_LINE = re.compile(rb"\s*([rcipq][shzur][ae])((?:[ \t]+\d+){3,4})\s*", re.IG
 START = re.compile(rb"\d\s*\n" + TYPE_LINE.pattern + rb"\(", re.IGNORECASE)
 FORMAT_FIELD = re.compile(rb"\((?:[^()]|\([^()]*\))*\)")
 MOST_TITLE_LINES = 8
+ENTRIES_AT_ONCE = 1 << 14
 
 
 class _Reader:
     """Starts at the first pointer."""
 
     def __init__(self, opened: Opened) -> None:
+        self.opened = opened
         self.cards = cards = Cards(streams.Lines(streams.decompressed(opened)))
         above: list[bytes] = []
         while not (found := TYPE_LINE.fullmatch(line := cards.next())) or not above:
@@ -50,6 +54,7 @@ class _Reader:
             raise cards.fault(f"a {self.symmetry} matrix must be square, not {self.shape}")
         line_counts = sizes(streams.Line(cards.number - 1, above.pop().split()))
         self.attrs = {"comment": "%" + above[-1].decode(errors="replace")} if above else {}
+        self.has_upper = self.has_lower = False
         self.formats = [cards.format(field) for field in FORMAT_FIELD.findall(cards.next())]
         has_sides = any(line_counts[4:5])
         if len(self.formats) < 2 + bool(self.dtype) + has_sides:
@@ -62,18 +67,28 @@ class _Reader:
         if has_sides and not self.sides:
             raise cards.fault("expected F or M, and the number of right-hand sides")
 
-    def _columns(
-        self, shape: tuple[int, ...], count: int, dtype: DType | None, format: FieldFormat
-    ) -> RawTensor:
-        cards, index_type = self.cards, signed_type(max(count + 1, *shape))
-        pointers = cards.read(shape[1] + 1, self.formats[0], Grammar((count + 1,), None), "pointer")
+    def _pointers(self, columns: int, count: int) -> Array:
+        cards = self.cards
+        pointers = cards.read(columns + 1, self.formats[0], Grammar((count + 1,), None), "pointer")
         wrong = np.diff(pointers, prepend=0) < 0
         wrong[0] = pointers[0] != 0
         wrong[-1] |= pointers[-1] != count
         if wrong.any():
             raise cards.fault(f"the pointers must rise from 1 to {count + 1}", int(wrong.argmax()))
-        rows = cards.read(count, self.formats[1], Grammar(shape[:1], None), "row")
-        arrays = [array.astype(index_type, copy=False) for array in (pointers, rows)]
+        return pointers
+
+    def _rows(self, count: int) -> Array:
+        return self.cards.read(count, self.formats[1], Grammar(self.shape[:1], None), "row")
+
+    def _skip_to_values(self) -> None:
+        self.cards.skip(self.shape[1] + 1, self.formats[0])
+        self.cards.skip(self.count, self.formats[1])
+
+    def _columns(
+        self, shape: tuple[int, ...], count: int, dtype: DType | None, format: FieldFormat
+    ) -> RawTensor:
+        arrays = [self._pointers(shape[1], count), self._rows(count)]
+        arrays = [array.astype(signed_type(max(count + 1, *shape)), copy=False) for array in arrays]
         values = Element(self._values(count, dtype, format)) if dtype else ones(count)
         return RawTensor.of(NAMED["CSC"], shape, arrays, values, sums_duplicates=True)
 
@@ -89,10 +104,40 @@ class _Reader:
         if not self.symmetry:
             return replace(raw, attrs=self.attrs)
         rows, columns = raw.coordinates()
-        if (has_upper := (rows < columns).any()) and (rows > columns).any():
-            raise FormatError(f"a {self.symmetry} matrix lists one triangle, but this has both")
-        structure = self.symmetry + ("_upper" if has_upper else "_lower")
+        self._admit(rows, columns)
+        structure = self.symmetry + ("_upper" if self.has_upper else "_lower")
         return replace(raw, structure=structure, attrs=self.attrs)
+
+    def _admit(self, rows: Array, columns: Array) -> None:
+        self.has_upper |= bool((rows < columns).any())
+        self.has_lower |= bool((rows > columns).any())
+        if self.has_upper and self.has_lower:
+            raise FormatError(f"a {self.symmetry} matrix lists one triangle, but this has both")
+
+    def stream(self, take: TakeEntries) -> RawTensor:
+        """All rows come before any value, so a second reader goes ahead to the values."""
+        pointers, ahead = self._pointers(self.shape[1], self.count), _Reader(self.opened)
+        ahead._skip_to_values()
+        structure, format = self.outline().structure, self.formats[:3][-1]
+        # Each batch ends with a line of rows and with a line of values.
+        step = math.lcm(self.formats[1].per_line, format.per_line)
+        step *= -(-ENTRIES_AT_ONCE // step)
+        for start in range(0, self.count, step):
+            count = min(step, self.count - start)
+            columns = pointers.searchsorted(np.arange(start, start + count), "right") - 1
+            coordinates = [self._rows(count), columns]
+            dtype = self.dtype
+            element = Element(ahead._values(count, dtype, format)) if dtype else ones(count)
+            if structure:
+                self._admit(*coordinates)
+                upper = np.less(*coordinates)
+                coordinates, element = into_lower(structure, coordinates, element, upper)
+                check_triangle(structure, coordinates, np.broadcast_to(element.values, count))
+            take(coordinates, element)
+        if not self.sides:
+            ahead.cards.expect_end()
+        header = {"structure": structure, "attrs": self.attrs, "sums_duplicates": True}
+        return outline_of(self.shape, self.count, self.dtype, **header)
 
     def outline(self) -> RawTensor:
         index_type = signed_type(max(self.count + 1, *self.shape))
@@ -107,7 +152,9 @@ class _Reader:
         """The right-hand sides, starting guesses and solutions, each as the columns of a matrix."""
         if not self.sides:
             return
-        self.matrix()
+        self._skip_to_values()
+        if self.dtype:
+            self.cards.skip(self.count * (1 + (self.dtype.kind == "c")), self.formats[2])
         storage, guess, solution, width, count = self.sides.groups()
         dtype = np.promote_types(self.dtype or float, float)
         format, height = self.formats[-1], self.shape[0]
@@ -138,6 +185,8 @@ def _catalogue(probe: Probe) -> Catalogue:
             lambda: _Reader(probe.opened).matrix(),
             outline=lambda: _Reader(probe.opened).outline(),
             beside=beside,
+            stream=lambda take: _Reader(probe.opened).stream(take),
+            nbytes=lambda: 2 * _Reader(probe.opened).outline().nbytes,
         )
     )
 

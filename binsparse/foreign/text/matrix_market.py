@@ -17,7 +17,7 @@ from binsparse.errors import FormatError, OptionError
 from binsparse.foreign.base import Catalogue, Foreign, Matrix, Probe, TakeEntries, TextOptions
 from binsparse.foreign.text import streams
 from binsparse.foreign.text.body import Body
-from binsparse.foreign.text.entries import ones, outline_of, sizes, sorted_entries
+from binsparse.foreign.text.entries import into_lower, ones, outline_of, sizes, sorted_entries
 from binsparse.foreign.text.matrix_market_writer import write
 from binsparse.foreign.text.records import Grammar, shown
 from binsparse.kernels.parsing import COMMENT
@@ -167,7 +167,7 @@ def read(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> RawTenso
     if header.structure:
         _refuse_skew_diagonal(header.structure, coordinates, element, body, 0)
         if (upper := np.less(*coordinates)).any():
-            coordinates, element = _into_lower(header.structure, coordinates, element, upper)
+            coordinates, element = into_lower(header.structure, coordinates, element, upper)
             _refuse_mirrors(coordinates, upper, body)
     return sorted_entries(
         header.shape, coordinates, element, structure=header.structure, attrs=attrs
@@ -190,7 +190,7 @@ def _stream(
             upper = np.less(*coordinates)
             has_upper |= bool(upper.any())
             has_lower |= bool(np.greater(*coordinates).any())
-            coordinates, element = _into_lower(header.structure, coordinates, element, upper)
+            coordinates, element = into_lower(header.structure, coordinates, element, upper)
         done += element.count
         take(coordinates, element)
     is_signed_pattern = not header.dtype and str(header.structure).startswith("skew")
@@ -225,15 +225,6 @@ def _refuse_skew_diagonal(
     if (nonzero := np.equal(*coordinates) & (element.values != 0)).any():
         line = body.line_of(first_entry + int(nonzero.argmax()))
         raise FormatError(f"line {line}: a skew-symmetric matrix has only zeros on its diagonal")
-
-
-def _into_lower(
-    structure: str, coordinates: list[Array], element: Element, upper: Array
-) -> tuple[list[Array], Element]:
-    """The standard wants the lower triangle, but either half of a pair has one meaning."""
-    if not structure.startswith("symmetric"):
-        element = Element(np.where(upper, mirror(structure, element.values), element.values))
-    return [np.maximum(*coordinates), np.minimum(*coordinates)], element
 
 
 def _refuse_mirrors(lower: list[Array], was_upper: Array, body: Body) -> None:

@@ -1,5 +1,7 @@
 """Harwell-Boeing and Rutherford-Boeing text."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import scipy.io
@@ -8,7 +10,7 @@ from support import assert_same, random_csr
 from support.text import load_text
 
 import binsparse as bsp
-from binsparse.foreign.text import fortran
+from binsparse.foreign.text import fortran, harwell_boeing
 
 
 def text(kind="RUA", format="(2E7.1)", values=" .1E+01-.2E+01\n .3E+01\n", sides="", body=""):
@@ -40,10 +42,19 @@ def test_types_and_formats(monkeypatch, either_kernels, kind, format, values, ex
     assert found.attrs == {"comment": "%A title"}
 
 
-def test_scipy_writes_the_same():
-    A = random_csr(30, 30, 0.2) * -1
+@pytest.mark.parametrize("kind", ["RUA", "RSA", "RZA"])
+@pytest.mark.parametrize("triangle", [scipy.sparse.tril, scipy.sparse.triu])
+def test_what_scipy_writes_is_read_whole_and_in_batches(monkeypatch, tiny_blocks, kind, triangle):
+    monkeypatch.setattr(harwell_boeing, "ENTRIES_AT_ONCE", 1)
+    A = triangle(random_csr(30, 30, 0.6) * -1).tocsr()
+    A.setdiag(0)
+    A.eliminate_zeros()
     scipy.io.hb_write("a.hb", scipy.sparse.csc_matrix(A))
-    assert_same(bsp.load("a.hb"), A)
+    A = {"RUA": A, "RSA": A + A.T, "RZA": A - A.T}[kind]
+    assert_same(load_text(Path("a.hb").read_text().replace("RUA", kind), "a.hb"), A)
+    monkeypatch.delattr(harwell_boeing._Reader, "matrix")
+    bsp.convert("a.hb", "a.h5", memory=2000)
+    assert_same(bsp.load("a.h5"), A)
 
 
 @pytest.mark.parametrize(
