@@ -237,7 +237,13 @@ def test_pydata_npz_keeps_its_fill(shape, axes, fill):
     array = np.where(np.arange(24) % 5 < 3, fill, np.arange(24)).reshape(shape)
     saved = sparse.COO.from_numpy(array, fill_value=fill)
     axes = axes and [axis for axis in axes if axis < len(shape)]
-    sparse.save_npz("a.npz", sparse.GCXS(saved, compressed_axes=axes) if axes else saved)
+    if axes:  # From its arrays, since pydata's own conversion takes seconds to compile.
+        moved = np.moveaxis(np.arange(24).reshape(shape), axes, range(len(axes)))
+        rows = moved.reshape(np.take(shape, axes).prod(), -1)
+        kept = scipy.sparse.csr_array(np.where(rows % 5 < 3, 0.0, rows))
+        arrays = kept.data, kept.indices, kept.indptr
+        saved = sparse.GCXS(arrays, shape, compressed_axes=axes, fill_value=fill)
+    sparse.save_npz("a.npz", saved)
     assert_same(bsp.load("a.npz", to="numpy"), array)
     if fill:
         with pytest.raises(bsp.ConversionError, match="fill value"):

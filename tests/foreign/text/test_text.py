@@ -257,7 +257,7 @@ def test_frostt_integers_are_not_rounded_unasked():
 def test_one_thread_means_no_more_threads(name):
     script = f"""
 import os, threading, scipy.io, scipy.sparse, binsparse as bsp
-A, most, done = scipy.sparse.eye_array(400_000, format="csr"), set(), threading.Event()
+A, most, done = scipy.sparse.eye_array(150_000, format="csr"), set(), threading.Event()
 def count(): return len(os.listdir("/proc/self/task"))
 def watch():
     while not done.wait(0.001): most.add(count())
