@@ -106,6 +106,13 @@ def note(message: str, is_loss: bool = True) -> None:
     logging.getLogger("binsparse").log(logging.WARNING if is_loss else logging.INFO, "%s", message)
 
 
+def shows_remarks() -> bool:
+    """Whether a note that is about no loss is worth the work of finding out."""
+    import logging
+
+    return logging.getLogger("binsparse").isEnabledFor(logging.INFO)
+
+
 def warn_unsaved(name: str) -> None:
     """Not a `ResourceWarning`, which Python hides."""
     message = f"{name} was never closed, so nothing was saved; use a `with` block"

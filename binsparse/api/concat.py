@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, Literal
 
 from binsparse import adapters
@@ -12,7 +13,7 @@ from binsparse.adapters.arrays import whole
 from binsparse.adapters.request import Request
 from binsparse.adapters.tensor import Tensor
 from binsparse.api.lazy_tensor import LazyTensor
-from binsparse.errors import OptionError, located
+from binsparse.errors import OptionError, listing, located, note, shows_remarks
 from binsparse.files.options import ReadOptions
 from binsparse.files.stored_view import StoredView
 from binsparse.ops.concatenation import concatenate
@@ -55,16 +56,22 @@ def concat(
     if join not in JOINS:
         raise OptionError(f"join must be one of {', '.join(JOINS)}, not {join!r}")
     options = ReadOptions(storage_options=storage_options)
-    views = (_view(source, number, group, options) for number, source in enumerate(sources))
-    return LazyTensor(concatenate(views, operator.index(axis), join), Request())
+    # As with `load`, the rest of a file is no loss to a program. The command's users are told.
+    left_out = dict[object, None]() if shows_remarks() else None
+    open_view = partial(StoredView.at, group=group, options=options, left_out=left_out)
+    views = (_view(source, number, open_view) for number, source in enumerate(sources))
+    joined = concatenate(views, operator.index(axis), join)
+    if left_out:
+        note(f"only matrices and their labels are joined, not {listing(left_out)}", is_loss=False)
+    return LazyTensor(joined, Request())
 
 
-def _view(source: Any, number: int, group: str | None, options: ReadOptions) -> View:
+def _view(source: Any, number: int, open_view: Callable[[Any], View]) -> View:
     if isinstance(source, LazyTensor):
         view = source._view
         return view.detached() if isinstance(view, StoredView) else view
     if not adapters.for_array(source):
-        return StoredView.at(source, group, options)
+        return open_view(source)
     with located(name := f"sources[{number}]"):
         labels = source._all_labels() if isinstance(source, Tensor) else ()
         return SingleView(whole(source), labels, name)

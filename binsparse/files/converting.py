@@ -11,14 +11,15 @@ from typing import Any
 from binsparse.containers import checksum
 from binsparse.containers.base import split_path
 from binsparse.containers.headers import KEY, TREE_KEY
-from binsparse.errors import BinsparseError, listing, located, note
+from binsparse.errors import listing, located, note
 from binsparse.files.finding import choose, find
-from binsparse.files.labels import LABELS, parse_member, reversed_member
+from binsparse.files.labels import LABELS, reversed_member
 from binsparse.files.nodes import GroupNode, Node
 from binsparse.files.objects import label_nodes, node_of
 from binsparse.files.open_file import OpenFile
 from binsparse.files.options import ReadOptions, SaveOptions
 from binsparse.files.saving import write_foreign
+from binsparse.files.side_data import labels_and_beside, passed_over
 from binsparse.files.stored import (
     CatalogueGroup,
     CycleGuard,
@@ -33,7 +34,7 @@ from binsparse.files.stored import (
 )
 from binsparse.files.streaming import is_small
 from binsparse.files.targets import Target
-from binsparse.files.tree_header import Key, member_of
+from binsparse.files.tree_header import Key
 from binsparse.foreign.base import Labels, Matrix
 from binsparse.ops.labels import per_axis
 from binsparse.ops.loading import read
@@ -52,11 +53,11 @@ def convert(
     with reading.call(spilling), located(target.name), OpenFile.open(source, reading) as file:
         asked = find(file, group)
         node = choose(asked, bool(target.format) or options.transpose)
-        left_out = _passed_over(asked, node)
+        left_out = passed_over(asked, node)
         if target.format and isinstance(tensor := node.tensor, StoredTensor):
             with tensor.at():
                 ndim = tensor.view().outline.ndim
-                labels, beside = _labels_and_beside(node, ndim, target.format.has_labels)
+                labels, beside = labels_and_beside(node, ndim, target.format.has_labels)
             left_out += beside
             labels = per_axis(labels, ndim)[:: -1 if options.transpose else 1]
             _write_foreign(target, tensor, labels, target_group, options)
@@ -76,47 +77,6 @@ def _let_go(file: OpenFile) -> None:
     """The source may be the target itself, which Windows replaces only once it is closed."""
     file.check_unchanged()
     file.close()
-
-
-def _attributes(node: StoredGroup) -> list[Key]:
-    return [f"@{name}" for name in native_attrs(node.group) | node.tree.attrs]
-
-
-def _passed_over(asked: Node, chosen: Node) -> list[Key]:
-    """What a file or group holds besides the one matrix that stands for it."""
-    if isinstance(asked, CatalogueGroup):
-        with asked.file.at(()):
-            main, others = asked.tensor, asked.catalogue.others()
-        taken = {*main.path, *asked.catalogue.beside_main} if main else set(asked.keys())
-        return [*(key for key in asked.keys() if key not in taken), *others]
-    if isinstance(asked, StoredGroup) and chosen is not asked and isinstance(chosen, StoredNode):
-        entries = asked.tree.entries().items()
-        siblings = [key for key, entry in entries if member_of(entry) != chosen.path[-1]]
-        return [*siblings, *_attributes(asked)]
-    return []
-
-
-def _labels_and_beside(node: Node, ndim: int, has_labels: bool) -> tuple[Labels, list[Key]]:
-    """The labels to write, and what goes with the matrix that another format has no place for."""
-    tensor = node.tensor
-    assert isinstance(tensor, StoredTensor)
-    labels: Labels | None = None
-    try:
-        labels = tensor.labels()
-    except BinsparseError:  # Unsound labels must not stop a conversion that has no use for them.
-        if has_labels and isinstance(tensor, ForeignTensor):
-            raise
-    taken = labels if labels and has_labels else ()
-    if isinstance(tensor, ForeignTensor):
-        loses_labels = labels is None or (any(labels) and not has_labels)
-        return taken, [*[LABELS] * loses_labels, *tensor.matrix.beside()]
-    if not isinstance(node, StoredGroup):
-        return taken, []
-    beside: list[Key] = [*node.keys(), *_attributes(node)]
-    if any(taken) and isinstance(group := node.child(LABELS), StoredGroup):
-        beside.remove(LABELS)
-        beside += [f"{LABELS}/{key}" for key in group.keys() if not parse_member(key, ndim)]
-    return taken, beside
 
 
 def _write_foreign(

@@ -15,6 +15,7 @@ from binsparse.errors import ConversionError, OptionError, location
 from binsparse.files.finding import Address, choose, find
 from binsparse.files.open_file import OpenFile
 from binsparse.files.options import ReadOptions
+from binsparse.files.side_data import labels_and_beside, passed_over
 from binsparse.files.stored import ForeignTensor, StoredTensor
 from binsparse.foreign.base import widened
 from binsparse.model.raw_tensor import RawTensor
@@ -125,16 +126,26 @@ class StoredView(View):
         return cls(handle, name, without_arrays(outline), is_text or outline.in_memory, False)
 
     @classmethod
-    def at(cls, source: Any, group: str | None, options: ReadOptions) -> StoredView:
-        """The one matrix that a file or its group stands for."""
+    def at(
+        cls,
+        source: Any,
+        group: str | None,
+        options: ReadOptions,
+        left_out: dict[object, None] | None,
+    ) -> StoredView:
+        """The one matrix that a file or its group stands for. All else there joins `left_out`."""
         file = OpenFile.open(source, options)
         with ExitStack() as on_failure, file.at(()):
             on_failure.callback(file.close)
-            node = choose(find(file, group), needs_matrix=True).tensor
+            chosen = choose(asked := find(file, group), needs_matrix=True)
+            node = chosen.tensor
             assert isinstance(node, StoredTensor)
             with node.at():
                 check_sizes(node.outline)
                 view = cls.of(node, _Owner(file), widened(node.outline))
+                if left_out is not None:
+                    beside = labels_and_beside(chosen, node.outline.ndim, has_labels=True)[1]
+                    left_out |= dict.fromkeys([*passed_over(asked, chosen), *beside])
             on_failure.pop_all()
         view._handle.queue(_open, MOST_OPEN_FILES)
         return view

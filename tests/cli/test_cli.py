@@ -244,6 +244,8 @@ def test_concat():
     assert run("concat", "a.h5", "b.h5ad", "c.h5", *options.split()).stdout.startswith("2 files (")
     assert bsp.load("c.h5").toarray().tolist() == [[1, 4], [2, 0], [0, 3]]
     assert "row_names     x, y, z" in run("info", "c.h5").stdout
+    bsp.save("a.h5", np.ones(3), group="extra")
+    assert "joined, not 'extra'\n" in run("concat", "a.h5", "a.h5", "d.h5").stderr
     assert "--force" in run("concat", "a.h5", "b.h5ad", status=2).stderr
     assert "among the sources" in run("concat", "a.h5", "c.h5", "./c.h5", "-f", status=2).stderr
 
