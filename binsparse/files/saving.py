@@ -101,10 +101,10 @@ def _as_wanted(
     """The tensor as a format's `write` takes it. A large one stays in some file."""
     outline = outline_of(source)
     is_held = isinstance(source, RawTensor) and source.in_memory and not must_spill(source)
-    keeps_structure = format.has_structure and options.structure != "general"
-    if not format.streams_as or options.folds or (outline.structure and keeps_structure):
+    if not format.streams_as or options.folds:
         require_room(outline, f"this {format.name} file is put together")
     elif not is_held and (isinstance(source, Blocks) or not is_small(outline)):
+        options = options if format.has_structure else replace(options, structure="general")
         with _streamable(format.streams_as, source, options, draft) as raw:
             yield raw
         return
@@ -119,7 +119,7 @@ def _streamable(
     streams_as: Callable[[Layout], Layout], source: Unsaved, options: SaveOptions, draft: Path
 ) -> Iterator[RawTensor]:
     layout = streams_as(options.layout(outline_of(source)))
-    options = replace(options, format=layout, structure="general", compression=None)
+    options = replace(options, format=layout, compression=None)
     with ExitStack() as closing:
         view = closing.enter_context(source.opened()) if isinstance(source, View) else None
         raw = view.outline if type(view) is SingleView else source

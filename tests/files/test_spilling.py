@@ -137,12 +137,13 @@ def test_what_takes_the_whole_tensor_is_refused(tiny_blocks, target, options):
 @pytest.mark.parametrize("source", ["a.h5", "a.mtx"])
 @pytest.mark.parametrize("structure", ["symmetric", "skew_symmetric"])
 @pytest.mark.parametrize("keep", ["keep", "general"])
-def test_a_structure(tiny_blocks, source, structure, keep):
+@pytest.mark.parametrize("target", ["b.h5", "b.mtx"])
+def test_a_structure(tiny_blocks, source, structure, keep, target):
     A = random_csr(20, 20)
     bsp.save(source, A := A + (A.T if structure == "symmetric" else -A.T), structure=structure)
-    bsp.convert(source, "b.h5", format="CSC", structure=keep, memory=LITTLE)
-    assert bsp.info("b.h5").structure == (f"{structure}_lower" if keep == "keep" else None)
-    assert_same(bsp.load("b.h5"), A)
+    bsp.convert(source, target, format="CSC", structure=keep, transpose=True, memory=LITTLE)
+    assert str(bsp.info(target).structure).startswith(structure) == (keep == "keep")
+    assert_same(bsp.load(target), A.T)
 
 
 @pytest.mark.parametrize("repeats", [0, 2])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -39,8 +40,7 @@ def write(raw: RawTensor, output: Output) -> None:
         form, field, count = "array", FIELDS[values.dtype.kind], values.size
         blocks = [([], values)]
     else:
-        raw = read(raw) if raw.structure else raw
-        raw = expand(raw) if _has_skew_diagonal(raw) else raw
+        raw = expand(read(raw)) if _has_skew_diagonal(raw) else raw
         form, field, structure, count = "coordinate", _field(raw), raw.structure, raw.count
         sizes.append(count)
         blocks = ((axes, None if field == "pattern" else values) for axes, values in _listed(raw))
@@ -57,8 +57,7 @@ def _has_skew_diagonal(raw: RawTensor) -> bool:
     """Binsparse allows a diagonal under a skew structure, and Matrix Market does not."""
     if not raw.structure or symmetry_of(raw.structure) != "skew_symmetric":
         return False
-    rows, columns = raw.coordinates()
-    return bool(raw.values()[rows == columns].any())
+    return any(values[np.equal(*axes)].any() for axes, values in _listed(raw))
 
 
 def _field(raw: RawTensor) -> str:
@@ -88,10 +87,8 @@ def _dense_values(array: Array, request: str | None) -> tuple[Array, str | None]
 
 def _listed(raw: RawTensor) -> Iterable[tuple[list[Array], Array]]:
     """Matrix Market lists the lower triangle."""
-    if not raw.structure:
-        return entry_blocks(raw)
-    coordinates, values = raw.coordinates(), np.broadcast_to(raw.element.values, raw.count)
-    if raw.structure.endswith("upper"):
-        coordinates, values = coordinates[::-1], printable(values)
-        values = np.where(np.equal(*coordinates), values, mirror(raw.structure, values))
-    return [(coordinates, values)]
+    for coordinates, values in entry_blocks(replace(raw, structure=None)):
+        if raw.structure and raw.structure.endswith("upper"):
+            coordinates, values = coordinates[::-1], printable(values)
+            values = np.where(np.equal(*coordinates), values, mirror(raw.structure, values))
+        yield coordinates, values

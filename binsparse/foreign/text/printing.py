@@ -21,6 +21,7 @@ from binsparse.model.formats import Layout, coordinate_layout, dense_layout
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops import scanning
 from binsparse.ops.indexing import leading_blocks
+from binsparse.ops.labels import axis_word
 from binsparse.runtime.call import current, within
 from binsparse.runtime.progress import SILENT
 
@@ -54,10 +55,6 @@ def note_lost_labels(output: Output, format: str, kept: Sequence[Container[str]]
     ]
     if lost:
         note(f"{output.name}: {format} has no place for the labels {listing(lost)}")
-
-
-def axis_word(axis: int, rank: int) -> str:
-    return ("row", "column")[axis] if rank == 2 else f"axis_{axis}"
 
 
 def in_axis_order(layout: Layout) -> Layout:
