@@ -74,16 +74,22 @@ def misfit(labels: Labels, shape: Sequence[int]) -> str | None:
 
 
 def _as_names(given: Any) -> Array:
-    if isinstance(given, str | bytes | set | frozenset) or hasattr(given, "mask"):
+    is_masked = isinstance(given, np.ndarray) and np.any(getattr(given, "mask", False))
+    if (
+        is_masked
+        or isinstance(given, str | bytes | set | frozenset)
+        or not hasattr(given, "__len__")
+    ):
         raise ConversionError(f"labels need a sequence of names for an axis, not {brief(given)}")
     # NumPy would make text of a missing name among others, and cut a final NUL off.
     names = np.array(given if hasattr(given, "dtype") else np.array(list(given), object))
-    if names.dtype.kind in "OT":
+    if names.dtype.kind in "OT" and names.ndim == 1:
         items = names.tolist()
         if all(isinstance(name, str) and "\0" not in name for name in items):
             return np.array(items, str)
         if all(isinstance(name, int | np.integer) for name in items):
-            names = np.array(items)
+            is_unsigned = min(items) >= 0 and 2**63 <= max(items) < 2**64
+            names = np.array(list(map(int, items)), np.uint64 if is_unsigned else None)
     if names.dtype.kind not in "Uiu" or names.ndim != 1:
         raise ConversionError(
             f"labels must be all strings, without NUL, or all integers: {brief(given)}"
@@ -95,10 +101,7 @@ def parse_labels(given: Any, ndim: int) -> Labels:
     """A user's `labels=`, copied."""
     if not isinstance(given, tuple | list) or len(given) != ndim:
         raise OptionError(f"labels must have an item for each of the {ndim} axes: names, or None")
-    try:
-        return [{} if names is None else {NAMES: _as_names(names)} for names in given]
-    except TypeError as error:
-        raise OptionError(f"labels must hold sequences of names: {error}") from None
+    return [{} if names is None else {NAMES: _as_names(names)} for names in given]
 
 
 def fitted_labels(given: Any, shape: Sequence[int]) -> Labels:

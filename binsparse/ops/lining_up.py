@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from binsparse.blocks.types import Array
+from binsparse.blocks.types import INT64, Array, DType
 from binsparse.errors import ConversionError, brief, listing, note
 from binsparse.ops.labels import NAMES, NameIndex
 
@@ -27,6 +27,31 @@ class LinedUp(NamedTuple):
     kinds: dict[str, Array]
     #: For each source, the place of each of its indices, or -1. None where nothing moves.
     places: list[Array | None]
+
+
+def _common_type(arrays: Sequence[Array]) -> DType:
+    """NumPy would make floats of signed and unsigned integers, and so merge large ids."""
+    dtype: DType = np.result_type(*{array.dtype for array in arrays})
+    if dtype.kind != "f" or any(array.dtype.kind == "f" for array in arrays):
+        return dtype
+    if all(int(array.max(initial=0)) < 2**63 for array in arrays):
+        return INT64
+    if all(array.min(initial=0) >= 0 for array in arrays):
+        return np.dtype("uint64")
+    raise ConversionError("no integer type holds the labels of all the sources")
+
+
+def _in_one_type(axes: Sequence[Axis]) -> list[Axis]:
+    distinct = {id(axis.kinds): axis.kinds for axis in axes}
+    numbered = {
+        key: kinds
+        for key, kinds in distinct.items()
+        if NAMES in kinds and kinds[NAMES].dtype.kind in "iu"
+    }
+    if numbered:
+        dtype = _common_type([kinds[NAMES] for kinds in numbered.values()])
+        distinct |= {key: own | {NAMES: own[NAMES].astype(dtype)} for key, own in numbered.items()}
+    return [axis._replace(kinds=distinct[id(axis.kinds)]) for axis in axes]
 
 
 def _difference(first: Axis, other: Axis, word: str) -> str:
@@ -69,15 +94,38 @@ def _joined_names(distinct: Sequence[Axis], join: str, word: str) -> Array:
         if own.size and names.size and (own.dtype.kind == "U") != (names.dtype.kind == "U"):
             raise ConversionError(f"{axis.source}: {word} names cannot mix text and numbers")
         if join == "outer":
-            names = np.concatenate([names, own[NameIndex(names).find(own) < 0]])
+            added = own[NameIndex(names).find(own) < 0]
+            names = np.concatenate([part for part in (names, added) if part.size] or [names])
         elif not (names := names[index.find(names) >= 0]).size:
             raise ConversionError(f"{axis.source}: it has no {word} name that all before it have")
     return names
 
 
 def line_up(axes: Sequence[Axis], join: str, word: str) -> LinedUp:
-    if join == "exact" or not any(NAMES in axis.kinds for axis in axes):
-        return _in_place(axes, word)
+    axes = _in_one_type(axes)
+    by_name = join != "exact" and any(NAMES in axis.kinds for axis in axes)
+    lined_up = _by_name(axes, join, word) if by_name else _in_place(axes, word)
+    distinct = {id(a.kinds): (a.kinds, own) for a, own in zip(axes, lined_up.places, strict=True)}
+    overruled = {
+        f"{word}_{kind}": None
+        for kinds, places in distinct.values()
+        for kind, items in kinds.items()
+        if kind != NAMES and not _agrees(items, places, lined_up.kinds.get(kind))
+    }
+    if overruled:
+        note(f"sources differ in the labels {listing(overruled)}, so the first one decides")
+    return lined_up
+
+
+def _agrees(items: Array, places: Array | None, joined: Array | None) -> bool:
+    if joined is None:
+        return False
+    if places is not None:
+        items, joined = items[places >= 0], joined[places[places >= 0]]
+    return np.array_equal(items, joined, equal_nan=items.dtype.kind == joined.dtype.kind == "f")
+
+
+def _by_name(axes: Sequence[Axis], join: str, word: str) -> LinedUp:
     for axis in axes:
         if NAMES not in axis.kinds:
             raise ConversionError(f"{axis.source}: it has no {word} names to line it up by")
@@ -101,11 +149,12 @@ def line_up(axes: Sequence[Axis], join: str, word: str) -> LinedUp:
 def joined_kinds(parts: Sequence[dict[str, Array]], word: str) -> dict[str, Array]:
     """End to end, those that every part has in the same form."""
     joined, lost = {}, []
+    parts = [part for part in parts if not part or any(map(len, part.values()))] or parts
     for kind in dict.fromkeys(kind for part in parts for kind in part):
         arrays = [part[kind] for part in parts if kind in part]
         forms = {(array.dtype.kind in "biufc", array.shape[1:]) for array in arrays}
         if len(arrays) == len(parts) and len(forms) == 1:
-            joined[kind] = np.concatenate(arrays)
+            joined[kind] = np.concatenate(arrays, dtype=_common_type(arrays), casting="unsafe")
         else:
             lost.append(f"{word}_{kind}")
     if lost:
