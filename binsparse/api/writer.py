@@ -41,7 +41,8 @@ def writer(
 
     Args:
         target: As for `save`, but only a Binsparse container.
-        shape: The size of the leading stored axis may be None.
+        shape: The size of the leading stored axis may be None. With `add`, that axis then ends at
+            its last entry or name.
         dtype: The values' type. Blocks are cast to it, if that at most rounds floats.
         format: By default CSR for a matrix and COO otherwise.
         group: As for `save`.

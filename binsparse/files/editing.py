@@ -110,6 +110,26 @@ def review_labels(node: StoredGroup, is_transposed: bool = False) -> None:
         delete(node, LABELS)
 
 
+def replace_labels(node: StoredGroup, new: GroupNode) -> None:
+    """For a tensor that has taken another's place. What users keep under that name stays."""
+    if node.key_for(LABELS) is None:
+        assign(node, LABELS, new, SaveOptions())
+        return
+    old = node.child(LABELS)
+    if not isinstance(old, StoredGroup) or old.tensor or old.tree.is_sequence:
+        note(f"{node.file.name}: the name {LABELS!r} is taken, so the tensor's are not stored")
+        return
+    stale = [key for key in old.keys() if axis_of(key) is not None and key not in new.members]
+    if stale and _labels_beside(node):
+        note(
+            f"{node.file.name}: the {LABELS} {listing(stale)} went with the tensor that was replaced"
+        )
+        for key in stale:
+            delete(old, key)
+    for key, member in new.members.items():
+        assign(old, key, member, SaveOptions())
+
+
 def _settled(node: StoredGroup, key: Key) -> tuple[Key, bool]:
     """The key that is meant, and whether it is new."""
     tree, found = node.tree, node.key_for(key)
@@ -163,14 +183,21 @@ def assign(
     if key is None:
         new = as_group(new)
         is_tensor = bool(new.tensor)
-        old, attrs = _old_contents(node, new.keys(), is_tensor), {**node.tree.attrs, **new.attrs}
+        beside = dict(new.members)
+        found = beside.get(LABELS) if is_tensor else None
+        labels = found if isinstance(found, GroupNode) and not found.tensor else None
+        if labels:
+            del beside[LABELS]
+        old, attrs = _old_contents(node, [*beside], is_tensor), {**node.tree.attrs, **new.attrs}
         with changing():
             with _replacing_contents(node, old, is_tensor) as draft:
                 write_contents(draft, new.tensor or new, options)
-            if is_tensor and LABELS not in new.members:
+            if labels:
+                replace_labels(node, labels)
+            elif is_tensor and LABELS not in beside:
                 review_labels(node, options.transpose)
             # Beside a tensor, members and attributes join those that the group has.
-            for name, member in new.members.items() if is_tensor else ():
+            for name, member in beside.items() if is_tensor else ():
                 assign(node, name, member, options.for_members())
             node.tree.attrs = attrs
         return

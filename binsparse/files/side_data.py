@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from binsparse.errors import BinsparseError
-from binsparse.files.labels import LABELS, parse_member
+from binsparse.files.labels import LABELS, as_members
 from binsparse.files.nodes import Node
 from binsparse.files.stored import (
     CatalogueGroup,
@@ -54,5 +54,6 @@ def labels_and_beside(node: Node, ndim: int, has_labels: bool) -> tuple[Labels, 
     beside: list[Key] = [*node.keys(), *_attributes(node)]
     if any(taken) and isinstance(group := node.child(LABELS), StoredGroup):
         beside.remove(LABELS)
-        beside += [f"{LABELS}/{key}" for key in group.keys() if not parse_member(key, ndim)]
+        kept = as_members(taken, ndim)
+        beside += [f"{LABELS}/{key}" for key in group.keys() if key not in kept]
     return taken, beside

@@ -11,8 +11,9 @@ from typing import Any
 from binsparse import containers, foreign
 from binsparse.containers.base import Container, Group
 from binsparse.errors import ConversionError, OptionError, located
-from binsparse.files.editing import assign, locate, review_labels, slot_for
+from binsparse.files.editing import assign, locate, replace_labels, review_labels, slot_for
 from binsparse.files.finding import root_of
+from binsparse.files.labels import LABELS
 from binsparse.files.nodes import GroupNode, Node
 from binsparse.files.open_file import OpenFile
 from binsparse.files.options import ReadOptions, SaveOptions
@@ -127,7 +128,7 @@ class Target:
     def tensor_slot(self, group: str | None, beside: Mapping[Key, Node]) -> Iterator[Group]:
         """The group into which one tensor is about to be written.
 
-        What `beside` holds when the block ends is written next to it.
+        The labels that `beside` holds when the block ends are written next to it.
         """
         if group is None and not self.group:
             with self.root(keep=False) as root:
@@ -142,7 +143,7 @@ class Target:
                 yield slot
                 if key is not None:
                     write_members(slot, GroupNode(beside), SaveOptions(), holds_tensor=True)
-            if key is None and not beside:
+            if key is None and isinstance(labels := beside.get(LABELS), GroupNode):
+                replace_labels(node, labels)
+            elif key is None:
                 review_labels(node)
-            for name, member in beside.items() if key is None else ():
-                assign(node, name, member, SaveOptions())

@@ -81,10 +81,11 @@ class Writer:
             self._sorter.add(stored, values)
             self._refusal = None
 
-    def _finish(self) -> None:
+    def _finish(self, named_rows: int) -> None:
         self._check_usable()
         if sorter := self._sorter:
-            rows = self._appender.declared or (sorter.largest[0] + 1 if sorter.count else 0)
+            reached = sorter.largest[0] + 1 if sorter.count else 0
+            rows = self._appender.declared or max(reached, named_rows)
             write_entries(self._appender, sorter.sorted(None), sorter.count, rows)
         else:
             self._appender.finish()
@@ -206,7 +207,8 @@ def writing(
             try:
                 yield handle
                 with options.call(), located(target.name):
-                    handle._finish()
+                    names = None if labels is None else labels[layout.order[0]]
+                    handle._finish(0 if names is None else len(names))
                     if labels is not None:
                         final = layout.to_logical([appender.rows, *appender.inner])
                         beside |= label_nodes(fitted_labels(labels, final), ndim)

@@ -130,7 +130,9 @@ def test_names_as_indices():
         ((["a", None, "c"], None), "all strings"),
         ((["a", "b\0", "c"], None), "without NUL"),
         (([0.5, 1, 2], None), "all integers"),
-        ((5, None), "sequences of names"),
+        ((5, None), "a sequence of names"),
+        ((iter(ROWS), None), "a sequence of names"),
+        (([-1, 2**63, 0], None), "all integers"),
     ],
 )
 def test_bad_labels_are_refused(labels, message):
@@ -178,3 +180,32 @@ def test_a_format_without_names_says_so(caplog):
 def test_info_gives_the_first_few():
     bsp.save("a.h5", random_csr(), labels=(range(30), None))
     assert bsp.info("a.h5").labels == {"row_names": (0, 1, 2, 3)}
+
+
+def test_a_column_of_a_data_frame():
+    pandas = pytest.importorskip("pandas")
+    bsp.save(
+        "a.h5", matrix(), labels=(pandas.Series(ROWS), pandas.Series(COLUMNS, dtype="category"))
+    )
+    assert labels_in("a.h5") == LABELS
+
+
+def test_names_give_an_open_axis_its_size():
+    with bsp.writer("a.h5", shape=(None, 4), dtype="f8", labels=LABELS) as out:
+        out.add([[0], [1]], 5)
+    assert labels_in("a.h5") == LABELS
+
+
+def test_replacing_a_labelled_tensor_keeps_what_is_the_users_own(caplog):
+    bsp.save("a.h5", matrix(), labels=LABELS)
+    bsp.save("a.h5", np.arange(9), group="labels/classes")
+    bsp.save("a.h5", np.arange(9), group="labels/row_sums")
+    assert labels_in("a.h5") == LABELS
+    bsp.save("a.h5", matrix().T, group="/", labels=(COLUMNS, None))
+    assert labels_in("a.h5") == [COLUMNS, None]
+    assert list(bsp.load("a.h5", group="labels")) == ["row_names", "classes"]
+    assert "'column_names', 'row_sums' went with" in caplog.text
+    bsp.save("a.h5", np.arange(9), group="labels")
+    bsp.save("a.h5", matrix(), group="/", labels=LABELS)
+    assert_same(bsp.load("a.h5", group="labels"), np.arange(9))
+    assert "'labels' is taken" in caplog.text
