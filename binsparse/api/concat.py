@@ -68,8 +68,7 @@ def concat(
 
 def _view(source: Any, number: int, open_view: Callable[[Any], View]) -> View:
     if isinstance(source, LazyTensor):
-        view = source._view
-        return view.detached() if isinstance(view, StoredView) else view
+        return source._view.detached()
     if not adapters.for_array(source):
         return open_view(source)
     with located(name := f"sources[{number}]"):

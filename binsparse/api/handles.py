@@ -24,6 +24,7 @@ from binsparse.files.options import ReadOptions, SaveOptions
 from binsparse.files.stored import (
     CycleGuard,
     FileGroup,
+    ForeignTensor,
     StoredGroup,
     StoredPlain,
     StoredTensor,
@@ -96,8 +97,9 @@ class Group(OpenGroup, MutableMapping[Key, Any]):
         if isinstance(node, StoredPlain):
             return node.read()
         if isinstance(tensor := node.tensor, StoredTensor):
-            with tensor.at():
-                view = StoredView.of(tensor, self._opening, tensor.view().outline)
+            # Small text is parsed now, which finds its faults and the true count.
+            is_large = isinstance(tensor, ForeignTensor) and tensor.is_large_text
+            view = StoredView.of(tensor, self._opening, tensor.outline if is_large else tensor.raw)
             return LazyTensor(view, self._opening.request)
         assert isinstance(node, FileGroup)
         node.file.track(node)

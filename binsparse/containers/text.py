@@ -7,6 +7,9 @@ import numpy as np
 from binsparse.blocks.types import Array
 from binsparse.runtime.memory import reserve
 
+#: Beyond this, padding all strings to the longest might take far more than they hold.
+LONGEST = 256
+
 
 def _code_units(strings: Array) -> Array:
     """The bytes or code points of strings of one length, along one more axis."""
@@ -15,8 +18,8 @@ def _code_units(strings: Array) -> Array:
 
 
 def ascii_bytes(strings: Array) -> Array | None:
-    """Unicode strings as padded bytes along one more axis, if they are ASCII without a NUL."""
-    if strings.dtype.kind != "U" or not strings.nbytes:
+    """Unicode strings as padded bytes along one more axis, if they are short ASCII with no NUL."""
+    if strings.dtype.kind != "U" or not strings.nbytes or strings.itemsize > 4 * LONGEST:
         return None
     if (units := _code_units(strings)).max() > 127:
         return None

@@ -168,10 +168,10 @@ class Appender(ArrayWriter):
             sink.append(on_disk(np.broadcast_to(value, min(step, count - start))))
 
     def _discard(self) -> None:
-        for name, sink in self._sinks.items():
+        for name in list(self._sinks):
             dtype, size = self._sizes[name]
-            self._fill(sink, np.zeros(1, dtype), (size or 0) - self.counts[name])
-            sink.close()
+            self._fill(self._sinks[name], np.zeros(1, dtype), (size or 0) - self.counts[name])
+            self._sinks.pop(name).close()  # HDF5 reuses an array's room only once it is let go.
             self.group.remove(name)
 
     def finish(self) -> None:

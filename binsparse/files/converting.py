@@ -91,7 +91,7 @@ def _write_foreign(
         if declared and options.structure in (None, "keep") and options.format is None:
             options = replace(options, structure=declared)
         view = tensor.view(options.transpose)
-        source = read(view.raw) if is_small(view.outline) else view
+        source = read(view.raw) if is_small(view.outline, options) else view
     # A large source is read while the target is written, and errors may be about either.
     with tensor.at() if source is view else nullcontext():
         write_foreign(target, source, labels, group, options, partial(_let_go, tensor.file))

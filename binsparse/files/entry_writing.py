@@ -7,17 +7,38 @@ import shutil
 import tempfile
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from itertools import takewhile
 
 import numpy as np
 
 from binsparse.blocks.runs import group_starts
-from binsparse.blocks.types import INT64, Array, cast, same_bits, signed_type
+from binsparse.blocks.types import INT64, Array, DType, cast, same_bits, signed_type
 from binsparse.errors import ConversionError, LimitError
 from binsparse.files.appending import Appender
 from binsparse.files.disk_sort import Entries
+from binsparse.files.options import SaveOptions
+from binsparse.model.formats import Layout
 from binsparse.model.levels import Element
 from binsparse.ops import scanning
 from binsparse.runtime.call import current, silently
+
+# The target need not lie on the scratch folder's disk, so only the absurd is refused.
+LEAST_CHECKED_BYTES, MOST_COMPRESSION = 1 << 36, 1000
+
+
+def require_disk(layout: Layout, shape: Sequence[int], dtype: DType, options: SaveOptions) -> None:
+    """A dense level over a huge axis would take hours to fill the disk."""
+    dense = sum(level.rank for level in takewhile(lambda level: not level.sparse, layout.levels))
+    size = math.prod(layout.to_stored(shape)[:dense])
+    size *= dtype.itemsize if layout.all_dense else INT64.itemsize
+    if size < LEAST_CHECKED_BYTES:
+        return
+    room = shutil.disk_usage(current().scratch or tempfile.gettempdir()).total
+    if size > room * (MOST_COMPRESSION if options.compression and layout.all_dense else 1):
+        raise LimitError(
+            f"format {layout.name} would take {size:,} bytes for this shape, more than the disk "
+            "holds; COO, DCSR and CSF grow only with the entries"
+        )
 
 
 def write_entries(
@@ -25,7 +46,9 @@ def write_entries(
 ) -> None:
     """Write about `count` sorted, distinct entries under a leading axis of `rows`, and finish."""
     appender.check_rows(rows)
-    levels = _Levels(appender, [rows, *appender.inner])
+    shape, layout = [rows, *appender.inner], appender.sample.layout
+    require_disk(layout, layout.to_logical(shape), appender.sample.dtype, appender.options)
+    levels = _Levels(appender, shape)
     with silently() as progress, closing(blocks):
         progress.stage("writing", count)
         for *columns, values in blocks:
@@ -48,19 +71,6 @@ class _Levels:
         for kind in appender.sample.layout.levels:
             self.levels.append((kind.sparse, range(depth, depth := depth + kind.rank)))
         self.last: list[int] = []
-        dense_axes = next((axes.start for sparse, axes in self.levels if sparse), depth)
-        self._require_disk(math.prod(shape[:dense_axes]))
-
-    def _require_disk(self, positions: int) -> None:
-        """A dense level over a huge axis would take hours to fill the disk."""
-        layout = self.appender.sample.layout
-        width = self.appender.sample.dtype.itemsize if layout.all_dense else INT64.itemsize
-        free = shutil.disk_usage(current().scratch or tempfile.gettempdir()).free
-        if positions * width > 100 * max(free, 1 << 30):
-            raise LimitError(
-                f"format {layout.name} would take {positions * width:,} bytes for this shape, far "
-                "more than the disk holds; COO, DCSR and CSF grow only with the entries"
-            )
 
     def append(self, columns: Sequence[Array], values: Array) -> None:
         """Distinct entries, which follow those before them."""

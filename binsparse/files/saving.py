@@ -100,10 +100,10 @@ def _as_wanted(
 ) -> Iterator[RawTensor]:
     """The tensor as a format's `write` takes it. A large one stays in some file."""
     outline = outline_of(source)
-    is_held = isinstance(source, RawTensor) and source.in_memory and not must_spill(source)
+    is_held = isinstance(source, RawTensor) and source.in_memory and not must_spill(source, options)
     if not format.streams_as or options.folds:
-        require_room(outline, f"this {format.name} file is put together")
-    elif not is_held and (isinstance(source, Blocks) or not is_small(outline)):
+        require_room(outline, options, f"this {format.name} file is put together")
+    elif not is_held and (isinstance(source, Blocks) or not is_small(outline, options)):
         options = options if format.has_structure else replace(options, structure="general")
         with _streamable(format.streams_as, source, options, draft) as raw:
             yield raw

@@ -27,7 +27,7 @@ from binsparse.files.tensor_writing import tensor_writer
 from binsparse.files.tree_header import TENSOR_ARRAY, Key, TreeHeader, member_of
 from binsparse.foreign.base import NO_MAIN, Catalogue, Matrix, dense_tensor, widened
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.labels import EVERY_AXIS, Labels, LazyLabels, misfit, per_axis
+from binsparse.ops.labels import EVERY_AXIS, NAMES, Labels, LazyLabels, misfit, per_axis
 from binsparse.ops.loading import read
 from binsparse.ops.reshaping import dense_array
 from binsparse.ops.views import ParsedView, SingleView, has_room_for
@@ -39,6 +39,7 @@ from binsparse.runtime.memory import reserve
 MOST_REVISITS = 100_000
 # Pointers dwarf a matrix that has more rows than this for each entry, and than this in all.
 MOST_ROWS_PER_ENTRY, FEW_ROWS = 4, 1 << 16
+LARGE_TEXT_BYTES = 32 << 20
 
 
 class StoredNode(Node):
@@ -195,7 +196,12 @@ class BinsparseTensor(StoredTensor):
             kinds = {
                 kind: _array(group.child(key)) for key, (n, kind) in members.items() if n == axis
             }
-            return {kind: items for kind, items in kinds.items() if items is not None}
+            # An array that is neither names nor as long as the axis is a user's own.
+            return {
+                kind: items
+                for kind, items in kinds.items()
+                if items is not None and (kind == NAMES or len(items) == self.raw.shape[axis])
+            }
 
         return LazyLabels([partial(read_axis, axis) for axis in range(ndim)])
 
@@ -217,6 +223,11 @@ class ForeignTensor(StoredTensor):
     @property
     def outline(self) -> RawTensor:
         return self.raw if "raw" in self.__dict__ else self._unparsed or self.raw
+
+    @property
+    def is_large_text(self) -> bool:
+        with self.at():
+            return self.matrix.nbytes() > LARGE_TEXT_BYTES
 
     @cached_property
     def _unparsed(self) -> RawTensor | None:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from binsparse.blocks.types import Array
 from binsparse.errors import ConversionError, OptionError, location
 from binsparse.files.finding import Address, choose, find
-from binsparse.files.open_file import OpenFile
+from binsparse.files.open_file import OpenFile, replaced
 from binsparse.files.options import ReadOptions
 from binsparse.files.side_data import labels_and_beside, passed_over
 from binsparse.files.stored import ForeignTensor, StoredTensor
@@ -38,7 +38,7 @@ from binsparse.runtime.call import current
 from binsparse.runtime.threads import thread_count
 from binsparse.storage.places import LocalPlace
 
-#: Of the files that we opened unasked. One in a folder takes a descriptor for each array.
+#: Of the files that we opened unasked. A folder counts once for each array.
 MOST_OPEN_FILES = 32
 #: Of those that hold more than this, because they were parsed whole, only the latest stays open.
 PARSED_BYTES = 1 << 20
@@ -94,7 +94,9 @@ class _Handle:
             assert self.address
             node = self.address.open()
             held = self._held = _Held(node, _Owner(node.file))
-            self.queue(_open, MOST_OPEN_FILES)
+            is_folder = not node.file.opened.data and not isinstance(node, ForeignTensor)
+            for _ in range(len(node.raw.arrays) if is_folder else 1):
+                self.queue(_open, MOST_OPEN_FILES)
         return held
 
     def queue(self, handles: deque[weakref.ref[_Handle]], most: int) -> None:
@@ -147,7 +149,6 @@ class StoredView(View):
                     beside = labels_and_beside(chosen, node.outline.ndim, has_labels=True)[1]
                     left_out |= dict.fromkeys([*passed_over(asked, chosen), *beside])
             on_failure.pop_all()
-        view._handle.queue(_open, MOST_OPEN_FILES)
         return view
 
     def _with(self, handle: _Handle, outline: RawTensor, is_transposed: bool) -> StoredView:
@@ -157,7 +158,6 @@ class StoredView(View):
         return self._with(self._handle, transposed(self.outline), not self._is_transposed)
 
     def detached(self) -> StoredView:
-        """One that outlives the `with` block in which this was opened, where that is possible."""
         if not self.can_reopen:
             return self
         return self._with(_Handle(self._handle.address), self.outline, self._is_transposed)
@@ -182,7 +182,10 @@ class StoredView(View):
     @contextmanager
     def opened(self) -> Iterator[SingleView]:
         with self.node() as node:
-            yield node.view(self._is_transposed)
+            view = node.view(self._is_transposed)
+            if view.outline.shape != self.outline.shape:  # No stamp shows an edit inside a folder.
+                raise replaced(node.file.name)
+            yield view
 
     @contextmanager
     def raw(self) -> Iterator[RawTensor]:

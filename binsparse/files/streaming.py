@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from binsparse.errors import FormatError, LimitError
 from binsparse.files.appending import Appender, MiscountError
 from binsparse.files.disk_sort import DiskSorter, Entries
 from binsparse.files.disk_transpose import DiskTransposer
-from binsparse.files.entry_writing import write_entries
+from binsparse.files.entry_writing import require_disk, write_entries
 from binsparse.files.options import SaveOptions
 from binsparse.files.preparing import as_stored, prepare, with_attrs, write_whole
 from binsparse.model.formats import Layout
@@ -30,7 +31,7 @@ from binsparse.ops import scanning
 from binsparse.ops.building import empty
 from binsparse.ops.loading import scan_is_ordered
 from binsparse.ops.reshaping import reformat, with_iso
-from binsparse.ops.views import ParsedView, SingleView, View, fits_in_memory
+from binsparse.ops.views import ParsedView, SingleView, View, fits_in_memory, has_room_for
 from binsparse.runtime.background import ahead, background_thread
 from binsparse.runtime.call import current, silently
 
@@ -38,21 +39,39 @@ from binsparse.runtime.call import current, silently
 STREAM_FROM_BYTES = 64 << 20
 
 
-def must_spill(raw: RawTensor) -> bool:
+def _padding_bytes(outline: RawTensor, options: SaveOptions) -> int:
+    """The most that the new layout's dense levels take, however few the entries."""
+    layout, positions, most = options.layout(outline), 1, 0
+    extents = iter(layout.to_stored(outline.shape))
+    for level in layout.levels:
+        most = max(most, 8 * positions)  # Its pointers.
+        positions *= math.prod(islice(extents, level.rank))
+        positions = min(positions, 2 * outline.count) if level.sparse else positions
+    dtype = outline.dtype if options.dtype is None else options.dtype
+    size = most if layout.ends_sparse else max(most, positions * dtype.itemsize)
+    return 0 if layout.stores_like(outline.layout) else size
+
+
+def _fits(outline: RawTensor, options: SaveOptions) -> bool:
+    return fits_in_memory(outline) and has_room_for(_padding_bytes(outline, options))
+
+
+def must_spill(raw: RawTensor, options: SaveOptions) -> bool:
     """Whether it is too large for a working memory that the user has set."""
-    return bool(current().memory) and not fits_in_memory(raw)
+    return bool(current().memory) and not _fits(raw, options)
 
 
-def require_room(outline: RawTensor, purpose: str) -> None:
-    if must_spill(outline):
+def require_room(outline: RawTensor, options: SaveOptions, purpose: str) -> None:
+    if must_spill(outline, options):
         raise LimitError(
             f"{purpose} in memory, and the tensor is too large for memory={current().memory:,}; "
             "raise that, or leave it out"
         )
 
 
-def is_small(outline: RawTensor) -> bool:
-    return not outline.ndim or (outline.nbytes < STREAM_FROM_BYTES and fits_in_memory(outline))
+def is_small(outline: RawTensor, options: SaveOptions) -> bool:
+    size = max(outline.nbytes, _padding_bytes(outline, options))
+    return not outline.ndim or (size < STREAM_FROM_BYTES and _fits(outline, options))
 
 
 def write_streamed(source: Unsaved, options: SaveOptions, group: Group) -> None:
@@ -67,12 +86,12 @@ def write_streamed(source: Unsaved, options: SaveOptions, group: Group) -> None:
     with (source if isinstance(source, View) else SingleView(source)).opened() as view:
         outline = view.outline
         if options.folds:
-            require_room(outline, "structure= is verified")
-        if options.folds or is_small(outline):
+            require_room(outline, options, "structure= is verified")
+        if options.folds or is_small(outline, options):
             _write_whole(view, options, group)
         elif spans := _spans(view, options):
             _write_spans(view, spans, options, group)
-        elif fits_in_memory(outline):
+        elif _fits(outline, options):
             _write_whole(view, options, group)
         else:
             _write_sorted(view, options, group)
@@ -119,6 +138,7 @@ def _spans(view: View, options: SaveOptions) -> list[tuple[int, int]]:
         width = 0  # The source's own stretches allow for it.
     if width is None or width > 4 * scanning.BLOCK_ENTRIES:
         return []
+    require_disk(layout, outline.shape, outline.dtype, options)
     most = 4 * scanning.BLOCK_ENTRIES // width if width else outline.shape[axis] or 1
     spans = [
         (first, min(first + most, stop))
@@ -166,8 +186,10 @@ def _expecting(count: int | None, attempt: Callable[[int | None], None]) -> None
     """Arrays of a known size can be contiguous, and repeats that spoil the count are rare."""
     try:
         attempt(count)
+        return
     except MiscountError as error:
-        attempt(error.count)
+        count = error.count
+    attempt(count)
 
 
 def _write_blocks(appender: Appender, blocks: Iterable[RawTensor], options: SaveOptions) -> None:

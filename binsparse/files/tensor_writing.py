@@ -41,7 +41,7 @@ def tensor_writer(
                 f"compat: that reader mistakes the order of axes {list(asked.order)}, "
                 f"so they are stored in the order {list(written.order)}"
             )
-    if not isinstance(source, RawTensor) or not source.in_memory or must_spill(source):
+    if not isinstance(source, RawTensor) or not source.in_memory or must_spill(source, options):
         return partial(write_streamed, source, options)
     if (
         may_check_late

@@ -16,7 +16,7 @@ from binsparse.model.levels import Dense, Level, Parent, Sparse
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.indexing import Pick
 from binsparse.ops.reshaping import reformat
-from binsparse.ops.views import View, cuts_of
+from binsparse.ops.views import View, even_stretches
 from binsparse.runtime.background import ahead
 
 #: A shuffle mixes about this many entries, or rows, at a time.
@@ -33,7 +33,12 @@ def _shard(rows: int, size: int, drop_last: bool, index: int, count: int) -> tup
 
 
 def _in_order(view: View, size: int, start: int, stop: int) -> Iterator[Pick]:
-    cuts = np.clip(cuts_of(view.stretches(0, BLOCKS_IN_ORDER)), start, stop)
+    firsts = [
+        first + part.start
+        for first, last, entries in view.stretches(0, BLOCKS_IN_ORDER)
+        for part in even_stretches(last - first, entries, BUFFER_ENTRIES)
+    ]
+    cuts = np.clip(firsts, start, stop)
     cuts = np.unique(np.append(start + (cuts - start) // size * size, stop)).tolist()
     return map(range, cuts, cuts[1:])
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from binsparse.blocks.sources import Unread
 from binsparse.blocks.types import Array, DType, same_bits, signed_type, value_type
-from binsparse.errors import ConversionError, OptionError, located
+from binsparse.errors import ConversionError, LimitError, OptionError, located
 from binsparse.kernels.row_sort import sort_rows
 from binsparse.model.formats import NAMED, Layout, coordinate_layout, dense_layout
 from binsparse.model.levels import Element
@@ -25,6 +25,7 @@ from binsparse.ops.reshaping import reformat, transposed
 from binsparse.ops.stacking import stack
 from binsparse.ops.structure import select
 from binsparse.ops.views import Stretch, TakeEntries, View, even_stretches, spaced
+from binsparse.runtime import limits
 from binsparse.runtime.call import current, silently
 
 
@@ -99,7 +100,9 @@ class JoinedView(View):
     def labels(self, axes: Container[int] = EVERY_AXIS) -> Labels:
         labels, axis = list(self.shared_labels), self.axis
         if axis in axes:
-            parts = [member.view.labels([axis])[axis] for member in self.members]
+            views = [member.view for member in self.members]
+            views = [view for view in views if view.outline.shape[axis]] or views
+            parts = [view.labels([axis])[axis] for view in views]
             labels[axis] = joined_kinds(parts, axis_word(axis, self.outline.ndim))
         return labels
 
@@ -174,10 +177,10 @@ class JoinedView(View):
     def stretches(self, axis: int, blocks_merged: int = 1) -> list[Stretch]:
         outline = self.outline
         if axis != self.axis:
-            entries = blocks_merged * scanning.BLOCK_ENTRIES * len(self.members)
-            return even_stretches(
-                outline.shape[axis], outline.count, min(entries, 16 * scanning.BLOCK_ENTRIES)
-            )
+            # Each stretch takes a reading of every member, so many call for longer ones.
+            blocks = max(blocks_merged, min(len(self.members) // 16, 16))
+            entries = blocks * scanning.BLOCK_ENTRIES
+            return even_stretches(outline.shape[axis], outline.count, entries)
         stretches = [
             Stretch(member.start + start, member.start + stop, entries)
             for member in self.members
@@ -295,15 +298,19 @@ def concatenate(sources: Iterator[View], axis: int, join: str) -> JoinedView:
                 )
             if not -raw.ndim <= axis < raw.ndim:
                 raise ConversionError(f"it has {raw.ndim} axes, so none is number {axis}")
-        views.append(view)
         axis, axes = axis % raw.ndim, axes or [[] for _ in raw.shape]
         for number, kinds in enumerate(view.labels(set(range(raw.ndim)) - {axis})):
             kinds = {} if number == axis else kinds
             key = tuple((kind, items.dtype, items.tobytes()) for kind, items in kinds.items())
             axes[number].append(Axis(view.name, raw.shape[number], seen.setdefault(key, kinds)))
+        views.append(view.detached())
     if not views:
         raise OptionError("concat needs at least one source")
     *starts, extent = accumulate((own.size for own in axes[axis]), initial=0)
+    if extent > limits.EXTENT:
+        raise LimitError(
+            f"the joined axis would have {extent:,} indices, over the limit of 2^63 - 1"
+        )
     lined_up = [
         LinedUp(extent, {}, [None] * len(views))
         if number == axis

@@ -91,6 +91,10 @@ class View(ABC):
         """The view that does the reading. Its file stays open, and errors name it."""
         return nullcontext(self)
 
+    def detached(self) -> View:
+        """The same, but holding no file open, where that is possible."""
+        return self
+
     @property
     def known_count(self) -> int | None:
         """The entries that reading gives, unless there are repeats to sum."""

@@ -70,7 +70,8 @@ def background_thread() -> Iterator[BackgroundThread]:
     background = BackgroundThread()
     token = _current.set(background)
     try:
-        try_to_start(background.thread)
+        if current().threads != 1:
+            try_to_start(background.thread)
         yield background
     finally:
         _current.reset(token)

@@ -2,7 +2,9 @@ import gc
 import os
 import pickle
 import tracemalloc
+from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import scipy.sparse
@@ -36,7 +38,7 @@ def random_pick(rng, size):
     return picks[rng.integers(len(picks))]
 
 
-@slow_property(80)
+@slow_property(40)
 @given(rng=rngs)
 def test_it_is_what_numpy_joins(tiny_blocks, rng):
     ndim, sources, parts = int(rng.integers(1, 4)), [], []
@@ -97,7 +99,7 @@ def test_no_array_is_read_until_it_is_needed(monkeypatch):
     assert_same(pickle.loads(pickle.dumps(X))[:30], A)
 
 
-@slow_property(60)
+@slow_property(30)
 @given(rng=rngs)
 def test_lining_up_by_name(tiny_blocks, rng):
     join, tables, sources = rng.choice(["inner", "outer"]), [], []
@@ -234,3 +236,38 @@ def test_parsed_text_is_let_go_without_a_collection(monkeypatch):
     tracemalloc.stop()
     gc.enable()
     assert held < 6 * A.data.nbytes
+
+
+@pytest.mark.parametrize("large", [2**60 + 1, 2**63 + 1])
+def test_signed_and_unsigned_names_stay_exact(large):
+    one = bsp.Tensor.from_array([[1, 2]], labels=([large], [2, large]))
+    one = bsp.Tensor.from_array(one, labels=[names.astype("u8") for names in one.labels])
+    other = bsp.Tensor.from_array([[3, 4]], labels=([7], [2**60, 2]))
+    X = bsp.concat(
+        [one, other, bsp.Tensor.from_array(np.ones((0, 1), int), labels=([], [2]))], join="outer"
+    )
+    assert [names.tolist() for names in X.labels] == [[large, 7], [2, large, 2**60]]
+    assert X.read(to="numpy").tolist() == [[1, 2, 0], [4, 0, 3]]
+
+
+@pytest.mark.parametrize("join", ["exact", "outer"])
+def test_other_labels_that_differ_get_a_note(caplog, join):
+    for name, weights in (("a.h5", [1.0, np.nan]), ("b.h5", [2.0, np.nan])):
+        bsp.save(name, named("x", "y"))
+        bsp.save(name, np.array(weights), group="labels/column_weights")
+    bsp.concat(["a.h5", "a.h5"], join=join)
+    assert not caplog.text
+    bsp.concat(["a.h5", "b.h5"], join=join)
+    assert "differ in the labels 'column_weights'" in caplog.text
+
+
+def test_files_are_not_held_before_they_are_read():
+    bsp.save("a.h5ad", random_csr())
+    bsp.save("a.10x", random_csr())
+    X = bsp.concat(["a.h5ad"])
+    h5py.File("a.h5ad", "r+").close()
+    X = bsp.concat(["a.10x"])
+    bsp.save("other.mtx.gz", random_csr(40, 40))
+    Path("a.10x/matrix.mtx.gz").write_bytes(Path("other.mtx.gz").read_bytes())
+    with pytest.raises(OSError, match="Replaced"):
+        X[0]

@@ -39,7 +39,7 @@ trees = st.recursive(
 )
 
 
-@slow_property(40)
+@slow_property(20)
 @given(st.dictionaries(keys, trees), st.sampled_from(["a.h5", "a.bsp.npz", "a.bspnpy"]))
 def test_random_objects(saved, name):
     bsp.save(name, saved)

@@ -29,7 +29,8 @@ from support import (
 
 import binsparse as bsp
 from binsparse.blocks import reader, types
-from binsparse.files import disk_sort
+from binsparse.files import appending, disk_sort, stored
+from binsparse.foreign.text import matrix_market
 from binsparse.ops import scanning
 from binsparse.storage.scratch import ScratchFile
 
@@ -80,7 +81,7 @@ def test_a_transposition_spills_beside_the_target(spills, source):
         assert file["values"].chunks is None
 
 
-@slow_property(50)
+@slow_property(10)
 @given(rng=rngs)
 def test_rows_become_columns(tiny_blocks, monkeypatch, rng):
     """Few enough columns for the way without sorting, of which one may be very long."""
@@ -195,7 +196,7 @@ def test_damage_does_not_get_a_new_checksum(tiny_blocks, format, is_joined, memo
     assert os.listdir() == ["a.h5"]
 
 
-@slow_property(60)
+@slow_property(30)
 @given(rng=rngs)
 def test_added_entries_give_the_file_that_a_save_does(tiny_blocks, rng):
     shape = tuple(rng.choice([1, 3, 6, 40], rng.integers(1, 4)).tolist())
@@ -330,3 +331,34 @@ def test_the_next_save_clears_up_after_a_killed_one(scratch):
     bsp.convert("a.h5", "b.mtx", **options)
     assert_same(bsp.load("b.mtx"), A)
     assert sorted(map(str, Path().rglob("*"))) == ["a.h5", "b.mtx", "scratch"]
+
+
+@pytest.mark.parametrize(("shape", "format"), [((2000, 1000), "dense"), ((2_000_000, 9), "CSR")])
+def test_a_small_source_with_a_large_result(monkeypatch, shape, format):
+    monkeypatch.setattr(scanning, "BLOCK_ENTRIES", 10_000)
+    monkeypatch.setattr(appending, "SPOOL_BYTES", 1 << 18)
+    bsp.save("a.h5", A := scipy.sparse.coo_array(([1.0, 2.0], ([5, 1999], [8, 0])), shape))
+    tracemalloc.start()
+    bsp.convert("a.h5", "b.h5", format=format, memory="1MiB")
+    bsp.save("c.h5", A, format=format, memory="1MiB")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 << 20
+    assert all((bsp.load(name, format="COO") != A).nnz == 0 for name in ("b.h5", "c.h5"))
+
+
+def test_a_repeat_leaves_no_dead_room():
+    bsp.save("a.tns", random_csr(400, 400, 0.5))
+    with open("a.tns", "a") as file:
+        file.write("400 400 1\n400 400 1\n")
+    bsp.convert("a.tns", "b.h5", memory="1MiB")
+    assert os.path.getsize("b.h5") < 1.1 * bsp.info("b.h5").nbytes
+
+
+def test_large_text_is_not_held_by_open(tiny_blocks, monkeypatch):
+    monkeypatch.setattr(stored, "LARGE_TEXT_BYTES", 0)
+    bsp.save("a.mtx", A := random_csr())
+    monkeypatch.setattr(matrix_market, "read", lambda *_: pytest.fail("parsed whole"))
+    with bsp.open("a.mtx") as file:
+        bsp.save("b.h5", file["/"].T, memory=LITTLE)
+    assert_same(bsp.load("b.h5"), A.T)

@@ -17,9 +17,9 @@ from binsparse.containers import checksum
 from binsparse.containers.base import Dataset
 from binsparse.containers.hdf5 import zstd
 from binsparse.containers.hdf5.chunks import DEFLATE, OWN_PIPELINES, SHUFFLE, DirectChunks
-from binsparse.containers.hdf5.strings import LONGEST, REFERENCE, read_from_heap
+from binsparse.containers.hdf5.strings import REFERENCE, read_from_heap
 from binsparse.containers.sources import ContiguousSource, SlabSource
-from binsparse.containers.text import as_text
+from binsparse.containers.text import LONGEST, as_text
 from binsparse.errors import FormatError, MissingPackageError, decoding
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.memory import reserve

@@ -9,6 +9,7 @@ import numpy as np
 from binsparse import kernels
 from binsparse.blocks.runs import group_starts
 from binsparse.blocks.types import Array
+from binsparse.containers.text import LONGEST
 from binsparse.runtime.memory import reserve
 from binsparse.storage.file_bytes import Bytes
 
@@ -16,8 +17,6 @@ from binsparse.storage.file_bytes import Bytes
 REFERENCE = np.dtype([("size", "<u4"), ("collection", "<u8"), ("object", "<u4")])
 COLLECTION = struct.Struct("<8sQ")
 SIGNATURE = b"GCOL\x01\0\0\0"
-#: Beyond this, padding all to the longest might take far more than they hold.
-LONGEST = 256
 
 
 def read_from_heap(data: Bytes, offset: int, count: int) -> Array | None:

@@ -20,7 +20,6 @@ from binsparse.containers import checksum
 from binsparse.containers.base import Compression
 from binsparse.containers.hdf5 import gzip, zstd
 from binsparse.containers.hdf5.datasets import STANDARD_TYPES, write_checksum
-from binsparse.containers.hdf5.strings import LONGEST
 from binsparse.containers.sinks import ChunkSink
 from binsparse.containers.text import ascii_bytes
 from binsparse.errors import ConversionError
@@ -90,7 +89,7 @@ def write_plain(group: Any, name: str, array: Array) -> None:
 
 def _strings(array: Array) -> Array:
     """Of one length, since others go to a heap in which a flipped bit can hang the library."""
-    if array.itemsize <= 4 * LONGEST and (padded := ascii_bytes(array)) is not None:
+    if (padded := ascii_bytes(array)) is not None:
         return np.reshape(padded.view(h5py.string_dtype("utf-8", padded.shape[-1])), array.shape)
     encoded = [text.encode() for text in array.ravel().tolist()]
     longest = max(max(map(len, encoded), default=0), 1)

@@ -16,6 +16,7 @@ from binsparse.foreign.text import printing, streams
 from binsparse.foreign.text.tables.names import guarded
 from binsparse.kernels.printing import print_entries
 from binsparse.model.raw_tensor import RawTensor
+from binsparse.ops.labels import axis_word
 
 Blocks = Iterable[tuple[list[Array], Array]]
 
@@ -36,7 +37,7 @@ def axes_of(raw: RawTensor, output: Output, format: str) -> list[Axis]:
     require_zero_fill(raw, format)
     axes = []
     for number, labels in enumerate(output.labels or [{}] * raw.ndim):
-        word = printing.axis_word(number, raw.ndim)
+        word = axis_word(number, raw.ndim)
         names = [*map(str, labels["names"].tolist())] if "names" in labels else None
         if names and len(set(names)) < len(names):
             note(f"{output.name}: some {word} names are repeated, so indices stand in for them")
