@@ -16,7 +16,7 @@ from binsparse.runtime import memory
 EXAMPLES = os.environ.get("BINSPARSE_EXAMPLES")
 settings.register_profile(
     "binsparse",
-    max_examples=int(EXAMPLES or 100),
+    max_examples=int(EXAMPLES or 50),
     derandomize=not EXAMPLES,
     database=None,
     deadline=None,

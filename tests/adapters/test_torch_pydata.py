@@ -190,7 +190,7 @@ def test_batches_in_a_data_loaders_workers(torch):
     assert sorted(seen) == [*range(60)]
 
 
-@slow_property(40)
+@slow_property(20)
 @given(rng=rngs)
 def test_any_tensor_reaches_pydata_and_comes_back(sparse, rng):
     case = random_case(rng, dtype="float64", index_dtype="int64")

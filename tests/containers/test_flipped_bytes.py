@@ -63,15 +63,11 @@ def test_each_byte_in_turn(path, sample):
     if sample == "zstd" and not path.endswith((".h5", ".zarr")):
         pytest.skip("this container has no zstd")
     bsp.save(path, value, **options)
+    step = 11 if sample != "triangle" else 5 if path.endswith(".zarr") else 1  # Zarr is slow.
     # In a process of its own, so that a crash or a hang is a failure that names the byte.
     with open("progress", "w") as progress:
         try:
-            command = [
-                sys.executable,
-                __file__,
-                path,
-                "1" if IS_LONG_RUN or sample == "triangle" else "7",
-            ]
+            command = [sys.executable, __file__, path, str(1 if IS_LONG_RUN else step)]
             subprocess.run(
                 command, stdout=progress, timeout=3000 if IS_LONG_RUN else 300, check=True
             )

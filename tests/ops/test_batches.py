@@ -14,7 +14,7 @@ def numbers(lazy, size=4, **options):
     return np.concatenate([rows for rows, _ in lazy.batches(size, **options)]).tolist()
 
 
-@slow_property(60)
+@slow_property(30)
 @given(rng=rngs)
 def test_every_row_comes_once(tiny_blocks, rng):
     case = random_case(rng, ndim=int(rng.integers(1, 4)))

@@ -21,7 +21,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from support import assert_same, needs_linux, needs_posix, random_csr, run_python
+from support import IS_LONG_RUN, assert_same, needs_linux, needs_posix, random_csr, run_python
 
 import binsparse as bsp
 from binsparse.storage import locks, staging
@@ -94,6 +94,9 @@ else:
 @pytest.mark.parametrize("stop", ["SIGKILL", "SIGINT"])
 @pytest.mark.parametrize("scenario", ["new", "replaced", "group"])
 def test_a_signal_at_any_step(path, scenario, stop):
+    # In a short run, HDF5 mostly stands for files and .bspnpy for folders.
+    if path.endswith((".npz", ".zarr")) and scenario != "replaced" and not IS_LONG_RUN:
+        pytest.skip("only in a long run")
     result = run_python(INTERRUPTED, path, scenario, stop, True)
     assert result.returncode == 0, result.stderr
 

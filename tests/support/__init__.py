@@ -22,6 +22,7 @@ SHARED = PROJECT.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="no ../shared folder")
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs a POSIX system")
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+IS_LONG_RUN = bool(os.environ.get("BINSPARSE_EXAMPLES"))
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 DTYPES = [*INTEGERS, "float32", "float64", "bool", "complex64", "complex128"]
@@ -232,7 +233,7 @@ def random_case(rng, ndim=None, layout=None, dtype=None, zero_fill=False, index_
 
 def slow_property(examples):
     """Fewer examples than usual, except in a long run."""
-    return settings() if os.environ.get("BINSPARSE_EXAMPLES") else settings(max_examples=examples)
+    return settings() if IS_LONG_RUN else settings(max_examples=examples)
 
 
 rngs = st.integers(0, 2**32).map(np.random.default_rng)
