@@ -121,9 +121,7 @@ def replace_labels(node: StoredGroup, new: GroupNode) -> None:
         return
     stale = [key for key in old.keys() if axis_of(key) is not None and key not in new.members]
     if stale and _labels_beside(node):
-        note(
-            f"{node.file.name}: the {LABELS} {listing(stale)} went with the tensor that was replaced"
-        )
+        note(f"{node.file.name}: the {LABELS} {listing(stale)} went with the old tensor")
         for key in stale:
             delete(old, key)
     for key, member in new.members.items():
