@@ -11,7 +11,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import DTYPES, PROJECT, assert_same, needs_posix, random_case, random_csr, read_raw
+from support import (
+    DTYPES,
+    IS_LONG_RUN,
+    PROJECT,
+    assert_same,
+    needs_posix,
+    random_case,
+    random_csr,
+    read_raw,
+)
 
 import binsparse as bsp
 from binsparse.compliance.binsparse_to_binsparse import binsparse_to_binsparse
@@ -111,10 +120,10 @@ def ask_peer(jobs):
 
 
 @needs_peer
-@pytest.mark.parametrize(("suffix", "count"), [(".h5", 400), (".npz", 200), (".zarr", 60)])
+@pytest.mark.parametrize(("suffix", "count"), [(".h5", 100), (".npz", 50), (".zarr", 15)])
 def test_no_difference_from_the_pypi_package(suffix, count):
     jobs = []
-    for seed in range(count):
+    for seed in range(count * (4 if IS_LONG_RUN else 1)):
         header, arrays = generate(seed)
         job = {name: f"{name}{seed}{suffix}" for name in ("ours", "theirs")}
         jobs.append(job | {"header": header, "arrays": f"arrays{seed}.npz"})

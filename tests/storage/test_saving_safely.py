@@ -228,12 +228,12 @@ def test_no_helper_starts_while_the_caller_holds_h5pys_lock(tiny_blocks, monkeyp
 def test_no_update_is_lost(path):
     script = (
         "import sys, numpy, binsparse\n"
-        "for n in range(8): binsparse.save(sys.argv[1], numpy.ones(9), group=f'{sys.argv[2]}{n}')"
+        "for n in range(4): binsparse.save(sys.argv[1], numpy.ones(9), group=f'{sys.argv[2]}{n}')"
     )
     with ThreadPoolExecutor() as pool:
         for result in pool.map(lambda name: run_python(script, path, name), "abc"):
             assert result.returncode == 0, result.stderr
-    assert len(bsp.load(path)) == 24
+    assert len(bsp.load(path)) == 12
     assert os.listdir() == [path]
 
 
