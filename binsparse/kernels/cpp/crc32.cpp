@@ -67,16 +67,34 @@ __attribute__((target("avx2,vpclmulqdq"))) void fold_pairs(__m128i* lanes, const
   std::memcpy(lanes, pairs, kStride);
 }
 
+// Or four, which on AMD's takes no longer.
+__attribute__((target("avx512f,vpclmulqdq"))) void fold_fours(__m128i* lanes, const uint8_t* bytes,
+                                                              size_t strides) {
+  const __m512i by = _mm512_maskz_broadcast_i32x4(0xFFFF, factors<kStride>());
+  __m512i fours[kLanes / 4];
+  std::memcpy(fours, lanes, kStride);
+  for (; strides; --strides) {
+    for (__m512i& four : fours) {
+      four = _mm512_clmulepi64_epi128(four, by, 0x00) ^ _mm512_clmulepi64_epi128(four, by, 0x11) ^
+             _mm512_loadu_si512(bytes);
+      bytes += sizeof four;
+    }
+  }
+  std::memcpy(lanes, fours, kStride);
+}
+
+using WideFold = void (*)(__m128i*, const uint8_t*, size_t);
+
 __attribute__((target("pclmul"))) uint32_t folded(uint32_t state, const uint8_t* bytes, size_t size,
-                                                  bool in_pairs) {
+                                                  WideFold wide) {
   const uint8_t* const end = bytes + size;
   __m128i lanes[kLanes];
   std::memcpy(lanes, bytes, kStride);
   lanes[0] ^= _mm_cvtsi32_si128(static_cast<int>(state));
   bytes += kStride;
   size_t strides = size / kStride - 1;
-  if (in_pairs) {
-    fold_pairs(lanes, bytes, strides);
+  if (wide) {
+    wide(lanes, bytes, strides);
     bytes += std::exchange(strides, 0) * kStride;
   }
   for (; strides; --strides, bytes += kStride) {
@@ -93,12 +111,13 @@ __attribute__((target("pclmul"))) uint32_t folded(uint32_t state, const uint8_t*
 }
 
 // A way of folding is used only once it has agreed with the table on this processor.
-bool agrees(bool in_pairs) {
+bool agrees(WideFold wide) {
   const auto* sample = reinterpret_cast<const uint8_t*>(kTable.data());
-  return folded(1, sample, 1001, in_pairs) == bytewise(1, sample, 1001);
+  return folded(1, sample, 1001, wide) == bytewise(1, sample, 1001);
 }
 
-bool can_fold = false, can_fold_pairs = false;
+bool can_fold = false;
+WideFold widest = nullptr;
 #endif
 
 }  // namespace
@@ -106,7 +125,7 @@ bool can_fold = false, can_fold_pairs = false;
 uint32_t crc32_of(uint32_t running, const void* data, size_t size) {
   const auto* bytes = static_cast<const uint8_t*>(data);
 #ifdef CAN_FOLD
-  if (can_fold && size >= kStride) return ~folded(~running, bytes, size, can_fold_pairs);
+  if (can_fold && size >= kStride) return ~folded(~running, bytes, size, widest);
 #endif
   return ~bytewise(~running, bytes, size);
 }
@@ -114,9 +133,11 @@ uint32_t crc32_of(uint32_t running, const void* data, size_t size) {
 void bind_crc32(nb::module_& module) {
   module.attr("FOLDS_CRC") = false;
 #ifdef CAN_FOLD
-  can_fold = __builtin_cpu_supports("pclmul") && agrees(false);
-  can_fold_pairs = can_fold && __builtin_cpu_supports("avx2") &&
-                   __builtin_cpu_supports("vpclmulqdq") && agrees(true);
+  can_fold = __builtin_cpu_supports("pclmul") && agrees(nullptr);
+  if (can_fold && __builtin_cpu_supports("vpclmulqdq")) {
+    if (__builtin_cpu_supports("avx2") && agrees(fold_pairs)) widest = fold_pairs;
+    if (__builtin_cpu_supports("avx512f") && agrees(fold_fours)) widest = fold_fours;
+  }
   module.attr("FOLDS_CRC") = can_fold;
 #endif
   module.def("crc32", [](nb::handle object, uint32_t running) {

@@ -10,11 +10,15 @@
 
 namespace nb = nanobind;
 
-// Compiles a function once more for AVX2; the loader picks the copy that the processor can run.
+// Compiles a function again for AVX2 and AVX-512; the loader picks the best copy that can run.
 // Put it on a plain function that does not throw, and let templates be inlined into that.
 #if defined(__x86_64__) && defined(__GLIBC__) && defined(__has_attribute)
 #if __has_attribute(target_clones)
+#if __GNUC__ >= 12
+#define MULTIVERSIONED __attribute__((target_clones("arch=x86-64-v4", "avx2", "default")))
+#else
 #define MULTIVERSIONED __attribute__((target_clones("avx2", "default")))
+#endif
 #endif
 #endif
 #ifndef MULTIVERSIONED
