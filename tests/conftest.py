@@ -29,6 +29,7 @@ settings.load_profile("binsparse")
 def tiny_blocks(monkeypatch):
     """Small tensors then cross every seam, and take the paths meant for large ones."""
     monkeypatch.setattr(reader, "BLOCK_BYTES", 24)
+    monkeypatch.setattr(reader, "SHARED_FROM_BYTES", 0)
     monkeypatch.setattr(sources, "GATHER_BYTES", 64)
     monkeypatch.setattr(writing, "CHUNK_ITEMS", 5)
     monkeypatch.setattr(writing, "WRITE_BYTES", 64)

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
+from math import inf
 from typing import Any, Protocol
 
 import numpy as np
@@ -22,6 +23,8 @@ from binsparse.runtime.threads import Item, share_out, thread_count
 
 # Smaller blocks fit the cache better, but lose more to handing the GIL from thread to thread.
 BLOCK_BYTES = 4 << 20
+# Copying less than this takes too little time to pay for starting a thread.
+SHARED_FROM_BYTES = 16 << 20
 # The longest read from a disk, which Ctrl-C has to wait for.
 STRETCH_BYTES = 64 << 20
 
@@ -190,6 +193,8 @@ def _run(passes: Sequence[_Pass]) -> None:
             checks = [check for one in passes for check in one.read_through(background)]
             for check in checks:
                 check.result()
+    elif not current().threads and sum(one.plain_bytes for one in passes) < SHARED_FROM_BYTES:
+        work((one, start) for one in passes for start in one.starts)
     else:
         share_out(_far_apart([(one, start) for one in passes for start in one.starts]), work)
     for one in passes:
@@ -213,6 +218,8 @@ class _Pass:
         is_plain = chunk == 1 and all(crc and crc.is_of_memory for crc in self.checksums)
         self.summing = check.summing if is_plain and isinstance(check, IndexCheck) else None
         self.size = sources[0].size
+        #: Infinite for sources that take more than a copy to read.
+        self.plain_bytes = sum(s.size * s.dtype.itemsize if s.chunk == 1 else inf for s in sources)
         self.digests: dict[int, list[int]] = {}
         self.progress = current().progress
 
