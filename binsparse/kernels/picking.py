@@ -23,3 +23,11 @@ class ColumnPicker:
             return np.flatnonzero(self.is_chosen[indices])
         found = scratch("positions", indices.size, np.int64)
         return found[: kernels.native.pick(indices, self.bits, self.sieve, found)].copy()
+
+
+def rows_of(pointers: Array, positions: Array) -> Array:
+    """Of rising int64 positions, under checked pointers."""
+    if not kernels.native:
+        return pointers.searchsorted(positions.astype(pointers.dtype), "right") - 1
+    kernels.native.find_rows(pointers, positions, rows := np.empty_like(positions))
+    return rows

@@ -175,6 +175,11 @@ def _locate(indices: Array, among: Pick) -> tuple[Array, Array]:
         places = indices.astype(np.int64) - among.start
         places, rest = (places, 0) if step == 1 else np.divmod(places, step)
         return (rest == 0) & (places >= 0) & (places < len(among)), places
+    if among.size and among[-1] < 4 * indices.size:  # A table is then cheaper than the searches.
+        table = np.full(among[-1] + 2, -1)
+        table[among] = np.arange(among.size)
+        places = table.take(indices, mode="clip")
+        return places >= 0, places
     places = among.searchsorted(indices)
     return np.append(among, -1)[places] == indices, places
 

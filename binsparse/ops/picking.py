@@ -9,7 +9,7 @@ import numpy as np
 from binsparse.blocks.reader import NOWHERE, Reader
 from binsparse.blocks.sources import Source
 from binsparse.blocks.types import Array
-from binsparse.kernels.picking import ColumnPicker
+from binsparse.kernels.picking import ColumnPicker, rows_of
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import read_levels
@@ -32,13 +32,14 @@ def pick(raw: RawTensor, columns: Array) -> tuple[list[Array], Element] | None:
     (pointers,) = Reader().read([pointer_source], None, None)
     found: dict[int, tuple[Array, Array, Array]] = {}
     entries: list[Array] = []
+    sizes: list[int] = []
 
     def take_indices(start: int, block: Array) -> None:
         offsets = picker.positions(block)
         positions = offsets + start
-        major = pointers.searchsorted(positions.astype(pointers.dtype), "right") - 1
-        found[start] = positions, major, block[offsets]
-        reserve(48 * sum(part[0].size for part in list(found.values())), "the slice")
+        found[start] = positions, rows_of(pointers, positions), block[offsets]
+        sizes.append(offsets.size)
+        reserve(48 * sum(sizes), "the slice")
 
     def take_values(start: int, block: Array) -> None:
         with joining:  # All the indices have been read by now.

@@ -232,3 +232,12 @@ def test_a_damaged_heap_is_never_read_beyond(rng):
     wanted[rng.integers(4), rng.integers(3)] = rng.choice([-1, 14, 2**40])
     heap[rng.integers(heap.size)] = rng.integers(256)
     assert not kernels.native.heap_strings(heap, wanted, rows)
+
+
+@given(rngs)
+def test_finding_rows(rng):
+    lengths = rng.integers(0, 4, 30)
+    pointers = np.cumsum([0, *lengths]).astype(rng.choice(INTEGERS))
+    positions = np.flatnonzero(rng.random(lengths.sum()) < rng.choice([0, 0.2, 1]))
+    found = both(lambda: picking.rows_of(pointers, positions))
+    np.testing.assert_equal(found, np.repeat(np.arange(30), lengths)[positions])

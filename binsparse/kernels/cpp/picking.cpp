@@ -39,9 +39,28 @@ size_t pick(nb::handle index_array, nb::handle chosen_array, nb::handle sieve_ar
   });
 }
 
+// For each of the rising positions, the last of the rising pointers that is not past it.
+void find_rows(nb::handle pointer_array, nb::handle position_array, nb::handle row_array) {
+  const Buffer pointers(pointer_array, Buffer::kRead), positions(position_array, Buffer::kRead);
+  const Buffer rows(row_array, Buffer::kWrite);
+  if (rows.bytes() != positions.bytes()) throw nb::value_error("the arrays differ in length");
+  const auto* position = positions.data<const uint64_t>();
+  auto* found = rows.data<uint64_t>();
+  const size_t count = rows.bytes() / sizeof *found, size = pointers.size();
+  if (!count) return;
+  visit_words(pointers, [&](const auto* pointer) {
+    const auto* next = std::upper_bound(pointer, pointer + size, position[0]);
+    for (size_t i = 0; i < count; ++i) {
+      while (next != pointer + size && *next <= position[i]) ++next;
+      found[i] = static_cast<uint64_t>(next - pointer) - 1;
+    }
+  });
+}
+
 }  // namespace
 
 void bind_picking(nb::module_& module) {
   module.attr("SIEVE_BYTES") = kSieveBytes;
   module.def("pick", pick);
+  module.def("find_rows", find_rows);
 }

@@ -248,5 +248,9 @@ def _pointers(owners: Array, positions: int, column: Array) -> Array:
     if 8 * owners.size < positions:  # Searching for each position would take far longer.
         lengths: Array = np.diff(owners.astype(np.intp), prepend=-1, append=positions)
         return np.repeat(np.arange(owners.size + 1, dtype=dtype), lengths)
+    if owners.size < 8 * positions:  # Counting beats searching, unless the rows are long.
+        pointers = np.zeros(positions + 1, dtype)
+        np.cumsum(np.bincount(owners.astype(np.intp), minlength=positions), out=pointers[1:])
+        return pointers
     keys = np.arange(positions + 1, dtype=np.promote_types(owners.dtype, signed_type(positions)))
     return owners.searchsorted(keys).astype(dtype, copy=False)
