@@ -27,7 +27,7 @@ from binsparse.runtime.threads import thread_count
 from binsparse.storage.scratch import ScratchFile
 
 #: More at a time would leave the cache, so stretches grow only to keep their number down.
-USUAL_ENTRIES, USUAL_STRETCHES = 1 << 21, 128
+USUAL_ENTRIES, USUAL_STRETCHES = 1 << 22, 128
 
 
 class _Spill(NamedTuple):
