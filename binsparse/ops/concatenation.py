@@ -53,7 +53,7 @@ def _moved(
 def _moved_in_rows(part: RawTensor, places: Array, shape: Sequence[int]) -> RawTensor:
     """The shortcut for a compressed matrix whose rows stay where they are."""
     dtype, (pointers, indices) = signed_type(max(part.count, *shape)), part.indices
-    indices, values = places.astype(dtype).take(indices), part.values()
+    indices, values = places.astype(dtype).take(indices.astype(np.intp)), part.values()
     if (places < 0).any():
         kept = np.flatnonzero(indices >= 0)
         pointers, indices, values = kept.searchsorted(pointers), indices[kept], values[kept]

@@ -178,7 +178,7 @@ def _locate(indices: Array, among: Pick) -> tuple[Array, Array]:
     if among.size and among[-1] < 4 * indices.size:  # A table is then cheaper than the searches.
         table = np.full(among[-1] + 2, -1)
         table[among] = np.arange(among.size)
-        places = table.take(indices, mode="clip")
+        places = table.take(indices.astype(np.intp, copy=False), mode="clip")
         return places >= 0, places
     places = among.searchsorted(indices)
     return np.append(among, -1)[places] == indices, places

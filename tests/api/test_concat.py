@@ -271,3 +271,19 @@ def test_files_are_not_held_before_they_are_read():
     Path("a.10x/matrix.mtx.gz").write_bytes(Path("other.mtx.gz").read_bytes())
     with pytest.raises(OSError, match="Replaced"):
         X[0]
+
+
+@pytest.mark.parametrize("index_dtype", ["uint8", "int16", "uint64"])
+def test_any_index_type(index_dtype):
+    A, names = random_csr(20, 12, 0.9), list("abcdefghijkl")
+    bsp.save("a.h5", A, index_dtype=index_dtype, labels=(None, names))
+    bsp.save("b.h5", A, index_dtype=index_dtype, labels=(None, names[::-1]))
+    X, expected = (
+        bsp.concat(["a.h5", "b.h5"], join="inner"),
+        np.vstack([dense(A), dense(A)[:, ::-1]]),
+    )
+    assert_same(X.read(), expected)
+    assert_same(bsp.concat(["a.h5"])[:, ["c", "a"]], A[:, [2, 0]])
+    with bsp.open("a.h5") as file:
+        for rows, block in file["/"].batches(7, shuffle=True):
+            assert_same(block, A[rows])
