@@ -189,7 +189,8 @@ class StoredView(View):
 
     @contextmanager
     def raw(self) -> Iterator[RawTensor]:
-        with self.opened() as view:
+        """From an opening of its own, which ends with the block."""
+        with self.detached().opened() as view:
             yield view.raw
 
     def labels(self, axes: Container[int] = EVERY_AXIS) -> Labels:

@@ -3,6 +3,7 @@ import pickle
 from collections import Counter
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import scipy.sparse
@@ -133,3 +134,10 @@ def test_a_concat_is_verified_and_transposed(tiny_blocks):
     flip_in("a.h5", np.float64(1234.5).tobytes())
     with pytest.raises(bsp.FormatError, match=r"^a\.h5: array 'values' fails its checksum"):
         bsp.concat(["a.h5", A]).read(to="dask").blocks[0, 0].compute()
+
+
+def test_no_task_leaves_its_file_open():
+    bsp.save("a.h5", A := random_csr(), compression="gzip")
+    array = bsp.load("a.h5", to="dask")
+    assert_same(array.compute(), A)
+    h5py.File("a.h5", "r+").close()
