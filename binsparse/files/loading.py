@@ -18,7 +18,6 @@ from binsparse.files.stored import CycleGuard, FileGroup, StoredGroup, StoredPla
 from binsparse.files.stored_view import StoredView
 from binsparse.files.tree_header import Key
 from binsparse.runtime.call import current
-from binsparse.runtime.threads import thread_count
 
 # How often a load starts again because a save replaced the folder or URL under it.
 RETRIES = 8
@@ -37,8 +36,7 @@ def load(
         try:
             with options.call() as call, OpenFile.open(source, options) as file, file.at(()):
                 call.can_map = not request.mmap
-                if not call.threads and (readers := file.opened.place.fewest_readers) > 1:
-                    call.threads = max(thread_count(), readers)
+                file.add_readers(call)
                 return _load(find(file, group), wanted, request)
         except ReplacedError:
             if (retries := retries - 1) < 0:

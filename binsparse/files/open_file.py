@@ -19,6 +19,8 @@ from binsparse.files.options import ReadOptions
 from binsparse.files.tree_header import TreeHeader
 from binsparse.foreign.base import Catalogue, Probe
 from binsparse.runtime.caching import cached_property
+from binsparse.runtime.call import Call
+from binsparse.runtime.threads import thread_count
 from binsparse.storage.locating import place_of
 from binsparse.storage.places import FileObjectPlace, LocalPlace, Opened, Place
 
@@ -98,6 +100,11 @@ class OpenFile:
 
     def at(self, path: Path) -> AbstractContextManager[None]:
         return located(self.name, "/".join(path))
+
+    def add_readers(self, call: Call) -> None:
+        """Enough threads to hide a server's waits, unless the caller has set their number."""
+        if not call.threads and (readers := self.opened.place.fewest_readers) > 1:
+            call.threads = max(thread_count(), readers)
 
     def check_open(self) -> None:
         if self.is_closed:

@@ -35,7 +35,6 @@ from binsparse.ops.views import (
     without_arrays,
 )
 from binsparse.runtime.call import current
-from binsparse.runtime.threads import thread_count
 from binsparse.storage.places import LocalPlace
 
 #: Of the files that we opened unasked. A folder counts once for each array.
@@ -170,8 +169,7 @@ class StoredView(View):
         with file.options.call(outer) as call, node.at():
             if node.is_stale:
                 raise OptionError("this tensor has been replaced or deleted")
-            if not call.threads and (readers := file.opened.place.fewest_readers) > 1:
-                call.threads = max(thread_count(), readers)
+            file.add_readers(call)
             try:
                 yield node
             finally:
