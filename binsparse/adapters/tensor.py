@@ -184,10 +184,7 @@ class Tensor(Described):
         gives each axis its names or None.
         """
         tensor = cls._of(arrays.whole(obj, dtype))
-        own = obj._sound_labels() if isinstance(obj, Described) else ()
-        tensor._labels = (
-            own if labels is None else with_names(own, fitted_labels(labels, tensor.shape))
-        )
+        tensor._labels = labels_of(obj, tensor.shape, labels)
         return tensor
 
     @property
@@ -222,6 +219,12 @@ class Tensor(Described):
 
     def __repr__(self) -> str:
         return f"{self._headline()}\n{self.level!r}"
+
+
+def labels_of(array: object, shape: Sequence[int], given: Any) -> Labels:
+    """The array's own, and those of `labels=`."""
+    own = array._sound_labels() if isinstance(array, Described) else ()
+    return own if given is None else with_names(own, fitted_labels(given, shape))
 
 
 def labelled(array: Delivered, read_labels: Callable[[], Labels]) -> Delivered:

@@ -8,8 +8,8 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from binsparse.adapters.arrays import raw_of, unsupported
-from binsparse.adapters.request import Blocks, Unsaved, outline_of
-from binsparse.adapters.tensor import Described
+from binsparse.adapters.request import outline_of
+from binsparse.adapters.tensor import labels_of
 from binsparse.blocks.types import Array
 from binsparse.containers.base import Group
 from binsparse.containers.headers import encode_json, plain_attrs
@@ -21,7 +21,7 @@ from binsparse.files.nodes import GroupNode, Node, PlainNode, TensorNode, ValueN
 from binsparse.files.options import SaveOptions
 from binsparse.files.tensor_writing import tensor_writer
 from binsparse.files.tree_header import Key
-from binsparse.ops.labels import Labels, fitted_labels, with_names
+from binsparse.ops.labels import Labels
 from binsparse.runtime import limits
 
 
@@ -45,13 +45,6 @@ class _ArrayNode(TensorNode):
         self._write(group)
 
 
-def labels_of(array: object, source: Unsaved, given: Any = None) -> Labels:
-    """The array's own, and those of `labels=`."""
-    shape = source.shape if isinstance(source, Blocks) else outline_of(source).shape
-    own = array._sound_labels() if isinstance(array, Described) else ()
-    return own if given is None else with_names(own, fitted_labels(given, shape))
-
-
 def label_nodes(labels: Labels, ndim: int) -> dict[Key, Node]:
     """What goes beside a tensor for them."""
     members = as_members(labels, ndim)
@@ -65,7 +58,7 @@ def array_node(
     if (source := raw_of(array, options.dtype)) is None:
         raise unsupported(array)
     outline = outline_of(source)
-    beside = label_nodes(labels_of(array, source, labels), outline.ndim)
+    beside = label_nodes(labels_of(array, source.shape, labels), outline.ndim)
     tensor = _ArrayNode(tensor_writer(source, options.suited_to(outline), may_check_late))
     return GroupNode(beside, tensor=tensor) if beside else tensor
 

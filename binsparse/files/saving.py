@@ -12,11 +12,12 @@ from typing import Any
 from binsparse import containers
 from binsparse.adapters.arrays import raw_of
 from binsparse.adapters.request import Blocks, Unsaved, outline_of
+from binsparse.adapters.tensor import labels_of
 from binsparse.containers.base import split_path
 from binsparse.dialects.profiles import DEFAULT
 from binsparse.errors import ConversionError, OptionError, listing, located, note
 from binsparse.files.finding import root_of
-from binsparse.files.objects import array_node, is_nested, labels_of, node_of
+from binsparse.files.objects import array_node, is_nested, node_of
 from binsparse.files.open_file import OpenFile
 from binsparse.files.options import ReadOptions, SaveOptions
 from binsparse.files.preparing import prepare, with_attrs
@@ -41,7 +42,7 @@ def save(
         if target.format:
             if is_nested(obj) or (source := raw_of(obj, options.dtype)) is None:
                 raise target.needs_container(f"a {type(obj).__name__}")
-            found = labels_of(obj, source, labels)
+            found = labels_of(obj, source.shape, labels)
             write_foreign(target, source, found, group, options)
             if any(found) and not target.format.has_labels:
                 note(f"{target.name}: {target.format.name} has no place for the labels")

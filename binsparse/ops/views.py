@@ -87,6 +87,10 @@ class View(ABC):
     #: Whether it can be opened again, in any process and whatever is written meanwhile.
     can_reopen = True
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.outline.shape
+
     def opened(self) -> AbstractContextManager[View]:
         """The view that does the reading. Its file stays open, and errors name it."""
         return nullcontext(self)
