@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import secrets
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import AbstractContextManager, closing
 from dataclasses import replace
@@ -288,7 +287,7 @@ class LazyTensor(Described):
         if shuffle and seed is None:
             if shard[1] > 1:
                 raise OptionError("shuffled shards need one seed, or else they would overlap")
-            seed = secrets.randbits(64)
+            seed = int(np.random.default_rng().integers(2**63))
         index, count = map(int, shard)
         parts = batches(self._view, int(size), seed if shuffle else None, drop_last, (index, count))
         return self._delivered(parts, request)

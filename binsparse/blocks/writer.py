@@ -40,7 +40,7 @@ class ArrayWriter:
             sink.append(on_disk(array))
         sink.close()
 
-    def write_pointers(self, name: str, pointers: Any, index_count: int) -> None:
+    def write_pointers(self, name: str, pointers: Any) -> None:
         self.write(name, pointers)
 
     def write_indices(self, name: str, indices: Any, axis: int) -> None:

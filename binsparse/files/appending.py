@@ -141,7 +141,7 @@ class Appender(ArrayWriter):
         block.level._write(self, 0)
         self.rows += block.stored_shape[0]
 
-    def write_pointers(self, name: str, pointers: Any, index_count: int) -> None:
+    def write_pointers(self, name: str, pointers: Any) -> None:
         self._spools[name].write((pointers[1:].astype(INT64) + self._pointed(name)).data)
         self.counts[name] += pointers.size - 1
 

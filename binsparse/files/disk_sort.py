@@ -150,7 +150,7 @@ class DiskSorter:
     def sorted(self, refuse: Refusal | None) -> Generator[Entries, None, None]:
         """Blocks that follow each other, none of them empty. Repeats are summed or refused."""
         if self._pending:
-            self._spill_last()
+            self._set_aside()
         self._wait()
         if not self.count:
             return
@@ -177,11 +177,6 @@ class DiskSorter:
                 continue
             for group in groups:
                 yield from self._split(slices(group), group[0], shift, most, refuse)
-
-    def _spill_last(self) -> None:
-        self._wait()
-        batches, self._pending, self._buffered = self._pending, [], 0
-        self._spill(batches, self._shift)
 
     def _split(
         self,

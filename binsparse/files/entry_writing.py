@@ -111,7 +111,7 @@ class _Levels:
         dtype = np.promote_types(owners.dtype, signed_type(stop))
         for first, last in _steps(self.counts[name], stop):
             pointers = owners.searchsorted(np.arange(first - 1, last, dtype=dtype))
-            self.appender.write_pointers(name, pointers, 0)
+            self.appender.write_pointers(name, pointers)
 
     def _write_padded(self, positions: Array, values: Array, stop: int) -> None:
         for first, last in _steps(self.counts["values"], stop):

@@ -91,7 +91,7 @@ class Sparse(Parent):
 
     def _write(self, writer: ArrayWriter, depth: int) -> None:
         if depth:
-            writer.write_pointers(f"pointers_to_{depth}", self.pointers, self._count)
+            writer.write_pointers(f"pointers_to_{depth}", self.pointers)
         for axis, column in enumerate(self._columns, depth):
             writer.write_indices(f"indices_{axis}", column, axis)
         self.level._write(writer, depth + len(self.shape))
