@@ -154,7 +154,7 @@ class SaveOptions:
         """Whether the arrays, if they are in order, are to be written just as they are."""
         return (
             self.dtype is None
-            and self.index_dtype is None
+            and (self.index_dtype is None or all(a.dtype == self.index_dtype for a in raw.indices))
             and self.iso in (None, raw.element.iso)
             and not self.folds
             and not raw.structure

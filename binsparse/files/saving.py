@@ -21,9 +21,16 @@ from binsparse.files.objects import array_node, is_nested, node_of
 from binsparse.files.open_file import OpenFile
 from binsparse.files.options import ReadOptions, SaveOptions
 from binsparse.files.preparing import prepare, with_attrs
-from binsparse.files.streaming import is_small, must_spill, require_room, write_streamed
+from binsparse.files.streaming import (
+    is_small,
+    must_spill,
+    require_room,
+    stored_sample,
+    write_streamed,
+)
 from binsparse.files.targets import Target
-from binsparse.foreign.base import Foreign, Labels, Output
+from binsparse.files.tensor_writing import tensor_writer
+from binsparse.foreign.base import Embedded, Foreign, Labels, Output
 from binsparse.model.formats import Layout
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import scan_is_ordered
@@ -67,7 +74,7 @@ def write_foreign(
 ) -> None:
     """`let_go` is called once the source has been read, and before the target is replaced."""
     format, place = target.format, target.place
-    assert format and format.write and place
+    assert format and place
     if options.profile is not DEFAULT:
         raise target.needs_container("compat=")
     if options.compression and options.compression.name != "gzip":
@@ -87,12 +94,36 @@ def write_foreign(
             "file; remove the file or choose another name"
         )
     with place.staged(False, format.owns_folder) as path:
-        with _as_wanted(format, source, options, path) as raw:
-            compress = bool(options.compression)
-            format.write(raw, Output(path, target.name, group, compress, dense_structure, labels))
+        compress = bool(options.compression)
+        output = Output(path, target.name, group, compress, dense_structure, labels)
+        if format.embed:
+            format.embed(_embedded(format, source, options), output)
+        else:
+            assert format.write
+            with _as_wanted(format, source, options, path) as raw:
+                format.write(raw, output)
         let_go()
-    if lost := [key for key in raw.attrs if key not in kept]:
+    if lost := [key for key in sample.attrs if key not in kept]:
         note(f"{target.name}: {format.name} has no place for the attrs {listing(lost)}")
+
+
+def _embedded(format: Foreign, source: Unsaved, options: SaveOptions) -> Embedded:
+    assert format.streams_as
+    if options.folds:
+        require_room(outline_of(source), options, "structure= is verified")
+        source = prepare(source, options)
+    outline = outline_of(source)
+    # SciPy copies pointers and indices that differ in type. Where the count is not even roughly
+    # known, each is given the narrowest signed type that holds it.
+    is_counted = not isinstance(source, Blocks) and not outline.layout.all_dense
+    options = replace(
+        options,
+        format=format.streams_as(options.layout(outline)),
+        structure="general",
+        iso=False,
+        index_dtype=outline.narrowest_signed_type() if is_counted else None,
+    )
+    return Embedded(stored_sample(outline, options), source.shape, tensor_writer(source, options))
 
 
 @contextmanager

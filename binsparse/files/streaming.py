@@ -114,7 +114,7 @@ def _kept_structure(outline: RawTensor, options: SaveOptions) -> str | None:
     return None if is_cast and symmetry_of(structure) != "symmetric" else structure
 
 
-def _sample(outline: RawTensor, options: SaveOptions) -> RawTensor:
+def stored_sample(outline: RawTensor, options: SaveOptions) -> RawTensor:
     """A block of no rows, as it is to be stored."""
     layout = options.layout(outline)
     shape = layout.to_logical([0, *layout.to_stored(outline.shape)[1:]])
@@ -161,7 +161,7 @@ def _write_spans(
     view: View, spans: Sequence[tuple[int, int]], options: SaveOptions, group: Group
 ) -> None:
     outline, original = view.outline, None
-    sample = _sample(outline, options)
+    sample = stored_sample(outline, options)
     if isinstance(view, SingleView):
         # Slices cannot verify checksums, and the copy must not give damaged data new ones.
         if scan_is_ordered(outline) and outline.layout.stores_like(sample.layout):
@@ -209,7 +209,7 @@ def _refuse_repeat(layout: Layout, stored: tuple[int, ...]) -> None:
 def _write_sorted(view: View, options: SaveOptions, group: Group) -> None:
     outline = view.outline
     layout = options.layout(outline)
-    sample = _sample(outline, options)
+    sample = stored_sample(outline, options)
     sample = replace(sample, structure=_kept_structure(outline, options))
 
     def write(blocks: Callable[[], Generator[Entries, None, None]], total: int) -> None:

@@ -15,6 +15,7 @@ from binsparse.foreign import anndata_writer
 from binsparse.foreign.base import (
     NO_MAIN,
     Catalogue,
+    Embedded,
     Foreign,
     Labels,
     Matrix,
@@ -205,10 +206,10 @@ def _catalogue(probe: Probe) -> Catalogue:
     return Catalogue(matrices, None if has_stand_in else NO_MAIN, others, ("X",))
 
 
-def _write(raw: RawTensor, output: Output) -> None:
+def _write(matrix: Embedded, output: Output) -> None:
     if output.name.lower().endswith(".h5mu"):
         raise ConversionError("MuData files are only read, not written; use .h5ad")
-    anndata_writer.write(raw, output)
+    anndata_writer.write(matrix, output)
 
 
 FORMAT = Foreign(
@@ -216,7 +217,7 @@ FORMAT = Foreign(
     (".h5ad", ".h5mu"),
     _recognises,
     _catalogue,
-    _write,
+    embed=_write,
     has_labels=True,
     streams_as=anndata_writer.layout_for,
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,17 +10,16 @@ import h5py
 import numpy as np
 
 from binsparse.blocks.sources import Sink
-from binsparse.blocks.types import Array, DType
+from binsparse.blocks.types import Array, DType, disk_type
 from binsparse.containers.base import Compression
 from binsparse.containers.hdf5 import opening, writing
 from binsparse.containers.hdf5.groups import Hdf5Group
+from binsparse.containers.sinks import ChunkSink
 from binsparse.containers.text import as_text
 from binsparse.errors import ConversionError, brief, listing, note
-from binsparse.foreign.base import Output, require_zero_fill
+from binsparse.foreign.base import Embedded, Output, require_zero_fill
 from binsparse.foreign.cell_labels import note_if_sideways
 from binsparse.model.formats import NAMED, Layout
-from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.indexing import leading_blocks
 from binsparse.ops.labels import per_axis
 from binsparse.runtime.memory import reserve
 
@@ -27,6 +27,9 @@ INDEX = "_index"
 COLLECTIONS = ("layers", "obsm", "obsp", "uns", "varm", "varp")
 #: The encodings that are not at version 0.1.0.
 VERSIONS = dict.fromkeys(("array", "string-array", "dataframe"), "0.2.0")
+ENCODINGS = {"DMATR": "array", "CSR": "csr_matrix", "CSC": "csc_matrix"}
+DENSE_PATHS = {"values": "X"}
+COMPRESSED_PATHS = {"pointers_to_1": "X/indptr", "indices_1": "X/indices", "values": "X/data"}
 
 
 def layout_for(own: Layout) -> Layout:
@@ -35,8 +38,9 @@ def layout_for(own: Layout) -> Layout:
     return NAMED["DMATR" if own.all_dense else "CSC" if own.order[0] else "CSR"]
 
 
-def write(raw: RawTensor, output: Output) -> None:
-    require_zero_fill(raw, "AnnData")
+def write(matrix: Embedded, output: Output) -> None:
+    require_zero_fill(matrix.sample, "AnnData")
+    layout = matrix.sample.layout
     cells, genes = per_axis(output.labels, 2)
     note_if_sideways(output.name, genes=genes, cells=cells, expected="cells by genes")
     with opening.CONTAINER.edit(output.path, output.name) as root:
@@ -44,11 +48,13 @@ def write(raw: RawTensor, output: Output) -> None:
         file = _encoded(h5py.Group(root.id), "anndata")
         for name in COLLECTIONS:
             _encoded(file.create_group(name), "dict")
-        for table, kinds, size in zip(("obs", "var"), (cells, genes), raw.shape, strict=True):
+        for table, kinds, size in zip(("obs", "var"), (cells, genes), matrix.shape, strict=True):
             if lost := _write_table(file, table, kinds, size, output.compress):
                 note(f"{output.name}: AnnData's {table} has no place for {listing(lost)}")
-        write_x = _write_dense if raw.layout.all_dense else _write_compressed
-        write_x(file, raw, Compression() if output.compress else None)
+        if not layout.all_dense:
+            file.create_group("X").attrs["shape"] = matrix.shape
+        matrix.write_into(_MatrixGroup(root, matrix))
+        _encoded(file["X"], ENCODINGS[layout.name])
 
 
 def _encoded(node: Any, encoding: str) -> Any:
@@ -94,56 +100,68 @@ def _write_column(group: Any, name: str, array: Array, compress: bool) -> None:
     _encoded(dataset, "string-array" if is_text else "array")
 
 
-class _LibrarySink:
+class _LibrarySink(ChunkSink):
     """For what our own sinks do not write: Booleans, complex numbers and contiguous rows."""
 
     def __init__(self, dataset: Any) -> None:
-        self.dataset, self.rows = dataset, 0
+        super().__init__(dataset.dtype, max(math.prod(dataset.shape[1:]), 1))
+        self.dataset = dataset
 
     def append(self, block: Array) -> None:
-        if block.size:
-            rows = block.reshape(-1, *self.dataset.shape[1:])
-            self.dataset[self.rows : self.rows + len(rows)] = rows
-            self.rows += len(rows)
+        super().append(block.view(self.dataset.dtype))
+
+    def _write(self, items: Array) -> None:
+        first, rows = self.written // self.chunk, items.reshape(-1, *self.dataset.shape[1:])
+        if self.dataset.maxshape[0] is None:
+            self.dataset.resize(first + len(rows), axis=0)
+        self.dataset[first : first + len(rows)] = rows
+
+    def _finish(self) -> None:
+        assert self.written == self.dataset.size, "an array was cut short"
+
+
+class _Dropped:
+    def append(self, block: Array) -> None:
+        pass
 
     def close(self) -> None:
-        assert self.rows == len(self.dataset) or not self.dataset.size, "an array was cut short"
+        pass
 
 
-def _sink(
-    group: Any, name: str, dtype: DType, shape: tuple[int, ...], compression: Compression | None
-) -> Sink:
-    compression = compression if all(shape) else None
-    if dtype.kind in "iuf" and len(shape) == 1:
-        return writing.create_sink(group.id, name, dtype, shape[0], compression)
-    if dtype.kind in "iuf" and compression:
-        return writing.create_matrix_sink(group.id, name, dtype, shape, compression)
-    packing = compression and compression.level
-    return _LibrarySink(group.create_dataset(name, shape, dtype, compression=packing))
+class _MatrixGroup(Hdf5Group):
+    """Stores a Binsparse matrix's arrays as X, and drops its header."""
 
+    def __init__(self, root: Hdf5Group, matrix: Embedded) -> None:
+        super().__init__(root.id, root.name, root.file)
+        self.matrix = matrix
+        self.paths = DENSE_PATHS if matrix.sample.layout.all_dense else COMPRESSED_PATHS
 
-def _write_dense(file: Any, raw: RawTensor, compression: Compression | None) -> None:
-    values = _sink(file, "X", raw.dtype, raw.shape, compression)
-    for _, block in leading_blocks(raw):
-        values.append(block.values())
-    values.close()
-    _encoded(file["X"], "array")
+    def create_array(
+        self, name: str, dtype: DType, size: int | None, compression: Compression | None
+    ) -> Sink:
+        if name == "fill_value":  # It is zero, or else nothing is left to it.
+            return _Dropped()
+        path, sample = self.paths[name], self.matrix.sample
+        if name == "values":  # They come as bytes for Booleans, and as pairs for complex numbers.
+            assert dtype == disk_type(sample.dtype)
+            size, dtype = size and size * dtype.itemsize // sample.dtype.itemsize, sample.dtype
+        shape = self.matrix.shape if sample.layout.all_dense else (size or 0,)
+        compression = None if size == 0 else compression
+        if dtype.kind in "iuf" and len(shape) == 1:
+            return super().create_array(path, dtype, size, compression)
+        if dtype.kind in "iuf" and compression:
+            return writing.create_matrix_sink(self.id, path, dtype, shape, compression)
+        growth = {"maxshape": (None,), "chunks": (writing.CHUNK_ITEMS,)} if size is None else {}
+        packing = compression and compression.level
+        return _LibrarySink(
+            h5py.Group(self.id).create_dataset(path, shape, dtype, compression=packing, **growth)
+        )
 
+    def remove(self, name: str) -> None:
+        super().remove(self.paths[name])
 
-def _write_compressed(file: Any, raw: RawTensor, compression: Compression | None) -> None:
-    group = _encoded(file.create_group("X"), "csc_matrix" if raw.layout.order[0] else "csr_matrix")
-    group.attrs["shape"] = raw.shape
-    # SciPy would copy indices of any other type.
-    index_type = raw.narrowest_signed_type()
-    pointers = _sink(group, "indptr", index_type, (raw.stored_shape[0] + 1,), compression)
-    indices = _sink(group, "indices", index_type, (raw.count,), compression)
-    values = _sink(group, "data", raw.dtype, (raw.count,), compression)
-    pointers.append(np.zeros(1, index_type))
-    written = 0
-    for _, block in leading_blocks(raw):
-        pointers.append(block.indices[0][1:].astype(index_type) + written)
-        indices.append(block.indices[1].astype(index_type, copy=False))
-        values.append(block.values())
-        written += block.count
-    for sink in (pointers, indices, values):
-        sink.close()
+    def set_header(self, key: str, text: str | None) -> None:
+        pass
+
+    def guard_descriptor(self, text: str) -> None:
+        pass

@@ -110,6 +110,16 @@ class Output:
 
 
 @dataclass(frozen=True)
+class Embedded:
+    """A tensor that writes its own arrays, as it would to a Binsparse file, however large it is."""
+
+    #: Without entries. It has the layout, type and fill that will be written.
+    sample: RawTensor
+    shape: tuple[int, ...]
+    write_into: Callable[[Group], None]
+
+
+@dataclass(frozen=True)
 class Foreign:
     """A row of the table of other formats."""
 
@@ -118,6 +128,9 @@ class Foreign:
     recognises: Callable[[Probe], bool]
     catalogue: Callable[[Probe], Catalogue]
     write: Callable[[RawTensor, Output], None] | None = None
+    #: In place of `write`, for a format that has Binsparse's arrays under other names. They come
+    #: in the layout of `streams_as`, with signed indices, and with no iso value or structure.
+    embed: Callable[[Embedded, Output], None] | None = None
     #: Whether `group=` names the matrix inside a written file.
     writes_names: bool = False
     has_comments: bool = False
@@ -130,6 +143,10 @@ class Foreign:
     has_structure: bool = False
     #: Where `write` makes a folder: whether an existing one is of this kind, and may be replaced.
     owns_folder: FolderGuard | None = None
+
+    @property
+    def is_written(self) -> bool:
+        return bool(self.write or self.embed)
 
 
 def numbers(dataset: Dataset, extra_fields: Sequence[str] | None = None) -> Source:

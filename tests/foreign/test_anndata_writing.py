@@ -10,16 +10,19 @@ from support import assert_same, random_csr
 from support.tenx import CELLS, GENES, write_10x
 
 import binsparse as bsp
+from binsparse.blocks import types
+from binsparse.files import saving
+from binsparse.files.options import SaveOptions
+from binsparse.files.targets import Target
 from binsparse.foreign import anndata_writer
-from binsparse.foreign.base import Output
 from binsparse.ops.reshaping import from_dense_array
 
 anndata = pytest.importorskip("anndata")
 
 
 def write_labelled(*labels):
-    output = Output(Path("a.h5ad"), "a.h5ad", None, False, labels=labels)
-    anndata_writer.write(from_dense_array(np.eye(3)), output)
+    target = Target.of("a.h5ad", None)
+    saving.write_foreign(target, from_dense_array(np.eye(3)), labels, None, SaveOptions())
     return anndata.read_h5ad("a.h5ad")
 
 
@@ -35,6 +38,58 @@ def test_the_layout_and_type_stay(tiny_blocks, format, dtype, compression):
     assert_same(bsp.load("a.h5ad"), A)
     with h5py.File("a.h5ad") as file:
         assert file["X" if format == "dense" else "X/data"].compression == compression
+
+
+def large_sources(A):
+    """Each takes another way into the file."""
+    bsp.save("narrow.h5", A, index_dtype="smallest")
+    bsp.save("a.h5", A)
+    bsp.save("a.mtx", A)
+    halves = scipy.sparse.csr_array((np.repeat(A.data, 2), np.repeat(A.indices, 2), 2 * A.indptr))
+    halves.data[::2] = 0
+    scipy.sparse.save_npz("repeats.npz", halves)
+    yield bsp.concat([A[:9], A[9:]])
+    yield bsp.concat([A[:, :2], A[:, 2:]], axis=1)
+    yield bsp.concat([A.toarray()])
+    yield from (bsp.concat([name]) for name in ("a.mtx", "repeats.npz"))
+    for name in ("a.h5", "narrow.h5"):
+        with bsp.open(name) as file:
+            yield file["/"]
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+@pytest.mark.parametrize("dtype", ["float32", "bool", "complex128"])
+@pytest.mark.parametrize("format", ["CSR", "CSC", "dense"])
+def test_a_large_matrix_needs_no_copy_on_disk(tiny_blocks, monkeypatch, format, dtype, compression):
+    monkeypatch.setattr(saving, "write_streamed", None)
+    A = random_csr(20, 6, 0.7, dtype)
+    for source in large_sources(A):
+        options = {"format": format, "dtype": dtype, "compression": compression}
+        bsp.save("b.h5ad", source, memory=600, **options)
+        assert_same(anndata.read_h5ad("b.h5ad").X, A)
+        assert_same(bsp.load("b.h5ad"), A)
+        with h5py.File("b.h5ad") as file:
+            assert set(file) == {"X", "obs", "var", *anndata_writer.COLLECTIONS}
+            assert set(file.attrs) == {"encoding-type", "encoding-version"}
+            if format != "dense":
+                found = {name: array.dtype for name, array in file["X"].items()}
+                assert found == {"indptr": "int32", "indices": "int32", "data": dtype}
+
+
+def test_pointers_and_indices_widen_together(tiny_blocks, monkeypatch):
+    monkeypatch.setattr(types, "INT32_MAX", 50)
+    bsp.save("a.h5ad", bsp.concat([A := random_csr(10, 6, 0.7)] * 2))
+    with h5py.File("a.h5ad") as file:
+        assert file["X/indptr"].dtype == file["X/indices"].dtype == "int64"
+    assert_same(anndata.read_h5ad("a.h5ad").X, scipy.sparse.vstack([A, A]))
+
+
+@pytest.mark.parametrize("format", ["CSR", "dense"])
+def test_a_stated_fill_leaves_no_trace(format):
+    level = bsp.SparseCOO(bsp.Element([1.0]), (2, 2), [[0], [0]])
+    fill = 7.0 * (format == "dense")
+    bsp.save("a.h5ad", bsp.Tensor(level, fill_value=fill), format=format)
+    assert_same(anndata.read_h5ad("a.h5ad").X, np.array([[1, fill], [fill, fill]]))
 
 
 @pytest.mark.parametrize(
