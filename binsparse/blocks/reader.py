@@ -130,7 +130,8 @@ class Reader:
 
     def view(self, source: Source, dtype: DType) -> Array | None:
         """The source's own memory, if it can serve as the result."""
-        if self.destination is not HOST or not (self.mmap or isinstance(source, MemorySource)):
+        is_at_hand = self.mmap or isinstance(source, MemorySource)
+        if not is_at_hand or self.destination not in (HOST, NOWHERE):
             return None
         if dtype != source.dtype and not same_width(dtype, source.dtype):
             return None
