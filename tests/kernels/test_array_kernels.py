@@ -93,14 +93,14 @@ def test_counting_sorts(tiny_blocks, rng):
 
 @given(rngs)
 def test_picking(rng):
-    extent = int(rng.integers(1, rng.choice([120, 100_000])))
+    extent = int(rng.integers(1, rng.choice([120, 400_000])))
     indices = rng.integers(0, extent, rng.integers(200))
     indices = indices.astype(rng.choice(INTEGERS if extent < 120 else ["i4", "i8", "u4"]))
     # Some share their low bits with an index, and so pass the sieve.
     columns = (
         np.append(
             rng.integers(0, extent, 9),
-            indices[:9].astype("i8") + np.arange(9)[: indices.size] * 2**14,
+            indices[:9].astype("i8") + np.arange(9)[: indices.size] * 2**15,
         )
         % extent
     )

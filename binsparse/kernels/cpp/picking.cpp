@@ -5,8 +5,8 @@
 
 namespace {
 
-// A byte for each value of a column's low bits, few enough to stay in the first cache.
-constexpr size_t kSieveBytes = 1 << 15, kGroup = 8;
+// A byte for each value of a column's low 16 bits, which can be loaded without masking.
+constexpr size_t kSieveBytes = 1 << 16, kGroup = 8;
 
 // `chosen` has a bit for each column, lowest first. `sieve` is not zero at the low bits
 // of each. Gives how many positions it wrote.
