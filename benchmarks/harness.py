@@ -155,7 +155,10 @@ def machine():
     cpu = platform.processor()
     if sys.platform == "linux":
         lines = Path("/proc/cpuinfo").read_text().splitlines()
-        cpu = next((x.partition(": ")[2] for x in lines if x.startswith("model name")), cpu)
+        facts = {key.strip(): value for key, _, value in (x.partition(": ") for x in lines)}
+        cpu = facts.get("model name", cpu)
+        if "cpu family" in facts:  # Cloud machines give several generations one name.
+            cpu += f" (family {facts['cpu family']}, model {facts['model']})"
     return (
         f"{os.cpu_count()} cores of {cpu}, {platform.system()}, "
         f"Python {platform.python_version()}, NumPy {np.__version__}, SciPy {scipy.__version__}, "
