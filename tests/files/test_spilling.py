@@ -117,7 +117,7 @@ def test_an_array_in_memory_spills_only_if_asked_to(spills):
 
 @pytest.mark.parametrize("target", ["b.h5ad", "b.mtx", "b.tns", "b.csv", "b.libsvm", "b.10x"])
 @pytest.mark.parametrize("scratch", [None, "."])
-def test_other_formats_are_written_from_a_sorted_copy(spills, target, scratch):
+def test_other_formats_are_sorted_on_disk_too(spills, target, scratch):
     bsp.save("a.h5", A := random_csr(density=0.5, dtype="int64"))
     bsp.convert("a.h5", target, format="CSR", transpose=True, memory=2000, scratch=scratch)
     assert spills
