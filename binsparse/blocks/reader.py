@@ -228,6 +228,9 @@ class _Pass:
         widest = max(array.dtype.itemsize for array in arrays)
         # With no result to fill, the cache matters more.
         block = max(BLOCK_BYTES // widest // (2 if self.destination is NOWHERE else 1), 1)
+        if (request := sources[0].request_bytes) and self.destination is HOST:
+            # Fewer and longer requests, but still one for each thread.
+            block = max(block, min(request // widest, -(-self.size // thread_count())))
         self.block = block - block % chunk or block
         # No chunk may straddle two tasks, or two threads would inflate it.
         self.task = -(-self.block // chunk) * chunk

@@ -12,6 +12,8 @@ from binsparse.storage.web_ranges import WebRanges
 PAGE = 16 << 10
 # Spans nearer than this share a request: the bytes between cost less than another one.
 GAP_BYTES = 32 << 10
+# Longer requests would be a little quicker, but Ctrl-C waits for those under way.
+REQUEST_BYTES = 8 << 20
 
 
 class RemoteBytes(Bytes):
@@ -22,6 +24,7 @@ class RemoteBytes(Bytes):
     ) -> None:
         """`fetch` gives exactly the bytes from a start to a stop."""
         self.size, self._fetch, self._direct = size, fetch, direct
+        self.request_bytes = REQUEST_BYTES if direct and direct.works else 0
         self._page = lru_cache(256)(lambda start: fetch(start, min(start + PAGE, size)))
 
     def close(self) -> None:

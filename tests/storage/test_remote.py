@@ -21,8 +21,9 @@ from click.testing import CliRunner
 from support import assert_same, random_csr, run_python
 
 import binsparse as bsp
+from binsparse.blocks import reader
 from binsparse.cli import main
-from binsparse.storage import connection
+from binsparse.storage import connection, remote_bytes
 
 fsspec = pytest.importorskip("fsspec")
 # aiohttp and botocore leave sessions for the garbage collector to close.
@@ -147,6 +148,15 @@ def test_only_the_needed_ranges_are_fetched(web, name):
         assert_same(file["/"][[900, 7]], A[[900, 7]])
     assert sum(web.sent) < size / 25
     assert_same(bsp.load(url), A)
+
+
+@pytest.mark.parametrize(("threads", "longest"), [(2, 400_000), (8, 250_000), (64, 100_000)])
+def test_requests_are_long_but_leave_no_thread_idle(web, monkeypatch, threads, longest):
+    monkeypatch.setattr(reader, "BLOCK_BYTES", 100_000)
+    monkeypatch.setattr(remote_bytes, "REQUEST_BYTES", 400_000)
+    bsp.save("a.h5", values := np.arange(250_000.0))
+    assert_same(bsp.load(f"{web.url}/a.h5", threads=threads), values)
+    assert max(web.sent) == longest
 
 
 @pytest.mark.parametrize("name", ["a.mtx.gz", "a.zarr", "a.bspnpy", "a.mat"])
