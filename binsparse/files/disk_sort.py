@@ -27,8 +27,9 @@ from binsparse.storage.scratch import ScratchFile
 BUCKET_BITS = 9
 # A longer buffer would only cost its pages. A longer group would leave the cache.
 MOST_BUFFERED, GROUP_ENTRIES = 1 << 24, 1 << 20
-#: One buffer fills while another is copied into buckets, and two more may stay in memory.
-BUFFERS = 6
+#: One buffer fills while another is copied into buckets, and two more may stay in memory. The
+#: other half is for sorting: `malloc` keeps what one thread frees, so another cannot count on it.
+BUFFERS = 10
 #: Sorting a group takes this many times its size.
 SORTING_COPIES = 4
 MOST_SORTING_THREADS = 4
@@ -152,12 +153,13 @@ class DiskSorter:
         if self._pending:
             self._set_aside()
         self._wait()
+        self._spiller.finish()  # The sorting threads can then take over what it has freed.
         if not self.count:
             return
         shift, threads = self._shift, min(thread_count(), MOST_SORTING_THREADS)
         tables = np.array([spill.bounds_at(shift) for spill in self._spills])
         totals = tables.sum(0)
-        most = self._entries_in(self.memory * 2 // 3 // (SORTING_COPIES * threads + 2))
+        most = self._entries_in(self.memory // 2 // (SORTING_COPIES * threads + 2))
         # The more spills, the shorter the reads, unless the groups grow too.
         usual = min(most, max(GROUP_ENTRIES, len(tables) * GROUP_ENTRIES // 64))
 
