@@ -45,7 +45,8 @@ class DiskTransposer:
         self.columns, self.threads = outline.shape[axis], min(thread_count(), MOST_SORTING_THREADS)
         self.index_type = signed_type(max(outline.shape[1 - axis], self.columns))
         # Each thread holds a stretch in both orders, and reading and writing hold three more.
-        width = (2 * self.threads + 4) * (self.index_type.itemsize + outline.dtype.itemsize)
+        # Each thread's heap also keeps about one that has been freed.
+        width = (3 * self.threads + 5) * (self.index_type.itemsize + outline.dtype.itemsize)
         usual = max(USUAL_ENTRIES, 8 * self.columns, outline.count // USUAL_STRETCHES)
         self.most = max(min(working_memory() // width, usual), 1)
         self.count = 0
