@@ -13,6 +13,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
@@ -42,11 +43,13 @@ Refusal = Callable[[tuple[int, ...]], None]
 
 @dataclass
 class _Spill:
-    """One bufferful. Each column is in memory, or at an offset in the scratch file."""
+    """One bufferful."""
 
     bounds: Array
     shift: int
-    columns: Sequence[Array | tuple[int, DType]]
+    #: Arrays, or with `stored_types` their offsets in the scratch file.
+    columns: Sequence[Any]
+    stored_types: Sequence[DType] = ()
 
     def bounds_at(self, shift: int) -> Array:
         """Later entries may reach further, and so need wider buckets."""
@@ -127,25 +130,27 @@ class DiskSorter:
         if self._kept_bytes <= 2 * self.memory // BUFFERS:
             self._spills.append(_Spill(bounds, shift, columns))
         else:
-            stored = [(self._file.append(column), column.dtype) for column in columns]
-            self._spills.append(_Spill(bounds, shift, stored))
+            offsets = list(map(self._file.append, columns))
+            self._spills.append(_Spill(bounds, shift, offsets, [axis.dtype for axis in columns]))
 
     def _fetch(self, slices: Sequence[tuple[_Spill, int, int]]) -> Entries:
         size = sum(stop - start for _, start, stop in slices)
         entries = [aligned_empty(size, t) for t in (*map(signed_type, self.largest), self.dtype)]
         filled = 0
-        for spill, start, stop in slices:
-            for joined, column in zip(entries, spill.columns, strict=True):
-                out = joined[filled : filled + stop - start]
-                if isinstance(column, np.ndarray):
-                    out[:] = column[start:stop]
+        for dtypes, alike in groupby(slices, lambda part: part[0].stored_types):
+            spills, starts, stops = zip(*alike, strict=True)
+            firsts, counts = np.array(starts), np.subtract(stops, starts)
+            part = slice(filled, filled := filled + int(counts.sum()))
+            for number, joined in enumerate(entries):
+                out, columns = joined[part], [spill.columns[number] for spill in spills]
+                if not dtypes:
+                    spans = zip(columns, starts, stops, strict=True)
+                    np.concatenate([column[start:stop] for column, start, stop in spans], out=out)
                     continue
-                offset, dtype = column
-                stored = out if dtype == out.dtype else np.empty(out.size, dtype)
-                self._file.read_into(offset + start * dtype.itemsize, stored)
+                stored = out if dtypes[number] == out.dtype else np.empty(out.size, dtypes[number])
+                self._file.gather_into(firsts * stored.itemsize + columns, counts, stored)
                 if stored is not out:
                     out[:] = stored
-            filled += stop - start
         return entries
 
     def sorted(self, refuse: Refusal | None) -> Generator[Entries, None, None]:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from typing import NamedTuple
 
 import numpy as np
 
@@ -30,14 +29,6 @@ from binsparse.storage.scratch import ScratchFile
 USUAL_ENTRIES, USUAL_STRETCHES = 1 << 22, 128
 
 
-class _Spill(NamedTuple):
-    """The offsets of one stretch's arrays."""
-
-    pointers: int
-    indices: int
-    values: int
-
-
 class DiskTransposer:
     def __init__(self, view: View, axis: int) -> None:
         """`axis` is to lead. It is called the columns here, and the other one the rows."""
@@ -50,7 +41,9 @@ class DiskTransposer:
         usual = max(USUAL_ENTRIES, 8 * self.columns, outline.count // USUAL_STRETCHES)
         self.most = max(min(working_memory() // width, usual), 1)
         self.count = 0
-        self._file, self._spills = ScratchFile(), list[_Spill]()
+        self._file = ScratchFile()
+        #: For each stretch, the offsets of its pointers, indices and values.
+        self._spills: list[list[int]] = []
 
     @property
     def pays_off(self) -> bool:
@@ -86,35 +79,37 @@ class DiskTransposer:
             progress.stage("reading", self.view.outline.count)
             with closing(ahead(self._flip, stretches, self.threads)) as flipped:
                 for arrays in flipped:
-                    self._spills.append(_Spill(*map(self._file.append, arrays)))
+                    self._spills.append(list(map(self._file.append, arrays)))
                     self._totals += arrays[0]
                     progress.advance(arrays[1].size)
         self.count = int(self._totals[-1])
 
-    def _merged(self, task: tuple[int, int, list[_Spill]]) -> Entries:
+    def _merged(self, task: tuple[int, int, Array]) -> Entries:
         first, stop, spills = task
         pointers = np.empty((len(spills), stop - first + 1), np.int64)
-        for spill, own in zip(spills, pointers, strict=True):
-            self._file.read_into(spill.pointers + first * own.itemsize, own)
+        self._file.gather_into(
+            spills[:, 0] + first * pointers.itemsize,
+            np.full(len(spills), pointers.shape[1]),
+            pointers.reshape(-1),
+        )
         slices, lengths = Runs(pointers[:, 0], pointers[:, -1]), np.diff(pointers)
         staged = (pointers + (slices.offsets - slices.starts)[:, np.newaxis]).T
         pieces = staged[:-1].ravel(), staged[1:].ravel()
         entries = [np.repeat(np.arange(first, stop, dtype=self.index_type), lengths.sum(0))]
-        places = np.stack([slices.starts, slices.offsets, slices.lengths], 1).tolist()
         for field, dtype in ((1, self.index_type), (2, self.view.outline.dtype)):
             staging = aligned_empty(slices.total, dtype)
-            for spill, (start, offset, size) in zip(spills, places, strict=True):
-                self._file.read_into(spill[field] + start * dtype.itemsize, staging[offset:][:size])
+            offsets = spills[:, field] + slices.starts * dtype.itemsize
+            self._file.gather_into(offsets, slices.lengths, staging)
             entries.append(aligned_empty(staging.size, dtype))
             copy_runs(staging, *pieces, entries[-1])
         return entries
 
-    def _tasks(self) -> Iterator[tuple[int, int, list[_Spill]]]:
-        most, spills = max(self.most // 2, 1), self._spills
+    def _tasks(self) -> Iterator[tuple[int, int, Array]]:
+        most, spills = max(self.most // 2, 1), np.array(self._spills, np.int64)
         step = max(most // 8 // len(spills), 1)  # Which bounds the table of their pointers.
         for first, stop in groups_of(self._totals, most):
             if self._totals[stop] - self._totals[first] > most:  # One long column.
-                yield from ((first, stop, [spill]) for spill in spills)
+                yield from ((first, stop, spill) for spill in spills[:, np.newaxis])
             else:
                 yield from ((n, min(n + step, stop), spills) for n in range(first, stop, step))
 

@@ -57,3 +57,9 @@ def copy_runs(source: Array, starts: Array, stops: Array, out: Array) -> None:
     positions = np.repeat(stops - np.cumsum(lengths), lengths)
     positions += np.arange(positions.size)
     np.take(source, positions, out=out)
+
+
+def read_runs(descriptor: int, offsets: Array, sizes: Array, out: Array) -> bool:
+    """Whether a file's runs of bytes filled the contiguous `out`. If not, read them one by one."""
+    bounds = np.ascontiguousarray(offsets, np.int64), np.ascontiguousarray(sizes, np.int64)
+    return bool(kernels.native and kernels.native.read_runs(descriptor, *bounds, out))

@@ -10,6 +10,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO
 
+import numpy as np
+
+from binsparse.kernels.moving import read_runs
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import Array
 from binsparse.storage.file_bytes import LONGEST_READ, bytes_of, has_positional_reads
@@ -58,6 +61,14 @@ class ScratchFile:
                 if not (count := self._read_some(offset, data)):
                     raise OSError(errno.EIO, os.strerror(errno.EIO))
                 offset, data = offset + count, data[count:]
+
+    def gather_into(self, offsets: Array, counts: Array, out: Array) -> None:
+        """Fill the contiguous `out` with so many of its items from each offset."""
+        # Threads that make many short reads would spend their time waiting for the GIL.
+        if self._file and read_runs(self._file.fileno(), offsets, counts * out.itemsize, out):
+            return
+        for offset, part in zip(offsets.tolist(), np.split(out, counts.cumsum()[:-1]), strict=True):
+            self.read_into(offset, part)
 
     def _read_some(self, offset: int, out: memoryview) -> int:
         assert self._file

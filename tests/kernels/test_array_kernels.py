@@ -1,8 +1,10 @@
 """Each compiled kernel gives what its twin gives, and trusts none of its input."""
 
+import os
 import struct
 import zlib
 from collections import Counter
+from contextlib import closing
 from unittest import mock
 
 import numpy as np
@@ -17,6 +19,7 @@ from binsparse.kernels import checks, counting_sort, moving, picking, shuffle
 from binsparse.kernels.lookup3 import lookup3
 from binsparse.kernels.row_sort import sort_rows
 from binsparse.runtime.call import Call, within
+from binsparse.storage.scratch import ScratchFile
 
 pytestmark = pytest.mark.skipif(not kernels.native, reason="the extension is not built")
 
@@ -106,6 +109,36 @@ def test_picking(rng):
     )
     found = both(lambda: picking.ColumnPicker(columns, extent).positions(indices))
     np.testing.assert_equal(found, np.flatnonzero(np.isin(indices, columns)))
+
+
+@given(rngs)
+def test_runs_of_a_scratch_file(rng):
+    items = rng.integers(0, 9, 50).astype(rng.choice(["?", "i2", "f8", "c16"]))
+    starts = rng.integers(0, 50, rng.integers(1, 9))
+    counts = rng.integers(0, 51 - starts)
+    with closing(ScratchFile()) as file:
+        file.append(np.zeros(3, "u1"))
+        offsets = file.append(items) + starts * items.itemsize
+
+        def gather(offsets, counts):
+            file.gather_into(offsets, counts, out := np.empty(counts.sum(), items.dtype))
+            return out
+
+        expected = np.concatenate([items[n : n + k] for n, k in zip(starts, counts, strict=True)])
+        np.testing.assert_equal(both(lambda: gather(offsets, counts)), expected)
+        with pytest.raises(OSError, match="scratch files"):
+            gather(offsets, counts + 51)
+
+
+@pytest.mark.parametrize(
+    ("offset", "size", "is_whole"),
+    [(1, 4, os.name != "nt"), (-1, 4, False), (7, 4, False), (0, 3, False), (0, 5, False),
+     (0, -1, False)],
+)  # fmt: skip
+def test_only_whole_reads_that_fit_count(tmp_path, offset, size, is_whole):
+    (path := tmp_path / "a").write_bytes(bytes(9))
+    with path.open("rb") as file:
+        assert moving.read_runs(file.fileno(), [offset], [size], np.empty(4, "u1")) == is_whole
 
 
 @given(rngs)

@@ -5,6 +5,10 @@
 
 #include "kernels.h"
 
+#ifndef _WIN32
+#include <unistd.h>
+#endif
+
 namespace {
 
 // Notes each key's bucket, and adds to `counts`. False if one is past them.
@@ -93,10 +97,33 @@ bool copy_runs(nb::handle source_array, nb::handle start_array, nb::handle stop_
   return filled == target.bytes();
 }
 
+// The same from a file, in bytes, with one release of the GIL. False unless each read is whole.
+bool read_runs([[maybe_unused]] int descriptor, nb::handle offset_array, nb::handle size_array,
+               nb::handle target_array) {
+  const Buffer offsets(offset_array, Buffer::kRead), sizes(size_array, Buffer::kRead);
+  const Buffer target(target_array, Buffer::kWrite);
+  if (offsets.bytes() != sizes.bytes()) throw nb::value_error("the arrays differ in length");
+  size_t filled = 0;
+#ifndef _WIN32
+  const auto* offset = offsets.data<const int64_t>();
+  const auto* size = sizes.data<const uint64_t>();
+  const nb::gil_scoped_release released;
+  for (size_t n = 0; n < sizes.bytes() / sizeof *size; ++n) {
+    const uint64_t bytes = size[n];
+    if (bytes > target.bytes() - filled) return false;
+    const ssize_t count = bytes ? pread(descriptor, target.data() + filled, bytes, offset[n]) : 0;
+    if (count != static_cast<ssize_t>(bytes)) return false;
+    filled += bytes;
+  }
+#endif
+  return filled == target.bytes();
+}
+
 }  // namespace
 
 void bind_moving(nb::module_& module) {
   module.def("find_buckets", find_buckets);
   module.def("distribute", distribute);
   module.def("copy_runs", copy_runs);
+  module.def("read_runs", read_runs);
 }
