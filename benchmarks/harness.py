@@ -43,12 +43,12 @@ def warm_memory(size):
     np.empty(size, np.uint8)[::4096] = 0
 
 
-def race(entries, rounds=9, memory=1 << 30):
+def race(entries, rounds=9, memory=1 << 30, seconds_each=SECONDS_EACH):
     """The median seconds of each entry, taking turns so that drift hits all alike."""
     times = {name: [] for name in entries}
     for number in range(rounds + 1):
         for name, entry in entries.items():
-            if sum(times[name]) > SECONDS_EACH:
+            if sum(times[name]) > seconds_each:
                 continue
             entry.before()
             warm_memory(memory)
@@ -58,7 +58,7 @@ def race(entries, rounds=9, memory=1 << 30):
             seconds = result if entry.times_itself else time.perf_counter() - start
             if number == 0:
                 entry.verify(result)
-            if number or seconds > SECONDS_EACH / 2:  # The first round warms up.
+            if number or seconds > seconds_each / 2:  # The first round warms up.
                 times[name].append(seconds)
             del result
     return {name: statistics.median(values) for name, values in times.items()}

@@ -47,8 +47,9 @@ def write_tall(path, copies, **options):
     return bsp.concat([path])
 
 
-def row(job, peer, entries, rounds=3):
-    ours, theirs = race(entries, rounds, memory=4 << 30).values()
+def row(job, peer, entries):
+    # Enough runs that the median is not one which waited for the disk.
+    ours, theirs = race(entries, 7, memory=4 << 30, seconds_each=60).values()
     return [job, duration(ours), peer, duration(theirs), f"{theirs / ours:.1f}×"]
 
 
