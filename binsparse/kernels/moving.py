@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -61,5 +62,17 @@ def copy_runs(source: Array, starts: Array, stops: Array, out: Array) -> None:
 
 def read_runs(descriptor: int, offsets: Array, sizes: Array, out: Array) -> bool:
     """Whether a file's runs of bytes filled the contiguous `out`. If not, read them one by one."""
-    bounds = np.ascontiguousarray(offsets, np.int64), np.ascontiguousarray(sizes, np.int64)
-    return bool(kernels.native and kernels.native.read_runs(descriptor, *bounds, out))
+    offsets, sizes = np.ascontiguousarray(offsets, np.int64), np.ascontiguousarray(sizes, np.int64)
+    if kernels.native:
+        return bool(kernels.native.read_runs(descriptor, offsets, sizes, out))
+    if not hasattr(os, "preadv") or (offsets < 0).any():  # To it, -1 is the current position.
+        return False
+    data, filled = out.view(np.uint8).data, 0
+    try:
+        for offset, size in zip(offsets.tolist(), sizes.tolist(), strict=True):
+            if os.preadv(descriptor, [data[filled : filled + size]], offset) != size:
+                return False
+            filled += size
+    except OSError:
+        return False
+    return filled == data.nbytes

@@ -138,7 +138,8 @@ def test_runs_of_a_scratch_file(rng):
 def test_only_whole_reads_that_fit_count(tmp_path, offset, size, is_whole):
     (path := tmp_path / "a").write_bytes(bytes(9))
     with path.open("rb") as file:
-        assert moving.read_runs(file.fileno(), [offset], [size], np.empty(4, "u1")) == is_whole
+        out = np.empty(4, "u1")
+        assert both(lambda: moving.read_runs(file.fileno(), [offset], [size], out)) == is_whole
 
 
 @given(rngs)
