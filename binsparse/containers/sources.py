@@ -54,8 +54,8 @@ class ContiguousSource(Source):
         scattered = count > 1 and runs.stops[-1] - runs.starts[0] > count * self.gap
         if scattered and not self.swapped and runs.total * width < count * SHORT_RUN_BYTES:
             offsets, sizes = self.offset + runs.starts * width, runs.lengths * width
-            if joined := self.data.read_many(offsets.tolist(), sizes.tolist()):
-                return np.frombuffer(joined, self.dtype)
+            if self.data.read_many(offsets, sizes, out := np.empty(runs.total, self.dtype)):
+                return out
         return super()._gather(runs)
 
 

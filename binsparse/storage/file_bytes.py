@@ -9,12 +9,12 @@ import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from itertools import repeat
 from typing import IO, Any
 
 import numpy as np
 
 from binsparse.errors import FormatError
+from binsparse.kernels.moving import read_runs
 from binsparse.runtime.memory import Array
 
 # Some systems refuse one read of 2 GiB or more, where Linux only cuts it short.
@@ -51,9 +51,9 @@ class Bytes(ABC):
         self.read_into(offset, memoryview(data))
         return data
 
-    def read_many(self, offsets: list[int], sizes: list[int]) -> bytearray | None:
-        """Many short stretches joined, where that is quicker than one read for each."""
-        return None
+    def read_many(self, offsets: Array, sizes: Array, out: Array) -> bool:
+        """Whether many short stretches filled `out`, in a quicker way than one read for each."""
+        return False
 
     def prefetched(self, spans: Iterable[tuple[int, int]]) -> Bytes:
         """The same bytes, for reading these (offset, size) spans, where each read is costly."""
@@ -86,9 +86,8 @@ class DescriptorBytes(Bytes):
     def _read_some(self, offset: int, out: memoryview) -> int:
         return os.preadv(self.descriptor, [out], offset)
 
-    def read_many(self, offsets: list[int], sizes: list[int]) -> bytearray | None:
-        data = bytearray().join(map(os.pread, repeat(self.descriptor), sizes, offsets))
-        return data if len(data) == sum(sizes) else None
+    def read_many(self, offsets: Array, sizes: Array, out: Array) -> bool:
+        return read_runs(self.descriptor, offsets, sizes, out)
 
     def waits_for_disk(self, offset: int) -> bool:
         probe = memoryview(bytearray(1))

@@ -19,6 +19,7 @@ from support import (
 )
 
 import binsparse as bsp
+from binsparse import kernels
 from binsparse.ops import picking
 from binsparse.storage import file_bytes
 
@@ -125,11 +126,12 @@ def test_a_repeat_is_found_across_blocks(tiny_blocks):
 def bytes_read(monkeypatch):
     if not hasattr(os, "preadv"):
         pytest.skip("no positional reads")
-    sizes, preadv, pread = [], os.preadv, os.pread
+    sizes, preadv, read_runs = [], os.preadv, file_bytes.read_runs
     monkeypatch.setattr(
         file_bytes.os, "preadv", lambda *a: sizes.append(a[1][0].nbytes) or preadv(*a)
     )
-    monkeypatch.setattr(file_bytes.os, "pread", lambda *a: sizes.append(a[1]) or pread(*a))
+    if kernels.native:  # Whose reads do not go through `os`.
+        monkeypatch.setattr(file_bytes, "read_runs", lambda *a: sizes.extend(a[2]) or read_runs(*a))
     return sizes
 
 
