@@ -13,7 +13,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 
@@ -43,12 +42,12 @@ Refusal = Callable[[tuple[int, ...]], None]
 
 @dataclass
 class _Spill:
-    """One bufferful."""
+    """One bufferful. Its columns are in memory, or else at offsets in the scratch file."""
 
     bounds: Array
     shift: int
-    #: Arrays, or with `stored_types` their offsets in the scratch file.
-    columns: Sequence[Any]
+    columns: Sequence[Array] = ()
+    offsets: Sequence[int] = ()
     stored_types: Sequence[DType] = ()
 
     def bounds_at(self, shift: int) -> Array:
@@ -130,8 +129,8 @@ class DiskSorter:
         if self._kept_bytes <= 2 * self.memory // BUFFERS:
             self._spills.append(_Spill(bounds, shift, columns))
         else:
-            offsets = list(map(self._file.append, columns))
-            self._spills.append(_Spill(bounds, shift, offsets, [axis.dtype for axis in columns]))
+            offsets, dtypes = list(map(self._file.append, columns)), [c.dtype for c in columns]
+            self._spills.append(_Spill(bounds, shift, offsets=offsets, stored_types=dtypes))
 
     def _fetch(self, slices: Sequence[tuple[_Spill, int, int]]) -> Entries:
         size = sum(stop - start for _, start, stop in slices)
@@ -142,13 +141,15 @@ class DiskSorter:
             firsts, counts = np.array(starts), np.subtract(stops, starts)
             part = slice(filled, filled := filled + int(counts.sum()))
             for number, joined in enumerate(entries):
-                out, columns = joined[part], [spill.columns[number] for spill in spills]
+                out = joined[part]
                 if not dtypes:
+                    columns = [spill.columns[number] for spill in spills]
                     spans = zip(columns, starts, stops, strict=True)
                     np.concatenate([column[start:stop] for column, start, stop in spans], out=out)
                     continue
                 stored = out if dtypes[number] == out.dtype else np.empty(out.size, dtypes[number])
-                self._file.gather_into(firsts * stored.itemsize + columns, counts, stored)
+                offsets = [spill.offsets[number] for spill in spills]
+                self._file.gather_into(firsts * stored.itemsize + offsets, counts, stored)
                 if stored is not out:
                     out[:] = stored
         return entries
