@@ -20,7 +20,7 @@ from binsparse.adapters.tensor import Described, labelled
 from binsparse.api.choices import Library
 from binsparse.api.tensor import Tensor
 from binsparse.blocks.reader import HOST, Lane, Reader
-from binsparse.blocks.types import Array, DType, cast
+from binsparse.blocks.types import Array, DType, cast, value_type
 from binsparse.errors import ConversionError, OptionError, located
 from binsparse.files.stored_view import StoredView
 from binsparse.model.formats import FormatLike
@@ -38,6 +38,8 @@ from binsparse.runtime.caching import cached_property
 
 class _Into:
     """Makes the block reader fill the caller's buffer."""
+
+    block_bytes = 0
 
     def __init__(self, buffer: Array) -> None:
         self.buffer = buffer
@@ -195,15 +197,7 @@ class LazyTensor(Described):
         """
         if out is not None and (to not in (None, "numpy", "scipy") or device is not None):
             raise OptionError("out= is a NumPy array, so it goes with no other to= or device=")
-        if to is None and device is None:
-            device = self._request.device
-        request = request_for(
-            self._request.to if to is None else to,
-            device,
-            format=format,
-            dtype=dtype,
-            check=self._request.check,
-        )
+        request = self._request_for(to, device, format, dtype)
         parsed = None if key is ... else parse_key(key, self.shape, self._find_names)
         with self._view.opened() as view:
             if out is not None:
@@ -219,6 +213,20 @@ class LazyTensor(Described):
             array = deliver(part, replace(request, is_checked=True))
         return labelled(array, lambda: parsed.labels(self._labels))
 
+    def _request_for(
+        self, to: Library | None, device: Any, format: FormatLike | None, dtype: DTypeLike | None
+    ) -> Request:
+        """Take the defaults from what `open` was given."""
+        if to is None and device is None:
+            device = self._request.device
+        return request_for(
+            self._request.to if to is None else to,
+            device,
+            format=format,
+            dtype=None if dtype is None else value_type(dtype),
+            check=self._request.check,
+        )
+
     def _whole(self, view: View, request: Request) -> Any:
         if request.to == "dask" and view.can_reopen and isinstance(view, JoinedView):
             return dask.from_join(view, request)
@@ -229,13 +237,19 @@ class LazyTensor(Described):
         return deliver(view.raw, request)
 
     def blocks(
-        self, size: int | None = None, *, to: Library | None = None, device: Any = None
+        self,
+        size: int | None = None,
+        *,
+        to: Library | None = None,
+        dtype: DTypeLike | None = None,
+        device: Any = None,
     ) -> Iterator[Any]:
         """Iterate along the leading stored axis: blocks of rows, or of columns for CSC.
 
         Args:
             size: The rows in a block. By default, blocks have about a million entries.
             to: As for `read`.
+            dtype: As for `read`.
             device: As for `read`.
         """
         if not self.ndim or (size is not None and operator.index(size) < 1):
@@ -253,7 +267,8 @@ class LazyTensor(Described):
             pairwise(cuts) if cuts else ((n, n + (size or 1)) for n in range(0, extent, size or 1))
         )
         before = (slice(None),) * axis
-        return (self.read((*before, slice(a, b)), to=to, device=device) for a, b in spans if a < b)
+        read = partial(self.read, to=to, dtype=dtype, device=device)
+        return (read((*before, slice(a, b))) for a, b in spans if a < b)
 
     def batches(
         self,
@@ -263,7 +278,8 @@ class LazyTensor(Described):
         seed: int | None = None,
         drop_last: bool = False,
         shard: tuple[int, int] = (0, 1),
-        to: Library = "scipy",
+        to: Library | None = None,
+        dtype: DTypeLike | None = None,
         device: Any = None,
     ) -> Iterator[tuple[Array, Any]]:
         """Iterate once over the rows, as pairs of row numbers and those rows in that order.
@@ -275,9 +291,10 @@ class LazyTensor(Described):
             drop_last: Leave out a short last batch, and give all shards equally many batches.
             shard: (index, count). Shards that have the same seed split one pass between them.
             to: As for `read`.
+            dtype: As for `read`.
             device: As for `read`.
         """
-        request = request_for(to, device, is_checked=True)
+        request = replace(self._request_for(to, device, None, dtype), is_checked=True)
         if not self.ndim or operator.index(size) < 1:
             raise OptionError("batches need a tensor with an axis, and a size of 1 or more")
         if np.shape(shard) != (2,) or not 0 <= operator.index(shard[0]) < operator.index(shard[1]):
