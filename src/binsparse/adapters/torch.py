@@ -139,7 +139,9 @@ def _assemble(torch: Any, parts: OnDevice, shape: tuple[int, ...], wanted: Layou
     else:
         tensor = _coordinates(torch, parts, shape, wanted)
     if not wanted.is_compressed:
-        return tensor if tensor.is_sparse else tensor.to_sparse_coo().coalesce()
+        if tensor.is_sparse or (tensor := tensor.to_sparse_coo()).is_coalesced():
+            return tensor
+        return _coalesced(torch, tensor._indices(), tensor._values(), shape, is_sorted=False)
     if layout.stores_like(wanted):
         return tensor
     if wanted.order == (0, 1):
@@ -169,12 +171,19 @@ def _coordinates(torch: Any, parts: OnDevice, shape: tuple[int, ...], wanted: La
         indices = [axis[::step] for axis in parts.layout.to_logical(indices)[:sparse]]
     values = parts.values.reshape(len(indices[0]), *trailing)
     canonical = parts.canonical and parts.layout.order == tuple(range(len(shape)))
-    tensor = torch.sparse_coo_tensor(
-        torch.stack(indices).long(),
-        values,
-        shape,
-        device=values.device,
-        check_invariants=False,
-        is_coalesced=canonical,
+    return _coalesced(torch, torch.stack(indices).long(), values, shape, canonical)
+
+
+def _coalesced(
+    torch: Any, indices: Any, values: Any, shape: tuple[int, ...], is_sorted: bool
+) -> Any:
+    """Sort entries that have no duplicates. On a GPU, `coalesce` turns -0.0 into 0.0."""
+    if not is_sorted:
+        keys = indices[0]
+        for axis, extent in zip(indices[1:], shape[1:], strict=False):
+            keys = keys * extent + axis
+        order = keys.argsort()
+        indices, values = indices[:, order], values[order]
+    return torch.sparse_coo_tensor(
+        indices, values, shape, device=values.device, check_invariants=False, is_coalesced=True
     )
-    return tensor.coalesce()
