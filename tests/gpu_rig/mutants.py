@@ -21,7 +21,7 @@ from binsparse.adapters import cupy, torch
 from binsparse.adapters.gpu import channels, torch_cuda, upload
 
 WAIT_OR_SWITCH = re.compile(
-    r"\.(synchronize|wait_event|sent|follow_caller|current|_?(set|visit)_?device|cuda\.device)$",
+    r"\.(synchronize|wait_event|follow_caller|current|_?(set|visit)_?device|cuda\.device)$",
     re.IGNORECASE,
 )
 NOTHING = "__import__('contextlib').nullcontext()"

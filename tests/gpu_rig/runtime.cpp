@@ -13,7 +13,14 @@
 
 namespace {
 
-enum Status { kSuccess = 0, kNoMemory = 2, kNoDevice = 100, kBadDevice = 101, kBadHandle = 400 };
+enum Status {
+  kSuccess = 0,
+  kNoMemory = 2,
+  kNoDevice = 100,
+  kBadDevice = 101,
+  kBadHandle = 400,
+  kNotReady = 600
+};
 enum MemoryType { kPageable = 0, kPinned = 1, kDevice = 2 };
 constexpr int kDevices = 2;
 constexpr int kJunk = 0xAB;
@@ -190,6 +197,7 @@ int cudaStreamGetFlags(Stream* stream, unsigned* flags) {
 }
 int cudaStreamIsCapturing(Stream*, int* status) { return Give(status, 0); }
 int cudaStreamSynchronize(Stream* stream) { return RunTo(End(Resolve(stream))); }
+int cudaStreamQuery(Stream* stream) { return Reached(End(Resolve(stream))) ? kSuccess : kNotReady; }
 int cudaStreamWaitEvent(Stream* stream, Event* event, unsigned) {
   return Enqueue(stream, [recorded = *event] { RunTo(recorded); });
 }
@@ -205,10 +213,7 @@ int cudaEventRecord(Event* event, Stream* stream) {
   const Event end = End(Resolve(stream));
   return end.device == event->device ? Give(event, end) : kBadHandle;
 }
-int cudaEventQuery(Event* event) {
-  constexpr int kNotReady = 600;
-  return Reached(*event) ? kSuccess : kNotReady;
-}
+int cudaEventQuery(Event* event) { return Reached(*event) ? kSuccess : kNotReady; }
 int cudaEventSynchronize(Event* event) { return RunTo(*event); }
 
 int cudaGetLastError() { return kSuccess; }

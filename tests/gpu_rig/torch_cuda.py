@@ -37,6 +37,9 @@ class Stream:
         assert event.device == self.device, "waiting for another device's stream"
         self.waiting.append(event.synchronize)
 
+    def query(self):
+        return not self.waiting
+
     def synchronize(self):
         self.record_event().synchronize()
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import sys
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from binsparse.adapters.gpu.channels import Channels, DeviceSource, Event, Gpu
+from binsparse.adapters.gpu.channels import Channels, DeviceSource, Gpu
 from binsparse.adapters.gpu.upload import OnDevice, device_memory, upload
 from binsparse.adapters.request import Request
 from binsparse.blocks.types import Array, DType, is_storable, value_type
@@ -63,20 +64,32 @@ class CupyGpu(Gpu):
         buffer: Array = self.cupyx.empty_pinned(size, np.uint8)
         return buffer
 
+    @contextmanager
+    def _using(self, stream: Any) -> Iterator[None]:
+        """In CuPy 14.2, leaving `with stream` forgets a stream that the caller chose by `use`."""
+        previous = self.cupy.cuda.get_current_stream()
+        try:
+            (stream or previous).use()
+            yield
+        finally:
+            previous.use()
+
     def empty(self, size: int, dtype: DType, stream: Any = None) -> Any:
-        with stream or nullcontext():
+        with self._using(stream):
             return self.cupy.empty(size, dtype)
 
-    def record(self, stream: Any = None) -> Event:
-        event: Event = (stream or self.cupy.cuda.get_current_stream()).record()
-        return event
+    def record(self) -> Any:
+        return self.cupy.cuda.get_current_stream().record()
+
+    def enqueue(self, host: Array) -> Any:
+        return self.cupy.asarray(host)
 
     def upload(self, host: Array, target: Any, stream: Any) -> None:
         target.data.copy_from_host_async(host.ctypes.data, host.nbytes, stream)
 
     def assign(self, source: Any, target: Any, stream: Any = None) -> None:
         drops_imaginary = source.dtype.kind == "c" and target.dtype.kind in "iuf"
-        with stream or nullcontext():
+        with self._using(stream):
             self.cupy.copyto(target, source.real if drops_imaginary else source, casting="unsafe")
 
     def download(self, source: Any, host: Array, stream: Any) -> None:
@@ -178,7 +191,9 @@ def _assemble(sparse: Any, parts: OnDevice, raw: RawTensor, wanted: Layout) -> A
     shape, in_order = wanted.to_stored(shape), layout.order == wanted.order
     if layout.is_compressed:
         kind = sparse.csr_array if in_order else sparse.csc_array
-        array = kind((parts.values, *parts.indices[::-1]), shape=shape)
+        # Given the arrays, the constructor would wait for the stream to check the pointers again.
+        array = kind(shape, dtype=parts.values.dtype)
+        array.data, (array.indptr, array.indices) = parts.values, parts.indices
     else:
         coordinates = wanted.to_stored(layout.to_logical(parts.indices))
         array = sparse.coo_array((parts.values, coordinates), shape=shape)

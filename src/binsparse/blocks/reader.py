@@ -42,6 +42,9 @@ class Lane(Protocol):
 
 
 class Destination(Protocol):
+    #: The longest block, where that is not `BLOCK_BYTES`.
+    block_bytes: int
+
     def allocate(self, size: int, dtype: DType) -> Any: ...
 
     def lane(self, target: Any, stored: DType, block: int) -> AbstractContextManager[Lane]:
@@ -78,6 +81,8 @@ def same_width(one: DType, other: DType) -> bool:
 
 
 class _Host:
+    block_bytes = 0
+
     def allocate(self, size: int, dtype: DType) -> Any:
         return aligned_empty(size, dtype)
 
@@ -228,15 +233,20 @@ class _Pass:
         widest = max(array.dtype.itemsize for array in arrays)
         # With no result to fill, the cache matters more.
         block = max(BLOCK_BYTES // widest // (2 if self.destination is NOWHERE else 1), 1)
-        if (request := sources[0].request_bytes) and self.destination is HOST:
-            # Fewer and longer requests, but still one for each thread.
-            block = max(block, min(request // widest, -(-self.size // thread_count())))
+        longest = self.destination.block_bytes
+        if self.destination is HOST:
+            longest = sources[0].request_bytes
+        # Fewer and longer blocks, but still one for each thread.
+        block = max(block, min(longest // widest, -(-self.size // thread_count())))
         self.block = block - block % chunk or block
         # No chunk may straddle two tasks, or two threads would inflate it.
         self.task = -(-self.block // chunk) * chunk
         # A disk is quickest when read straight through, unless the caller knows better.
         self.is_cold = (
-            self.size > self.task and not current().threads and sources[0].waits_for_disk()
+            self.size > self.task
+            and not current().threads
+            and not self.destination.block_bytes
+            and sources[0].waits_for_disk()
         )
         if any(source.sequential for source in sources):
             self.task = max(self.size, 1)

@@ -22,6 +22,7 @@ from support import (
 )
 
 import binsparse as bsp
+from binsparse.adapters.gpu import channels
 from binsparse.blocks import reader
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("cupy")]
@@ -51,7 +52,7 @@ def assert_same_parts(got, expected):
 @pytest.mark.parametrize("format", ["csr", "csc", "coo"])
 def test_a_real_matrix_comes_back_unchanged(sparse, monkeypatch, format, compression):
     monkeypatch.setattr(reader, "BLOCK_BYTES", 4096)
-    A = scipy.sparse.csr_array(scipy.io.mmread(PROJECT / "docs/examples/mesh.mtx")).asformat(format)
+    A = scipy.io.mmread(PROJECT / "docs/examples/mesh.mtx", spmatrix=False).tocsr().asformat(format)
     bsp.save("a.h5", A, compression=compression)
     on_device = bsp.load("a.h5", to="cupy")
     assert type(on_device) is getattr(sparse, f"{format}_array")
@@ -192,6 +193,7 @@ def test_narrow_indices_and_iso_values_cross_as_stored(stub):
 
 def test_the_host_holds_only_reused_buffers(monkeypatch):
     monkeypatch.setattr(reader, "BLOCK_BYTES", 8192)
+    monkeypatch.setattr(channels, "TRANSFER_BYTES", 8192)
     bsp.save("a.h5", A := random_csr(2000, 500, 0.9))
     bsp.load("a.h5", to="cupy", threads=2)
     cupyx, pinned = sys.modules["cupyx"], []
@@ -201,7 +203,7 @@ def test_the_host_holds_only_reused_buffers(monkeypatch):
     loaded = bsp.load("a.h5", to="cupy", threads=2)
     host_peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert 0 < sum(pinned) <= 5 * 8192
+    assert 0 < sum(pinned) <= 3 * 8192
     assert host_peak < A.data.nbytes / 10
     assert_same(loaded.get(), A)
 
@@ -231,3 +233,42 @@ def test_batches_of_a_concat(sparse):
         assert_same_parts(block.get(), A[rows % 30])
         seen += rows.tolist()
     assert sorted(seen) == [*range(60)]
+
+
+@pytest.mark.parametrize("transfer_bytes", [48, 1 << 20])
+def test_integer_counts_arrive_as_floats(monkeypatch, transfer_bytes):
+    monkeypatch.setattr(channels, "TRANSFER_BYTES", transfer_bytes)
+    bsp.save("a.h5", A := random_csr(dtype="int32"))
+    with bsp.open("a.h5", to="cupy") as file:
+        for rows, block in file["/"].batches(7, shuffle=True, dtype="float32"):
+            assert_same_parts(block.get(), A[rows].astype("float32"))
+        blocks = [block.get() for block in file["/"].blocks(7, dtype="float32")]
+    assert_same(scipy.sparse.vstack(blocks), A.astype("float32"))
+
+
+def test_a_batch_does_not_wait_for_the_callers_work(cupy, stub, monkeypatch):
+    monkeypatch.setattr(channels, "TRANSFER_BYTES", 1 << 20)
+    bsp.save("a.h5", A := random_csr())
+    cupy.asarray(A.data).copy()
+    training = cupy.cuda.get_current_stream().record()
+    batches = list(bsp.concat(["a.h5"]).batches(7, to="cupy"))
+    assert not training.done
+    assert_same(scipy.sparse.vstack([block.get() for _, block in batches]), A)
+
+
+def test_a_stream_that_was_chosen_by_use_stays_current(cupy):
+    bsp.save("a.h5", random_csr(), index_dtype="uint8")
+    stream = cupy.cuda.Stream().use()
+    try:
+        bsp.load("a.h5", to="cupy", dtype="float32", threads=1)
+        assert cupy.cuda.get_current_stream() == stream
+    finally:
+        cupy.cuda.Stream.null.use()
+
+
+def test_a_matrix_class_shares_the_loaded_arrays(sparse):
+    bsp.save("a.h5", A := random_csr())
+    loaded = bsp.load("a.h5", to="cupy")
+    wrapped = sparse.csr_matrix(loaded)
+    assert wrapped.data.data.ptr == loaded.data.data.ptr
+    assert_same(wrapped.get(), A)

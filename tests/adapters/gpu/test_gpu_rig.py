@@ -33,7 +33,13 @@ def test_a_missing_cupy_is_named(monkeypatch):
 
 
 def test_the_gpu_tests_pass():
-    chosen = "-m", "gpu", "-k", "not torch_on_a_gpu", *TESTS.glob("test_gpu*.py")
+    chosen = (
+        "-m",
+        "gpu",
+        "-k",
+        "not torch_on_a_gpu",
+        *TESTS.glob("test_gpu*.py"),
+    )
     output = over_the_stub("-m", "pytest", "-rs", *chosen)
     assert " passed" in output
     assert gpu_rig.SKIP_REASON not in output
@@ -55,10 +61,11 @@ def test_the_benchmark_reports_even_when_a_test_fails():
     figures = json.loads(Path("out/gpu.json").read_text())
     assert figures["stages"] == {"tests": "failed", "benchmark": "passed"}
     assert "meaningless" in figures["warning"]
-    assert {(ratio["task"], ratio["peer"]) for ratio in figures["ratios"] if ratio["goal"]} == {
-        (task, peer)
+    timed = {(task["task"], route) for task in figures["tasks"] for route in task["seconds"]}
+    assert timed > {
+        (task, route)
         for task in ("load", "save", "load, gzip", "save, gzip")
-        for peer in ("h5py", "a bare pinned copy")
+        for route in ("binsparse", "h5py")
     }
 
 

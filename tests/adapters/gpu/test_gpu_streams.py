@@ -8,7 +8,9 @@ import pytest
 from support import assert_same, random_csr
 
 import binsparse as bsp
+from binsparse.adapters.cupy import CupyGpu
 from binsparse.adapters.gpu import channels
+from binsparse.adapters.gpu.torch_cuda import TorchGpu
 from binsparse.blocks import reader
 from binsparse.runtime import threads
 
@@ -187,3 +189,40 @@ def test_running_out_of_pinned_memory(library, controls):
             bsp.save("b.h5", loaded)
     with pytest.raises(bsp.LimitError, match=r"a\.h5: there is no pinned host memory left"):
         library.load("a.h5")
+
+
+def test_batches_arrive_without_a_wait(library, monkeypatch):
+    monkeypatch.setattr(channels, "TRANSFER_BYTES", 1 << 20)
+    bsp.save("a.h5", MATRIX)
+    to, device = ("cupy", 0) if isinstance(library, Cupy) else ("torch", "cuda")
+    batches = list(bsp.concat(["a.h5"]).batches(5, shuffle=True, to=to, device=device))
+    assert len(batches) == 3
+    for rows, block in batches:
+        assert_same(library.on_host(block), MATRIX[rows])
+
+
+def test_a_failed_copy_is_waited_for(library):
+    """Otherwise it could land in memory that has been given to another array."""
+    bsp.save("a.h5", MATRIX)
+    with pytest.raises(KeyboardInterrupt), pytest.MonkeyPatch.context() as patch:  # noqa: PT012
+        gpu = CupyGpu if isinstance(library, Cupy) else TorchGpu
+        upload, queued = gpu.upload, []
+
+        def interrupted(self, host, target, stream):
+            upload(self, host, target, stream)
+            queued.append(stream)
+            raise KeyboardInterrupt
+
+        patch.setattr(gpu, "upload", interrupted)
+        library.load("a.h5", threads=1)
+    assert queued[0].done if gpu is CupyGpu else queued[0].query()
+
+
+@pytest.mark.parametrize("format", ["CSR", "CSC", "COO"])
+@pytest.mark.parametrize("stored", ["CSR", "CSC", "COO", "COOC", "DCSC"])
+def test_reordering_on_the_device_keeps_every_bit(library, stored, format):
+    A = MATRIX.astype("float32")
+    A.data[:3] = -0.0, np.finfo("float32").smallest_subnormal, np.nan
+    bsp.save("a.h5", A, format=stored)
+    bsp.save("b.h5", library.load("a.h5", format=format), format="CSR")
+    assert_same(bsp.load("b.h5").data, A.data)

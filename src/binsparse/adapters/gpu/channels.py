@@ -7,7 +7,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -16,14 +16,11 @@ from binsparse.blocks.sources import Source
 from binsparse.blocks.types import Array, DType
 from binsparse.errors import DeviceError, LimitError
 
-TRANSFER_BYTES = 4 << 20
+# Each block hands the GIL between threads several times, which limits the rate of smaller ones.
+TRANSFER_BYTES = 16 << 20
 
 # Kept, since both libraries' pools give freed memory only to the stream that it was allocated on.
 _streams: dict[tuple[type[Gpu], int, int], Any] = {}
-
-
-class Event(Protocol):
-    def synchronize(self) -> Any: ...
 
 
 class Gpu(ABC):
@@ -57,7 +54,12 @@ class Gpu(ABC):
     @abstractmethod
     def empty(self, size: int, dtype: DType, stream: Any = None) -> Any: ...
     @abstractmethod
-    def record(self, stream: Any = None) -> Event: ...
+    def record(self) -> Any:
+        """Record an event on the caller's stream."""
+
+    @abstractmethod
+    def enqueue(self, host: Array) -> Any:
+        """Start copying an array on the caller's stream, through the library's pinned memory."""
 
     @abstractmethod
     def upload(self, host: Array, target: Any, stream: Any) -> None:
@@ -69,21 +71,16 @@ class Gpu(ABC):
 
 
 class _Channel:
-    """A stream and two pinned buffers, so that one fills while the other is copied."""
+    """A stream and a pinned buffer. Threads overlap their copies with each other's reads."""
 
     def __init__(self, gpu: Gpu, number: int) -> None:
         self.gpu, self.stream = gpu, gpu.stream(number)
-        self.buffers: list[Array] = [np.empty(0, np.uint8)] * 2
-        self.in_flight: list[Event | None] = [None, None]
-        self.turn = 0
+        self._buffer: Array = np.empty(0, np.uint8)
 
-    def next_buffer(self, size: int, dtype: DType) -> Array:
-        self.turn ^= 1
-        if event := self.in_flight[self.turn]:
-            event.synchronize()
-        if self.buffers[self.turn].size < size * dtype.itemsize:
-            self.buffers[self.turn] = self._pinned(size * dtype.itemsize)
-        return self.buffers[self.turn][: size * dtype.itemsize].view(dtype)
+    def buffer(self, size: int, dtype: DType) -> Array:
+        if self._buffer.size < size * dtype.itemsize:
+            self._buffer = self._pinned(size * dtype.itemsize)
+        return self._buffer[: size * dtype.itemsize].view(dtype)
 
     def _pinned(self, size: int) -> Array:
         try:
@@ -96,9 +93,6 @@ class _Channel:
                 f"there is no pinned host memory left for a buffer of {size:,} bytes; "
                 "free some, or use fewer threads="
             ) from None
-
-    def sent(self) -> None:
-        self.in_flight[self.turn] = self.gpu.record(self.stream)
 
 
 class Channels:
@@ -124,10 +118,10 @@ class Channels:
             channel.stream.wait_event(self._ready)
             try:
                 yield channel
-            finally:
-                # After an error too: memory must not be freed while a copy still uses it.
-                channel.stream.synchronize()
-                self._idle.append(channel)
+            except BaseException:
+                channel.stream.synchronize()  # Memory must not be freed while a copy uses it.
+                raise
+            self._idle.append(channel)
 
 
 class DeviceArray:
@@ -144,7 +138,7 @@ class _DeviceLane:
         self.scratch = None if as_stored else channel.gpu.empty(block, stored, channel.stream)
 
     def buffer(self, start: int, stop: int) -> Array:
-        return self.channel.next_buffer(self.block, self.stored)[: stop - start]
+        return self.channel.buffer(self.block, self.stored)[: stop - start]
 
     def commit(self, start: int, block: Array) -> None:
         gpu, stream = self.channel.gpu, self.channel.stream
@@ -152,10 +146,9 @@ class _DeviceLane:
         if self.scratch is None:
             gpu.upload(block, part, stream)
         else:
-            # One scratch array is enough, since a stream does its work in order.
             gpu.upload(block, self.scratch[: block.size], stream)
             gpu.assign(self.scratch[: block.size], part, stream)
-        self.channel.sent()
+        stream.synchronize()
 
 
 class DeviceDestination:
@@ -163,6 +156,7 @@ class DeviceDestination:
 
     def __init__(self, gpu: Gpu) -> None:
         self.gpu, self.channels = gpu, Channels(gpu)
+        self.block_bytes = TRANSFER_BYTES
         self._allocated: list[DeviceArray] = []
 
     def allocate(self, size: int, dtype: DType) -> DeviceArray:
@@ -202,7 +196,7 @@ class DeviceSource(Source):
         with self.channels.borrow() as channel:
             for offset in range(0, out.size, block):
                 part = out[offset : offset + block]
-                buffer = channel.next_buffer(part.size, self.dtype)
+                buffer = channel.buffer(part.size, self.dtype)
                 first = start + offset
                 self.download(self.array[first : first + part.size], buffer, channel.stream)
                 channel.stream.synchronize()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from binsparse.adapters.gpu.channels import Event, Gpu
+from binsparse.adapters.gpu.channels import Gpu
 from binsparse.blocks.types import Array, DType
 from binsparse.errors import DeviceError
 
@@ -41,9 +41,14 @@ class TorchGpu(Gpu):
         with self.torch.cuda.stream(stream), self.torch.inference_mode(False):
             return self.torch.empty(size, dtype=getattr(self.torch, dtype.name), device=self.device)
 
-    def record(self, stream: Any = None) -> Event:
-        event: Event = (stream or self.torch.cuda.current_stream()).record_event()
-        return event
+    def record(self) -> Any:
+        return self.torch.cuda.current_stream().record_event()
+
+    def enqueue(self, host: Array) -> Any:
+        target = self.empty(host.size, host.dtype)
+        staged = self.torch.empty(host.size, dtype=target.dtype, device="cpu", pin_memory=True)
+        staged.numpy()[:] = host
+        return target.copy_(staged, non_blocking=True)
 
     def upload(self, host: Array, target: Any, stream: Any) -> None:
         with self.torch.cuda.stream(stream):

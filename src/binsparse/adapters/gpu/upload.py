@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from binsparse.adapters.gpu import channels
 from binsparse.adapters.gpu.channels import DeviceDestination, Gpu
 from binsparse.adapters.request import Request
 from binsparse.blocks.reader import Reader
@@ -77,6 +78,8 @@ def upload(
         raw.ndim <= 2 and (stored.is_compressed or stored.is_coordinate)
     )
     if is_direct and not raw.structure:
+        if request.is_checked and raw.in_memory and raw.nbytes <= 4 * channels.TRANSFER_BYTES:
+            return _enqueue(replace(request, format=None).read(raw, index_dtype), destination.gpu)
         reader = request.reader(raw, index_dtype, destination)
         arrived = _upload_arrays(raw, reader, destination)
         if not reader.unordered:
@@ -88,6 +91,12 @@ def upload(
     elif current().checksums and not raw.in_memory:
         scan_is_ordered(raw)
     return _upload_entries(raw, request, destination, index_dtype)
+
+
+def _enqueue(raw: RawTensor, gpu: Gpu) -> OnDevice:
+    """Upload a batch or a slice without a wait, so that the caller's queued work goes on."""
+    *indices, values = map(gpu.enqueue, (*raw.indices, raw.values()))
+    return OnDevice(raw.layout, indices, values, canonical=True)
 
 
 def _upload_arrays(raw: RawTensor, reader: Reader, destination: DeviceDestination) -> OnDevice:
