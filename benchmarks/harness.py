@@ -111,6 +111,14 @@ def remove(path):
     shutil.rmtree(path) if os.path.isdir(path) else Path(path).unlink(missing_ok=True)
 
 
+def evict(*paths):
+    """Drop files from the page cache. Linux only."""
+    for path in paths:
+        with open(path, "rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 @contextmanager
 def scratch_folder():
     """TMPDIR picks the disk."""

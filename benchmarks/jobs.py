@@ -11,7 +11,7 @@ from urllib.request import urlopen
 import h5py
 import numpy as np
 import scipy.io
-from harness import Entry, equals, h5py_load, h5py_save, nbytes, race, remove
+from harness import Entry, equals, evict, h5py_load, h5py_save, nbytes, race, remove
 
 import binsparse as bsp
 
@@ -47,15 +47,10 @@ def sizes(A):
 
 
 def cold(A):
-    def evict():
-        for path in ("ours.h5", "h5py.h5"):
-            with open(path, "rb") as file:
-                os.fsync(file.fileno())
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
     if not hasattr(os, "posix_fadvise"):
         return {}
-    return {("load, cold cache", H5PY): ratio(*both_loads(A), equals(A), 7, evict)}
+    before = partial(evict, "ours.h5", "h5py.h5")
+    return {("load, cold cache", H5PY): ratio(*both_loads(A), equals(A), 7, before)}
 
 
 def as_csc(A):
