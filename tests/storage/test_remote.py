@@ -1,6 +1,7 @@
 """URLs, against servers that these tests start on loopback."""
 
 import errno
+import gzip
 import http.server
 import io
 import pickle
@@ -11,7 +12,9 @@ import tarfile
 import threading
 import time
 import traceback
+from email.utils import formatdate
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import quote, unquote
 
 import h5py
@@ -21,9 +24,8 @@ from click.testing import CliRunner
 from support import assert_same, random_csr, run_python
 
 import binsparse as bsp
-from binsparse.blocks import reader
 from binsparse.cli import main
-from binsparse.storage import connection, remote_bytes
+from binsparse.storage import connection
 
 fsspec = pytest.importorskip("fsspec")
 # aiohttp and botocore leave sessions for the garbage collector to close.
@@ -43,14 +45,17 @@ class Handler(http.server.BaseHTTPRequestHandler):
         server = self.server
         name, _, query = self.path.partition("?")
         path = server.folder / unquote(name).lstrip("/")
-        body = self.read_upload() if self.command == "POST" else b""
+        body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+        server.headers.append(self.headers)
         server.requests.append((self.command, name))
         fault = 403 if query != server.query else server.fault(self.command, name)
         if fault == "drop":
             return
         if isinstance(fault, int):
             self.reply(fault)
-        elif self.command == "POST":
+        elif isinstance(fault, tuple):
+            self.reply(fault[0], fault[1], **fault[2])
+        elif self.command == "PUT":
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(body)
             self.reply(200)
@@ -73,14 +78,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
             links = (server.listing.format(quote(entry.name), name) for entry in path.iterdir())
             self.reply(200, "".join(f'<a href="{link}">.</a>' for link in links).encode())
 
-    do_HEAD = do_GET = do_POST = answer  # noqa: N815
-
-    def read_upload(self):
-        body = b""
-        while size := int(self.rfile.readline(), 16):
-            body += self.rfile.read(size + 2)[:size]
-        self.rfile.readline()
-        return body
+    do_HEAD = do_GET = do_PUT = answer  # noqa: N815
 
     def reply(self, status, data=b"", cut=False, **headers):
         self.send_response(status)
@@ -102,7 +100,7 @@ class Server(http.server.ThreadingHTTPServer):
     listing = 404
 
     def fault(self, method, name):
-        """A status, "drop" for no answer, "cut" for half of one, or None."""
+        """A status, alone or with data and headers; "drop" for no answer; or "cut" for half."""
 
     def handle_error(self, request, address):
         pass  # A client that wants only the headers hangs up.
@@ -112,16 +110,26 @@ class Server(http.server.ThreadingHTTPServer):
         return f"{chain}http://me:{SECRET}@127.0.0.1:{self.server_port}/{name}?{self.query}"
 
 
-@pytest.fixture
-def web(tmp_path):
+def serve(folder):
     pytest.importorskip("aiohttp")
     with Server(("127.0.0.1", 0), Handler) as server:
-        server.folder, server.sent, server.requests = tmp_path, [], []
+        server.folder, server.sent, server.requests, server.headers = folder, [], [], []
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
     fsspec.get_filesystem_class("simplecache").clear_instance_cache()
+
+
+@pytest.fixture
+def web(tmp_path):
+    yield from serve(tmp_path)
+
+
+@pytest.fixture
+def other(tmp_path):
+    """A second server, of the same folder."""
+    yield from serve(tmp_path)
 
 
 @pytest.fixture(params=[".zarr", ".bspnpy"])
@@ -148,15 +156,6 @@ def test_only_the_needed_ranges_are_fetched(web, name):
         assert_same(file["/"][[900, 7]], A[[900, 7]])
     assert sum(web.sent) < size / 25
     assert_same(bsp.load(url), A)
-
-
-@pytest.mark.parametrize(("threads", "longest"), [(2, 400_000), (8, 250_000), (64, 100_000)])
-def test_requests_are_long_but_leave_no_thread_idle(web, monkeypatch, threads, longest):
-    monkeypatch.setattr(reader, "BLOCK_BYTES", 100_000)
-    monkeypatch.setattr(remote_bytes, "REQUEST_BYTES", 400_000)
-    bsp.save("a.h5", values := np.arange(250_000.0))
-    assert_same(bsp.load(f"{web.url}/a.h5", threads=threads), values)
-    assert max(web.sent) == longest
 
 
 @pytest.mark.parametrize("name", ["a.mtx.gz", "a.zarr", "a.bspnpy", "a.mat"])
@@ -273,7 +272,7 @@ def test_tries_are_few(web, status, tries):
 
 
 def test_saving_to_a_web_server(web, path):
-    web.fault = lambda method, name: 403 if method == "POST" else None
+    web.fault = lambda method, name: 403 if method == "PUT" else None
     with pytest.raises(PermissionError, match="HTTP 403") as caught:
         bsp.save(web.signed(path), random_csr())
     assert_discreet(caught.value)
@@ -282,7 +281,7 @@ def test_saving_to_a_web_server(web, path):
     bsp.save(web.signed(path), random_csr())
     assert_same(bsp.load(path), random_csr())
     # What cannot be read is not known to be absent.
-    web.fault = lambda method, name: None if method == "POST" else 403
+    web.fault = lambda method, name: None if method == "PUT" else 403
     with pytest.raises(PermissionError, match="HTTP 403"):
         bsp.save(web.signed(path), np.ones(2), group="b")
     assert_same(bsp.load(path), random_csr())
@@ -441,42 +440,132 @@ def test_the_command_prints_no_signature(web, command):
     assert not list(Path().rglob(f"*{SECRET}*"))
 
 
-class TestLongRanges:
-    """Those of a public file go past fsspec, which takes over at the first surprise."""
+def redirect(server, status, location):
+    server.fault = lambda method, name: (status, b"", {"Location": location})
 
-    @pytest.fixture
-    def matrix(self):
-        bsp.save("a.h5", matrix := random_csr(500, 500, 0.2))
-        return matrix
 
-    @pytest.fixture
-    def through_fsspec(self, monkeypatch):
-        sizes, read = [], connection.Connection.read
+@pytest.mark.parametrize("status", [301, 307, 308])
+def test_an_upload_follows_a_redirection(web, other, status):
+    redirect(web, status, f"{other.url}/moved.h5")
+    bsp.save(f"{web.url}/a.h5", random_csr())
+    assert_same(bsp.load("moved.h5"), random_csr())
 
-        def counted(*arguments):
-            sizes.append(len(data := read(*arguments)))
-            return data
 
-        monkeypatch.setattr(connection.Connection, "read", counted)
-        return sizes
+@pytest.mark.parametrize("status", [302, 303])
+def test_an_upload_that_is_sent_to_a_login_page_fails(web, other, status):
+    redirect(web, status, f"{other.url}/login?token={SECRET}")
+    with pytest.raises(OSError, match=f"HTTP {status} redirects .*nothing was saved") as caught:
+        bsp.save(f"{web.url}/a.h5", random_csr())
+    assert_discreet(caught.value)
+    assert not other.requests
 
-    def test_a_whole_load_asks_once_for_each_block(self, web, matrix, through_fsspec):
-        assert_same(bsp.load(f"{web.url}/a.h5"), matrix)
-        assert max(through_fsspec) <= 16 << 10
-        assert [method for method, _ in web.requests].count("HEAD") == 2
-        assert len(web.requests) <= 6
 
-    def test_options_and_passwords_are_left_to_fsspec(self, web, matrix, through_fsspec):
-        options = {"headers": {"X-Token": SECRET}}
-        assert_same(bsp.load(f"{web.url}/a.h5", storage_options=options), matrix)
-        assert_same(bsp.load(web.signed("a.h5")), matrix)
-        assert through_fsspec.count(matrix.data.nbytes) == 2
+def test_a_redirection_without_an_end_or_a_target_fails(web):
+    redirect(web, 307, "/a.h5")
+    with pytest.raises(OSError, match="nothing was saved"):
+        bsp.save(f"{web.url}/a.h5", random_csr())
+    web.fault = lambda *request: 301
+    for call in (bsp.load, lambda url: bsp.save(url, random_csr())):
+        with pytest.raises(OSError, match=r"HTTP 301.*no Location"):
+            call(f"{web.url}/a.h5")
 
-    @pytest.mark.parametrize("fault", ["cut", "drop", 503, 302])
-    def test_one_bad_answer_does_not_spoil_a_load(self, web, matrix, through_fsspec, fault):
-        web.fault = lambda *_: fault if len(web.requests) == 3 else None
-        assert_same(bsp.load(f"{web.url}/a.h5", threads=1), matrix)
-        assert matrix.data.nbytes in through_fsspec
+
+def test_an_addition_is_conditional_on_the_version_that_was_read(web):
+    bsp.save("a.h5", random_csr())
+    data = Path("a.h5").read_bytes()
+    web.fault = lambda method, name: 412 if method == "PUT" else (200, data, {"ETag": '"v1"'})
+    with pytest.raises(OSError, match="HTTP 412") as caught:
+        bsp.save(f"{web.url}/a.h5", np.ones(2), group="b")
+    assert (caught.value.errno, web.headers[-1]["If-Match"]) == (errno.EBUSY, '"v1"')
+
+
+@pytest.mark.parametrize("chain", CHAINS)
+def test_a_query_keeps_its_spelling(web, other, chain):
+    bsp.save("a é.h5", random_csr())
+    other.query = "type=application%2fx-hdf5&name=UTF-8%27%27a&keys=[1|2]%7E"
+    redirect(web, 302, f"{other.url}/a %C3%A9.h5?{other.query}")
+    for url in (f"{other.url}/a é.h5?{other.query}", f"{web.url}/a.h5"):
+        assert_same(bsp.load(chain + url), random_csr())
+
+
+@pytest.mark.parametrize("chain", CHAINS)
+@pytest.mark.parametrize("in_the_client", [False, True])
+def test_headers_stay_with_their_server(web, other, chain, in_the_client):
+    options = {"headers": {"X-Api-Key": SECRET}}
+    options = {"client_kwargs": options} if in_the_client else options
+    options = {"storage_options": {"http": options} if chain else options}
+    redirect(web, 307, f"{other.url}/a.h5")
+    bsp.save(f"{chain}{web.url}/a.h5", random_csr(), **options)
+    assert_same(bsp.load(f"{chain}{web.url}/a.h5", **options), random_csr())
+    assert {headers["X-Api-Key"] for headers in web.headers} == {SECRET}
+    assert {headers["X-Api-Key"] for headers in other.headers} == {None}
+
+
+def test_the_proxy_of_the_environment_is_used(web, other, monkeypatch):
+    bsp.save("a.h5", random_csr())
+    other.fault = lambda *request: (200, Path("a.h5").read_bytes(), {})
+    monkeypatch.setenv("http_proxy", other.url)
+    monkeypatch.setenv("no_proxy", "")
+    assert_same(bsp.load(f"{web.url}/a.h5"), random_csr())
+    assert (web.requests, other.requests[0]) == ([], ("HEAD", f"{web.url}/a.h5"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    assert_same(bsp.load(f"{web.url}/a.h5"), random_csr())
+    assert web.requests
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+def test_retry_after_is_obeyed_within_reason(web, monkeypatch, as_date):
+    def refuse(seconds):
+        value = formatdate(time.time() + seconds, usegmt=True) if as_date else seconds
+        web.fault = lambda *request: None if waits else (429, b"", {"Retry-After": value})
+
+    bsp.save("a.h5", random_csr())
+    waits = []
+    monkeypatch.setattr(connection, "time", SimpleNamespace(time=time.time, sleep=waits.append))
+    refuse(9000)
+    with pytest.raises(OSError, match=r"HTTP 429.*asks to wait [89],\d+ seconds"):
+        bsp.load(f"{web.url}/a.h5")
+    refuse(100)
+    assert_same(bsp.load(f"{web.url}/a.h5"), random_csr())
+    assert waits == [pytest.approx(100, abs=30)]
+
+
+def test_a_file_that_is_always_sent_compressed(web):
+    bsp.save("a.h5", random_csr())
+    data = gzip.compress(Path("a.h5").read_bytes())
+    web.fault = lambda *request: (200, data, {"Content-Encoding": "gzip"})
+    assert_same(bsp.load(f"{web.url}/a.h5"), random_csr())
+    assert {headers["Accept-Encoding"] for headers in web.headers} == {"identity"}
+
+
+@pytest.mark.parametrize(
+    "headers", [{"Content-Range": "bytes 5-16388/99999"}, {"Content-Encoding": "gzip"}]
+)
+def test_another_range_than_was_asked_for_is_refused(web, headers):
+    bsp.save("a.h5", random_csr(300, 300))
+    web.fault = lambda method, name: (206, bytes(16384), headers) if method == "GET" else None
+    with pytest.raises(OSError, match="The server sent"):
+        bsp.load(f"{web.url}/a.h5")
+
+
+def test_only_silence_times_out(web, monkeypatch):
+    monkeypatch.setattr("binsparse.storage.http.SILENCE_SECONDS", 0.05)
+    url, fresh = f"{web.url}/a.h5", {"skip_instance_cache": True}
+    filesystem = connection.Connection(url, fresh).filesystem
+    assert fsspec.asyn.sync(filesystem.loop, filesystem.set_session).timeout.total is None
+    answer = threading.Event()
+    web.fault = lambda *request: answer.wait()
+    with pytest.raises(TimeoutError, match="gone silent"):
+        bsp.load(url, storage_options=fresh)
+    answer.set()
+
+
+def test_presigned_links(s3):
+    options = s3["storage_options"]
+    client = pytest.importorskip("s3fs").S3FileSystem(**options)
+    bsp.save(client.url("bucket/a b+c.h5", client_method="put_object"), random_csr())
+    assert_same(bsp.load("s3://bucket/a b+c.h5", **s3), random_csr())
+    assert_same(bsp.load(client.url("bucket/a b+c.h5")), random_csr())
 
 
 def test_a_shuffled_pass_over_urls(web, path):

@@ -234,8 +234,6 @@ class _Pass:
         # With no result to fill, the cache matters more.
         block = max(BLOCK_BYTES // widest // (2 if self.destination is NOWHERE else 1), 1)
         longest = self.destination.block_bytes
-        if self.destination is HOST:
-            longest = sources[0].request_bytes
         # Fewer and longer blocks, but still one for each thread.
         block = max(block, min(longest // widest, -(-self.size // thread_count())))
         self.block = block - block % chunk or block

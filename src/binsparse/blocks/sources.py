@@ -46,8 +46,6 @@ class Source(ABC):
     chunk: int = 1
     #: Two runs with no more items than this between them are best read as one.
     gap: int = 0
-    #: How long a read should be, where each begins with a wait.
-    request_bytes: int = 0
     #: Reading out of order is slow, as in a compressed stream.
     sequential: bool = False
     checksum: Checksum | None = None
@@ -202,7 +200,7 @@ class _View(Source):
     def __init__(self, base: Source) -> None:
         self.base = base
         self.name, self.dtype, self.size = base.name, base.dtype, base.size
-        self.chunk, self.gap, self.request_bytes = base.chunk, base.gap, base.request_bytes
+        self.chunk, self.gap = base.chunk, base.gap
         self.sequential, self.checksum = base.sequential, base.checksum
 
     def waits_for_disk(self) -> bool:

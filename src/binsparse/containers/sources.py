@@ -30,7 +30,7 @@ class ContiguousSource(Source):
     def __init__(self, name: str, stored: DType, size: int, data: Bytes, offset: int) -> None:
         self.name, self.dtype, self.size = name, native(stored), size
         self.data, self.offset, self.swapped = data, offset, not stored.isnative
-        self.gap, self.request_bytes = GAP_BYTES // stored.itemsize, data.request_bytes
+        self.gap = GAP_BYTES // stored.itemsize
         if size and offset + size * stored.itemsize > data.size:
             raise FormatError(f"array {name!r} is truncated: its {size:,} items overrun the file")
 

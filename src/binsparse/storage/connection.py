@@ -10,6 +10,7 @@ import time
 import weakref
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any, TypeVar
 
 from binsparse.errors import MissingPackageError, OptionError, require
@@ -18,9 +19,17 @@ from binsparse.storage import urls
 Result = TypeVar("Result")
 
 RETRY_SECONDS = (0.2, 1.0, 3.0)
+#: A server that asks for a longer wait than this is not tried again.
+LONGEST_RETRY_AFTER_SECONDS = 300
 PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 DROPPED = (errno.ECONNRESET, errno.ECONNABORTED, errno.EPIPE)
-STATUS_NUMBERS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
+STATUS_NUMBERS = {
+    401: errno.EACCES,
+    403: errno.EACCES,
+    404: errno.ENOENT,
+    410: errno.ENOENT,
+    412: errno.EBUSY,
+}
 # fsspec's file systems raise these without a number.
 ERROR_NUMBERS = {
     FileNotFoundError: errno.ENOENT,
@@ -28,7 +37,6 @@ ERROR_NUMBERS = {
     PermissionError: errno.EACCES,
     IsADirectoryError: errno.EISDIR,
     NotADirectoryError: errno.ENOTDIR,
-    TimeoutError: errno.ETIMEDOUT,
     ConnectionResetError: errno.ECONNRESET,
 }
 
@@ -45,6 +53,8 @@ def _diagnosis(error: BaseException) -> tuple[int, str, bool]:
     aiohttp = sys.modules.get("aiohttp")
     if aiohttp and isinstance(error, aiohttp.ServerDisconnectedError | aiohttp.ClientPayloadError):
         return errno.ECONNRESET, "The connection was dropped", True
+    if isinstance(error, TimeoutError):
+        return errno.ETIMEDOUT, "The server has gone silent", False
     by_type = (number for kind, number in ERROR_NUMBERS.items() if isinstance(error, kind))
     number = getattr(error, "errno", None) or next(by_type, errno.EIO)
     if number == errno.ENOENT:
@@ -53,13 +63,22 @@ def _diagnosis(error: BaseException) -> tuple[int, str, bool]:
     return number, urls.scrubbed(text).rstrip(": "), number in DROPPED
 
 
+def _retry_after(error: BaseException) -> float:
+    """Return the seconds that a server asks us to wait, as a number or as a date."""
+    value = (getattr(error, "headers", None) or {}).get("Retry-After", "").strip()
+    if value.isdecimal():
+        return float(value)
+    date = parsedate_tz(value)
+    return mktime_tz(date) - time.time() if date else 0
+
+
 class Connection:
     def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
         self.url, self.options, self.name = url, dict(options or {}), urls.shown(url)
         self.protocol = urls.named_link(url)[0]
         self.is_web = self.protocol in urls.WEB
         self._last_link = url.rpartition("::")[2]
-        self._ends_on_web = self._last_link.partition("://")[0] in urls.WEB
+        self._ends_on_web = urls.is_web(self._last_link)
         #: Files that came whole though only a part was asked for, by path and version.
         self.downloads: dict[tuple[str, Hashable], bytes] = {}
         self._turn: AbstractContextManager[Any] = nullcontext()
@@ -68,10 +87,6 @@ class Connection:
         self.origin = self.filesystem
         while self.is_web and hasattr(self.origin, "fs"):
             self.origin = self.origin.fs
-        #: On the web, with no cache, password or option that only fsspec knows what to do with.
-        self.is_plain_web = self.is_web and not (
-            "::" in url or "@" in url or self.filesystem.storage_options
-        )
         # Archives have one position, FTP one channel, and a cache shows a file half fetched.
         if "::" in url or not (self.filesystem.async_impl or self.protocol == "memory"):
             self._turn = _turns.setdefault(id(self.filesystem), threading.RLock())
@@ -79,14 +94,25 @@ class Connection:
     def __reduce__(self) -> tuple[Any, ...]:
         return Connection, (self.url, self.options)
 
+    def _fsspec_options(self) -> dict[str, Any]:
+        if not self._ends_on_web:
+            return self.options
+        http = require("binsparse.storage.http", "an HTTP URL", "'fsspec[http]' 'aiohttp>=3.12'")
+        options, protocol = dict(self.options), self._last_link.partition("://")[0]
+        own = options.pop(protocol, {})  # In a chain, each link's options are under its protocol.
+        if "::" in self.url:
+            return options | {protocol: http.filesystem_options(self._last_link, own)}
+        return dict(http.filesystem_options(self.url, options | own))
+
     def _connect(self) -> Any:
-        core = require("fsspec.core", "a URL")
+        url_to_fs = require("fsspec.core", "a URL").url_to_fs
         try:
-            return core.url_to_fs(urls.for_fsspec(self.url), **self.options)
+            options = self._fsspec_options()
+            return url_to_fs(urls.for_fsspec(self.url), **options)
         except FileNotFoundError:
             if self._ends_on_web:  # A cache in front of an archive keeps the reason to itself.
-                options = self.options.get(self._last_link.partition("://")[0], {})
-                filesystem, path = core.url_to_fs(self._last_link, **options)
+                own = options[self._last_link.partition("://")[0]]
+                filesystem, path = url_to_fs(urls.for_fsspec(self._last_link), **own)
                 filesystem.info(path)
             raise
         except (ImportError, ValueError) as error:
@@ -105,10 +131,13 @@ class Connection:
                 raise
             except Exception as error:
                 number, cause, may_pass = _diagnosis(self._unmasked(error))
+                asked = _retry_after(self._unmasked(error))
+            if asked > LONGEST_RETRY_AFTER_SECONDS:
+                cause, may_pass = f"{cause}; the server asks to wait {asked:,.0f} seconds", False
             # Out here, the first error and the URL in it are not even our error's context.
             if not may_pass or (delay := next(delays, None)) is None:
                 raise OSError(number, cause, name)
-            time.sleep(delay)
+            time.sleep(max(delay, asked))
 
     def _unmasked(self, error: BaseException) -> BaseException:
         """Whatever keeps fsspec from learning about a web file, it calls the file missing."""

@@ -29,8 +29,6 @@ def has_positional_reads() -> bool:
 
 class Bytes(ABC):
     size: int
-    #: How long a read should be, where each begins with a wait and takes no memory of its own.
-    request_bytes = 0
 
     @abstractmethod
     def _read_some(self, offset: int, out: memoryview) -> int: ...

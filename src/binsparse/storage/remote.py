@@ -17,13 +17,12 @@ from binsparse.storage.connection import Connection
 from binsparse.storage.file_bytes import Bytes, FileObjectBytes
 from binsparse.storage.places import FolderGuard, Opened, Place, scratch_path
 from binsparse.storage.remote_bytes import RemoteBytes
-from binsparse.storage.web_ranges import WebRanges
 
 Info = dict[str, Any]
 
 FOLDER_SUFFIXES = (".zarr", ".bspnpy", ".10x", "_bc_matrix")
 # These show an upload only once it is complete. Elsewhere we upload beside it and rename.
-WHOLE_UPLOADS = frozenset(["s3", "gs", "gcs", "abfs", "az", "http", "https", "memory"])
+WHOLE_UPLOADS = frozenset(["s3", "gs", "gcs", "abfs", "az", "memory"])
 VERSION_KEYS = ("ETag", "etag", "size", "mtime", "LastModified", "Last-Modified", "created")
 
 
@@ -87,9 +86,7 @@ class RemotePlace(Place):
     def _bytes(self, info: Info) -> Bytes:
         if info.get("size") is None:
             return FileObjectBytes(io.BytesIO(self.contents()))
-        is_public = self.server.is_plain_web and "url" in info
-        direct = WebRanges(info["url"], info["size"]) if is_public else None
-        return RemoteBytes(partial(self._fetch, info, direct), info["size"], direct)
+        return RemoteBytes(partial(self._fetch, info), info["size"])
 
     def file(self) -> Bytes:
         """For what must be a file, so that a refusal is never taken for a folder's."""
@@ -98,7 +95,7 @@ class RemotePlace(Place):
     def contents(self) -> bytes:
         return self.server.read(self.name, self.path)
 
-    def _fetch(self, info: Info, direct: WebRanges | None, start: int, stop: int) -> bytes:
+    def _fetch(self, info: Info, start: int, stop: int) -> bytes:
         downloads, key = self.server.downloads, (self.path, _version(info))
         if key not in downloads:
             data = self.server.read(self.name, self.path, start, stop)
@@ -108,8 +105,6 @@ class RemotePlace(Place):
                 cause = f"Asked for {stop - start:,} bytes and got {len(data):,}"
                 raise OSError(errno.EIO, f"{cause}; the file or its cached copy changed", self.name)
             downloads[key] = data  # The server ignores ranges.
-        if direct:
-            direct.works = False
         return downloads[key][start:stop]
 
     def names(self) -> list[str]:
@@ -129,19 +124,28 @@ class RemotePlace(Place):
             cause = "A remote folder cannot be replaced safely; remove it or choose another name"
             raise FileExistsError(errno.EEXIST, cause, self.name)
         # A signature may allow an upload and nothing else.
-        before = self.stamp() if keep else None
+        before = self._info() if keep else None
         with scratch_path() as path:
             if before:
                 self._ask("get_file", self.path, str(path))
             yield path
-            if keep and self.stamp() != before:
-                raise replacement.changed_meanwhile(self.name)
-            (self._upload_folder if owns_folder else self._upload)(path)
+            if owns_folder:
+                self._upload_folder(path)
+            elif keep:
+                self._replace(path, before)
+            else:
+                self._upload(path)
+
+    def _replace(self, path: Path, old: Info | None) -> None:
+        """Upload a changed copy, unless another program has replaced the original."""
+        if self.stamp() != _version(old):
+            raise replacement.changed_meanwhile(self.name)
+        self._upload(path, old)
 
     def _upload_folder(self, path: Path) -> None:
         self._ask("put", f"{path}/", self.path, recursive=True)
 
-    def _upload(self, path: Path) -> None:
+    def _upload(self, path: Path, old: Info | None = None) -> None:
         if self.server.protocol in WHOLE_UPLOADS:
             self._ask("put_file", str(path), self.path)
             return

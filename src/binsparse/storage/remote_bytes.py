@@ -7,36 +7,23 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 from binsparse.storage.file_bytes import Bytes
-from binsparse.storage.web_ranges import WebRanges
 
 PAGE = 16 << 10
 # Spans nearer than this share a request: the bytes between cost less than another one.
 GAP_BYTES = 32 << 10
-# Longer requests would be a little quicker, but Ctrl-C waits for those under way.
-REQUEST_BYTES = 8 << 20
 
 
 class RemoteBytes(Bytes):
     """Short reads, mostly of metadata, share cached pages."""
 
-    def __init__(
-        self, fetch: Callable[[int, int], bytes], size: int, direct: WebRanges | None
-    ) -> None:
+    def __init__(self, fetch: Callable[[int, int], bytes], size: int) -> None:
         """`fetch` gives exactly the bytes from a start to a stop."""
-        self.size, self._fetch, self._direct = size, fetch, direct
-        self.request_bytes = REQUEST_BYTES if direct and direct.works else 0
+        self.size, self._fetch = size, fetch
         self._page = lru_cache(256)(lambda start: fetch(start, min(start + PAGE, size)))
-
-    def close(self) -> None:
-        if self._direct:
-            self._direct.close()
 
     def _read_some(self, offset: int, out: memoryview) -> int:
         if out.nbytes > PAGE:
-            out = out[: self.size - offset]
-            if self._direct and self._direct.read_into(offset, out):
-                return out.nbytes
-            data = self._fetch(offset, offset + out.nbytes)
+            data = self._fetch(offset, min(offset + out.nbytes, self.size))
         else:
             skip = offset % PAGE
             data = self._page(offset - skip)[skip : skip + out.nbytes]

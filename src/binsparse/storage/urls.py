@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+from string import punctuation
 from urllib.parse import quote, unquote_to_bytes
 
 WEB = ("http", "https")
@@ -18,9 +19,22 @@ def local_path(url: str) -> str:
 
 
 def for_fsspec(url: str) -> str:
-    """It takes a `file://` link for a plain path."""
-    links = url.split("::")
-    return "::".join(f"file://{local_path(u)}" if u.startswith("file://") else u for u in links)
+    """fsspec takes a `file://` link for a plain path, and sends a web link as it is."""
+    links = (f"file://{local_path(u)}" if u.startswith("file://") else u for u in url.split("::"))
+    return "::".join(percent_encoded(link) if is_web(link) else link for link in links)
+
+
+def is_web(link: str) -> bool:
+    return link.partition("://")[0] in WEB
+
+
+def percent_encoded(url: str) -> str:
+    """Encode only what a request cannot carry, since a signature covers the exact spelling."""
+    scheme, _, rest = url.partition("://")
+    authority, rest = re.split(r"(?=[/?#]|$)", rest, maxsplit=1)
+    user, at, host = authority.rpartition("@")
+    rest = quote(re.sub("%(?![0-9a-fA-F]{2})", "%25", rest), punctuation, errors="surrogateescape")
+    return f"{scheme}://{user}{at}{host if host.isascii() else host.encode('idna').decode()}{rest}"
 
 
 def shown(url: str) -> str:

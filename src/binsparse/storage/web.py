@@ -95,6 +95,18 @@ class WebPlace(RemotePlace):
                     names.add(name)
         return names
 
+    def _upload(self, path: Path, old: Info | None = None) -> None:
+        from fsspec.asyn import sync
+
+        from binsparse.storage.http import put  # Both are optional, and `Connection` has said so.
+
+        # With a strong validator, the server itself refuses to overwrite another's change.
+        etag = old.get("ETag", "") if old else ""
+        condition, origin = {"If-Match": etag} if etag.startswith('"') else {}, self.server.origin
+        self.server.call(
+            self.name, lambda: sync(origin.loop, put, origin, path, self.path, condition)
+        )
+
     def _upload_folder(self, path: Path) -> None:
         # Headers go last, so that a folder that is cut short does not pass for whole.
         files = filter(Path.is_file, path.rglob("*"))
