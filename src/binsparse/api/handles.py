@@ -142,8 +142,9 @@ class Group(OpenGroup, MutableMapping[Key, Any]):
             if self._opening.options is None:
                 raise OptionError("the file is open for reading; use mode 'a' to change it")
             assert isinstance(node, StoredGroup)
-            current().scratch = self._opening.options.scratch
-            yield node, self._opening.options
+            call, options = current(), self._opening.options
+            call.scratch, call.sources = options.scratch, options.sources
+            yield node, options
 
     def __setitem__(self, key: Key, value: Any) -> None:
         with self._writing() as (node, options):

@@ -52,6 +52,8 @@ def spy(
         raise click.UsageError(f"the picture's name must end in .png, not {output}")
     if output and not force and os.path.exists(output):
         raise FileExistsError(errno.EEXIST, "Already exists; --force overwrites it", output)
+    if output and os.path.realpath(output) == os.path.realpath(file):
+        raise click.UsageError("the picture would replace the matrix")
     with binsparse.open(file, **keywords) as opened:
         tensor = matrix_in(opened, file, group)
         if not tensor.ndim:

@@ -159,6 +159,10 @@ class Group(Node, ABC):
     def guard_descriptor(self, text: str) -> None:
         """Store the descriptor's checksum with `values`, unless the container has its own."""
 
+    def filename(self) -> str:
+        """The local file or folder of a group that the caller opened, if it has one."""
+        return "<none>"
+
     def stand_in(self, name: str) -> Group | None:
         """An empty group for one that a header lists, where a sound file may lack it."""
         return None

@@ -19,6 +19,9 @@ from binsparse.kernels import checks
 ATTRIBUTE = "crc32"
 #: Kept with the array `values`, so that a tool which replaces the tensor cannot leave it stale.
 DESCRIPTOR_ATTRIBUTE = "descriptor_crc32"
+#: On an array that another tool may append to: how many items its checksum covers.
+SIZE_ATTRIBUTE = "crc32_items"
+ATTRIBUTES = (ATTRIBUTE, DESCRIPTOR_ATTRIBUTE, SIZE_ATTRIBUTE)
 
 
 def little_endian(array: Array) -> Array:

@@ -38,7 +38,6 @@ from binsparse.files.tree_header import Key
 from binsparse.foreign.base import Labels, Matrix
 from binsparse.ops.labels import per_axis
 from binsparse.ops.loading import read
-from binsparse.runtime.call import Call
 
 
 def convert(
@@ -49,8 +48,12 @@ def convert(
     target_group: str | None,
     options: SaveOptions,
 ) -> None:
-    spilling = Call(memory=options.memory, scratch=target.with_scratch(options).scratch)
-    with reading.call(spilling), located(target.name), OpenFile.open(source, reading) as file:
+    with (
+        reading.call(target.with_scratch(options).resources()) as call,
+        located(target.name),
+        OpenFile.open(source, reading) as file,
+    ):
+        file.record_read(call, tuple(split_path(group)))
         asked = find(file, group)
         node = choose(asked, bool(target.format) or options.transpose)
         left_out = passed_over(asked, node)
@@ -119,7 +122,7 @@ def _copy(node: Node, guard: CycleGuard, left_out: list[Key]) -> Node:
 
     def leave_out(attributes: Iterable[str]) -> None:
         assert isinstance(node, StoredNode)
-        ours = (KEY, TREE_KEY, checksum.ATTRIBUTE)
+        ours = (KEY, TREE_KEY, *checksum.ATTRIBUTES)
         left_out.extend(f"{'/'.join(node.path)}@{name}" for name in attributes if name not in ours)
 
     if isinstance(node, StoredPlain | DatasetTensor):

@@ -22,7 +22,7 @@ from binsparse.runtime.caching import cached_property
 from binsparse.runtime.call import Call
 from binsparse.runtime.threads import thread_count
 from binsparse.storage.locating import place_of
-from binsparse.storage.places import FileObjectPlace, LocalPlace, Opened, Place
+from binsparse.storage.places import FileObjectPlace, LocalPlace, Opened, Place, local_location
 
 Path: TypeAlias = tuple[str, ...]
 Found = TypeVar("Found")
@@ -50,6 +50,7 @@ class OpenFile:
         #: Where the file can be opened again, and how it looked when it was opened.
         self.place: Place | None = None
         self.stamp: Hashable = None
+        self._source: Place | None = None
         self.trees: dict[Path, TreeHeader] = {}
         self._recent: OrderedDict[Path, Any] = OrderedDict()
         self._in_use: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -71,6 +72,7 @@ class OpenFile:
             container = containers.recognise(opened)
             root = container.open(opened, closing) if container else None
             file = cls(opened, place.name, root, options, closing.pop_all())
+        file._source = place
         if not isinstance(place, FileObjectPlace):
             file.place, file.stamp = place, stamp
         return file
@@ -105,6 +107,16 @@ class OpenFile:
         """Enough threads to hide a server's waits, unless the caller has set their number."""
         if not call.threads and (readers := self.opened.place.fewest_readers) > 1:
             call.threads = max(thread_count(), readers)
+
+    def record_read(self, call: Call, path: Path) -> None:
+        """Tell a save what it reads, so that it does not replace that by less."""
+        call.sources[self.location, path] = self.options
+
+    @cached_property
+    def location(self) -> str:
+        if self._source:
+            return self._source.location()
+        return local_location(self.root.filename() if self.root else self.name)
 
     def check_open(self) -> None:
         if self.is_closed:

@@ -5,6 +5,7 @@ The third kind, what a read is to deliver, is `adapters.request.Request`.
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -12,6 +13,7 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from binsparse import dialects
@@ -99,6 +101,8 @@ class SaveOptions:
     scratch: str | None = None
     #: Inside a nested object, the options that reshape a tensor are for the sparse ones.
     spares_dense: bool = False
+    #: Collects `Call.sources` over all the calls that write one target.
+    sources: dict[Any, ReadOptions] = dataclasses.field(default_factory=dict, compare=False)
 
     @classmethod
     def of(
@@ -119,6 +123,11 @@ class SaveOptions:
             parse_structure(structure)
         if iso not in (None, True, False):
             raise OptionError(f"iso must be True, False or None, not {iso!r}")
+        if not isinstance(transpose := others.get("transpose", False), Integral | np.bool_ | None):
+            raise OptionError(
+                f"transpose reverses the axes, so it is True or False, not {transpose!r}; "
+                "a format such as 'sparse3:2,0,1' sets the order in which they are stored"
+            )
         if index_dtype is not None:
             index_type(index_dtype, 0, "indices")
         _check_positive(threads=others.get("threads"))
@@ -134,7 +143,10 @@ class SaveOptions:
         return cls(format, structure, iso, values, index_dtype, packing, attrs, rules, **others)
 
     def call(self) -> AbstractContextManager[Call]:
-        return within(Call(self.threads, memory=self.memory, scratch=self.scratch), self.progress)
+        return within(self.resources(), self.progress)
+
+    def resources(self) -> Call:
+        return Call(self.threads, memory=self.memory, scratch=self.scratch, sources=self.sources)
 
     @property
     def folds(self) -> bool:

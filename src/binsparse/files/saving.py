@@ -93,7 +93,7 @@ def write_foreign(
             f"group= keeps the rest of a file, but a variable cannot be added to a {format.name} "
             "file; remove the file or choose another name"
         )
-    with place.staged(False, format.owns_folder) as path:
+    with target.staged(False, format.owns_folder) as path:
         compress = bool(options.compression)
         output = Output(path, target.name, group, compress, dense_structure, labels)
         if format.embed:

@@ -109,6 +109,13 @@ class _Handle:
                     oldest._held = None
 
 
+def release(location: str) -> None:
+    """Close a file where we opened it unasked, since Windows does not replace an open one."""
+    for handle in filter(None, (reference() for reference in [*_open, *_parsed])):
+        if handle._held and handle._held.node.file.location == location:
+            handle._held = None
+
+
 class StoredView(View):
     def __init__(
         self, handle: _Handle, name: str, outline: RawTensor, is_parsed: bool, is_transposed: bool
@@ -170,6 +177,7 @@ class StoredView(View):
             if node.is_stale:
                 raise OptionError("this tensor has been replaced or deleted")
             file.add_readers(call)
+            file.record_read(call, node.path)
             try:
                 yield node
             finally:

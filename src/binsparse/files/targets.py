@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from binsparse import containers, foreign
-from binsparse.containers.base import Container, Group
+from binsparse.containers.base import Container, Group, split_path
 from binsparse.errors import ConversionError, OptionError, located
 from binsparse.files.editing import assign, locate, replace_labels, review_labels, slot_for
 from binsparse.files.finding import root_of
@@ -17,12 +19,14 @@ from binsparse.files.labels import LABELS
 from binsparse.files.nodes import GroupNode, Node
 from binsparse.files.open_file import OpenFile
 from binsparse.files.options import ReadOptions, SaveOptions
+from binsparse.files.overwriting import refuse_loss
 from binsparse.files.stored import CatalogueGroup, StoredGroup
+from binsparse.files.stored_view import release
 from binsparse.files.tree_header import Key
 from binsparse.files.writing import write_contents, write_members
 from binsparse.foreign.base import Foreign
 from binsparse.storage.locating import place_of
-from binsparse.storage.places import LocalPlace, Place
+from binsparse.storage.places import FolderGuard, LocalPlace, Place
 
 
 @dataclass
@@ -34,6 +38,8 @@ class Target:
     place: Place | None = None
     container: Container | None = None
     format: Foreign | None = None
+    #: What has been read for it; see `Call.sources`.
+    sources: dict[Any, ReadOptions] = field(default_factory=dict)
 
     @classmethod
     def of(cls, target: Any, storage_options: Mapping[str, Any] | None) -> Target:
@@ -62,6 +68,7 @@ class Target:
 
     def with_scratch(self, options: SaveOptions) -> SaveOptions:
         """Work spills beside the target, since the system's temporary folder is often memory."""
+        options = replace(options, sources=self.sources)
         if options.scratch or not isinstance(self.place, LocalPlace):
             return options
         return replace(options, scratch=os.path.dirname(os.path.realpath(self.place.path)))
@@ -83,7 +90,21 @@ class Target:
         options.profile.check_target(self.name, self.kind, in_group or inside)
 
     @contextmanager
-    def root(self, keep: bool) -> Iterator[Group]:
+    def staged(
+        self, keep: bool, owns_folder: FolderGuard | None, group: str | None = None
+    ) -> Iterator[Path]:
+        """A draft that replaces the place if the block ends well. `group` is what it changes."""
+        assert self.place
+        with self.place.staged(keep, owns_folder) as draft:
+            yield draft
+            if self.sources and (not keep or split_path(group)):
+                with located(self.name):
+                    refuse_loss(self.place, draft, group, self.sources)
+            if sys.platform == "win32":
+                release(self.place.location())
+
+    @contextmanager
+    def root(self, keep: bool, group: str | None = None) -> Iterator[Group]:
         if self.group:
             try:
                 yield self.group
@@ -92,14 +113,16 @@ class Target:
             return
         assert self.place and self.container
         with (
-            self.place.staged(keep, self.container.owns_folder) as path,
+            self.staged(keep, self.container.owns_folder, group) as path,
             self.container.edit(path, self.name) as root,
         ):
             yield root
 
     @contextmanager
-    def editing(self, keep: bool, options: ReadOptions | None = None) -> Iterator[StoredGroup]:
-        with self.root(keep) as root:
+    def editing(
+        self, keep: bool, options: ReadOptions | None = None, group: str | None = None
+    ) -> Iterator[StoredGroup]:
+        with self.root(keep, group) as root:
             with OpenFile.of_group(root, self.name, options or ReadOptions()) as file:
                 if self.place and isinstance(other := root_of(file), CatalogueGroup):
                     with file.at(()):
@@ -121,7 +144,7 @@ class Target:
             with self.root(keep=False) as root:
                 yield lambda node: write_contents(root, node, options)
         else:
-            with self.editing(keep=True) as node:
+            with self.editing(keep=True, group=group) as node:
                 yield lambda member: assign(*locate(node, group), member, options)
 
     @contextmanager

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from binsparse.runtime.progress import SILENT, Progress, progress_bar
 
@@ -24,6 +25,8 @@ class Call:
     #: The working memory of a save, and the folder to which it spills beyond that.
     memory: int | None = None
     scratch: str | None = None
+    #: What a save has read: by location and group, the options that it was opened with.
+    sources: dict[tuple[str, tuple[str, ...]], Any] = field(default_factory=dict)
 
 
 _current: ContextVar[Call | None] = ContextVar("call", default=None)

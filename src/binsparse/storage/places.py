@@ -26,6 +26,12 @@ COMPRESSING_FILES = {"gzip": "GzipFile", "bz2": "BZ2File", "lzma": "LZMAFile"}
 FolderGuard = Callable[[Path], bool]
 
 
+def local_location(path: str) -> str:
+    """Spell a path one way. The disks of macOS and Windows ignore letter case by default."""
+    real = os.path.realpath(path)
+    return real.casefold() if sys.platform in ("darwin", "win32") else real
+
+
 @dataclass
 class Opened:
     """A place that exists, with its bytes unless it is a folder."""
@@ -91,6 +97,10 @@ class Place(ABC):
         """Changes when the file or folder is replaced."""
         return None
 
+    def location(self) -> str:
+        """Equal for two ways to name one file or folder."""
+        return local_location(self.name)
+
     @property
     def basename(self) -> str:
         return re.split(r"[/\\]", self.name.rstrip("/\\"))[-1]
@@ -135,6 +145,9 @@ class LocalPlace(Place):
     def stamp(self) -> Hashable:
         return replacement.stamp(self.path)
 
+    def location(self) -> str:
+        return local_location(self.path)
+
 
 @contextmanager
 def scratch_path() -> Iterator[Path]:
@@ -159,6 +172,9 @@ class FileObjectPlace(Place):
             # What we write is the file inside, and the suffix would have it compressed twice.
             name = isinstance(name, str) and re.sub(r"(?i)\.(gz|bz2|xz|lzma)$", "", name)
         self.name = name if isinstance(name, str) and name else "<file object>"
+
+    def location(self) -> str:
+        return f"<{id(self.file)}>" if self.name.startswith("<") else super().location()
 
     def _open(self) -> Bytes | None:
         file = self.file if self.file.seekable() else io.BytesIO(self.file.read())

@@ -47,6 +47,10 @@ class RemotePlace(Place):
     def basename(self) -> str:
         return urls.named_link(self.name)[1].rstrip("/").rpartition("/")[2]
 
+    def location(self) -> str:
+        protocol, path = urls.named_link(self.name)
+        return f"{protocol}://{path.rstrip('/')}"
+
     def reconnected(self) -> Place:
         return type(self)(Connection(self.server.url, self.server.options), self.member)
 

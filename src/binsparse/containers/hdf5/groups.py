@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import uuid
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -70,6 +71,9 @@ class Hdf5Group(Group):
     def identity(self) -> Hashable:
         with decoding("the group cannot be opened"):
             return int(h5o.get_info(self.id).addr)
+
+    def filename(self) -> str:
+        return os.fsdecode(self.file.id.name)
 
     def attribute(self, key: str) -> Any:
         return read_attribute(self.id, key)

@@ -61,6 +61,9 @@ class ZarrGroup(Group):
         folder = self._folder()
         return os.path.realpath(folder) if folder else str(self.group.path)
 
+    def filename(self) -> str:
+        return str(self._folder() or super().filename())
+
     def attribute(self, key: str) -> Any:
         return self.group.attrs.get(key)
 

@@ -1,0 +1,113 @@
+"""A source is never replaced by less than it held."""
+
+import os
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from support import assert_same, needs_posix, random_csr
+
+import binsparse as bsp
+from binsparse.cli import main
+
+A = random_csr(4, 3, 0.6)
+LABELS = (list("abcd"), list("xyz"))
+
+
+def contents():
+    return {file: file.read_bytes() for file in Path().rglob("*") if file.is_file()}
+
+
+def refused(action, lost):
+    before = contents()
+    with pytest.raises(bsp.ConversionError, match=f"also the source, and would lose .*{lost}"):
+        action()
+    assert contents() == before
+
+
+def write_h5ad():
+    bsp.save("a.h5ad", A, labels=LABELS)
+    with h5py.File("a.h5ad", "a") as file:
+        file["obs/depth"] = np.arange(4)
+        file.copy("X", "layers/counts")
+
+
+@pytest.mark.parametrize(
+    "action",
+    [
+        lambda: bsp.convert("a.h5ad", "a.h5ad", compression="gzip"),
+        lambda: bsp.convert("a.h5ad", "./a.h5ad", group="layers/counts"),
+        lambda: bsp.save("a.h5ad", bsp.concat(["a.h5ad"] * 2)),
+        lambda: bsp.save(Path("a.h5ad").resolve().as_uri(), bsp.concat(["a.h5ad"]).T),
+    ],
+)
+def test_anndata_keeps_its_annotations(action):
+    write_h5ad()
+    refused(action, "obs/depth")
+
+
+@needs_posix
+def test_other_ways_to_name_the_source():
+    write_h5ad()
+    os.symlink("a.h5ad", "link.h5ad")
+    refused(lambda: bsp.convert("link.h5ad", "a.h5ad"), "layers/counts")
+    with open("a.h5ad", "rb") as file:
+        refused(lambda: bsp.convert(file, "link.h5ad"), "layers/counts")
+    with h5py.File("a.h5ad") as file:
+        refused(lambda: bsp.convert(file, "a.h5ad"), "layers/counts")
+
+
+def test_the_command_says_so():
+    write_h5ad()
+    result = CliRunner().invoke(main, "convert a.h5ad a.h5ad --compress --force")
+    assert (result.exit_code, "would lose 'layers/counts'" in result.output) == (2, True)
+    bsp.save("a.png.h5", A)
+    os.rename("a.png.h5", "a.png")
+    assert CliRunner().invoke(main, "spy a.png a.png --force").exit_code == 2
+    assert_same(bsp.load("a.png"), A)
+
+
+def test_one_member_does_not_replace_the_file(path):
+    bsp.save(path, {"X": A, "meta": {"seed": 7}})
+    refused(lambda: bsp.convert(path, path, group="X"), "meta/seed")
+    refused(lambda: bsp.save(path, {"X": bsp.concat([path], group="X")}), "meta/seed")
+
+    def start_anew():
+        with bsp.open(path, "w") as file:
+            file["X"] = bsp.concat([path], group="X")
+
+    refused(start_anew, "meta/seed")
+    bsp.save(path, {"X": bsp.concat([path] * 2, group="X"), "meta": {"seed": 8}})
+    assert bsp.load(path)["X"].shape == (8, 3)
+
+
+def test_one_member_does_not_replace_its_group(path):
+    bsp.save(path, {"g": {"X": A, "Y": A}, "other": {"Z": A}})
+    refused(lambda: bsp.convert(path, path, group="g/X", target_group="g"), "Y")
+    bsp.convert(path, path, group="g/X", target_group="other")
+    assert_same(bsp.load(path)["other"], A)
+
+
+def test_a_join_does_not_drop_its_targets_columns_or_attributes():
+    bsp.save("a.h5", A, labels=LABELS)
+    bsp.save("b.h5", A[:, :2], labels=(None, list("zy")))
+    refused(lambda: bsp.save("a.h5", bsp.concat(["a.h5", "b.h5"], join="inner")), "'x'")
+    bsp.save("a.h5", A, attrs={"origin": "here"})
+    refused(lambda: bsp.save("a.h5", bsp.concat(["a.h5", A])), "@origin")
+
+
+def test_other_variables_and_columns_stay():
+    pytest.importorskip("pyarrow")
+    pytest.importorskip("scipy.io").savemat("a.mat", {"A": A, "title": "text"})
+    refused(lambda: bsp.convert("a.mat", "a.mat"), "title")
+    Path("a.csv").write_text("i,j,v,w\n0,1,2.5,3.5\n")
+    refused(lambda: bsp.convert("a.csv", "a.csv", columns=["i", "j", "v"]), "column w")
+
+
+@pytest.mark.parametrize("name", ["a.h5", "a.bsp.npz", "a.h5ad", "a.mat", "a.10x"])
+def test_a_whole_file_can_be_rewritten(name):
+    bsp.save(name, A, labels=LABELS)
+    bsp.convert(name, name, transpose=True, compression="gzip")
+    assert_same(bsp.load(name).astype(float), A.T)
