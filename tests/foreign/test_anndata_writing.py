@@ -149,3 +149,15 @@ def test_what_anndata_cannot_hold_is_refused():
     assert not Path("a.h5ad").exists()
     with pytest.raises(bsp.ConversionError, match="NUL"):
         write_labelled({"names": np.array(["a\0b", "c", "d"])})
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+@pytest.mark.parametrize("dtype", ["float32", "bool"])
+@pytest.mark.parametrize("density", [0, 0.5])
+def test_anndata_appends_to_ours_and_we_read_the_result(compression, dtype, density):
+    io = pytest.importorskip("anndata").io
+    A, B = random_csr(density=density, dtype=dtype), random_csr(dtype=dtype, seed=1)
+    bsp.save("a.h5ad", A, compression=compression)
+    with h5py.File("a.h5ad", "r+") as file:
+        io.sparse_dataset(file["X"]).append(B)
+    assert_same(bsp.load("a.h5ad"), scipy.sparse.vstack([A, B]))

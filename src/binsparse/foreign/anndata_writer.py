@@ -112,7 +112,7 @@ class _LibrarySink(ChunkSink):
 
     def _write(self, items: Array) -> None:
         first, rows = self.written // self.chunk, items.reshape(-1, *self.dataset.shape[1:])
-        if self.dataset.maxshape[0] is None:
+        if len(self.dataset) < first + len(rows):
             self.dataset.resize(first + len(rows), axis=0)
         self.dataset[first : first + len(rows)] = rows
 
@@ -148,10 +148,10 @@ class _MatrixGroup(Hdf5Group):
         shape = self.matrix.shape if sample.layout.all_dense else (size or 0,)
         compression = None if size == 0 else compression
         if dtype.kind in "iuf" and len(shape) == 1:
-            return super().create_array(path, dtype, size, compression)
+            return writing.create_growable_sink(self.id, path, dtype, size, compression)
         if dtype.kind in "iuf" and compression:
             return writing.create_matrix_sink(self.id, path, dtype, shape, compression)
-        growth = {"maxshape": (None,), "chunks": (writing.CHUNK_ITEMS,)} if size is None else {}
+        growth = {"maxshape": (None,), "chunks": True} if len(shape) == 1 else {}
         packing = compression and compression.level
         return _LibrarySink(
             h5py.Group(self.id).create_dataset(path, shape, dtype, compression=packing, **growth)

@@ -174,6 +174,8 @@ class Hdf5Dataset(Dataset):
         attribute = h5a.open(self.id, key.encode())
         if attribute.get_type() != h5t.STD_U32LE or attribute.get_storage_size() != 4:
             return None  # Someone else's attribute of the same name.
+        if self.attribute(checksum.SIZE_ATTRIBUTE) not in (None, *self.shape[:1]):
+            return None  # Another tool has appended to it.
         value = np.empty((), np.uint32)
         attribute.read(value, h5t.NATIVE_UINT32)
         return int(value)

@@ -30,6 +30,8 @@ from binsparse.runtime.threads import share_out, thread_count
 # The same count for every type, so that a tensor's arrays are read in step. At most 1 MiB,
 # the chunk cache of other HDF5 readers.
 CHUNK_ITEMS = 1 << 17
+# Even a short array that may grow gets chunks of this size.
+GROWABLE_CHUNK_ITEMS = 1024
 # A thread compresses this much at a time.
 BATCH_BYTES = 4 << 20
 MOST_WAITING_BATCHES = 2
@@ -48,6 +50,13 @@ def create_sink(
     if size is None or (compression and size):
         return _ChunkedSink(group, name, stored, size, compression)
     return _ContiguousSink(group, name, stored, size)
+
+
+def create_growable_sink(
+    group: Any, name: str, dtype: DType, size: int | None, compression: Compression | None
+) -> Sink:
+    """For a dataset that another tool may append to."""
+    return _ChunkedSink(group, name, dtype.newbyteorder("<"), size, compression, growable=True)
 
 
 def create_matrix_sink(
@@ -150,9 +159,11 @@ class _ChunkedSink(ChunkSink):
         size: int | None,
         compression: Compression | None,
         width: int | None = None,
+        growable: bool = False,
     ) -> None:
         row, self.width = (width,) if width else (), width or 1
-        chunk_rows = max(min(CHUNK_ITEMS, size or CHUNK_ITEMS) // self.width, 1)
+        chunk = max(size or CHUNK_ITEMS, GROWABLE_CHUNK_ITEMS * growable)
+        chunk_rows = max(min(CHUNK_ITEMS, chunk) // self.width, 1)
         super().__init__(stored, chunk_rows * self.width)
         self.row_start = (0,) * len(row)
         properties = _properties()
@@ -164,9 +175,11 @@ class _ChunkedSink(ChunkSink):
             else:  # As an optional filter, HDF5 need not have it.
                 properties.set_filter(zstd.FILTER, h5z.FLAG_OPTIONAL, (compression.level,))
         rows = (size or 0) // self.width
-        space = h5s.create_simple((rows, *row), (rows or h5s.UNLIMITED, *row))
+        space = h5s.create_simple(
+            (rows, *row), (h5s.UNLIMITED if growable or not rows else rows, *row)
+        )
         self.id = h5d.create(group, name.encode(), STANDARD_TYPES[stored], space, properties)
-        self.size, self.compression, self.crc = size, compression, 0
+        self.size, self.compression, self.crc, self.growable = size, compression, 0, growable
 
     def _write(self, items: Array) -> None:
         if self.size is None:
@@ -215,3 +228,5 @@ class _ChunkedSink(ChunkSink):
     def _finish(self) -> None:
         assert self.size in (None, self.written), "an array was cut short"
         write_checksum(self.id, checksum.ATTRIBUTE, self.crc)
+        if self.growable:
+            h5py.Dataset(self.id).attrs[checksum.SIZE_ATTRIBUTE] = self.written
