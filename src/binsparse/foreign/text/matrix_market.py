@@ -18,7 +18,7 @@ from binsparse.foreign.base import Catalogue, Foreign, Matrix, Probe, TakeEntrie
 from binsparse.foreign.text import streams
 from binsparse.foreign.text.body import Body
 from binsparse.foreign.text.entries import into_lower, ones, outline_of, sizes, sorted_entries
-from binsparse.foreign.text.matrix_market_writer import write
+from binsparse.foreign.text.matrix_market_writer import VECTOR_COMMENT, write
 from binsparse.foreign.text.records import Grammar, shown
 from binsparse.kernels.parsing import COMMENT
 from binsparse.model.formats import NAMED, Layout, coordinate_layout
@@ -64,6 +64,8 @@ class Header:
     is_dense: bool
     dtype: DType | None
     structure: str | None
+    #: Whether it is a vector that is written as a matrix of one column.
+    is_column: bool = False
 
     @property
     def layout(self) -> Layout:
@@ -133,6 +135,14 @@ def read_header(lines: streams.Lines, options: TextOptions) -> Header:
     shape = tuple(numbers[:rank])
     count = math.prod(shape) if is_dense else numbers[-1]
     if symmetry == "general":
+        marks = [
+            line
+            for line in lines.comments
+            if line.lower().split() == VECTOR_COMMENT.lower().split()
+        ]
+        if marks and shape[1:] == (1,):
+            lines.comments.remove(marks[0])
+            return Header(shape[:1], count, is_dense, dtype, None, is_column=True)
         return Header(shape, count, is_dense, dtype, None)
     if shape != (shape[0], shape[0]):
         raise FormatError(f"line {line.number}: a {symmetry} matrix must be square, not {shape}")
@@ -148,7 +158,8 @@ def _start(
 ) -> tuple[Header, Body, dict[str, str]]:
     lines = streams.Lines(open_stream())
     header = read_header(lines, options)
-    grammar = Grammar(() if header.is_dense else header.shape, header.dtype, options.index_base)
+    extents = () if header.is_dense else header.shape + (1,) * header.is_column
+    grammar = Grammar(extents, header.dtype, options.index_base)
     return header, Body(open_stream, lines.number + 1, grammar, header.count), lines.attrs()
 
 

@@ -22,17 +22,19 @@ from binsparse.model.formats import NAMED
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.model.symmetry import SYMMETRIES, objection, parse_structure, symmetry_of
 from binsparse.ops.loading import read
-from binsparse.ops.reshaping import dense_array
-from binsparse.ops.structure import expand, is_mirror, mirror
+from binsparse.ops.reshaping import dense_array, from_dense_array
+from binsparse.ops.structure import asymmetry, expand, is_mirror, mirror
 
 FIELDS = {"f": "real", "i": "integer", "u": "unsigned-integer", "c": "complex"}
+#: SciPy and most others refuse the object `vector`, so one is written as a column with this mark.
+VECTOR_COMMENT = b"%%Binsparse vector"
 
 
 def write(raw: RawTensor, output: Output) -> None:
     if raw.ndim not in (1, 2):
         raise ConversionError(f"Matrix Market cannot hold {raw.ndim} axes; .tns and Binsparse can")
     require_zero_fill(raw, "Matrix Market")
-    sizes = list(raw.shape)
+    sizes = [*raw.shape, 1][:2]
     blocks: Iterable[tuple[Sequence[Array], Array | None]]
     if raw.layout.all_dense:
         array = printable(dense_array(read(raw)))
@@ -45,9 +47,10 @@ def write(raw: RawTensor, output: Output) -> None:
         sizes.append(count)
         blocks = ((axes, None if field == "pattern" else values) for axes, values in _listed(raw))
     symmetry = symmetry_of(structure).replace("_", "-") if structure else "general"
-    kind = "matrix" if raw.ndim == 2 else "vector"
     with streams.writing(output) as file:
-        file.write(f"%%MatrixMarket {kind} {form} {field} {symmetry}\n".encode())
+        file.write(f"%%MatrixMarket matrix {form} {field} {symmetry}\n".encode())
+        if raw.ndim == 1:
+            file.write(VECTOR_COMMENT + b"\n")
         file.write(streams.comment_lines(raw.attrs.get("comment"), "%"))
         file.write(f"{' '.join(map(str, sizes))}\n".encode())
         write_blocks(file, blocks, count)
@@ -81,7 +84,9 @@ def _dense_values(array: Array, request: str | None) -> tuple[Array, str | None]
                 lower = np.triu_indices(len(array), int(structure.startswith("skew")))
                 return array.T[lower], structure
         if request != "auto":
-            raise ConversionError(f"structure {request}: the matrix is not exactly so")
+            cause = objection(structure, array.shape, array.dtype, NAMED["COOR"])
+            cause = cause or asymmetry(from_dense_array(array), structure)
+            raise ConversionError(f"structure {request}: the matrix is not exactly so; {cause}")
     return array.ravel("F"), None
 
 
@@ -91,4 +96,7 @@ def _listed(raw: RawTensor) -> Iterable[tuple[list[Array], Array]]:
         if raw.structure and raw.structure.endswith("upper"):
             coordinates, values = coordinates[::-1], printable(values)
             values = np.where(np.equal(*coordinates), values, mirror(raw.structure, values))
-        yield coordinates, values
+        yield (
+            coordinates if raw.ndim == 2 else [*coordinates, np.zeros_like(coordinates[0])],
+            values,
+        )
