@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 import re
+import zipfile
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ from binsparse.errors import FormatError, MissingPackageError, decoding, require
 from binsparse.foreign.base import Catalogue, Foreign, Matrix, Probe
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
+from binsparse.runtime.call import current
 from binsparse.runtime.memory import reserve
 
 LEGACY_MAGIC = b"\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"
@@ -49,12 +51,23 @@ def _open(tensor: Any) -> RawTensor:
         return torch_adapter.to_raw(tensor, TYPES["float32"])
 
 
+def _verify_archive(probe: Probe) -> None:
+    """torch writes a checksum for each member, or zeros if told not to, and never reads one."""
+    with zipfile.ZipFile(probe.opened.file.stream()) as archive:
+        members = archive.infolist()
+        reserve(sum(member.file_size for member in members), "the torch file")
+        if members[0].CRC and (damaged := archive.testzip()):
+            raise FormatError(f"member {damaged!r} fails its checksum: the file is damaged")
+
+
 def _catalogue(probe: Probe) -> Catalogue:
     torch = require("torch", "a torch file")
     if torch.__version__ < SAFE_FROM:
         raise MissingPackageError(f"reading a torch file safely needs torch {SAFE_FROM} or later")
     reserve(probe.opened.file.size, "the torch file")
     with decoding("not a sound torch file"):
+        if current().checksums and ARCHIVE_START.match(probe.opened.head):
+            _verify_archive(probe)
         try:
             saved = torch.load(probe.opened.file.stream(), map_location="cpu", weights_only=True)
         except pickle.UnpicklingError:

@@ -98,7 +98,9 @@ class ZarrGroup(Group):
         if self.group.metadata.zarr_format != 3:
             return compression and {"id": compression.name, "level": compression.level}
         codecs = zarr_module().codecs
-        kinds = {"gzip": codecs.GzipCodec, "zstd": codecs.ZstdCodec}
+        from binsparse.containers.zarr.gzip import ReproducibleGzip  # It imports zarr.
+
+        kinds = {"gzip": ReproducibleGzip, "zstd": codecs.ZstdCodec}
         packing = [kinds[compression.name](level=compression.level)] if compression else []
         return [*packing, codecs.Crc32cCodec()]
 

@@ -53,6 +53,7 @@ def adopt(group: Any) -> tuple[Group, str, bool]:
 
 @contextmanager
 def _edit(path: Path, name: str) -> Iterator[Group]:
+    zarr_module()  # Its absence must be reported before any clean-up needs it.
     with finishing_writes():
         yield from _editing(path)
 

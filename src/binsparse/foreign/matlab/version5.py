@@ -157,6 +157,8 @@ def write(raw: RawTensor, output: Output) -> None:
             raise ConversionError(f"a version 5 MATLAB file cannot hold this: {error}") from error
         for name, texts in cells.items():
             file.write(text_cells.encode(name, texts, output.compress))
+        file.seek(0)
+        file.write(b"MATLAB 5.0 MAT-file".ljust(116))  # SciPy's text has the time of day.
 
 
 def _recognises(probe: Probe) -> bool:

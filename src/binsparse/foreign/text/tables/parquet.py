@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from binsparse.blocks.types import Array, signed_type
+from binsparse.containers import checksum
 from binsparse.errors import FormatError, decoding, require
 from binsparse.foreign.base import Foreign, Output, Probe
 from binsparse.foreign.text.tables import writing
@@ -18,10 +19,13 @@ from binsparse.foreign.text.tables.table import Part, Table, catalogue
 from binsparse.model.descriptor import parse_shape
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
+from binsparse.runtime.call import current
 
 SUFFIXES = (".parquet", ".pq")
 #: In the file's metadata: the size of each axis, and its names in order, by column.
 AXES_KEY = b"binsparse.axes"
+#: Parquet has checksums for its pages, but none for its metadata.
+AXES_CHECKSUM_KEY = b"binsparse.axes_crc32"
 ROWS_AT_ONCE = 1 << 18
 UNSOUND = "not sound Parquet"
 
@@ -53,7 +57,10 @@ class ParquetTable(Table):
         arrow, parquet = _packages()
         with decoding(UNSOUND):
             self.file = parquet.ParquetFile(
-                probe.opened.file.stream(), pre_buffer=False, buffer_size=1 << 20
+                probe.opened.file.stream(),
+                pre_buffer=False,
+                buffer_size=1 << 20,
+                page_checksum_verification=current().checksums,
             )
             found = _fields(self.file.schema_arrow, bool(probe.text.columns))
         fields, columns = [field for field, _ in found], [column for _, column in found]
@@ -66,7 +73,11 @@ class ParquetTable(Table):
         super().__init__(probe, columns, choice, dtype)
         self.headings = [fields[n].name for n in choice.used]
         with decoding(f"the metadata {AXES_KEY.decode()} is not sound"):
-            declared = json.loads((self.file.metadata.metadata or {}).get(AXES_KEY, "{}"))
+            metadata = self.file.metadata.metadata or {}
+            declared = json.loads(metadata.get(AXES_KEY, "{}"))
+            if AXES_CHECKSUM_KEY in metadata and current().checksums:
+                crc, stored = checksum.of_document(declared), int(metadata[AXES_CHECKSUM_KEY])
+                checksum.verify(f"the metadata {AXES_KEY.decode()}", crc, stored)
             axes = [declared.get(heading, {}) for heading in self.headings[: len(choice.ids)]]
             self.declared_shape = list(parse_shape([axis.get("size", 0) for axis in axes]))
             self.declared_names = [[*map(str, axis.get("names", ()))] for axis in axes]
@@ -132,7 +143,10 @@ def write(raw: RawTensor, output: Output) -> None:
     }
     metadata, coverage = json.dumps(declared), writing.Coverage(axes)
     with parquet.ParquetWriter(
-        output.path, schema, compression="gzip" if output.compress else "snappy"
+        output.path,
+        schema,
+        compression="gzip" if output.compress else "snappy",
+        write_page_checksum=True,
     ) as file:
         for coordinates, values in coverage.watch(writing.listed_entries(raw)):
             ids = [
@@ -141,7 +155,8 @@ def write(raw: RawTensor, output: Output) -> None:
             ]
             file.write_table(arrow.table([*ids, np.ascontiguousarray(values)], schema=schema))
         if len(metadata) <= limits.DESCRIPTOR_BYTES:
-            file.add_key_value_metadata({AXES_KEY: metadata})
+            crc = str(checksum.of_document(declared))
+            file.add_key_value_metadata({AXES_KEY: metadata, AXES_CHECKSUM_KEY: crc})
         else:  # Readers refuse a footer that is much larger.
             coverage.note_losses(raw.shape, output)
 
