@@ -126,12 +126,14 @@ def test_a_list_of_the_wrong_length_is_never_made_to_fit(genes):
         labels_of(folder("s", USUAL | {"genes.tsv": genes}))
 
 
-@pytest.mark.parametrize(
-    ("genes", "remark"), [("gene\ng", "'gene' looks like a header"), (b"g\n\xe9", "line 2 is not")]
-)
-def test_doubts_about_a_list_are_noted(caplog, genes, remark):
-    labels_of(folder("s", USUAL | {"genes.tsv": genes}))
-    assert remark in caplog.text
+def test_doubts_about_a_list_are_noted(caplog):
+    labels_of(folder("s", USUAL | {"genes.tsv": "gene\ng"}))
+    assert "'gene' looks like a header" in caplog.text
+
+
+def test_names_that_are_not_utf8_are_refused():
+    with pytest.raises(bsp.FormatError, match=r"genes\.tsv: line 2 is not UTF-8"):
+        labels_of(folder("s", USUAL | {"genes.tsv": b"g\n\xe9"}))
 
 
 def test_types_are_not_names():

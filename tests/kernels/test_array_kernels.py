@@ -1,7 +1,6 @@
 """Each compiled kernel gives what its twin gives, and trusts none of its input."""
 
 import os
-import struct
 import zlib
 from collections import Counter
 from contextlib import closing
@@ -250,22 +249,6 @@ def test_sorting_rows(rng):
 def test_rows_outside_the_indices(pointers):
     with pytest.raises(FormatError, match="pointers"):
         sort_rows(np.array(pointers), np.arange(4), np.ones(4), 4)
-
-
-@given(rngs)
-def test_a_damaged_heap_is_never_read_beyond(rng):
-    texts = [b"", b"gene", b"exactly8", b"a longer name"]
-    objects = (
-        struct.pack("<QQ", n, len(t)) + t + bytes(-len(t) % 8) for n, t in enumerate(texts, 1)
-    )
-    heap = np.frombuffer(bytes(16) + b"".join(objects), np.uint8).copy()
-    wanted = np.array([[3 - n, n + 1, len(text)] for n, text in enumerate(texts)])
-    assert kernels.native.heap_strings(heap, wanted, rows := np.zeros(4, "S13"))
-    assert rows.tolist() == texts[::-1]
-    assert not kernels.native.heap_strings(heap[: rng.integers(heap.size - 3)].copy(), wanted, rows)
-    wanted[rng.integers(4), rng.integers(3)] = rng.choice([-1, 14, 2**40])
-    heap[rng.integers(heap.size)] = rng.integers(256)
-    assert not kernels.native.heap_strings(heap, wanted, rows)
 
 
 @given(rngs)

@@ -225,13 +225,18 @@ def numpy_type(dataset: Dataset, extra: Sequence[str] | None = None) -> DType | 
 
 
 def read_plain(dataset: Dataset, extra: Sequence[str] | None = None) -> Array:
-    """A dataset as users want it: text as `str`, compound pairs as complex numbers."""
+    """A dataset as users want it: UTF-8 as `str`, compound pairs as complex numbers."""
     array = dataset.read()
     if fields := complex_fields(array.dtype, extra):
         joined = np.empty(array.shape, numpy_type(dataset, extra))
         joined.real, joined.imag = array[fields[0]], array[fields[1]]
         return joined
-    return as_text(array) if array.dtype.kind in "OSUT" else array.astype(numpy_type(dataset))
+    if array.dtype.kind not in "OSUT":
+        return array.astype(numpy_type(dataset))
+    try:
+        return as_text(array)
+    except FormatError:
+        return array
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from binsparse.blocks.types import Array
+from binsparse.errors import decoding
 from binsparse.runtime.memory import reserve
 
 #: Beyond this, padding all strings to the longest might take far more than they hold.
@@ -29,12 +30,13 @@ def ascii_bytes(strings: Array) -> Array | None:
     return np.ascontiguousarray(encoded[..., : lengths.max(initial=1)])
 
 
-def as_text(array: Array) -> Array:
-    """Unicode strings of one length, that of the longest."""
+def as_text(array: Array, what: str = "the labels") -> Array:
+    """Unicode strings of one length, that of the longest. `what` names them in an error."""
     if array.dtype.kind == "S":
         reserve(4 * array.nbytes, "an array of strings")
         if not array.nbytes or (units := _code_units(array)).max() > 127:
-            return np.asarray(np.char.decode(array, "utf-8", "replace"), str)
+            with decoding(f"{what} are not UTF-8"):
+                return np.asarray(np.char.decode(array, "utf-8"), str)
         array = units.astype(np.uint32).view(f"U{array.itemsize}").reshape(array.shape)
     if array.dtype.kind == "U":
         return array.astype(f"U{np.strings.str_len(array).max(initial=1)}", copy=False)

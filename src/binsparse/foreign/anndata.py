@@ -114,8 +114,9 @@ def _column(table: Group, name: str) -> Array:
     return names
 
 
-def _text(names: Array) -> Array:
-    return as_text(names if names.dtype.kind in "OSUT" else names.astype(str))
+def _text(names: Array, table: Group | Dataset) -> Array:
+    names = names if names.dtype.kind in "OSUT" else names.astype(str)
+    return as_text(names, f"the names in {table.name!r}")
 
 
 def _label_columns(table: Group) -> dict[str, Array]:
@@ -125,7 +126,7 @@ def _label_columns(table: Group) -> dict[str, Array]:
         mask = table.find(f"{kind}/mask")
         with suppress(FormatError):
             if kind != _index_name(table) and not (isinstance(mask, Dataset) and mask.read().any()):
-                found[kind] = _text(_column(table, kind))
+                found[kind] = _text(_column(table, kind), table)
     return found
 
 
@@ -134,8 +135,8 @@ def _index(root: Group, table: str | None) -> dict[str, Array]:
     if node is None or not _is_table(node):
         return {}
     if isinstance(node, Dataset):
-        return {"names": _text(node.read_field(_index_name(node)))}
-    return {"names": _text(_column(node, _index_name(node))), **_label_columns(node)}
+        return {"names": _text(node.read_field(_index_name(node)), node)}
+    return {"names": _text(_column(node, _index_name(node)), node), **_label_columns(node)}
 
 
 def _labels(root: Group, tables: tuple[str, str | None]) -> Labels:

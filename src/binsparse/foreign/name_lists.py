@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from binsparse.blocks.types import Array
-from binsparse.errors import note
+from binsparse.errors import FormatError
 from binsparse.foreign.text import streams
 from binsparse.runtime.memory import reserve
 from binsparse.storage.places import Opened
@@ -24,9 +24,11 @@ def read_lines(opened: Opened) -> list[str]:
         if not piece:
             raise source.too_long(len(lines) + 1)
         reserve(size := size + 2 * len(piece) + STRING_BYTES * piece.count(b"\n"), "the names")
-        lines += piece.decode(errors="replace").split("\n")[:-1]
-    if bad := next((number for number, line in enumerate(lines, 1) if "\ufffd" in line), None):
-        note(f"{opened.place.name}: line {bad} is not UTF-8, so characters are lost; save it so")
+        try:
+            lines += piece.decode().split("\n")[:-1]
+        except UnicodeDecodeError as error:
+            line = len(lines) + 1 + piece.count(b"\n", 0, error.start)
+            raise FormatError(f"line {line} is not UTF-8; save the file as UTF-8") from None
     return lines
 
 

@@ -430,7 +430,7 @@ def test_bytes_that_are_not_text_do_not_stop_a_load():
     bsp.save("a.h5", {"x": 1})
     with h5py.File("a.h5", "r+") as file:
         file["odd"] = np.array(["é".encode(), b"\xff"])
-    assert bsp.load("a.h5")["odd"].tolist() == ["é", "\ufffd"]
+    assert bsp.load("a.h5")["odd"].tolist() == ["é".encode(), b"\xff"]
 
 
 def test_plain_chunks_that_adjoin_are_apart_or_are_absent():

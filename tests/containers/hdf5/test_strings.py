@@ -7,7 +7,6 @@ from hypothesis import given
 from support import rngs, slow_property
 
 import binsparse as bsp
-from binsparse import kernels
 from binsparse.containers import checksum
 from binsparse.containers.text import as_text
 
@@ -30,12 +29,18 @@ def test_strings_of_any_length(rng):
     assert bsp.load("a.h5", group="names").tolist() == names.tolist()
 
 
-@pytest.mark.skipif(not kernels.native, reason="the extension is not built")
-def test_h5py_makes_no_object_of_each(monkeypatch):
-    with h5py.File("a.h5", "w") as file:
-        file["names"] = names = [f"cell{n}" for n in range(5000)]
-    monkeypatch.setattr(h5py.Dataset, "asstr", None)
-    assert bsp.load("a.h5", group="names").tolist() == names
+@pytest.mark.parametrize("dtype", [None, h5py.string_dtype(), h5py.string_dtype("utf-8", 400)])
+@pytest.mark.parametrize("padding", [0, 300])
+def test_names_that_are_not_utf8_are_never_merged(dtype, padding):
+    names = [b"caf\xe9" + b"x" * padding, b"caf\xe8" + b"x" * padding]
+    bsp.save("a.h5ad", np.eye(2))
+    with h5py.File("a.h5ad", "a") as file:
+        del file["var/_index"]
+        file["var/_index"] = np.array(names, dtype)
+    with pytest.raises(bsp.FormatError, match=r"a\.h5ad.*the names in 'var' are not UTF-8"):
+        bsp.concat(["a.h5ad"] * 2, join="outer")
+    assert bsp.load("a.h5ad", group="var/_index").tolist() == names
+    assert bsp.load("a.h5ad").shape == (2, 2)
 
 
 @given(rng=rngs)

@@ -17,13 +17,12 @@ from binsparse.containers import checksum
 from binsparse.containers.base import Dataset
 from binsparse.containers.hdf5 import zstd
 from binsparse.containers.hdf5.chunks import DEFLATE, OWN_PIPELINES, SHUFFLE, DirectChunks
-from binsparse.containers.hdf5.strings import REFERENCE, read_from_heap
 from binsparse.containers.sources import ContiguousSource, SlabSource
 from binsparse.containers.text import LONGEST, as_text
 from binsparse.errors import FormatError, MissingPackageError, decoding
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.memory import reserve
-from binsparse.storage.file_bytes import Bytes, DescriptorBytes
+from binsparse.storage.file_bytes import Bytes
 
 FILTER_NAMES = {DEFLATE: "gzip", zstd.FILTER: "zstd"}
 SCALAR = h5s.create(h5s.SCALAR)
@@ -142,20 +141,14 @@ class Hdf5Dataset(Dataset):
         text = h5py.check_string_dtype(dataset.dtype)
         if not text or (text.length and text.encoding != "utf-8"):
             return np.asarray(dataset[...])
-        encoded = np.asarray(dataset[...]) if text.length else self._from_heap()
-        if encoded is not None and encoded.itemsize <= LONGEST:
-            return as_text(encoded)
-        return np.asarray(dataset.asstr("utf-8", "replace")[...], object)
-
-    def _from_heap(self) -> Array | None:
-        """Not from a server, for which the library's reads are cached."""
-        count, offset = math.prod(self.shape), self.id.get_offset()
-        if not isinstance(self.data, DescriptorBytes) or self.user_block or offset is None:
-            return None
-        if not count or self.id.get_storage_size() != count * REFERENCE.itemsize:
-            return None
-        strings = read_from_heap(self.data, offset, count)
-        return None if strings is None else strings.reshape(self.shape)
+        # Not `astype("T")`, which takes bytes that are not UTF-8 and later garbles them.
+        encoded = np.asarray(dataset[...], dataset.dtype)
+        try:
+            if (text.length or max(map(len, encoded.flat), default=0)) <= LONGEST:
+                return as_text(encoded.astype(bytes, copy=False))
+            return np.array([item.decode() for item in encoded.flat], object).reshape(self.shape)
+        except (FormatError, UnicodeError):
+            return encoded.astype(bytes)  # Whoever needs it as text says that it is none.
 
     def source(self) -> Source:
         dtype = self.dtype

@@ -69,7 +69,8 @@ def _rows(dataset: Dataset) -> list[str]:
         return []
     with decoding(f"array {dataset.name!r} is not text"):
         rows = np.atleast_2d(dataset.read()).T.astype("<u2")
-    return [row.tobytes().decode("utf-16-le", "replace") for row in rows]
+    with decoding("a text is not UTF-16"):
+        return [row.tobytes().decode("utf-16-le") for row in rows]
 
 
 def _text(dataset: Dataset) -> Array:

@@ -4,7 +4,6 @@
 void bind_checks(nb::module_& module);
 void bind_counting_sort(nb::module_& module);
 void bind_crc32(nb::module_& module);
-void bind_heap(nb::module_& module);
 void bind_lookup3(nb::module_& module);
 void bind_moving(nb::module_& module);
 void bind_picking(nb::module_& module);
@@ -18,7 +17,6 @@ NB_MODULE(_native, module) {
   bind_checks(module);
   bind_counting_sort(module);
   bind_crc32(module);
-  bind_heap(module);
   bind_lookup3(module);
   bind_moving(module);
   bind_picking(module);
