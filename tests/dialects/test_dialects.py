@@ -1,8 +1,10 @@
 """Each writer's quirks, rebuilt here in a small file; and what we write for Finch."""
 
 import itertools
+import json
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import scipy.sparse
@@ -143,3 +145,23 @@ def test_an_order_for_finch_keeps_the_leading_axis(caplog):
 def test_a_custom_format_always_states_its_order():
     bsp.save("a.h5", np.ones((2, 1, 2)), format="COO")
     assert read_raw("a.h5")[0]["binsparse"]["custom"]["transpose"] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("version", ["0.1", "0.1.0"])
+def test_a_suitesparse_problem_of_the_c_library(version):
+    arrays = {"indices_0": [1, 2], "indices_1": [0, 0], "values": [5, 200]}
+    descriptor = {"version": version, "format": "COO", "shape": [3, 3]}
+    descriptor |= {"number_of_stored_values": 2, "structure": "skew_symmetric_lower"}
+    descriptor["data_types"] = dict.fromkeys(arrays, "uint8")
+    header = {"binsparse": descriptor, "metadata": {"role": "A", "name": "Pajek/GD", "id": 7}}
+    with h5py.File("a.h5", "w") as file:
+        file.attrs["binsparse"] = json.dumps(header, indent="\t")
+        file.update({name: np.uint8(items) for name, items in arrays.items()})
+        file["nodename"], file["colname"] = np.array([b"a  ", b"bb ", b"ccc"]), list("xyz")
+    bsp.convert("a.h5", "b.h5", transpose=True)
+    assert bsp.info("a.h5").dialect == "c-2026"
+    tensor, transposed = (bsp.load(name, to="tensor") for name in ("a.h5", "b.h5"))
+    assert tensor.to("numpy").tolist() == [[0, -5, -200], [5, 0, 0], [200, 0, 0]]
+    assert (tensor.attrs["name"], transposed.attrs["id"]) == ("Pajek/GD", 7)
+    for labels in (tensor.labels, transposed.labels[::-1]):
+        assert [names.tolist() for names in labels] == [["a", "bb", "ccc"], ["x", "y", "z"]]

@@ -13,13 +13,24 @@ from binsparse.dialects.draft import Dialect, Draft
 
 def _stored_as(storage: str) -> Callable[[Draft], bool]:
     def recognises(draft: Draft) -> bool:
-        is_old = draft.descriptor.get("version") == "0.1"  # So are our files for Finch.
-        return is_old and draft.storage == storage and not draft.has_checksum()
+        # Its version may be the standard one, but no other writer indents with tabs.
+        version = draft.descriptor.get("version")
+        fits = version == "0.1" or (version == "0.1.0" and draft.text.startswith("{\n\t"))
+        return fits and draft.storage == storage and not draft.has_checksum()
 
     return recognises
 
 
+def _adopt_problem(draft: Draft) -> None:
+    """Its copy of a SuiteSparse problem gets the attributes and labels that ours has."""
+    metadata = draft.attrs.get("metadata")
+    if isinstance(metadata, dict) and metadata.get("role") == "A":
+        draft.attrs = {k: v for k, v in metadata.items() if k != "role"} | draft.attrs
+        draft.is_problem = True
+
+
 def _translate(draft: Draft) -> None:
+    _adopt_problem(draft)
     descriptor, types = draft.descriptor, draft.types
     format, shape = descriptor.get("format"), descriptor.get("shape")
     if format == "CSR" and "indices_0" in types and "indices_1" not in types:

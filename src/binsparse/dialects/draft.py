@@ -29,6 +29,9 @@ class Draft:
     #: Each way in which the file departs from the specification.
     departures: list[str]
     opened: dict[str, Group | Dataset | None]
+    text: str
+    #: Whether it is the main matrix of a SuiteSparse problem, whose texts may name its axes.
+    is_problem: bool = False
     #: Departures that every reader takes in its stride.
     remarks: list[str] = field(default_factory=list)
     datasets: dict[str, Dataset] = field(default_factory=dict)
@@ -135,8 +138,8 @@ def read_draft(group: Group, header: HeaderText) -> Draft:
             checksum.verify("the descriptor", checksum.of_document(document), stored)
     if KEY not in document:
         departures.append(f"the descriptor is not inside a {KEY!r} object")
-        return Draft(group, document, {}, header.storage, False, departures, members)
+        return Draft(group, document, {}, header.storage, False, departures, members, text)
     descriptor = document.pop(KEY)
     if not isinstance(descriptor, dict):
         raise FormatError(f"{KEY!r} must be a JSON object, not {brief(descriptor)}")
-    return Draft(group, descriptor, document, header.storage, True, departures, members)
+    return Draft(group, descriptor, document, header.storage, True, departures, members, text)

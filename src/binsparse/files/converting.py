@@ -21,6 +21,7 @@ from binsparse.files.options import ReadOptions, SaveOptions
 from binsparse.files.saving import write_foreign
 from binsparse.files.side_data import labels_and_beside, passed_over
 from binsparse.files.stored import (
+    BinsparseTensor,
     CatalogueGroup,
     CycleGuard,
     DatasetTensor,
@@ -140,6 +141,9 @@ def _copy(node: Node, guard: CycleGuard, left_out: list[Key]) -> Node:
         if not node.tensor:
             node.check_not_headless()
         members = {key: _copy(node.child(key), guard, left_out) for key in node.keys()}
+        tensor = node.tensor
+        if isinstance(tensor, BinsparseTensor) and tensor.is_problem and LABELS not in members:
+            members |= label_nodes(tensor.labels(), tensor.outline.ndim)
         tree, native = node.tree, native_attrs(node.group)
         leave_out(name for name in node.group.attribute_names() if name not in native)
     kind = "dict" if tree.is_sequence and len(members) != len(tree.listed) else tree.kind

@@ -26,6 +26,7 @@ from binsparse.files.options import SaveOptions
 from binsparse.files.tensor_writing import tensor_writer
 from binsparse.files.tree_header import TENSOR_ARRAY, Key, TreeHeader, member_of
 from binsparse.foreign.base import NO_MAIN, Catalogue, Matrix, dense_tensor, widened
+from binsparse.foreign.problem import axis_names
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.labels import EVERY_AXIS, NAMES, Labels, LazyLabels, misfit, per_axis
 from binsparse.ops.loading import read
@@ -189,7 +190,7 @@ class BinsparseTensor(StoredTensor):
         beside, ndim = StoredGroup(self.file, self.path, self.group), self.raw.ndim
         group = beside.child(LABELS) if beside.key_for(LABELS) else None
         if not isinstance(group, StoredGroup):
-            return ()
+            return self._problem_labels(beside) if self.is_problem else ()
         members = {key: found for key in group.keys() if (found := parse_member(key, ndim))}
 
         def read_axis(axis: int) -> dict[str, Array]:
@@ -204,6 +205,19 @@ class BinsparseTensor(StoredTensor):
             }
 
         return LazyLabels([partial(read_axis, axis) for axis in range(ndim)])
+
+    @property
+    def is_problem(self) -> bool:
+        """Whether the C library wrote it as a SuiteSparse problem, with texts that name its axes."""
+        return b'"role"' in self.header.data and self.translated.draft.is_problem
+
+    def _problem_labels(self, beside: StoredGroup) -> Labels:
+        def text(name: str) -> Array | None:
+            node = beside.child(name) if beside.key_for(name) else None
+            rows = _array(node) if isinstance(node, StoredPlain) else None
+            return None if rows is None else np.strings.rstrip(rows)
+
+        return axis_names(self.raw.shape, text)
 
     def _as_copied(self, raw: RawTensor, options: SaveOptions) -> tuple[RawTensor, SaveOptions]:
         return replace(raw, attrs={**native_attrs(self.group), **raw.attrs}), options

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import TypeAlias
@@ -22,6 +22,16 @@ RENAMED = {"labels": "aux_labels"}
 Part: TypeAlias = Matrix | Callable[[], Array]
 
 
+def axis_names(shape: Sequence[int], text: Callable[[str], Array | None]) -> Labels:
+    """`text` gives the rows of an auxiliary text, if the problem has it."""
+    found = []
+    for size, names in zip(shape, AXIS_NAMES, strict=False):
+        # In a bipartite graph, `nodename` may cover just one side, or both.
+        fitting = [rows for rows in map(text, names) if rows is not None and len(rows) == size]
+        found.append({"names": fitting[0]} if fitting else {})
+    return found
+
+
 def whole(
     matrix: Matrix, parts: Mapping[str, Part], metadata: Callable[[RawTensor], dict[str, object]]
 ) -> Matrix:
@@ -34,12 +44,8 @@ def whole(
     def labels() -> Labels:
         if not any(name in texts for names in AXIS_NAMES for name in names):
             return matrix.labels()
-        found = []
-        for size, names in zip((outline or matrix.open)().shape, AXIS_NAMES, strict=False):
-            # In a bipartite graph, `nodename` may cover just one side, or both.
-            fitting = [rows for n in names if n in texts and len(rows := texts[n]()) == size]
-            found.append({"names": fitting[0]} if fitting else {})
-        return found
+        shape = (outline or matrix.open)().shape
+        return axis_names(shape, lambda name: texts[name]() if name in texts else None)
 
     def beside() -> dict[str, object]:
         return dict(matrix.beside()) | {
