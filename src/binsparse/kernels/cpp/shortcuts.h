@@ -79,8 +79,6 @@ template <typename Integer>
     number = static_cast<double>(static_cast<int64_t>(digits)) * kSigns[negative];
     return at;
   }
-  // An x87 long double holds 19 digits and 10^27 exactly, so their product is rounded just once.
-  if constexpr (std::numeric_limits<long double>::digits != 64) return nullptr;
   int64_t exponent = 0;
   if (*at == '.') {
     const size_t room = digits ? 19 - whole : 19, fraction = add_digits(++at, digits);
@@ -95,14 +93,12 @@ template <typename Integer>
     at += length;
     exponent += falls ? -static_cast<int64_t>(power) : static_cast<int64_t>(power);
   }
-  if (!ends_field(*at) || std::abs(exponent) > 27) return nullptr;
-  const long double scale = kPowersOfTen<long double, 28>[std::abs(exponent)];
-  const long double wide = exponent < 0 ? digits / scale : digits * scale;
-  // Rounding that to a double can only go astray from exactly halfway between two of them.
-  uint64_t significand;
-  std::memcpy(&significand, &wide, 8);
-  number = static_cast<double>(wide) * kSigns[negative];
-  return (significand & 0x7FF) == 0x400 ? nullptr : at;
+  // A double holds these digits and this power exactly, so their product is rounded just once.
+  if (!ends_field(*at) || digits >> 53 || std::abs(exponent) > 22) return nullptr;
+  const double scale = kPowersOfTen<double, 23>[std::abs(exponent)];
+  const auto exact = static_cast<double>(static_cast<int64_t>(digits));
+  number = (exponent < 0 ? exact / scale : exact * scale) * kSigns[negative];
+  return at;
 }
 
 template <typename Number>

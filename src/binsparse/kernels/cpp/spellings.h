@@ -13,6 +13,14 @@
 #include <string>
 #include <string_view>
 
+// macOS's standard library has no `from_chars` for floats, and `strtod` is ten times as slow.
+#if __has_include(<fast_float/fast_float.h>) && !defined(__cpp_lib_to_chars)
+#include <fast_float/fast_float.h>
+#define FLOAT_FROM_CHARS fast_float::from_chars
+#elif defined(__cpp_lib_to_chars)
+#define FLOAT_FROM_CHARS std::from_chars
+#endif
+
 namespace spellings {
 
 enum Class : uint8_t { kOther, kBlank, kEndsLine };
@@ -106,8 +114,8 @@ inline const char* read_magnitude(const char* at, [[maybe_unused]] const char* e
     }
     return nullptr;
   }
-#ifdef __cpp_lib_to_chars
-  const auto plain = std::from_chars(at, end, number);
+#ifdef FLOAT_FROM_CHARS
+  const auto plain = FLOAT_FROM_CHARS(at, end, number);
   if (plain.ec == std::errc() && ends_field(*plain.ptr)) return plain.ptr;
 #endif
   // Fortran's exponents, overflow and underflow. With no point in the text, the locale is moot.
