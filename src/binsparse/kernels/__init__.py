@@ -10,8 +10,26 @@ from contextlib import suppress
 from importlib import import_module
 from types import ModuleType
 
+from binsparse.errors import note
+
 #: The compiled extension, or None where the twins serve. Read it at each call, as `kernels.native`.
 native: ModuleType | None = None
 if os.environ.get("BINSPARSE_KERNELS") != "python":
     with suppress(ImportError):
         native = import_module("binsparse.kernels._native")
+
+#: The twins take about a second for this much.
+NOTICEABLE_BYTES = 8 << 20
+_twin_bytes = 0
+
+
+def count_twin_work(size: int) -> None:
+    """Warn once, when slow twins that nobody chose have worked long enough for a user to wait."""
+    global _twin_bytes
+    before, _twin_bytes = _twin_bytes, _twin_bytes + size
+    if before < NOTICEABLE_BYTES <= _twin_bytes and os.environ.get("BINSPARSE_KERNELS") != "python":
+        note(
+            "the compiled kernels are missing, so this takes many times as long. To get them, "
+            "install a C++17 compiler and reinstall binsparse with pip's --force-reinstall "
+            "--no-cache-dir; BINSPARSE_KERNELS=python hides this warning"
+        )

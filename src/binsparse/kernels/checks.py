@@ -48,6 +48,7 @@ def inspect_indices(
             *kernels.native.inspect_indices(columns, pointers, start, sums if is_fused else ())
         )
         return found if is_fused else found._replace(sums=list(map(crc32, columns, sums)))
+    kernels.count_twin_work(columns[0].size // 64)  # NumPy is only a few times slower.
     words = [column.view(f"u{column.itemsize}") for column in columns]
     faults = np.zeros(words[0].size, bool)
     np.less_equal(words[-1][1:], words[-1][:-1], out=faults[1:])

@@ -94,6 +94,7 @@ def flip(shape: Sequence[int], pointers: Array, indices: Array, values: Array | 
         return _sorted_by(shape[::-1], indices, pointers, values, is_compressed=True)
     import scipy.sparse
 
+    kernels.count_twin_work(indices.size // 8)  # SciPy is only a few times slower.
     arrays = _data(values, indices.size), indices, pointers
     return _parts(scipy.sparse.csr_array(arrays, shape=tuple(shape)).tocsc(), values)
 

@@ -53,6 +53,7 @@ def _filled_part(rows: Rows) -> Rows:
 
 
 def _fill(text: bytes, base: int, rows: Rows) -> bool:
+    kernels.count_twin_work(len(text))
     pattern = LINE_WITH_QUERY if rows.queries.size else LINE
     lines = filter(bytes.strip, COMMENT.sub(b"", text).split(b"\n"))
     found = [match for match in map(pattern.fullmatch, lines) if match]

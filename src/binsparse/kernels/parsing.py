@@ -38,6 +38,7 @@ def parse_entries(
     if kernels.native:
         arguments = list(indices), values, values.dtype.kind, count, extents, base
         return bool(kernels.native.parse_entries(text, *arguments))
+    kernels.count_twin_work(len(text))
     text = COMMENT.sub(b"", text).translate(FORTRAN_EXPONENTS)
     lines = list(filter(None, map(bytes.split, text.split(b"\n"))))
     # Python would read 1_000 as a number.

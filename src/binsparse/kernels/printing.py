@@ -24,6 +24,7 @@ def print_entries(indices: Sequence[Array], values: Array | None, base: int) -> 
             out, list(indices), values, values.dtype.kind, count, base
         )
         return out.data[:size]
+    kernels.count_twin_work(8 * count * (len(indices) + len(parts)))
     fields = [[str(index + base) for index in axis.tolist()] for axis in indices]
     fields += [[repr(number).removesuffix(".0") for number in part.tolist()] for part in parts]
     return memoryview("".join(" ".join(line) + "\n" for line in zip(*fields, strict=True)).encode())
