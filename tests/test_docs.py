@@ -1,7 +1,6 @@
 """Every example in the README and the manual runs, or says why it cannot."""
 
 import doctest
-import importlib.util
 import re
 import shlex
 import shutil
@@ -15,6 +14,8 @@ from support import PROJECT
 from binsparse.cli import main
 
 BLOCK = re.compile(r"(<!-- not run: .+ -->\n)?```(\w+)\n((?s:.*?))```")
+#: What in an example needs which optional package. Without it, the rest of the page is skipped.
+EXTRAS = {"import torch": "torch", "import dask": "dask", r"\.(csv|parquet)": "pyarrow"}
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 
@@ -32,9 +33,11 @@ def test_examples(page, monkeypatch):
     module = types.ModuleType("example")
     monkeypatch.setitem(sys.modules, "example", module)
     for excuse, language, code in BLOCK.findall(page.read_text("utf-8")):
-        extras = re.findall(r"import (torch|dask)", code)
-        if excuse or not all(map(importlib.util.find_spec, extras)):
+        if excuse:
             continue
+        for pattern, package in EXTRAS.items():
+            if re.search(pattern, code):
+                pytest.importorskip(package)
         if language == "python":
             exec(code, vars(module))
         elif language == "pycon":
