@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from binsparse.adapters.tensor import Tensor as Tensor
     from binsparse.api.concat import concat as concat
     from binsparse.api.convert import convert as convert
     from binsparse.api.handles import File as File
@@ -15,20 +16,23 @@ if TYPE_CHECKING:
     from binsparse.api.load import load as load
     from binsparse.api.open import open as open
     from binsparse.api.save import save as save
-    from binsparse.api.tensor import Tensor as Tensor
     from binsparse.api.validate import validate as validate
     from binsparse.api.writer import Writer as Writer
     from binsparse.api.writer import writer as writer
     from binsparse.errors import BinsparseError as BinsparseError
     from binsparse.errors import ConversionError as ConversionError
+    from binsparse.errors import DeviceError as DeviceError
     from binsparse.errors import FormatError as FormatError
     from binsparse.errors import LimitError as LimitError
+    from binsparse.errors import MissingPackageError as MissingPackageError
+    from binsparse.errors import NotFoundError as NotFoundError
+    from binsparse.errors import OptionError as OptionError
     from binsparse.model.levels import Dense as Dense
     from binsparse.model.levels import Element as Element
     from binsparse.model.levels import SparseCOO as SparseCOO
     from binsparse.model.levels import SparseList as SparseList
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Each name is imported on first use, so that `binsparse --help` loads neither NumPy nor h5py.
 _HOMES = {
@@ -39,21 +43,28 @@ _HOMES = {
     "Info": "api.info",
     "LazyTensor": "api.lazy_tensor",
     "Writer": "api.writer",
-    "Tensor": "api.tensor",
+    "Tensor": "adapters.tensor",
     **dict.fromkeys(("Dense", "Element", "SparseCOO", "SparseList"), "model.levels"),
     **dict.fromkeys(("BinsparseError", "ConversionError", "FormatError", "LimitError"), "errors"),
+    **dict.fromkeys(
+        ("DeviceError", "MissingPackageError", "NotFoundError", "OptionError"), "errors"
+    ),
 }
 # `open` is left out, so that `import *` does not hide the built-in.
 __all__ = [
     "BinsparseError",
     "ConversionError",
     "Dense",
+    "DeviceError",
     "Element",
     "File",
     "FormatError",
     "Info",
     "LazyTensor",
     "LimitError",
+    "MissingPackageError",
+    "NotFoundError",
+    "OptionError",
     "SparseCOO",
     "SparseList",
     "Tensor",

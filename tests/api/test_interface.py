@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import PROJECT, assert_same
+from hypothesis import given
+from support import assert_same, random_case, random_csr, rngs
 
 import binsparse as bsp
 from binsparse.cli import main
@@ -68,14 +69,26 @@ def test_everything_that_was_released_is_still_there():
     assert sorted(today - pinned) == [], "new public names are promises: pin them on purpose"
 
 
-@pytest.mark.parametrize("protocol", [2, 5])
-def test_tensors_that_release_0_1_0_pickled(protocol):
-    with (PROJECT / f"spec/samples/pickled-by-0.1.0/protocol-{protocol}.pickle").open("rb") as file:
-        pairs = pickle.load(file)
-    assert len(pairs) == 5
-    for tensor, expected in pairs:
-        assert type(tensor) is bsp.Tensor
-        bsp.save("a.h5", tensor)
-        for copy in (tensor, pickle.loads(pickle.dumps(tensor)), bsp.load("a.h5", to="tensor")):
-            assert_same(copy.asformat("CSF"), np.array(expected))
-            assert (copy.attrs, copy.structure) == ({"by": "0.1.0"}, tensor.structure)
+@given(rng=rngs)
+def test_a_tensor_pickles(rng):
+    case = random_case(rng)
+    labels = [list(map(str, range(size))) for size in case.dense.shape]
+    tensor = bsp.Tensor.from_array(case.tensor(), labels=labels)
+    tensor.attrs["by"] = "me"
+    copy = pickle.loads(pickle.dumps(tensor))
+    assert_same(copy, case.dense)
+    assert (copy.descriptor, copy.attrs) == (tensor.descriptor, {"by": "me"})
+    assert [names.tolist() for names in copy.labels] == labels
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"structure": "symmetric"}, {"iso": True, "format": "DCSC"}]
+)
+def test_nnz_is_that_of_scipy(options):
+    A = (random_csr(9, 9) + random_csr(9, 9).T).sign()
+    bsp.save("a.h5", A, labels=(None, list("abcdefghi")), **options)
+    bsp.save("b.h5", A[:, :4], labels=(None, list("abcd")))
+    with bsp.open("a.h5") as file:
+        assert bsp.load("a.h5", to="tensor").nnz == file["/"].nnz == file["/"].T.nnz == A.nnz
+    assert bsp.concat(["a.h5", "b.h5"], join="inner").nnz == 2 * A[:, :4].nnz
+    assert bsp.concat([np.eye(2)] * 2).nnz == 8

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from binsparse import adapters
 from binsparse.adapters.request import Blocks, Unsaved
-from binsparse.blocks.types import value_type
+from binsparse.blocks.types import unmasked, value_type
 from binsparse.errors import ConversionError, FormatError
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import read
@@ -57,7 +57,10 @@ def whole(array: object, dtype: DTypeLike | None = None) -> RawTensor:
     source = raw_of(array, dtype)
     if source is None and isinstance(array, list | tuple | int | float | complex):
         try:
-            array = np.asarray(array)
+            rows = [*map(unmasked, array)] if isinstance(array, list | tuple) else array
+            array = np.asarray(rows)
+        except ConversionError:
+            raise
         except ValueError as error:
             raise ConversionError(f"these lists are not a dense array: {error}") from None
         source = raw_of(array, dtype)

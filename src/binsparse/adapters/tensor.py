@@ -6,6 +6,8 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from numbers import Number
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,7 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from binsparse.adapters import Library, arrays, deliver, request_for
 from binsparse.adapters.request import Request, Unsaved
-from binsparse.blocks.types import Array, DType, exactly, value_type
+from binsparse.blocks.types import Array, DType, exactly, unmasked, value_type
 from binsparse.containers.headers import plain_attrs
 from binsparse.errors import BinsparseError, ConversionError, FormatError, OptionError, note
 from binsparse.model.descriptor import describe
@@ -68,6 +70,17 @@ class Described(ABC):
         return self._raw.dtype
 
     @property
+    def nnz(self) -> int:
+        """The number of entries, explicit zeros included, as SciPy would have after a load.
+
+        Under a structure it counts both triangles. In a dense tensor, every element is an entry.
+        """
+        return self._count()
+
+    @abstractmethod
+    def _count(self) -> int: ...
+
+    @property
     def format(self) -> str:
         """One of the specification's names, or "custom"."""
         return self._raw.layout.name
@@ -86,6 +99,19 @@ class Described(ABC):
     def descriptor(self) -> dict[str, Any]:
         """The JSON object that a save writes under the key `binsparse`."""
         return describe(self._raw)
+
+    def __eq__(self, other: object) -> bool:
+        """Python's default would answer `X != 0` with one Boolean, as if it were about entries."""
+        if isinstance(other, Number | list) or (
+            hasattr(other, "dtype") and not isinstance(other, Described)
+        ):
+            raise TypeError(
+                f"a {type(self).__name__} is not compared entry by entry; compare a SciPy or "
+                "NumPy array, such as X[...] of a lazy tensor, or T.to('scipy')"
+            )
+        return self is other
+
+    __hash__ = object.__hash__
 
     def _headline(self) -> str:
         raw = self._raw
@@ -148,21 +174,34 @@ class Tensor(Described):
             if reason := objection(raw.structure, raw.shape, dtype, layout):
                 raise ConversionError(reason)
         if fill_value is not None:
-            raw = replace(raw, fill=exactly(np.asarray(fill_value).reshape(()), dtype))
+            raw = replace(raw, fill=exactly(np.asarray(unmasked(fill_value)).reshape(()), dtype))
         if problems := size_problems(raw):
             raise ConversionError(f"the levels do not fit together: {problems[0]}")
         self._raw = arrays.checked(raw)
         if labels is not None:
             self._labels = fitted_labels(labels, raw.shape)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._raw = vars(self).pop("_stack", None) or self._raw  # Its name in release 0.1.0.
+    def __reduce__(self) -> tuple[Any, ...]:
+        raw = self._raw
+        options: dict[str, Any] = {"transpose": raw.layout.transpose, "structure": raw.structure}
+        rebuild = partial(Tensor, raw.level, fill_value=raw.fill, attrs=raw.attrs, **options)
+        return rebuild, (), (raw.layout.name, self._labels, self._label_fault)
+
+    def __setstate__(self, state: tuple[str, Labels, BinsparseError | None]) -> None:
+        """What the constructor has no keyword for: an alias such as "COO", and other labels."""
+        name, self._labels, self._label_fault = state
+        self._raw = replace(self._raw, layout=replace(self._raw.layout, name=name))
 
     def _all_labels(self) -> Labels:
         if self._label_fault:
             raise copy.copy(self._label_fault)
         return self._labels
+
+    def _count(self) -> int:
+        raw = self._raw
+        if not raw.structure:
+            return raw.count
+        return 2 * raw.count - int(np.count_nonzero(np.equal(*raw.coordinates())))
 
     @classmethod
     def _of(cls, raw: RawTensor) -> Tensor:

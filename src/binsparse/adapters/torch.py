@@ -110,6 +110,11 @@ def from_raw(raw: RawTensor, request: Request) -> Any:
         device = torch.device("cpu" if request.device is None else request.device)
     except (RuntimeError, TypeError) as error:
         raise OptionError(f"device {request.device!r}: {error}") from None
+    if math.prod(filter(None, raw.shape)) >= 2**63:
+        raise ConversionError(
+            f"torch cannot hold the shape {raw.shape}, which has 2^63 positions or more; "
+            "to='tensor' or to='scipy' can"
+        )
     layout = _torch_layout(request.layout(raw))
     index_dtype = request.signed_index_type(raw, raw.common_index_type(), "torch")
     index_dtype = index_dtype if layout.is_compressed else INT64

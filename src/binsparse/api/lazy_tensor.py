@@ -16,11 +16,10 @@ from numpy.typing import DTypeLike
 
 from binsparse.adapters import dask, deliver, request_for
 from binsparse.adapters.request import Request, Unsaved
-from binsparse.adapters.tensor import Described, labelled
+from binsparse.adapters.tensor import Described, Tensor, labelled
 from binsparse.api.choices import Library
-from binsparse.api.tensor import Tensor
 from binsparse.blocks.reader import HOST, Lane, Reader
-from binsparse.blocks.types import Array, DType, cast, value_type
+from binsparse.blocks.types import Array, DType, cast, unmasked, value_type
 from binsparse.errors import ConversionError, OptionError, located
 from binsparse.files.stored_view import StoredView
 from binsparse.model.formats import FormatLike
@@ -75,6 +74,20 @@ class LazyTensor(Described):
     def _all_labels(self) -> Labels:
         return self._labels
 
+    def _count(self) -> int:
+        return self._entries
+
+    @cached_property
+    def _entries(self) -> int:
+        """From the header, unless a structure or a join's alignment changes the count."""
+        if self._raw.layout.all_dense:
+            return self._raw.count
+        if (count := self._view.known_count) is not None:
+            return count
+        counts: list[int] = []
+        self._view.feed(lambda _, element: counts.append(element.count))
+        return sum(counts)
+
     def _find_names(self, axis: int, names: Array) -> Array:
         word = axis_word(axis, self.ndim)
         with located(self._view.name):
@@ -127,9 +140,9 @@ class LazyTensor(Described):
         return self._product(other, axis=0)
 
     def _product(self, other: Any, axis: int) -> Any:
-        if hasattr(other, "nnz"):
+        if not isinstance(other, Described) and hasattr(other, "nnz"):
             return NotImplemented  # A sparse array has its own way.
-        other = np.asarray(other)
+        other = np.asarray(unmasked(other))
         if self.ndim != 2 or other.ndim not in (1, 2) or other.dtype.kind not in "biufc":
             return np.asarray(self) @ other if axis else other @ np.asarray(self)
         operand = other[:, np.newaxis] if other.ndim == 1 else other if axis else other.T

@@ -8,8 +8,8 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 from numpy.typing import DTypeLike, NDArray
 
 from binsparse.adapters import request_for
+from binsparse.adapters.tensor import Tensor
 from binsparse.api.choices import Check, Library
-from binsparse.api.tensor import Tensor
 from binsparse.files import loading
 from binsparse.files.options import ReadOptions
 from binsparse.model.formats import FormatLike

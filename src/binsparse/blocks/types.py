@@ -98,6 +98,13 @@ def index_type(request: DTypeLike, largest: int, array: str) -> DType:
     return dtype
 
 
+def unmasked(array: Any) -> Any:
+    """NumPy's conversions drop a mask, and the hidden numbers would then count."""
+    if isinstance(array, np.ndarray) and np.any(getattr(array, "mask", False)):
+        raise ConversionError("a masked array would lose its mask; pass array.filled(...) instead")
+    return array
+
+
 def check_cast(values: Array, dtype: DType) -> None:
     """Let a requested cast round, but not overflow or drop an imaginary part."""
     if values.size == 0 or dtype.kind == "b" or np.can_cast(values.dtype, dtype):

@@ -18,7 +18,7 @@ from binsparse.cli.targets import refuse_taken, report, size_on_disk, split_path
 
 KNOWN_SUFFIX = re.compile(
     r"(\.bsp)?\.(mtx|mm|tns|tar|tgz|zip|10x|npz|npy|mat|h5|hdf5|h5ad|h5mu|nc4?|pt|pth|zarr|bspnpy"
-    r"|csv|tsv|txt|edges|edgelist|parquet|pq|libsvm|svmlight|svm|rb|hb|[rc][usrz]a|cha)"
+    r"|csv|tsv|txt|edges|edgelist|el|ncol|parquet|pq|libsvm|svmlight|svm|rb|hb|[rc][usrz]a|cha)"
     r"(\.(gz|bz2|xz|zip))?$",
     re.IGNORECASE,
 )

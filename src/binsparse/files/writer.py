@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from binsparse.adapters.arrays import whole
-from binsparse.blocks.types import Array, DType, exactly, signed_type
+from binsparse.blocks.types import Array, DType, exactly, signed_type, unmasked
 from binsparse.containers.base import split_path
 from binsparse.containers.headers import plain_attrs
 from binsparse.errors import ConversionError, OptionError, located, warn_unsaved
@@ -115,7 +115,12 @@ def _entries(
 ) -> tuple[list[Array], Array]:
     """Checked copies."""
     try:
-        given, numbers = [np.asarray(axis) for axis in coords], np.asarray(values)
+        given, numbers = (
+            [np.asarray(unmasked(axis)) for axis in coords],
+            np.asarray(unmasked(values)),
+        )
+    except ConversionError:
+        raise
     except (TypeError, ValueError) as error:
         raise ConversionError(f"coords and values must be arrays: {error}") from None
     if len(given) != len(shape) or any(a.ndim != 1 or a.size != given[0].size for a in given):
@@ -194,7 +199,11 @@ def writing(
         if options.profile.layout(layout) != layout:
             raise ConversionError("compat: that reader mistakes this order of axes")
         dtype = np.dtype(options.dtype)
-        fill = None if fill_value is None else exactly(np.asarray(fill_value).reshape(()), dtype)
+        fill = (
+            None
+            if fill_value is None
+            else exactly(np.asarray(unmasked(fill_value)).reshape(()), dtype)
+        )
         sample = _sample(layout, shape, dtype, fill=fill, attrs=plain_attrs(options.attrs or {}))
         sizes = [None if size is None else int(size) for size in shape]
         _check_labels(labels, sizes)

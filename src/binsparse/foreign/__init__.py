@@ -42,7 +42,7 @@ WRAPPER = re.compile(
 MOST_WRAPPERS = 3
 #: Suffixes that plainly name a kind of file which we do not write.
 OTHER_SUFFIXES = re.compile(
-    r"\.(csv|tsv|txt|edges|jsonl?|xml|html|ya?ml|parquet|feather|arrow|xlsx?|ods|pkl|pickle|joblib"
+    r"\.(csv|tsv|txt|edges|edgelist|el|ncol|jsonl?|xml|html|ya?ml|parquet|feather|arrow|xlsx?|ods|pkl|pickle|joblib"
     r"|safetensors|rds|rda|rdata|h5seurat|loom|jld2|libsvm|svmlight|rb|hb|rua|rsa|gml|graphml"
     r"|sqlite|png|jpg|svg|pdf|zip|7z|gz|bz2|xz|zst|lz4)$",
     re.IGNORECASE,

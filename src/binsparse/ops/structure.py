@@ -117,15 +117,37 @@ def _joined(raw: RawTensor) -> RawTensor:
     return RawTensor.of(raw.layout, raw.shape, arrays, element)
 
 
-def is_mirror(structure: str, values: Array, opposite: Array) -> bool:
-    """Whether `opposite`, the values across the diagonal, are those that the structure implies."""
-    if _unnegatable(structure, values):
-        return False
+def _agree(structure: str, values: Array, opposite: Array) -> Array:
     implied = mirror(structure, values)
     agree = same_bits(implied, opposite)
     if symmetry_of(structure) != "symmetric":
         agree |= implied == opposite  # Negation turns 0.0 into -0.0, which is no real difference.
-    return bool(agree.all())
+    return agree
+
+
+def is_mirror(structure: str, values: Array, opposite: Array) -> bool:
+    """Whether `opposite`, the values across the diagonal, are those that the structure implies."""
+    return not _unnegatable(structure, values) and bool(_agree(structure, values, opposite).all())
+
+
+def asymmetry(raw: RawTensor, structure: str) -> str:
+    """Describe the first entry that contradicts a structure."""
+    by_row, by_column = _in_both_orders(raw)
+    (rows, columns), (others, other_rows) = by_row.indices, by_column.indices
+    if (unpaired := (rows != others) | (columns != other_rows)).any():
+        at = unpaired.argmax()
+        own, mirrored = (int(rows[at]), int(columns[at])), (int(others[at]), int(other_rows[at]))
+        entry = own if own < mirrored else mirrored[::-1]
+        return f"entry {entry} is stored, and {entry[::-1]} is not"
+    values, opposite = by_row.values(), by_column.values()
+    if _unnegatable(structure, values):
+        return f"{values.min()} has no negative in {values.dtype}"
+    at = _agree(structure, values, opposite).argmin()
+    entry, implied = (int(rows[at]), int(columns[at])), mirror(structure, values[at : at + 1])
+    return (
+        f"entry {entry} is {values[at]}, and {entry[::-1]} is {opposite[at]}, "
+        f"which is off by {abs(opposite[at].item() - implied.item()):.3g}"
+    )
 
 
 def fold(raw: RawTensor, request: str) -> RawTensor:
@@ -144,7 +166,10 @@ def fold(raw: RawTensor, request: str) -> RawTensor:
         if request == "auto":
             return raw
         symmetry = symmetry_of(candidates[0]).replace("_", "-")
-        raise ConversionError(f"structure {candidates[0]}: the matrix is not exactly {symmetry}")
+        raise ConversionError(
+            f"structure {candidates[0]}: the matrix is not exactly {symmetry}; "
+            f"{asymmetry(raw, candidates[0])}"
+        )
     rows, columns = raw.coordinates()
     kept = rows >= columns if structure.endswith("lower") else rows <= columns
     values = select(raw.element, kept)
@@ -158,10 +183,13 @@ def select(values: Element, kept: Array) -> Element:
     return Element(values.values[kept])
 
 
-def _first_that_holds(raw: RawTensor, candidates: Sequence[str]) -> str | None:
+def _in_both_orders(raw: RawTensor) -> list[RawTensor]:
     entries = raw.coordinates(), raw.element
-    by_row = build(raw, NAMED["COOR"], raw.shape, *entries)
-    by_column = build(raw, NAMED["COOC"], raw.shape, *entries)
+    return [build(raw, NAMED[name], raw.shape, *entries) for name in ("COOR", "COOC")]
+
+
+def _first_that_holds(raw: RawTensor, candidates: Sequence[str]) -> str | None:
+    by_row, by_column = _in_both_orders(raw)
     if not all(map(np.array_equal, by_row.indices, by_column.indices)):
         return None
     values, opposite = by_row.values(), by_column.values()

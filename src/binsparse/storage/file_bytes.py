@@ -119,6 +119,8 @@ class FileObjectBytes(Bytes):
     def _read_some(self, offset: int, out: memoryview) -> int:
         with self._lock:
             self.file.seek(self.start + offset)
+            if isinstance(self.file, io.FileIO):
+                return self.file.readinto(out) or 0
             data = self.file.read(out.nbytes)
         out[: len(data)] = data
         return len(data)

@@ -101,9 +101,10 @@ def _open(opened: Opened, closing: ExitStack) -> Group:
             identifier = _open_to_read(os.fsencode(place.path))
             closing.callback(_close, identifier)
             # HDF5's own descriptor: the path may name a newer file by now.
-            data = _raw_access(identifier)
-            if data:
-                closing.callback(data.close)
+            # Windows has no positional reads, but neither does it replace a file that is open.
+            if has_positional_reads() or identifier.get_intent() != h5f.ACC_RDONLY:
+                if data := _raw_access(identifier):
+                    closing.callback(data.close)
         else:
             identifier = closing.enter_context(h5py.File(Cursor(opened.file), "r")).id
         return File(identifier, data).root()

@@ -16,7 +16,7 @@ import numpy as np
 from binsparse.blocks.reader import Reader
 from binsparse.blocks.runs import Runs
 from binsparse.blocks.sources import Source
-from binsparse.blocks.types import Array
+from binsparse.blocks.types import Array, unmasked
 from binsparse.blocks.writer import ArrayWriter
 from binsparse.errors import OptionError
 from binsparse.model.formats import LevelKind
@@ -136,7 +136,7 @@ class Parent(Level):
 def as_array(array: Any, empty: type = np.int64) -> Any:
     """Turn a user's list into an array; leave every kind of array as it is."""
     if array is None or hasattr(array, "dtype"):
-        return array
+        return np.asarray(unmasked(array)) if isinstance(array, np.ndarray) else array
     return np.asarray(array, empty if np.size(array) == 0 else None)
 
 

@@ -81,3 +81,6 @@ class Dense(Parent):
 
     def _summary(self) -> str:
         return self._title()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dense, (self.level, self.shape)

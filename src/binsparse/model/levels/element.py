@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -91,3 +92,6 @@ class Element(Level):
 
     def _summary(self) -> str:
         return f"Element {'iso ' if self.iso else ''}{self.values.dtype} {preview(self.values)}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Element, count=self._iso_count), (self.values,)

@@ -209,6 +209,9 @@ class SparseList(Sparse):
         """The index array."""
         return self._columns[0]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SparseList, (self.level, self.shape[0], self.indices, self.pointers)
+
 
 class SparseCOO(Sparse):
     """Like `SparseList`, but each entry is a tuple of indices on several axes.
@@ -229,6 +232,9 @@ class SparseCOO(Sparse):
     def indices(self) -> tuple[Any, ...]:
         """The index array of each axis."""
         return self._columns
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SparseCOO, (self.level, self.shape, self.indices, self.pointers)
 
 
 def sparse_level(
