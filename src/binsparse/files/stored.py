@@ -208,7 +208,7 @@ class BinsparseTensor(StoredTensor):
 
     @property
     def is_problem(self) -> bool:
-        """Whether the C library wrote it as a SuiteSparse problem, with texts that name its axes."""
+        """Whether the C library wrote it as a SuiteSparse problem, whose texts name its axes."""
         return b'"role"' in self.header.data and self.translated.draft.is_problem
 
     def _problem_labels(self, beside: StoredGroup) -> Labels:
