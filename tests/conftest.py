@@ -7,10 +7,10 @@ from binsparse import kernels
 from binsparse.blocks import checks, reader, sources, writer
 from binsparse.containers.hdf5 import writing
 from binsparse.containers.zarr import groups as zarr_container
-from binsparse.files import appending, disk_sort, stored_view, streaming, tensor_writing
 from binsparse.kernels import counting_sort
 from binsparse.ops import batching, joining, scanning, sorting
 from binsparse.runtime import memory
+from binsparse.tree import appending, disk_sort, stored_view, streaming, tensor_writing
 
 # BINSPARSE_EXAMPLES=5000 makes a long run of every property test, with fresh randomness.
 EXAMPLES = os.environ.get("BINSPARSE_EXAMPLES")

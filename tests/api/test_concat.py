@@ -24,8 +24,8 @@ import binsparse as bsp
 from binsparse.blocks import types
 from binsparse.blocks.sources import Source
 from binsparse.containers.sources import ContiguousSource
-from binsparse.files import stored_view
-from binsparse.foreign.text import matrix_market
+from binsparse.formats.text import matrix_market
+from binsparse.tree import stored_view
 
 KINDS = [".bsp.h5", ".bsp.npz", ".bspnpy", ".npz", ".mtx", ".tns", ".mat", ".h5ad", ".npy"]
 

@@ -10,8 +10,8 @@ from support import assert_same, random_case, random_csr, read_raw, rngs
 import binsparse as bsp
 from binsparse.blocks import reader, types
 from binsparse.containers.sources import ContiguousSource
-from binsparse.files import streaming
 from binsparse.ops import scanning
+from binsparse.tree import streaming
 
 
 @given(rngs)

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from support import assert_same, needs_posix, random_csr, write_raw
 
 import binsparse as bsp
-from binsparse import containers, foreign
+from binsparse import containers, formats
 from binsparse.cli import convert, main
 from binsparse.storage import remote
 
@@ -228,7 +228,7 @@ def test_help_has_examples(command):
 
 def test_the_command_knows_every_suffix_in_the_tables():
     """It may not import them, so it has a list of its own."""
-    rows = (*containers.containers(), *foreign.formats())
+    rows = (*containers.containers(), *formats.formats())
     for row in rows:
         for suffix in (suffix for suffix in row.suffixes if suffix.startswith(".")):
             assert convert.KNOWN_SUFFIX.sub("", f"a{suffix}") == "a"

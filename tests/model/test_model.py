@@ -9,7 +9,7 @@ from support import MATRIX_FORMATS, assert_same, dense, random_csr, read_raw, rn
 import binsparse as bsp
 from binsparse import Dense, Element, SparseCOO, SparseList, Tensor
 from binsparse.kernels import counting_sort
-from binsparse.model.formats import NAMED
+from binsparse.model.layouts import NAMED
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops import sorting
 from binsparse.ops.structure import expand

@@ -6,13 +6,13 @@ import numpy as np
 
 import binsparse as bsp
 from binsparse.adapters.arrays import raw_of
-from binsparse.files.open_file import OpenFile
-from binsparse.files.options import ReadOptions
-from binsparse.files.targets import Target
-from binsparse.foreign.base import Output
+from binsparse.formats.base import Output
 from binsparse.model.levels import Element
 from binsparse.ops.building import build
 from binsparse.ops.loading import read
+from binsparse.tree.open_file import OpenFile
+from binsparse.tree.options import ReadOptions
+from binsparse.tree.targets import Target
 
 
 def assert_streams_as_it_opens(name, **options):

@@ -21,7 +21,7 @@ from binsparse.errors import (
     OptionError,
     require,
 )
-from binsparse.model.formats import NAMED, Layout, coordinate_layout, dense_layout
+from binsparse.model.layouts import NAMED, Layout, coordinate_layout, dense_layout
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.scanning import Scanner
 

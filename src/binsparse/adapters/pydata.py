@@ -11,7 +11,7 @@ from binsparse.adapters import numpy as numpy_adapter
 from binsparse.adapters.request import Request
 from binsparse.blocks.types import INT64, DType
 from binsparse.errors import require
-from binsparse.model.formats import NAMED, coordinate_layout
+from binsparse.model.layouts import NAMED, coordinate_layout
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import dense_array, reformat
 

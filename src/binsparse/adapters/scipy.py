@@ -7,7 +7,7 @@ from typing import Any
 from binsparse.adapters.numpy import storable
 from binsparse.adapters.request import Request
 from binsparse.blocks.types import INT64, DType
-from binsparse.model.formats import NAMED, coordinate_layout
+from binsparse.model.layouts import NAMED, coordinate_layout
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import dense_array
 

@@ -19,7 +19,7 @@ from binsparse.blocks.types import Array, DType, exactly, unmasked, value_type
 from binsparse.containers.headers import plain_attrs
 from binsparse.errors import BinsparseError, ConversionError, FormatError, OptionError, note
 from binsparse.model.descriptor import describe
-from binsparse.model.formats import FormatLike, parse_transpose, resolve
+from binsparse.model.layouts import FormatLike, parse_transpose, resolve
 from binsparse.model.levels import Level
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.model.symmetry import objection, parse_structure

@@ -14,7 +14,7 @@ from binsparse.adapters.gpu.upload import OnDevice, device_memory, upload
 from binsparse.adapters.request import Request
 from binsparse.blocks.types import INT64, TYPES, Array, DType, no_such_type
 from binsparse.errors import ConversionError, OptionError, require
-from binsparse.model.formats import DENSE, NAMED, SPARSE, Layout, LevelKind, coordinate_layout
+from binsparse.model.layouts import DENSE, NAMED, SPARSE, Layout, LevelKind, coordinate_layout
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import read
 from binsparse.ops.reshaping import from_dense_array, reformat, with_index_type

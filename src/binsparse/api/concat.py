@@ -14,11 +14,11 @@ from binsparse.adapters.request import Request
 from binsparse.adapters.tensor import Tensor
 from binsparse.api.lazy_tensor import LazyTensor
 from binsparse.errors import OptionError, listing, located, note, shows_remarks
-from binsparse.files.options import ReadOptions
-from binsparse.files.stored_view import StoredView
 from binsparse.ops.concatenation import concatenate
 from binsparse.ops.lining_up import JOINS
 from binsparse.ops.views import SingleView, View
+from binsparse.tree.options import ReadOptions
+from binsparse.tree.stored_view import StoredView
 
 
 def concat(

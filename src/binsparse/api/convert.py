@@ -9,10 +9,10 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from binsparse.api.choices import Check, Compression, Structure
-from binsparse.files import converting
-from binsparse.files.options import ReadOptions, SaveOptions
-from binsparse.files.targets import Target
-from binsparse.model.formats import FormatLike
+from binsparse.model.layouts import FormatLike
+from binsparse.tree import converting
+from binsparse.tree.options import ReadOptions, SaveOptions
+from binsparse.tree.targets import Target
 
 
 def convert(

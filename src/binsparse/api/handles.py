@@ -14,14 +14,15 @@ from binsparse.adapters.request import Request
 from binsparse.api.lazy_tensor import LazyTensor
 from binsparse.containers.headers import plain_attrs
 from binsparse.errors import ConversionError, NotFoundError, OptionError, warn_unsaved
-from binsparse.files import editing
-from binsparse.files.finding import descend, root_of
-from binsparse.files.loading import read_node
-from binsparse.files.nodes import Node, ValueNode
-from binsparse.files.objects import OpenGroup, node_of, plain_key
-from binsparse.files.open_file import OpenFile
-from binsparse.files.options import ReadOptions, SaveOptions
-from binsparse.files.stored import (
+from binsparse.runtime.call import current
+from binsparse.tree import editing
+from binsparse.tree.finding import descend, root_of
+from binsparse.tree.loading import read_node
+from binsparse.tree.nodes import Node, ValueNode
+from binsparse.tree.objects import OpenGroup, node_of, plain_key
+from binsparse.tree.open_file import OpenFile
+from binsparse.tree.options import ReadOptions, SaveOptions
+from binsparse.tree.stored import (
     CycleGuard,
     FileGroup,
     ForeignTensor,
@@ -30,10 +31,9 @@ from binsparse.files.stored import (
     StoredTensor,
     native_attrs,
 )
-from binsparse.files.stored_view import StoredView
-from binsparse.files.targets import Target
-from binsparse.files.tree_header import Key
-from binsparse.runtime.call import current
+from binsparse.tree.stored_view import StoredView
+from binsparse.tree.targets import Target
+from binsparse.tree.tree_header import Key
 
 
 class _Abandoned(Exception):  # noqa: N818

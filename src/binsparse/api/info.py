@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from binsparse.files import describing
-from binsparse.files.describing import ArrayInfo as ArrayInfo
-from binsparse.files.describing import Info as Info
-from binsparse.files.options import ReadOptions
+from binsparse.tree import describing
+from binsparse.tree.describing import ArrayInfo as ArrayInfo
+from binsparse.tree.describing import Info as Info
+from binsparse.tree.options import ReadOptions
 
 
 def info(

@@ -21,8 +21,7 @@ from binsparse.api.choices import Library
 from binsparse.blocks.reader import HOST, Lane, Reader
 from binsparse.blocks.types import Array, DType, cast, unmasked, value_type
 from binsparse.errors import ConversionError, OptionError, located
-from binsparse.files.stored_view import StoredView
-from binsparse.model.formats import FormatLike
+from binsparse.model.layouts import FormatLike
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops import arithmetic
 from binsparse.ops.batching import batches
@@ -33,6 +32,7 @@ from binsparse.ops.loading import read_levels
 from binsparse.ops.reshaping import dense_array
 from binsparse.ops.views import SingleView, View, cuts_of
 from binsparse.runtime.caching import cached_property
+from binsparse.tree.stored_view import StoredView
 
 
 class _Into:

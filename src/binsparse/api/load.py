@@ -10,9 +10,9 @@ from numpy.typing import DTypeLike, NDArray
 from binsparse.adapters import request_for
 from binsparse.adapters.tensor import Tensor
 from binsparse.api.choices import Check, Library
-from binsparse.files import loading
-from binsparse.files.options import ReadOptions
-from binsparse.model.formats import FormatLike
+from binsparse.model.layouts import FormatLike
+from binsparse.tree import loading
+from binsparse.tree.options import ReadOptions
 
 
 class _Options(TypedDict, total=False):

@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike
 from binsparse.adapters import request_for
 from binsparse.api.choices import Check, Compression, Library, Mode, Structure
 from binsparse.api.handles import File
-from binsparse.files.options import ReadOptions, SaveOptions
-from binsparse.model.formats import FormatLike
+from binsparse.model.layouts import FormatLike
+from binsparse.tree.options import ReadOptions, SaveOptions
 
 
 def open(

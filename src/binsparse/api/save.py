@@ -9,10 +9,10 @@ from typing import Any
 from numpy.typing import ArrayLike, DTypeLike
 
 from binsparse.api.choices import Compression, Structure
-from binsparse.files import saving
-from binsparse.files.options import SaveOptions
-from binsparse.files.targets import Target
-from binsparse.model.formats import FormatLike
+from binsparse.model.layouts import FormatLike
+from binsparse.tree import saving
+from binsparse.tree.options import SaveOptions
+from binsparse.tree.targets import Target
 
 
 def save(

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from binsparse.files import validating
-from binsparse.files.options import ReadOptions
+from binsparse.tree import validating
+from binsparse.tree.options import ReadOptions
 
 
 def validate(

@@ -10,11 +10,11 @@ from typing import Any
 from numpy.typing import ArrayLike, DTypeLike
 
 from binsparse.api.choices import Compression
-from binsparse.files.options import SaveOptions
-from binsparse.files.targets import Target
-from binsparse.files.writer import Writer as Writer
-from binsparse.files.writer import writing
-from binsparse.model.formats import FormatLike
+from binsparse.model.layouts import FormatLike
+from binsparse.tree.options import SaveOptions
+from binsparse.tree.targets import Target
+from binsparse.tree.writer import Writer as Writer
+from binsparse.tree.writer import writing
 
 
 @contextmanager

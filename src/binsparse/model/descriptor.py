@@ -9,7 +9,7 @@ from binsparse.blocks.reader import Reader
 from binsparse.blocks.sources import BooleanSource, ComplexSource, Source
 from binsparse.blocks.types import Array, DataType, DType, disk_type, exactly
 from binsparse.errors import ConversionError, FormatError, LimitError, brief
-from binsparse.model.formats import NAMED, Layout, is_count, parse_custom
+from binsparse.model.layouts import NAMED, Layout, is_count, parse_custom
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.model.symmetry import objection

@@ -10,7 +10,7 @@ import numpy as np
 
 from binsparse.blocks.types import INT32, INT64, Array, DType, signed_type
 from binsparse.errors import OptionError
-from binsparse.model.formats import Layout, LevelKind
+from binsparse.model.layouts import Layout, LevelKind
 from binsparse.model.levels import Element, Level, Parent, assemble
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.limits import check_rank

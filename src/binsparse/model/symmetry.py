@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from binsparse.blocks.types import DType
 from binsparse.errors import OptionError, brief
-from binsparse.model.formats import Layout
+from binsparse.model.layouts import Layout
 
 SYMMETRIES = ("symmetric", "hermitian", "skew_symmetric")
 STRUCTURES = tuple(f"{symmetry}_{half}" for symmetry in SYMMETRIES for half in ("lower", "upper"))

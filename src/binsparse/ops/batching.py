@@ -11,7 +11,7 @@ import numpy as np
 
 from binsparse.blocks.runs import Runs
 from binsparse.blocks.types import Array, signed_type
-from binsparse.model.formats import DENSE, Layout, LevelKind, coordinate_layout, dense_layout
+from binsparse.model.layouts import DENSE, Layout, LevelKind, coordinate_layout, dense_layout
 from binsparse.model.levels import Dense, Level, Parent, Sparse
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.indexing import Pick

@@ -10,7 +10,7 @@ import numpy as np
 from binsparse.blocks.types import Array, signed_type
 from binsparse.errors import ConversionError
 from binsparse.kernels import counting_sort
-from binsparse.model.formats import Layout, coordinate_layout
+from binsparse.model.layouts import Layout, coordinate_layout
 from binsparse.model.levels import Element, SortedEntries, build_levels
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.sorting import first_repeat, is_sorted, sort_plainly

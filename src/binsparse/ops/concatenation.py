@@ -13,7 +13,7 @@ from binsparse.blocks.sources import Unread
 from binsparse.blocks.types import Array, DType, same_bits, signed_type, value_type
 from binsparse.errors import ConversionError, LimitError, OptionError, located
 from binsparse.kernels.row_sort import sort_rows
-from binsparse.model.formats import NAMED, Layout, coordinate_layout, dense_layout
+from binsparse.model.layouts import NAMED, Layout, coordinate_layout, dense_layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops import scanning

@@ -13,7 +13,7 @@ import numpy as np
 
 from binsparse.blocks.runs import Runs, group_starts
 from binsparse.blocks.types import Array, signed_type
-from binsparse.model.formats import DENSE, coordinate_layout
+from binsparse.model.layouts import DENSE, coordinate_layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops import picking

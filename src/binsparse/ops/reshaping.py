@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from binsparse.blocks.types import Array, cast, index_type, same_bits, value_type
 from binsparse.errors import ConversionError
 from binsparse.kernels import counting_sort
-from binsparse.model.formats import NAMED, Layout, coordinate_layout, dense_layout
+from binsparse.model.layouts import NAMED, Layout, coordinate_layout, dense_layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.model.symmetry import objection, symmetry_of

@@ -11,7 +11,7 @@ from binsparse.blocks.reader import Reader
 from binsparse.blocks.types import Array, same_bits
 from binsparse.errors import ConversionError, FormatError
 from binsparse.kernels import counting_sort
-from binsparse.model.formats import NAMED, Layout
+from binsparse.model.layouts import NAMED, Layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.model.symmetry import SYMMETRIES, objection, parse_structure, symmetry_of

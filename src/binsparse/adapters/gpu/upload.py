@@ -14,7 +14,7 @@ from binsparse.adapters.request import Request
 from binsparse.blocks.reader import Reader
 from binsparse.blocks.types import DType, cast
 from binsparse.errors import LimitError
-from binsparse.model.formats import Layout, coordinate_layout
+from binsparse.model.layouts import Layout, coordinate_layout
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import read, read_levels, scan_is_ordered
 from binsparse.ops.reshaping import reformat

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from binsparse.model.formats import LevelKind
+from binsparse.model.layouts import LevelKind
 from binsparse.model.levels.base import Level, Parent, SortedEntries
 from binsparse.model.levels.dense import Dense
 from binsparse.model.levels.element import Element

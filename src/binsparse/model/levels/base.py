@@ -19,7 +19,7 @@ from binsparse.blocks.sources import Source
 from binsparse.blocks.types import Array, unmasked
 from binsparse.blocks.writer import ArrayWriter
 from binsparse.errors import OptionError
-from binsparse.model.formats import LevelKind
+from binsparse.model.layouts import LevelKind
 
 
 class SortedEntries(NamedTuple):

@@ -1,0 +1,101 @@
+"""Other file formats, one a module."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack
+from importlib import import_module
+
+from binsparse import containers
+from binsparse.errors import ConversionError, FormatError, LimitError
+from binsparse.formats import text
+from binsparse.formats.base import Foreign, Probe
+from binsparse.storage.places import Opened, Place
+
+#: Each module has a `FORMAT`. Those known by content come before those known by name.
+MODULES = (
+    "numpy_npy",
+    "torch_pt",
+    "pydata_npz",
+    "scipy_npz",
+    "matlab.version4",
+    "matlab.version5",
+    "matlab.version73",
+    "anndata",
+    "tenx.hdf5",
+    "tenx.folder",
+    "suitesparse",
+    "unwanted",
+    *(f"text.{module}" for module in text.MODULES),
+)
+#: What a failed download leaves under the file's name.
+IMPOSTORS = (
+    (rb"version https://git-lfs", "a Git LFS pointer, not the data; run 'git lfs pull'"),
+    (rb"<(!doctype|html|head|body|\?xml)", "an HTML or XML page, not the data; download it again"),
+)
+#: Zip, tar, gzip, bzip2 and xz. A zip that starts with a .npy file is an npz, and is left alone.
+WRAPPER = re.compile(
+    rb"PK\x03\x04(?!.{26}\w+\.npy)|.{257}ustar(  )?\0|\x1f\x8b|BZh|\xfd7zXZ\0", re.DOTALL
+)
+# An archive can be made to hold itself.
+MOST_WRAPPERS = 3
+#: Suffixes that plainly name a kind of file which we do not write.
+OTHER_SUFFIXES = re.compile(
+    r"\.(csv|tsv|txt|edges|edgelist|el|ncol|jsonl?|xml|html|ya?ml|parquet|feather|arrow|xlsx?|ods|pkl|pickle|joblib"
+    r"|safetensors|rds|rda|rdata|h5seurat|loom|jld2|libsvm|svmlight|rb|hb|rua|rsa|gml|graphml"
+    r"|sqlite|png|jpg|svg|pdf|zip|7z|gz|bz2|xz|zst|lz4)$",
+    re.IGNORECASE,
+)
+
+
+def formats() -> Iterator[Foreign]:
+    for module in MODULES:
+        yield import_module(f"{__name__}.{module}").FORMAT
+
+
+def unwrapped(opened: Opened, closing: ExitStack) -> Opened:
+    """What is to be read: the file itself, or what it holds if it is an archive or compressed."""
+    for _ in range(MOST_WRAPPERS + 1):
+        _refuse_impostor(opened)
+        if not WRAPPER.match(opened.head):
+            return opened
+        from binsparse.formats import archives  # Slow to import, and seldom needed.
+
+        if (inner := archives.inside(opened, closing)) is None:
+            return opened
+        opened = inner
+    raise LimitError(f"archives are nested deeper than the limit of {MOST_WRAPPERS}")
+
+
+def _refuse_impostor(opened: Opened) -> None:
+    if opened.data and not opened.data.size:
+        raise FormatError("the file is empty")
+    start = opened.head.removeprefix(b"\xef\xbb\xbf").lstrip()
+    for pattern, what in IMPOSTORS:
+        if re.match(pattern, start, re.IGNORECASE):
+            raise FormatError(f"this is {what}")
+
+
+def recognise(probe: Probe) -> Foreign | None:
+    return next((format for format in formats() if format.recognises(probe)), None)
+
+
+def for_target(place: Place) -> Foreign | None:
+    found = next((format for format in formats() if place.has_suffix(*format.suffixes)), None)
+    if found and not found.is_written:
+        raise ConversionError(f"{place.name}: {found.name} files are only read, not written")
+    if not found and (suffix := OTHER_SUFFIXES.search(place.basename)):
+        raise ConversionError(
+            f"{place.name}: {suffix[0]} files are not written; use "
+            f"{containers.written_suffixes()}, {written_suffixes()}"
+        )
+    return found
+
+
+def written_suffixes() -> str:
+    return ", ".join(format.suffixes[0] for format in formats() if format.is_written)
+
+
+def names() -> list[str]:
+    return [*dict.fromkeys(format.name for format in formats() if format.name != "unwanted")]

@@ -1,0 +1,214 @@
+"""Looking inside zip, tar and compressed files. No member's name ever becomes a path."""
+
+from __future__ import annotations
+
+import io
+import re
+import tarfile
+import tempfile
+import zipfile
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from binsparse import containers
+from binsparse.containers import npy
+from binsparse.errors import FormatError, decoding
+from binsparse.formats.text import streams
+from binsparse.formats.torch_pt import ARCHIVE_START
+from binsparse.runtime import limits
+from binsparse.runtime.caching import cached_property
+from binsparse.runtime.memory import reserve
+from binsparse.storage.file_bytes import (
+    Bytes,
+    DescriptorBytes,
+    FileObjectBytes,
+    has_positional_reads,
+)
+from binsparse.storage.places import HEAD_BYTES, FolderGuard, Opened, Place
+
+TAR = re.compile(rb".{257}ustar(  )?\0", re.DOTALL)
+#: HDF5, NumPy, zip and MATLAB files, whose readers seek. Text is inflated as it is read.
+BINARY = re.compile(
+    rb"\x89HDF|\x93NUMPY|PK\x03\x04|.{124}(\0[\x01\x02]IM|[\x01\x02]\0MI)", re.DOTALL
+)
+#: What comes along with the data.
+PAPERWORK = re.compile(r"\.|readme|licen[cs]e|(md5|sha\d+)sum|.*\.md5$", re.IGNORECASE)
+MATRIX_MARKET = streams.with_codecs(".mtx")
+PIECE_BYTES = 1 << 20
+
+
+class Member(NamedTuple):
+    size: int
+    open: Callable[[], IO[bytes]]
+    #: Its first bytes, where going back for them would be slow.
+    head: bytes | None = None
+
+
+class _MemberBytes(Bytes):
+    """A stream inflates the member as it goes. Any other read holds the whole in memory."""
+
+    def __init__(self, member: Member) -> None:
+        self.member, self.size = member, member.size
+
+    def stream(self, start: int = 0) -> IO[bytes]:
+        with decoding("the member cannot be unpacked"):
+            stream = self.member.open()
+            stream.seek(start)
+        return stream
+
+    def first(self, size: int) -> bytes:
+        with decoding("the member cannot be unpacked"):
+            return self.stream().read(size)
+
+    @cached_property
+    def whole(self) -> bytes:
+        reserve(self.size, "a member of the archive")
+        return self.first(self.size)
+
+    def _read_some(self, offset: int, out: memoryview) -> int:
+        part = memoryview(self.whole)[offset : offset + out.nbytes]
+        out[: len(part)] = part
+        return len(part)
+
+
+class Archive:
+    def __init__(self, name: str, members: dict[str, Member]) -> None:
+        self.name = name
+        #: By path, with a slash between folders.
+        self.members: dict[str, Member] = {}
+        self.folders: dict[str, set[str]] = {"": set()}
+        for path, member in members.items():
+            steps = [step for step in re.split(r"[/\\]", path) if step not in ("", ".")]
+            limits.check_nesting(len(steps))
+            # macOS adds a shadow of every file.
+            if steps and steps[0] != "__MACOSX" and not steps[-1].startswith(("._", ".DS_Store")):
+                self.members["/".join(steps)] = member
+                for depth, step in enumerate(steps):
+                    self.folders.setdefault("/".join(steps[:depth]), set()).add(step)
+
+    def data_files(self) -> list[str]:
+        return [path for path in self.members if not PAPERWORK.match(path.rpartition("/")[2])]
+
+
+class ArchivePlace(Place):
+    """A file or folder in an archive."""
+
+    def __init__(self, archive: Archive, path: str = "") -> None:
+        self.archive, self.path = archive, path
+        self.name = f"{archive.name}/{path}" if path else archive.name
+
+    def child(self, name: str) -> ArchivePlace:
+        return ArchivePlace(self.archive, f"{self.path}/{name}".strip("/"))
+
+    def names(self) -> list[str]:
+        return sorted(self.archive.folders.get(self.path, ()))
+
+    def exists(self) -> bool:
+        return self.path in self.archive.members or self.path in self.archive.folders
+
+    def file(self) -> _MemberBytes:
+        if self.path not in self.archive.members:
+            raise FileNotFoundError(self.name)
+        return _MemberBytes(self.archive.members[self.path])
+
+    def contents(self) -> bytes:
+        return self.file().whole
+
+    def _open(self) -> _MemberBytes | None:
+        return None if self.path in self.archive.folders else self.file()
+
+    def open(self) -> Opened:
+        if (data := self._open()) is None:
+            return Opened(self, None)
+        return Opened(self, data, data.member.head or data.first(HEAD_BYTES))
+
+    def staged(self, keep: bool, owns_folder: FolderGuard | None) -> AbstractContextManager[Path]:
+        raise io.UnsupportedOperation("an archive is only read")
+
+
+def _zip_members(opened: Opened, closing: ExitStack) -> dict[str, Member]:
+    """Nothing for an npz or a torch file, or for a damaged zip, which the npz reader reports."""
+    if ARCHIVE_START.match(opened.head):
+        return {}
+    try:
+        with decoding("not a sound zip archive"):
+            archive = closing.enter_context(zipfile.ZipFile(opened.file.stream()))
+    except FormatError:
+        return {}
+
+    def open_member(info: zipfile.ZipInfo) -> IO[bytes]:
+        # Python's reader puts no bound on what one read of the other methods gives.
+        if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise FormatError(f"{info.filename!r} is packed otherwise than by deflate; unzip it")
+        return archive.open(info)
+
+    files = [info for info in archive.infolist() if not info.filename.endswith(("/", "\\"))]
+    if any(info.filename.endswith(npy.SUFFIX) for info in files):
+        return {}
+    return {info.filename: Member(info.file_size, partial(open_member, info)) for info in files}
+
+
+def _tar_members(opened: Opened) -> dict[str, Member]:
+    def open_archive() -> tarfile.TarFile:
+        return tarfile.open(fileobj=streams.decompressed(opened), mode="r:")
+
+    def open_member(info: tarfile.TarInfo, archive: tarfile.TarFile | None = None) -> IO[bytes]:
+        stream = (archive or open_archive()).extractfile(info)
+        assert stream
+        return stream
+
+    members = {}
+    with decoding("not a sound tar archive"), open_archive() as archive:
+        for count, info in enumerate(archive):
+            reserve(count * HEAD_BYTES, "the list of members")
+            if info.isfile():
+                head = open_member(info, archive).read(HEAD_BYTES)
+                members[info.name] = Member(info.size, partial(open_member, info), head)
+        # The compressed stream's own checksum is at its end, past the last member.
+        while archive.fileobj.read(PIECE_BYTES):
+            pass
+    return members
+
+
+def _spooled(place: ArchivePlace, stream: IO[bytes], closing: ExitStack) -> Opened:
+    """A copy in a temporary file without a name, for a reader that seeks."""
+    file = closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    with decoding("cannot be unpacked"):
+        while piece := stream.read(PIECE_BYTES):
+            reserve(file.tell() + len(piece), "the unpacked file")
+            file.write(piece)
+    file.seek(0)
+    data = DescriptorBytes(file.fileno()) if has_positional_reads() else FileObjectBytes(file)
+    closing.callback(data.close)
+    return Opened.of(place, data)
+
+
+def _inflated(opened: Opened, closing: ExitStack) -> Opened:
+    place = ArchivePlace(Archive(opened.place.name, {}))
+    return _spooled(place, streams.decompressed(opened), closing)
+
+
+def inside(opened: Opened, closing: ExitStack) -> Opened | None:
+    """What a wrapper stands for: its one file, or else its outermost folder that branches."""
+    is_compressed = streams.known_size(opened) is None
+    if opened.head.startswith(b"PK\x03\x04"):
+        if not (members := _zip_members(opened, closing)):
+            return None
+    elif TAR.match(head := streams.decompressed_head(opened)):
+        members = _tar_members(opened)
+    else:
+        is_binary = BINARY.match(head) or opened.place.has_suffix(*streams.with_codecs(".mat"))
+        return _inflated(opened, closing) if is_binary else None
+    top = folder = ArchivePlace(Archive(opened.place.name, members))
+    while len(names := folder.names()) == 1 and folder.child(names[0]).names():
+        folder = folder.child(names[0])
+    if containers.recognise(Opened(folder, None)):
+        # Each of its many files would otherwise be reached by inflating all before it.
+        return _inflated(opened, closing) if is_compressed else Opened(folder, None)
+    files = [top.child(path) for path in top.archive.data_files()]
+    if len(files) == 1 and not files[0].has_suffix(*MATRIX_MARKET):
+        return _spooled(files[0], files[0].file().stream(), closing)
+    return Opened(folder, None)

@@ -1,0 +1,221 @@
+"""What every other file format offers: a catalogue of matrices, and perhaps a writer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from binsparse.blocks.sources import (
+    BooleanSource,
+    MemorySource,
+    PrefixSource,
+    Source,
+    WidenedSource,
+    as_source,
+    item_at,
+)
+from binsparse.containers.base import Dataset, Group, complex_fields, read_plain
+from binsparse.errors import ConversionError, FormatError, brief
+from binsparse.model.descriptor import parse_shape
+from binsparse.model.layouts import NAMED, Layout, coordinate_layout, dense_layout
+from binsparse.model.raw_tensor import RawTensor
+from binsparse.ops.labels import Labels as Labels
+from binsparse.ops.views import TakeEntries as TakeEntries
+from binsparse.runtime import limits
+from binsparse.storage.places import FolderGuard, Opened
+
+#: As `Catalogue.main`, says that even a sole matrix must be asked for by name.
+NO_MAIN = "/"
+
+
+class TextOptions(Protocol):
+    """The options of a read that settle what is ambiguous in a text file."""
+
+    @property
+    def index_base(self) -> int: ...
+    @property
+    def field(self) -> str | None: ...
+    @property
+    def symmetry(self) -> str | None: ...
+    @property
+    def columns(self) -> Sequence[str | int] | None: ...
+
+
+@dataclass
+class Probe:
+    opened: Opened
+    #: The file as a container, if it is one.
+    root: Group | None
+    closing: ExitStack
+    text: TextOptions
+
+
+@dataclass
+class Matrix:
+    open: Callable[[], RawTensor]
+    labels: Callable[[], Labels] = lambda: ()
+    #: Stands in for `open` where that must parse the whole file. Its arrays hold nothing.
+    outline: Callable[[], RawTensor] | None = None
+    #: A symmetry that the file declares for a dense matrix, which no Binsparse structure can keep.
+    dense_symmetry: Callable[[], str | None] = lambda: None
+    #: What a conversion keeps beside it, by name: other matrices, arrays and plain values.
+    beside: Callable[[], Mapping[str, object]] = dict
+    #: Stands in for `open` where the entries may outgrow memory. It hands them over a few megabytes
+    #: at a time, and then gives the outline, whose `sums_duplicates` says what a repeat means.
+    stream: Callable[[TakeEntries], RawTensor] | None = None
+    #: With `stream`: a generous guess at the bytes of its entries, made without parsing them.
+    nbytes: Callable[[], int] = int
+
+
+@dataclass
+class Catalogue:
+    matrices: dict[str, Matrix] = field(default_factory=dict)
+    #: The matrix that is meant when none is named. Without one, a sole matrix is.
+    main: str | None = None
+    #: What else the file holds, which no conversion carries over.
+    others: Callable[[], list[str]] = list
+    #: Names that the file mentions, though it has nothing under them.
+    absent: tuple[str, ...] = ()
+    #: The matrices that a conversion of the main one takes along.
+    beside_main: Sequence[str] = ()
+    #: Matrices that can be asked for by name, but that are not offered.
+    unlisted: Mapping[str, Matrix] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, contents: Iterable[tuple[str, Matrix | None]], main: str | None) -> Catalogue:
+        """From everything that has a name, with None for what is no matrix."""
+        found = dict(contents)
+        others = [name for name, matrix in found.items() if not matrix]
+        return cls({name: matrix for name, matrix in found.items() if matrix}, main, others.copy)
+
+    @classmethod
+    def single(cls, matrix: Matrix) -> Catalogue:
+        return cls({"": matrix}, "")
+
+
+@dataclass(frozen=True)
+class Output:
+    path: Path
+    #: The target's own name, whose suffix may ask for compression.
+    name: str
+    group: str | None
+    compress: bool
+    #: For a dense matrix, a symmetry to verify and use.
+    dense_structure: str | None = None
+    #: Checked against the shape.
+    labels: Labels = ()
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """A tensor that writes its own arrays, as it would to a Binsparse file, however large it is."""
+
+    #: Without entries. It has the layout, type and fill that will be written.
+    sample: RawTensor
+    shape: tuple[int, ...]
+    write_into: Callable[[Group], None]
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """A row of the table of other formats."""
+
+    name: str
+    suffixes: tuple[str, ...]
+    recognises: Callable[[Probe], bool]
+    catalogue: Callable[[Probe], Catalogue]
+    write: Callable[[RawTensor, Output], None] | None = None
+    #: In place of `write`, for a format that has Binsparse's arrays under other names. They come
+    #: in the layout of `streams_as`, with signed indices, and with no iso value or structure.
+    embed: Callable[[Embedded, Output], None] | None = None
+    #: Whether `group=` names the matrix inside a written file.
+    writes_names: bool = False
+    has_comments: bool = False
+    #: Whether `write` takes the labels, and itself notes those for which it has no place.
+    has_labels: bool = False
+    #: For a `write` that goes block by block: the layout that it wants, given the tensor's own.
+    #: It then gets a sorted tensor without a structure, whose arrays may still be in a file.
+    streams_as: Callable[[Layout], Layout] | None = None
+    #: With `streams_as`: whether a tensor that has a structure comes as it is.
+    has_structure: bool = False
+    #: Where `write` makes a folder: whether an existing one is of this kind, and may be replaced.
+    owns_folder: FolderGuard | None = None
+
+    @property
+    def is_written(self) -> bool:
+        return bool(self.write or self.embed)
+
+
+def numbers(dataset: Dataset, extra_fields: Sequence[str] | None = None) -> Source:
+    """A dataset's items as one row, whichever way it spells Booleans and complex numbers."""
+    if dataset.dtype is not None and complex_fields(dataset.dtype, extra_fields):
+        joined = read_plain(dataset, extra_fields)
+        return MemorySource(joined.ravel("F" if dataset.column_major else "C"), dataset.name)
+    source = dataset.source()
+    return BooleanSource(source) if source.dtype.kind == "b" else source
+
+
+def widened(raw: RawTensor) -> RawTensor:
+    """With float16 values as float32, since neither Binsparse nor SciPy has that type."""
+    if (raw.dtype.kind, raw.dtype.itemsize) != ("f", 2):
+        return raw
+    values = WidenedSource(as_source(raw.element.values, "values"))
+    return raw.with_arrays(element=raw.element._with(values))
+
+
+def has_numbers(group: Group, *names: str) -> bool:
+    """Whether these are plain arrays of numbers, which no key of an object that we save becomes."""
+    found = (group.get(name) if group.has(name) else None for name in names)
+    return all(
+        isinstance(d, Dataset) and d.dtype is not None and d.dtype.kind in "biufc" for d in found
+    )
+
+
+def dense_tensor(dataset: Dataset, extra_fields: Sequence[str] | None = None) -> RawTensor:
+    limits.check_rank(ndim := len(dataset.shape))
+    layout = dense_layout(ndim)
+    if dataset.column_major:
+        layout = Layout(layout.levels, tuple(reversed(range(ndim)))).named()
+    return RawTensor.of(layout, dataset.shape, [], numbers(dataset, extra_fields))
+
+
+def shape_of(value: object) -> tuple[int, ...]:
+    tolist = getattr(value, "tolist", None)
+    return parse_shape(tolist() if tolist else list(value) if isinstance(value, tuple) else value)
+
+
+def compressed_tensor(
+    format: str, shape: Sequence[int], pointers: Source, indices: Source, values: Source
+) -> RawTensor:
+    """CSR or CSC as SciPy's kin keep it: perhaps unsorted, with repeats and with spare room."""
+    if len(shape) != 2:
+        raise FormatError(f"a {format} matrix has the shape {brief(shape)}")
+    if pointers.size and pointers.dtype.kind in "iu" and indices.size == values.size:
+        count = item_at(pointers, pointers.size - 1)
+        if 0 <= count < indices.size:
+            indices, values = PrefixSource(indices, count), PrefixSource(values, count)
+    raw = RawTensor.of(NAMED[format], shape, [pointers, indices], values, sums_duplicates=True)
+    return widened(raw)
+
+
+def compressed_group(group: Group, format: str, shape: Sequence[int]) -> RawTensor:
+    arrays = (numbers(group.dataset(name)) for name in ("indptr", "indices", "data"))
+    return compressed_tensor(format, shape, *arrays)
+
+
+def coordinate_tensor(shape: Sequence[int], indices: Sequence[Any], group: Group) -> RawTensor:
+    if len(indices) != len(shape) or not shape:
+        raise FormatError(f"the coordinates do not match the shape {list(shape)}")
+    values = numbers(group.dataset("data"))
+    raw = RawTensor.of(coordinate_layout(len(shape)), shape, indices, values, sums_duplicates=True)
+    return widened(raw)
+
+
+def require_zero_fill(raw: RawTensor, kind: str) -> None:
+    if raw.fill_or_zero != 0 and not raw.layout.all_dense:
+        raise ConversionError(
+            f"{kind} cannot hold the fill value {raw.fill}; format='dense' writes it out"
+        )

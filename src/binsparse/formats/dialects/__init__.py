@@ -1,0 +1,50 @@
+"""Other writers' headers and arrays, turned into the model's."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from binsparse.errors import OptionError
+from binsparse.formats.dialects import c, cpp, finch, finch_older, ivirshup, pypi, standard
+from binsparse.formats.dialects.draft import Dialect, Draft
+from binsparse.model.descriptor import bind
+from binsparse.model.raw_tensor import RawTensor
+
+#: The first row that recognises a file wins.
+DIALECTS = {
+    dialect.name: dialect
+    for dialect in [
+        *finch_older.DIALECTS,
+        finch.DIALECT,
+        *cpp.DIALECTS,
+        *c.DIALECTS,
+        ivirshup.DIALECT,
+        pypi.DIALECT,
+        standard.DIALECT,
+    ]
+}
+
+
+class TranslatedTensor(NamedTuple):
+    raw: RawTensor
+    dialect: str
+    #: The version as the file states it.
+    version: object
+    draft: Draft
+
+
+def named(name: str) -> Dialect:
+    if not isinstance(name, str) or name.lower() not in DIALECTS:
+        raise OptionError(f"unknown dialect {name!r}; use one of {', '.join(DIALECTS)}")
+    return DIALECTS[name.lower()]
+
+
+def translate(draft: Draft, dialect: str | None = None) -> TranslatedTensor:
+    """A group's tensor, with its arrays still in the file. `dialect` overrides the guess."""
+    version = draft.descriptor.get("version")
+    row = named(dialect) if dialect else next(d for d in DIALECTS.values() if d.recognises(draft))
+    row.translate(draft)
+    standard.forgive_common(draft)
+    raw = bind(draft.descriptor, draft.attrs, draft.find)
+    standard.note_arrays(draft, raw)
+    return TranslatedTensor(raw, row.name, version, draft)

@@ -1,0 +1,141 @@
+"""Finch.jl from 0.6.28 (May 2024) on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from binsparse.blocks.sources import PrefixSource, item_at
+from binsparse.containers.headers import KEY
+from binsparse.errors import FormatError
+from binsparse.formats.dialects.draft import Dialect, Draft
+from binsparse.model.descriptor import parse_layout, parse_shape
+from binsparse.model.layouts import NAMED, Layout, is_count, parse_custom
+from binsparse.runtime import limits
+from binsparse.runtime.memory import reserve
+
+
+def other_convention(order: Sequence[int]) -> tuple[int, ...]:
+    """Finch's axis list as the specification's `transpose`, or the other way round."""
+    backwards = list(order)[::-1]
+    return tuple(backwards.index(axis) for axis in reversed(range(len(backwards))))
+
+
+def is_finch(draft: Draft) -> bool:
+    """No key names the writer, but only Finch puts `attrs` inside and always states a fill."""
+    descriptor = draft.descriptor
+    return (
+        "attrs" in descriptor
+        and descriptor.get("fill") is True
+        and descriptor.get("version", "0.1") == "0.1"
+    )
+
+
+def level_tree(node: Any, kind_key: str, child_key: str, depth: int = 0) -> Any:
+    """Levels under older key names, as the specification spells them."""
+    limits.check_nesting(depth)
+    if not isinstance(node, Mapping):
+        return node
+    child = level_tree(node.get(child_key), kind_key, child_key, depth + 1)
+    return {"level_desc": node.get(kind_key), "rank": node.get("rank"), "level": child}
+
+
+def finch_layout(draft: Draft) -> Layout:
+    """The levels as Finch's reader takes them, with Finch's own axis list."""
+    descriptor = draft.descriptor
+    if isinstance(tensor := descriptor.pop("tensor", None), dict):
+        draft.departures.append("the levels are under 'tensor' and use 'level_kind'")
+        levels = level_tree(tensor.get("level"), "level_kind", "level")
+        descriptor["custom"] = {**tensor, "level": levels}
+    if "custom" not in descriptor:
+        return parse_layout(descriptor)
+    if "format" not in descriptor:
+        draft.departures.append("the descriptor has no 'format'")
+    return parse_custom(descriptor["custom"])
+
+
+def finish(draft: Draft, layout: Layout) -> None:
+    """What all of Finch's dialects need, once their arrays have today's names."""
+    descriptor = draft.descriptor
+    if (order := other_convention(layout.order)) != layout.order:
+        draft.departures.append(f"transpose {list(layout.order)} is Finch's form of {list(order)}")
+        layout = replace(layout, transpose=order)
+    layout = layout.named()
+    descriptor["format"] = layout.name
+    descriptor.pop("custom", None)
+    if layout.name not in NAMED:
+        level: dict[str, Any] = {"level_desc": "element"}
+        for kind in reversed(layout.levels):
+            level = {"level_desc": kind.word, "rank": kind.rank, "level": level}
+        descriptor["custom"] = {"level": level, "transpose": layout.transpose}
+    if "attrs" in descriptor:
+        draft.remarks.append("users' data is inside the descriptor, under 'attrs'")
+        attrs = descriptor.pop("attrs")
+        usable = isinstance(attrs, dict) and KEY not in attrs
+        draft.attrs = (attrs if usable else {"attrs": attrs}) | draft.attrs
+    _trim(draft, layout)
+    draft.count_values()
+
+
+def _trim(draft: Draft, layout: Layout) -> None:
+    """Finch writes its buffers whole, spare room included."""
+    shape = parse_shape(draft.descriptor.get("shape"))
+    if len(shape) != layout.ndim:
+        raise FormatError(f"the levels have {layout.ndim} axes, but shape is {list(shape)}")
+    extents = layout.to_stored(shape)
+
+    def keep(name: str, size: int) -> None:
+        source = draft.find(name)
+        if source and 0 <= size < source.size:
+            draft.departures.append(f"array {name!r} has {source.size - size} spare items")
+            draft.sources[name] = PrefixSource(source, size)
+
+    positions, depth = 1, 0
+    count = draft.descriptor.get("number_of_stored_values")
+    for kind in layout.levels:
+        if not kind.sparse:
+            positions *= math.prod(extents[depth : depth + kind.rank])
+        elif depth:
+            keep(f"pointers_to_{depth}", positions + 1)
+            pointers = draft.find(f"pointers_to_{depth}")
+            if not pointers or pointers.size != positions + 1 or pointers.dtype.kind not in "iu":
+                return
+            positions = item_at(pointers, positions)
+        elif (root := _root_count(draft, layout, extents, count)) is not None:
+            positions = root
+        else:
+            return
+        for axis in range(depth, depth + kind.rank) if kind.sparse else ():
+            keep(f"indices_{axis}", positions)
+        depth += kind.rank
+    keep("values", positions * (2 if "complex" in str(draft.types.get("values")) else 1))
+
+
+def _root_count(draft: Draft, layout: Layout, extents: Sequence[int], count: object) -> int | None:
+    """A root has no pointers, so its length follows upwards from the count of values."""
+    indices = draft.find("indices_0")
+    if indices is None or not is_count(count):
+        return indices.size if indices else None
+    depth = layout.ndim
+    for kind in reversed(layout.levels[1:]):
+        depth -= kind.rank
+        if not kind.sparse:
+            if not (width := math.prod(extents[depth : depth + kind.rank])):
+                return indices.size
+            count = -(-count // width)
+        elif (pointers := draft.find(f"pointers_to_{depth}")) and pointers.size:
+            if pointers.dtype.kind not in "iu":
+                return None
+            if item_at(pointers, pointers.size - 1) == count:
+                count = pointers.size - 1  # No spare room here, as is usual.
+                continue
+            reserve(pointers.size * 8, f"array {pointers.name!r}")
+            count = int((pointers.read(0, pointers.size) == count).argmax())
+        else:
+            return None
+    return min(count, indices.size)
+
+
+DIALECT = Dialect("finch", is_finch, lambda draft: finish(draft, finch_layout(draft)))

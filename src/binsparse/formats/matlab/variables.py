@@ -1,0 +1,84 @@
+"""What the variables of a MATLAB file mean together, whatever its version."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+
+from binsparse.blocks.types import Array
+from binsparse.errors import note
+from binsparse.formats import problem
+from binsparse.formats.base import Catalogue, Labels, Matrix
+from binsparse.model.raw_tensor import RawTensor
+from binsparse.ops.loading import read
+
+MAIN = "Problem.A"
+AXIS_WORDS = ("row", "column")
+#: The labels of `A` are texts beside it, such as `A_row_names`. Those of `S.A` are `S_A_row_names`.
+LABEL = re.compile(rf"(.+?)_({'|'.join(AXIS_WORDS)})_(\w+)")
+
+Text = Callable[[], Array]
+
+
+def catalogue(contents: Iterable[tuple[str, problem.Part | None]]) -> Catalogue:
+    """From everything that has a name, with None for what is neither a matrix nor text."""
+    found = dict(contents)
+    matrices = {name: part for name, part in found.items() if isinstance(part, Matrix)}
+    labels: dict[str, dict[str, Text]] = {}
+    owners = {name.replace(".", "_"): name for name in matrices} | {name: name for name in matrices}
+    for name, part in found.copy().items():
+        if callable(part) and (words := LABEL.fullmatch(name)) and words[1] in owners:
+            labels.setdefault(owners[words[1]], {})[name] = part
+            del found[name]
+    for name, texts in labels.items():
+        matrices[name] = replace(matrices[name], labels=partial(_labels, matrices[name], texts))
+    fields: dict[str, problem.Part] = {}
+    if MAIN in matrices:
+        inside = (name for name in found if name.startswith("Problem.") and name != MAIN)
+        fields = {name: part for name in inside if (part := found[name])}
+        matrices[MAIN] = _whole_problem(matrices[MAIN], fields)
+    others = [name for name in found if name not in matrices and name not in fields]
+    return Catalogue(matrices, MAIN, others.copy, beside_main=list(fields))
+
+
+def _labels(matrix: Matrix, texts: Mapping[str, Text]) -> Labels:
+    shape = matrix.open().shape
+    found: list[dict[str, Array]] = [{} for _ in shape]
+    for name, text in texts.items():
+        _, word, kind = LABEL.findall(name)[0]
+        if (rows := text()).shape == shape[(axis := AXIS_WORDS.index(word)) :][:1]:
+            found[axis][kind] = rows
+        else:
+            note(f"{name} has {len(rows):,} items, which does not suit the shape {shape}")
+    return found
+
+
+def _whole_problem(matrix: Matrix, fields: Mapping[str, problem.Part]) -> Matrix:
+    """The parts get the names that they have in the collection's archives, such as `G_1`."""
+    parts: dict[str, problem.Part] = {}
+    for path, part in sorted(fields.items(), key=lambda item: item[0].startswith("Problem.aux.")):
+        name = re.sub(r"\W+", "_", path.removeprefix("Problem.").removeprefix("aux.")).strip("_")
+        while name in parts:
+            name = f"aux_{name}"
+        parts[name] = part
+    about = {
+        name: parts.pop(name)
+        for name in problem.METADATA
+        if name in parts and isinstance(parts[name], Matrix) == (name == "id")
+    }
+
+    def metadata(_: RawTensor) -> dict[str, object]:
+        return {
+            name: _number(part) if isinstance(part, Matrix) else "\n".join(part())
+            for name, part in about.items()
+        }
+
+    return problem.whole(matrix, parts, metadata)
+
+
+def _number(matrix: Matrix) -> object:
+    values = read(matrix.open()).values().real.tolist()
+    is_integer = len(values) == 1 and float(values[0]).is_integer()
+    return int(values[0]) if is_integer else " ".join(map(str, values))

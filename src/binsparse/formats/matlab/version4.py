@@ -1,0 +1,117 @@
+"""MATLAB's version 4 files: a row of variables, each five integers, a name and its numbers."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from binsparse.blocks.types import Array, DType
+from binsparse.errors import FormatError, decoding
+from binsparse.formats import problem
+from binsparse.formats.base import Catalogue, Foreign, Matrix, Probe, shape_of
+from binsparse.formats.matlab import variables
+from binsparse.formats.name_lists import text_array
+from binsparse.model.layouts import NAMED
+from binsparse.model.raw_tensor import RawTensor
+from binsparse.runtime.memory import reserve
+from binsparse.storage.file_bytes import Bytes
+
+HEADER_BYTES, LONGEST_NAME = 20, 256
+PRECISIONS = ("f8", "f4", "i4", "i2", "u2", "u1")
+DENSE, TEXT, SPARSE = range(3)
+
+
+class Variable(NamedTuple):
+    name: str
+    kind: int
+    stored: DType
+    #: The real part, and perhaps the imaginary one; columns; rows.
+    extents: tuple[int, int, int]
+    offset: int
+
+    @property
+    def nbytes(self) -> int:
+        parts, columns, rows = self.extents
+        return parts * columns * rows * self.stored.itemsize
+
+
+def _header(data: Bytes, offset: int) -> Variable | None:
+    """There is no signature, so every field must make sense. The type's digits are its parts."""
+    head = bytes(data.read(offset, HEADER_BYTES + LONGEST_NAME))
+    for machine, order in enumerate("<>" if len(head) > HEADER_BYTES else ""):
+        code, rows, columns, imaginary, length = struct.unpack_from(f"{order}5I", head)
+        precision, kind = divmod(code - 1000 * machine, 10)
+        name = re.fullmatch(rb"([ -~]+)\0+", head[HEADER_BYTES:][:length])
+        if name and precision in range(len(PRECISIONS)) and kind <= SPARSE and imaginary <= 1:
+            stored, start = np.dtype(order + PRECISIONS[precision]), offset + HEADER_BYTES + length
+            # A complex sparse matrix has a fourth column instead of a second part.
+            parts = 1 + (imaginary and kind != SPARSE)
+            return Variable(name[1].decode(), kind, stored, (parts, columns, rows), start)
+    return None
+
+
+def _numbers(data: Bytes, variable: Variable) -> Array:
+    """As doubles, which is all that this version has, however it packs them."""
+    reserve(variable.nbytes * (1 + 8 // variable.stored.itemsize), f"variable {variable.name!r}")
+    stored = np.frombuffer(data.read(variable.offset, variable.nbytes), variable.stored)
+    return stored.astype(np.float64, copy=False).reshape(variable.extents)
+
+
+def _joined(parts: Array) -> Array:
+    return np.ascontiguousarray(parts.T).view(f"{'fc'[len(parts) - 1]}{8 * len(parts)}").ravel()
+
+
+def _open_dense(data: Bytes, variable: Variable) -> RawTensor:
+    parts, columns, rows = variable.extents
+    values = _joined(_numbers(data, variable).reshape(parts, columns * rows))
+    return RawTensor.of(NAMED["DMATC"], (rows, columns), [], values)
+
+
+def _open_sparse(data: Bytes, variable: Variable) -> RawTensor:
+    """A table of rows, columns and values, whose last line gives the shape."""
+    (table,) = _numbers(data, variable)
+    if len(table) not in (3, 4) or not table.size:
+        raise FormatError(f"a sparse matrix cannot be a table of the shape {table.T.shape}")
+    if not ((table[:2] == np.floor(table[:2])) & (np.abs(table[:2]) <= 2**53)).all():
+        raise FormatError("the indices of a sparse matrix are not whole numbers")
+    rows, columns = table[:2].astype(np.int64)
+    shape, values = shape_of((int(rows[-1]), int(columns[-1]))), _joined(table[2:, :-1])
+    indices = [rows[:-1] - 1, columns[:-1] - 1]
+    return RawTensor.of(NAMED["COOR"], shape, indices, values, sums_duplicates=True)
+
+
+def _text(data: Bytes, variable: Variable) -> Array:
+    reserve(64 * variable.extents[2], f"variable {variable.name!r}")
+    with decoding(f"variable {variable.name!r} is not text"):
+        rows = _numbers(data, variable)[0].T.tolist()
+        return text_array(["".join(chr(int(code)) for code in row).rstrip() for row in rows])
+
+
+def _contents(data: Bytes) -> Iterator[tuple[str, problem.Part]]:
+    offset = 0
+    while offset < data.size:
+        if (variable := _header(data, offset)) is None:
+            raise FormatError(f"not a sound MATLAB file: no variable starts at byte {offset:,}")
+        if (offset := variable.offset + variable.nbytes) > data.size:
+            raise FormatError(f"variable {variable.name!r} is truncated")
+        if variable.kind == TEXT:
+            yield variable.name, partial(_text, data, variable)
+        else:
+            open_matrix = _open_sparse if variable.kind == SPARSE else _open_dense
+            yield variable.name, Matrix(partial(open_matrix, data, variable))
+
+
+def _recognises(probe: Probe) -> bool:
+    return not probe.root and bool(probe.opened.data and _header(probe.opened.file, 0))
+
+
+def _catalogue(probe: Probe) -> Catalogue:
+    return variables.catalogue(_contents(probe.opened.file))
+
+
+FORMAT = Foreign("MATLAB 4", (), _recognises, _catalogue)

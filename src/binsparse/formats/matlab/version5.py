@@ -1,0 +1,170 @@
+"""MATLAB files up to version 7, through SciPy."""
+
+from __future__ import annotations
+
+import re
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from binsparse.adapters import numpy as numpy_adapter
+from binsparse.adapters import scipy as scipy_adapter
+from binsparse.adapters.request import Request
+from binsparse.blocks.types import Array, cast
+from binsparse.containers.text import as_text
+from binsparse.errors import (
+    ConversionError,
+    FormatError,
+    OptionError,
+    brief,
+    decoding,
+    listing,
+    note,
+)
+from binsparse.formats import problem
+from binsparse.formats.base import Catalogue, Foreign, Matrix, Output, Probe, require_zero_fill
+from binsparse.formats.matlab import text_cells, variables
+from binsparse.formats.matlab.tags import CELL, LABEL_CELL, Variable, screen
+from binsparse.formats.name_lists import text_array
+from binsparse.model.raw_tensor import RawTensor
+from binsparse.ops.reshaping import dense_array
+from binsparse.runtime.memory import reserve
+from binsparse.storage.file_bytes import Bytes
+
+VERSION_5 = (b"\x00\x01IM", b"\x01\x00MI")
+NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,62}")
+LARGEST_VARIABLE = 2**31 - 1
+
+
+class _Loader:
+    """SciPy reads a variable whole, so the last one is kept for its other fields."""
+
+    def __init__(self, data: Bytes) -> None:
+        self.data = data
+        self.last: tuple[object, Any] = None, None
+
+    def value(self, variable: Variable) -> Any:
+        import scipy.io
+
+        top, (extent, value) = variable.path.top, self.last
+        if variable.fault:
+            raise FormatError(f"variable {top!r} {variable.fault}")
+        reserve(variable.decoded_bytes, f"variable {top!r}")
+        if extent != variable.extent:
+            value = scipy.io.loadmat(variable.alone(self.data), spmatrix=False)[top]
+            self.last = variable.extent, value
+        for element, field in variable.path.steps:
+            value = np.asarray(value).ravel("F")[element]
+            value = value[field] if field else value
+        return value
+
+    def open(self, variable: Variable) -> RawTensor:
+        with decoding(f"variable {variable.path.top!r} cannot be read"):
+            value = self.value(variable)
+            adapter = scipy_adapter if scipy_adapter.accepts(value) else numpy_adapter
+            raw: RawTensor = adapter.to_raw(value, None)
+        # MATLAB packs whole doubles as small integers, and SciPy hands them over so.
+        values = cast(raw.element.values, variable.dtype)
+        return raw.with_arrays(element=raw.element._with(values))
+
+    def text(self, variable: Variable) -> Array:
+        with decoding(f"variable {variable.path.top!r} cannot be read"):
+            if variable.text_class == LABEL_CELL:
+                return text_array(text_cells.decode(self.data, variable))
+            items = self.value(variable).ravel("F")
+            if variable.text_class == CELL:
+                return text_array(["\n".join(item.flat) for item in items])
+            return text_array([row.rstrip() for row in items])  # Blanks pad them to one length.
+
+    def part(self, variable: Variable) -> problem.Part | None:
+        if variable.text_class:
+            return partial(self.text, variable)
+        return None if variable.dtype is None else Matrix(partial(self.open, variable))
+
+
+def _catalogue(probe: Probe) -> Catalogue:
+    loader = _Loader(probe.opened.file)
+    return variables.catalogue((v.path.name, loader.part(v)) for v in screen(loader.data))
+
+
+def _as_matlab(raw: RawTensor) -> Any:
+    if raw.layout.all_dense:
+        return dense_array(raw)
+    require_zero_fill(raw, "a MATLAB sparse matrix")
+    if raw.ndim > 2:
+        raise ConversionError(f"MATLAB has no sparse array of {raw.ndim} axes; use format='dense'")
+    if max(raw.shape) > LARGEST_VARIABLE:
+        raise ConversionError("a version 5 MATLAB file cannot hold an axis of 2^31 or more")
+    array = scipy_adapter.from_raw(raw, Request())
+    array = array.reshape((raw.shape[0], 1)) if raw.ndim == 1 else array
+    if array.dtype.kind == "b":
+        return array.tocsc()
+    # Its sparse matrices hold only doubles and logicals.
+    doubles = array.astype(np.result_type(array.dtype, np.float64))
+    if array.dtype.kind in "iu" and (np.abs(doubles.data) >= 2.0**53).any():
+        raise ConversionError(
+            "MATLAB's sparse matrices hold doubles, which would round these integers; "
+            "dtype='float64' accepts that"
+        )
+    return doubles.tocsc()
+
+
+def _label_cells(matrix: str, output: Output) -> dict[str, list[str]]:
+    """Numbers are left out, since they would be further matrices for a reader to choose from."""
+    cells, lost = {}, []
+    for axis, kinds in enumerate(output.labels):
+        word = variables.AXIS_WORDS[axis] if axis < 2 else f"axis{axis}"
+        for kind, array in kinds.items():
+            name, is_text = f"{matrix}_{word}_{kind}", array.dtype.kind in "OSUT"
+            if (
+                axis > 1
+                or array.ndim > 1
+                or not NAME.fullmatch(name)
+                or not (is_text or kind == "names")
+            ):
+                lost.append(f"{word}_{kind}")
+                continue
+            cells[name] = (as_text(array) if is_text else array.astype(str)).tolist()
+            if bad := next((text for text in cells[name] if "\0" in text), None):
+                raise ConversionError(f"MATLAB's text cannot hold the NUL in {brief(bad)}")
+    if lost:
+        note(f"{output.name}: MATLAB has no place for the labels {listing(lost)}")
+    return cells
+
+
+def write(raw: RawTensor, output: Output) -> None:
+    import scipy.io
+
+    names = re.split(r"[./]", (output.group or "A").strip("/"))
+    if not all(map(NAME.fullmatch, names)):
+        raise OptionError(f"{output.group!r} is not a MATLAB variable name")
+    if raw.nbytes > LARGEST_VARIABLE:
+        raise ConversionError("a version 5 MATLAB file cannot hold a variable of 2 GB or more")
+    contents, cells = _as_matlab(raw), _label_cells("_".join(names), output)
+    for name in reversed(names):
+        contents = {name: contents}
+    with output.path.open("xb") as file:
+        try:
+            scipy.io.savemat(
+                file,
+                contents,
+                long_field_names=True,
+                do_compression=output.compress,
+                oned_as="column",
+            )
+        except (scipy.io.matlab.MatWriteError, OverflowError) as error:
+            raise ConversionError(f"a version 5 MATLAB file cannot hold this: {error}") from error
+        for name, texts in cells.items():
+            file.write(text_cells.encode(name, texts, output.compress))
+        file.seek(0)
+        file.write(b"MATLAB 5.0 MAT-file".ljust(116))  # SciPy's text has the time of day.
+
+
+def _recognises(probe: Probe) -> bool:
+    return not probe.root and probe.opened.head[124:128] in VERSION_5
+
+
+FORMAT = Foreign(
+    "MATLAB", (".mat",), _recognises, _catalogue, write, writes_names=True, has_labels=True
+)

@@ -1,0 +1,25 @@
+"""NumPy's .npy files."""
+
+from __future__ import annotations
+
+from binsparse.containers import npy
+from binsparse.errors import ConversionError
+from binsparse.formats.base import Catalogue, Foreign, Matrix, Output, Probe, dense_tensor
+from binsparse.model.raw_tensor import RawTensor
+from binsparse.ops.reshaping import dense_array
+
+
+def _catalogue(probe: Probe) -> Catalogue:
+    dataset = npy.NpyDataset.from_bytes("array", probe.opened.file)
+    return Catalogue.single(Matrix(lambda: dense_tensor(dataset)))
+
+
+def write(raw: RawTensor, output: Output) -> None:
+    if output.compress:
+        raise ConversionError(".npy has no compression; use .bsp.h5 or .bsp.npz")
+    npy.write_plain(output.path, dense_array(raw))
+
+
+FORMAT = Foreign(
+    "NumPy", (npy.SUFFIX,), lambda probe: probe.opened.head.startswith(npy.MAGIC), _catalogue, write
+)

@@ -1,0 +1,163 @@
+"""The entries of a text file. Threads take turns to read a piece, then parse it into its place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from binsparse.blocks.types import INT32, Array, DType
+from binsparse.errors import FormatError, LimitError
+from binsparse.formats.text.records import Grammar, check_lines, records
+from binsparse.formats.text.streams import Lines
+from binsparse.formats.text.turns import map_stream, share_stream
+from binsparse.kernels.parsing import count_entries, parse_entries
+from binsparse.runtime.call import current
+from binsparse.runtime.memory import reserve
+from binsparse.runtime.progress import Progress
+
+
+class _Piece(NamedTuple):
+    text: bytes
+    first_line: int
+    lines: int
+    #: The entries that it holds are numbered from `start` up to `stop`.
+    start: int
+    stop: int
+
+    def line_of(self, entry: int) -> int:
+        return list(records(self.text, self.first_line))[entry - self.start].number
+
+
+def _parse_into(text: bytes, indices: list[Array], values: Array | None, grammar: Grammar) -> bool:
+    """The kernel fills only the widest type of each kind."""
+    wide = values
+    if values is not None and values.real.itemsize < 8:
+        wide = np.empty(values.size, {"f": "f8", "c": "c16"}.get(values.dtype.kind, "i8"))
+    is_sound = parse_entries(text, indices, wide, grammar.limits, grammar.base)
+    if values is None or wide is None or wide is values or not is_sound:
+        return is_sound
+    with np.errstate(over="ignore"):
+        values[:] = wide
+    return bool(
+        (values == wide if wide.dtype.kind == "i" else np.isinf(values) == np.isinf(wide)).all()
+    )
+
+
+class Body:
+    """The text from `first_line` on. `open_stream` starts the file afresh each time.
+
+    Without a `declared` count, knowing the text's size as `most_bytes` saves a pass to count it.
+    """
+
+    def __init__(
+        self,
+        open_stream: Callable[[], IO[bytes]],
+        first_line: int,
+        grammar: Grammar,
+        declared: int | None,
+        most_bytes: int | None = None,
+    ) -> None:
+        self.open_stream, self.first_line = open_stream, first_line
+        self.grammar, self.declared, self.most_bytes = grammar, declared, most_bytes
+
+    def _pieces(self) -> Iterator[_Piece]:
+        line, start = self.first_line, 0
+        source = Lines(self.open_stream())
+        for text in source.pieces_from(line):
+            if not text:
+                raise source.too_long(line)
+            lines, entries = count_entries(text)
+            yield _Piece(text, line, lines, start, start + entries)
+            line, start = line + lines, start + entries
+
+    def line_of(self, entry: int) -> int:
+        return next(piece for piece in self._pieces() if entry < piece.stop).line_of(entry)
+
+    def read(self) -> list[Array]:
+        """An array of 0-based indices for each axis, then the values if there are any."""
+        if None in self.grammar.extents:
+            with suppress(OverflowError):
+                return self._parse(INT32)
+        return self._parse(self.grammar.index_type)
+
+    def _allocate(self, room: int, index_type: DType) -> list[Array]:
+        """Pages cost nothing until they are filled."""
+        types = [index_type] * len(self.grammar.extents)
+        types += [] if self.grammar.dtype is None else [self.grammar.dtype]
+        reserve(room * sum(dtype.itemsize for dtype in types), "the entries")
+        return [np.empty(room, dtype) for dtype in types]
+
+    def _room(self, index_type: DType) -> list[Array]:
+        most = self.declared
+        if most is None and self.most_bytes is not None:
+            most = (self.most_bytes + 1) // (2 * self.grammar.width)
+        if most is not None:
+            # If that is too many, it may be false, so entries are believed only as they arrive.
+            with suppress(LimitError, MemoryError):
+                return self._allocate(most, index_type)
+        count = 0
+        for piece in self._pieces():
+            count = piece.stop
+            reserve(count * 4 * self.grammar.width, "the entries")
+        return self._allocate(count, index_type)
+
+    def _parse(self, index_type: DType) -> list[Array]:
+        columns, found, progress = self._room(index_type), 0, current().progress
+
+        def pieces() -> Iterator[_Piece]:
+            nonlocal found
+            for piece in self._declared_pieces(progress):
+                if (found := piece.stop) > columns[0].size:
+                    check_lines(piece.text, piece.first_line, self.grammar)
+                    raise FormatError("the file grew while it was being read")
+                yield piece
+
+        share_stream(pieces(), self._parser(columns, 0))
+        for column in columns:
+            column.resize(found, refcheck=False)  # In place; the threads' views are gone.
+        return columns
+
+    def batches(self) -> Iterator[list[Array]]:
+        """What `read` gives, a piece of the text at a time."""
+
+        def parse(piece: _Piece) -> list[Array]:
+            columns = self._allocate(piece.stop - piece.start, self.grammar.index_type)
+            self._parser(columns, piece.start)(piece)
+            return columns
+
+        pieces = self._declared_pieces(current().progress)
+        return (columns for columns in map_stream(pieces, parse) if columns[0].size)
+
+    def _parser(self, columns: list[Array], first_entry: int) -> Callable[[_Piece], None]:
+        """It raises OverflowError if the text is sound, but an index is too large for the type."""
+        grammar, rank = self.grammar, len(self.grammar.extents)
+
+        def parse(piece: _Piece) -> None:
+            span = slice(piece.start - first_entry, piece.stop - first_entry)
+            parts = [column[span] for column in columns]
+            values = None if grammar.dtype is None else parts[rank]
+            if not _parse_into(piece.text, parts[:rank], values, grammar):
+                check_lines(piece.text, piece.first_line, grammar)
+                raise OverflowError
+
+        return parse
+
+    def _declared_pieces(self, progress: Progress) -> Iterator[_Piece]:
+        declared, last_line, found = self.declared, self.first_line - 1, 0
+        progress.stage("parsing", declared)
+        for piece in self._pieces():
+            last_line, found = last_line + piece.lines, piece.stop
+            if declared is not None and found > declared:
+                check_lines(piece.text, piece.first_line, self.grammar)
+                line = piece.line_of(declared)
+                raise FormatError(f"line {line}: more entries than the {declared} declared")
+            progress.advance(piece.stop - piece.start)
+            yield piece
+        if declared is not None and found < declared:
+            raise FormatError(
+                f"line {last_line}: the file ends early; "
+                f"{declared} entries are declared, but {found} were found"
+            )

@@ -1,0 +1,82 @@
+"""FROSTT's .tns text: the 1-based indices of an entry and its value on each line."""
+
+from __future__ import annotations
+
+from binsparse.errors import ConversionError, FormatError
+from binsparse.formats.base import (
+    Catalogue,
+    Foreign,
+    Output,
+    Probe,
+    require_zero_fill,
+)
+from binsparse.formats.text import streams
+from binsparse.formats.text.entries import reach, sizes
+from binsparse.formats.text.exactness import (
+    require_exact_in_floats,
+)
+from binsparse.formats.text.listed_tensor import Header, matrix
+from binsparse.formats.text.printing import entry_blocks, in_axis_order, write_blocks
+from binsparse.kernels.parsing import whole_number
+from binsparse.model.raw_tensor import RawTensor
+
+SUFFIXES = streams.with_codecs(".tns")
+HEADER_NOTE = b"# size header: axes and entries, then the size of each axis"
+
+
+def _has_size_header(lines: list[streams.Line], announced: bool) -> bool:
+    """A size header is the number of axes, and perhaps of entries; then each axis's size."""
+    widths = [len(line.fields) for line in lines]
+    if len(lines) < 2 or widths[0] > 2 or whole_number(lines[0].fields[0]) != widths[1]:
+        return False
+    if widths[:2] != [2, 2] or announced or widths[2:] == [3]:
+        return True
+    if len(lines) == 2 and whole_number(lines[0].fields[1]) == 0:
+        raise FormatError(
+            f"line {lines[0].number}: this could be a matrix's size header or a vector's entries"
+        )
+    return False
+
+
+def _read_header(lines: streams.Lines) -> Header:
+    first = [line for _ in range(3) if (line := lines.next_record())]
+    announced = HEADER_NOTE in lines.comments
+    lines.comments = [comment for comment in lines.comments if comment != HEADER_NOTE]
+    if _has_size_header(first, announced):
+        start = first[2].number if first[2:] else lines.number + 1
+        return Header(tuple(sizes(first[1])), [*sizes(first[0]), None][1], start)
+    if first and len(first[0].fields) > 1:
+        return Header((None,) * (len(first[0].fields) - 1), None, first[0].number)
+    number = first[0].number if first else 1
+    raise FormatError(f"line {number}: expected indices and a value, separated by blanks")
+
+
+def write(raw: RawTensor, output: Output) -> None:
+    require_zero_fill(raw, "FROSTT text")
+    if raw.ndim == 0 or raw.dtype.kind == "c":
+        raise ConversionError("FROSTT text cannot hold a scalar or complex values")
+    require_exact_in_floats(raw, "FROSTT text")
+    implied = [0] * raw.ndim
+    for coordinates, _ in entry_blocks(raw):
+        implied = reach(implied, coordinates)
+    # Not every tool reads a size header, so it is written only where it is needed.
+    needs_header = tuple(implied) != raw.shape or not raw.count or (raw.ndim, raw.count) == (1, 2)
+    with streams.writing(output) as file:
+        file.write(streams.comment_lines(raw.attrs.get("comment"), "#"))
+        if needs_header:
+            extents = " ".join(map(str, raw.shape))
+            file.write(HEADER_NOTE + f"\n{raw.ndim} {raw.count}\n{extents}\n".encode())
+        write_blocks(file, entry_blocks(raw), raw.count)
+
+
+def _recognises(probe: Probe) -> bool:
+    return not probe.root and bool(probe.opened.data) and probe.opened.place.has_suffix(*SUFFIXES)
+
+
+def _catalogue(probe: Probe) -> Catalogue:
+    return Catalogue.single(matrix(probe, _read_header))
+
+
+FORMAT = Foreign(
+    "FROSTT", SUFFIXES, _recognises, _catalogue, write, has_comments=True, streams_as=in_axis_order
+)

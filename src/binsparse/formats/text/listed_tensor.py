@@ -1,0 +1,65 @@
+"""Text that lists an entry on each line, and does not declare the type of its values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from binsparse.blocks.types import Array
+from binsparse.formats.base import Matrix, Probe, TakeEntries
+from binsparse.formats.text import streams
+from binsparse.formats.text.body import Body
+from binsparse.formats.text.entries import entry_bytes, outline_of, reach, sorted_entries
+from binsparse.formats.text.exactness import asked_type, reaches_inexact, refuse_rounded_integers
+from binsparse.formats.text.records import Grammar
+from binsparse.model.levels import Element
+from binsparse.model.raw_tensor import RawTensor
+from binsparse.runtime import limits
+
+
+class Header(NamedTuple):
+    #: None for a size or a count that only the entries show.
+    extents: tuple[int | None, ...]
+    entries: int | None
+    first_line: int
+
+
+class _Reader:
+    def __init__(self, probe: Probe, read_header: Callable[[streams.Lines], Header]) -> None:
+        self.open_stream = partial(streams.decompressed, probe.opened)
+        lines, options = streams.Lines(self.open_stream()), probe.text
+        extents, count, start = read_header(lines)
+        limits.check_rank(len(extents))
+        grammar = Grammar(extents, asked_type(options), options.index_base)
+        self.body = Body(self.open_stream, start, grammar, count, streams.known_size(probe.opened))
+        self.attrs, self.may_round = lines.attrs(), options.field is not None
+        self.shape = [extent or 0 for extent in extents]
+
+    def _admit(self, coordinates: list[Array], values: Array) -> None:
+        self.shape = reach(self.shape, coordinates)
+        if not self.may_round and reaches_inexact(values):
+            refuse_rounded_integers(streams.Lines(self.open_stream()), self.body.first_line)
+            self.may_round = True
+
+    def read(self) -> RawTensor:
+        *coordinates, values = self.body.read()
+        self._admit(coordinates, values)
+        return sorted_entries(self.shape, coordinates, Element(values), attrs=self.attrs)
+
+    def stream(self, take: TakeEntries) -> RawTensor:
+        count, dtype = 0, self.body.grammar.dtype
+        for *coordinates, values in self.body.batches():
+            self._admit(coordinates, values)
+            count += values.size
+            take(coordinates, Element(values))
+        return outline_of(self.shape, count, dtype, attrs=self.attrs, sums_duplicates=True)
+
+
+def matrix(probe: Probe, read_header: Callable[[streams.Lines], Header]) -> Matrix:
+    reader = partial(_Reader, probe, read_header)
+    return Matrix(
+        lambda: reader().read(),
+        stream=lambda take: reader().stream(take),
+        nbytes=lambda: entry_bytes(probe.opened),
+    )

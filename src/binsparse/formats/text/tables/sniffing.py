@@ -1,0 +1,214 @@
+"""What the first lines of a text table show: its separator, its header and its kinds of column."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice, pairwise
+from typing import NamedTuple
+
+from binsparse.errors import FormatError, brief
+from binsparse.formats.text.streams import Piece
+from binsparse.formats.text.tables.columns import (
+    VALUE_HEADINGS,
+    Column,
+    is_own_names,
+    known_ids,
+    plain,
+)
+from binsparse.formats.text.tables.syntax import BLANKS, COLONS, MARKED_APART, Row, Syntax
+from binsparse.kernels.parsing import NUMBER, whole_number
+from binsparse.runtime import limits
+
+SAMPLE_ROWS = 200
+MOST_TITLE_ROWS = 20
+#: The heading of row numbers that pandas has written, read and written again.
+PANDAS_UNNAMED = "Unnamed: 0"
+#: Of two that fit equally well, the earlier is taken.
+SEPARATORS = ("\t", ";", ",", "|", COLONS, BLANKS)
+#: With commas too, so that such a number is refused and never taken for a name.
+NUMERAL = re.compile(
+    NUMBER.pattern.decode() + r"|[-+]?[\d.]+(,\d+)+(\.\d+)?(e[-+]?\d+)?", re.I | re.A
+)
+WORD = re.compile(r"(?!(true|false)$)[^\W\d]", re.IGNORECASE)
+MISSING = re.compile(r"|na|n/a|#n/a|#[\w/]+[!?]|null|none|\?|-", re.IGNORECASE)
+
+
+class Sample(NamedTuple):
+    syntax: Syntax
+    columns: list[Column]
+    #: The first rows under the header.
+    rows: list[Row]
+    first_line: int
+    #: The rows above the header.
+    titles: list[Row]
+
+
+def is_numeral(field: str) -> bool:
+    return bool(NUMERAL.fullmatch(field))
+
+
+def _rows(syntax: Syntax, pieces: Sequence[Piece]) -> list[Row]:
+    whole = Piece(b"".join(piece.text for piece in pieces), 1)
+    return [*islice(syntax.rows(whole), SAMPLE_ROWS)]
+
+
+def _usual_width(rows: Sequence[Row]) -> tuple[int, int]:
+    """How many rows have it, and the width. Of two as common, the later is no title's."""
+    widths = Counter(len(row.fields) for row in reversed(rows) if len(row.fields) > 1)
+    return next(((count, width) for width, count in widths.most_common(1)), (0, 1))
+
+
+def _under_any_title(rows: list[Row]) -> list[Row]:
+    return rows[min(len(rows) // 2, MOST_TITLE_ROWS) :]
+
+
+def _syntax(pieces: Sequence[Piece], is_spreadsheet: bool) -> Syntax:
+    def fit(syntax: Syntax) -> tuple[int, ...]:
+        rows = _under_any_title(all_rows := _rows(syntax, pieces))
+        count, width = _usual_width(rows)
+        is_likely = is_possible = count > len(rows) / 2
+        fields = [field for row in rows for field in row.fields]
+        if syntax.separator == COLONS and not all(map(is_numeral, fields)):
+            return ()
+        if syntax.separator == BLANKS:
+            has_others = is_spreadsheet or re.search("[;,|]", "".join(fields))
+            is_likely &= all(map(is_numeral, fields)) or not has_others
+        # A mark that is common within the names seldom splits the header too.
+        agreeing = sum(len(row.fields) == width for row in all_rows) if is_possible else count
+        return is_likely, is_possible, agreeing, syntax.separator == "\t" and is_likely, width
+
+    return max(map(Syntax, SEPARATORS), key=fit)
+
+
+def _column(heading: str | None, fields: Sequence[str]) -> Column:
+    if is_own_names(heading):
+        return Column(heading, "words")
+    if not any(fields):
+        return Column(heading, "nothing")
+    present = [field for field in fields if not MISSING.fullmatch(field)]
+    numerals = [*filter(is_numeral, present)]
+    if 2 * len(numerals) < len(present):
+        are_words = not numerals and all(map(WORD.match, present))
+        return Column(heading, "words" if are_words else "names")
+    are_whole = all(whole_number(field.encode()) is not None for field in numerals)
+    return Column(heading, "indices" if are_whole else "numbers")
+
+
+def _columns(headings: Sequence[str | None], rows: Sequence[Row]) -> list[Column]:
+    fields = [(row.fields + [""] * len(headings))[: len(headings)] for row in rows]
+    return [_column(heading, [row[n] for row in fields]) for n, heading in enumerate(headings)]
+
+
+def _are_numbered(rows: Sequence[Row]) -> bool:
+    numbers = [whole_number(row.fields[0].encode()) or 0 for row in rows]
+    return len(rows) > 1 and all(a < b for a, b in pairwise([0, *numbers]))
+
+
+def _as_headings(fields: list[str], below: Sequence[Column], rows: list[Row]) -> list[str] | None:
+    """R gives its row names no heading, and some tools end only the rows in a separator."""
+    fields = [fields[0].lstrip("#% ").removeprefix(PANDAS_UNNAMED), *fields[1:]]
+    if len(fields) == len(below) - 1 and below[-1].kind == "nothing":
+        fields = [*fields, ""]
+    elif len(fields) == len(below) - 1:
+        is_numbered = len(fields) > 1 and _are_numbered(rows) and all(map(WORD.match, fields))
+        fields = [""] * bool(below[0].has_names or known_ids(fields) or is_numbered) + fields
+    return fields if len(fields) == len(below) and sum(map(bool, fields)) > 1 else None
+
+
+def _given(headings: Sequence[str]) -> Sequence[str]:
+    """Pandas heads the values of a series that has no name with 0."""
+    return headings[:-1] if headings[2:] and headings[-1] == "0" else headings
+
+
+def _is_sure_header(headings: Sequence[str], asked: set[str], rows: list[Row]) -> bool:
+    if asked and 2 * len(asked & {*map(str.casefold, headings)}) >= len(asked):
+        return True
+    if not known_ids(headings) or any(map(is_numeral, _given(headings))):
+        return False
+    letters = {heading for heading in headings if len(heading) == 1}  # U and v may be nodes.
+    return all(letters.isdisjoint(row.fields) for row in rows)
+
+
+def _is_likely_header(headings: list[str], below: Sequence[Column], rows: list[Row]) -> bool:
+    if plain(headings[-1]) in VALUE_HEADINGS or (not headings[0] and below[0].kind != "nothing"):
+        return True
+    names = {(n, one) for n, one in enumerate(headings) if below[n].has_names}
+    if any(not names.isdisjoint(enumerate(row.fields)) for row in rows):
+        return False
+    kinds = zip(_given(headings), below, strict=False)
+    over_numbers = [one for one, column in kinds if column.kind in ("indices", "numbers")]
+    # A number with a slip in it is no heading, and neither is a word for a missing one.
+    are_words = all(re.match(r"[^-+.\d]", one) and not is_numeral(one) for one in over_numbers)
+    return are_words and not all(map(MISSING.fullmatch, over_numbers))
+
+
+def _find_header(rows: list[Row], width: int, asked: set[str]) -> tuple[int, Sequence[str | None]]:
+    """How many rows come before the entries, and the headings."""
+    below = _columns([None] * width, _under_any_title(rows) if rows[1:] else [])
+    # Only above indices can a title be told from a damaged entry.
+    has_indices = below[0].kind == "indices"
+    header: tuple[int, Sequence[str | None]] | None = None
+    for number, (_, fields) in enumerate(rows[:MOST_TITLE_ROWS]):
+        headings = _as_headings(fields, below, rows[number + 1 :])
+        if headings and _is_sure_header(headings, asked, rows[number + 1 :]):
+            return number + 1, headings
+        # A title may happen to be as wide as the table, and then the header comes after it.
+        may_follow = not header or has_indices or not all(header[1])
+        if headings and may_follow and _is_likely_header(headings, below, rows[number + 1 :]):
+            header = number + 1, headings
+        elif header or is_numeral(fields[0]) or (headings and len(fields) == width):
+            return header or (number * has_indices, [None] * width)
+    return header or (0, [None] * width)
+
+
+def _commented_headings(pieces: Sequence[Piece], sample: Sample) -> list[str] | None:
+    """SNAP and NumPy put the header in the last comment."""
+    above = b"".join(piece.text for piece in pieces).split(b"\n", sample.first_line)
+    comment = next((line for line in above[sample.first_line - 2 :: -1] if line.strip()), b"")
+    if sample.first_line == 1 or not comment.startswith((b"#", b"%")):
+        return None
+    rows = sample.syntax.rows(Piece(comment.lstrip(b"#% "), 1))
+    return next((row.fields for row in rows if len(row.fields) == len(sample.columns)), None)
+
+
+def _sample(pieces: Sequence[Piece], syntax: Syntax, asked: set[str]) -> Sample:
+    rows = _rows(syntax, pieces)
+    count, width = _usual_width(rows)
+    if not rows:
+        raise FormatError("there is no table in it, only comments or blank lines")
+    skipped, headings = _find_header(rows, width, asked)
+    if width < 2 or (headings[0] is None and 2 * count < len(rows) - skipped):
+        raise FormatError(
+            f"line {rows[0].line}: {brief(' '.join(rows[0].fields), 40)} starts no table of "
+            "entries, whose lines each have the same two or more fields"
+        )
+    titles, body = rows[: skipped - (headings[0] is not None)], rows[skipped:]
+    first_line = body[0].line if body else rows[-1].line + 1
+    return Sample(syntax, _columns(headings, body), body, first_line, titles)
+
+
+def sniff(
+    stream: Iterator[Piece], wanted: Sequence[str | int] | None, is_spreadsheet: bool
+) -> Sample:
+    pieces, rows, size = [], 0, 0
+    for piece in stream:
+        limits.check_descriptor_size(size := size + len(piece.text))
+        pieces.append(piece)
+        rows += len([*islice(re.finditer(rb"(?m)^[ \t]*[^\s#%]", piece.text), SAMPLE_ROWS)])
+        if rows >= SAMPLE_ROWS:
+            break
+    asked = {one.casefold() for one in wanted or () if isinstance(one, str) and not one.isdigit()}
+    syntax = _syntax(pieces, is_spreadsheet)
+    if is_spreadsheet and syntax.separator != BLANKS:
+        with suppress(FormatError):
+            apart = _sample(pieces, replace(syntax, comment=MARKED_APART), asked)
+            syntax = apart.syntax if apart.columns[0].has_names else syntax
+    sample = _sample(pieces, syntax, asked)
+    if sample.columns[0].heading is None and (headings := _commented_headings(pieces, sample)):
+        if _is_sure_header(headings, asked, sample.rows):
+            return sample._replace(columns=_columns(headings, sample.rows))
+    return sample

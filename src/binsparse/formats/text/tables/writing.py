@@ -1,0 +1,121 @@
+"""Writing a table with a row for each entry."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from binsparse.blocks.types import Array
+from binsparse.errors import ConversionError, brief, note
+from binsparse.formats.base import Output, require_zero_fill
+from binsparse.formats.text import printing, streams
+from binsparse.formats.text.tables.names import guarded
+from binsparse.kernels.printing import print_entries
+from binsparse.model.raw_tensor import RawTensor
+from binsparse.ops.labels import axis_word
+
+Blocks = Iterable[tuple[list[Array], Array]]
+
+
+class Axis(NamedTuple):
+    word: str
+    #: None where indices are written.
+    names: list[str] | None
+
+    @property
+    def heading(self) -> str:
+        return self.word if self.names is None else f"{self.word}_name"
+
+
+def axes_of(raw: RawTensor, output: Output, format: str) -> list[Axis]:
+    if not raw.ndim or raw.dtype.kind == "c":
+        raise ConversionError(f"{format} cannot hold a scalar or complex values")
+    require_zero_fill(raw, format)
+    axes = []
+    for number, labels in enumerate(output.labels or [{}] * raw.ndim):
+        word = axis_word(number, raw.ndim)
+        names = [*map(str, labels["names"].tolist())] if "names" in labels else None
+        if names and len(set(names)) < len(names):
+            note(f"{output.name}: some {word} names are repeated, so indices stand in for them")
+            names = None
+        axes.append(Axis(word, names))
+    printing.note_lost_labels(output, format, [["names"]] * raw.ndim)
+    return axes
+
+
+def listed_entries(raw: RawTensor) -> Blocks:
+    """A dense array's zeros are no entries."""
+    for coordinates, values in printing.entry_blocks(raw):
+        if raw.layout.all_dense:
+            coordinates, values = [axis[values != 0] for axis in coordinates], values[values != 0]
+        yield coordinates, values
+
+
+class Coverage:
+    """What a reader could tell of each axis from the entries alone."""
+
+    def __init__(self, axes: Sequence[Axis]) -> None:
+        self.axes, self.extents, self.in_order = axes, [0] * len(axes), [True] * len(axes)
+
+    def watch(self, blocks: Blocks) -> Blocks:
+        for coordinates, values in blocks:
+            for n, indices in enumerate(coordinates):
+                if self.axes[n].names is not None and self.in_order[n]:
+                    farthest = np.maximum.accumulate(np.r_[self.extents[n] - 1, indices])
+                    self.in_order[n] = bool((np.diff(farthest) <= 1).all())
+                self.extents[n] = max(self.extents[n], int(indices.max(initial=-1)) + 1)
+            yield coordinates, values
+
+    def note_losses(self, shape: Sequence[int], output: Output) -> None:
+        for axis, extent, size, in_order in zip(
+            self.axes, self.extents, shape, self.in_order, strict=True
+        ):
+            if axis.names is not None and (extent < size or not in_order):
+                note(
+                    f"{output.name}: a table has no place for the order of the {axis.word} names, "
+                    "nor for those without an entry"
+                )
+            elif extent < size:
+                note(
+                    f"{output.name}: a table has no place for the shape {tuple(shape)}; its "
+                    f"entries reach only {axis.word} {extent - 1}"
+                )
+
+
+def _quoted(name: str) -> bytes:
+    if re.search("[\r\n\0\ud800-\udfff]", name):
+        raise ConversionError(
+            f"the name {brief(name)} has a line end or is not plain text, which CSV and TSV "
+            "readers do not agree on; Parquet holds line ends"
+        )
+    return b'"%b"' % guarded(name).replace('"', '""').encode()
+
+
+def _lines(
+    separator: bytes, names: Sequence[Array | None], indices: Sequence[Array], values: Array | None
+) -> bytes:
+    assert values is not None
+    if all(known is None for known in names):
+        return bytes(print_entries(indices, values, base=0)).replace(b" ", separator)
+    columns = [
+        printing.spelled(axis) if known is None else known[axis].tolist()
+        for axis, known in zip(indices, names, strict=True)
+    ]
+    rows = zip(*columns, printing.spelled(values), strict=True)
+    return b"\n".join(map(separator.join, rows)) + b"\n"
+
+
+def write_text(raw: RawTensor, output: Output) -> None:
+    is_tsv = output.name.lower().endswith(streams.with_codecs(".tsv"))
+    axes, separator = axes_of(raw, output, "TSV" if is_tsv else "CSV"), b"\t" if is_tsv else b","
+    names = [None if a.names is None else np.array([*map(_quoted, a.names)], object) for a in axes]
+    coverage = Coverage(axes)
+    with streams.writing(output) as file:
+        file.write(separator.join([*(axis.heading.encode() for axis in axes), b"value\n"]))
+        blocks = coverage.watch(listed_entries(raw))
+        printing.write_blocks(file, blocks, raw.count, partial(_lines, separator, names))
+    coverage.note_losses(raw.shape, output)

@@ -1,0 +1,162 @@
+"""Converting: choosing what is meant in one file, and writing its nodes to another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from binsparse.containers import checksum
+from binsparse.containers.base import split_path
+from binsparse.containers.headers import KEY, TREE_KEY
+from binsparse.errors import listing, located, note
+from binsparse.formats.base import Labels, Matrix
+from binsparse.ops.labels import per_axis
+from binsparse.ops.loading import read
+from binsparse.tree.finding import choose, find
+from binsparse.tree.labels import LABELS, reversed_member
+from binsparse.tree.nodes import GroupNode, Node
+from binsparse.tree.objects import label_nodes, node_of
+from binsparse.tree.open_file import OpenFile
+from binsparse.tree.options import ReadOptions, SaveOptions
+from binsparse.tree.saving import write_foreign
+from binsparse.tree.side_data import labels_and_beside, passed_over
+from binsparse.tree.stored import (
+    BinsparseTensor,
+    CatalogueGroup,
+    CycleGuard,
+    DatasetTensor,
+    ForeignTensor,
+    SideTensor,
+    StoredGroup,
+    StoredNode,
+    StoredPlain,
+    StoredTensor,
+    native_attrs,
+)
+from binsparse.tree.streaming import is_small
+from binsparse.tree.targets import Target
+from binsparse.tree.tree_header import Key
+
+
+def convert(
+    source: Any,
+    group: str | None,
+    reading: ReadOptions,
+    target: Target,
+    target_group: str | None,
+    options: SaveOptions,
+) -> None:
+    with (
+        reading.call(target.with_scratch(options).resources()) as call,
+        located(target.name),
+        OpenFile.open(source, reading) as file,
+    ):
+        file.record_read(call, tuple(split_path(group)))
+        asked = find(file, group)
+        node = choose(asked, bool(target.format) or options.transpose)
+        left_out = passed_over(asked, node)
+        if target.format and isinstance(tensor := node.tensor, StoredTensor):
+            with tensor.at():
+                ndim = tensor.view().outline.ndim
+                labels, beside = labels_and_beside(node, ndim, target.format.has_labels)
+            left_out += beside
+            labels = per_axis(labels, ndim)[:: -1 if options.transpose else 1]
+            _write_foreign(target, tensor, labels, target_group, options)
+        else:
+            target.check_profile(options, not node.tensor or bool(split_path(target_group)))
+            copy = _outermost_copy(node, options, left_out)
+            with target.committing(target_group, options) as write:
+                write(copy)
+                _let_go(file)
+    if left_out:
+        note(f"{file.name}: not carried over to {target.name}: {listing(left_out)}")
+    if target.is_by_default:
+        note("the suffix names no kind of file, so it is Binsparse in HDF5", is_loss=False)
+
+
+def _let_go(file: OpenFile) -> None:
+    """The source may be the target itself, which Windows replaces only once it is closed."""
+    file.check_unchanged()
+    file.close()
+
+
+def _write_foreign(
+    target: Target,
+    tensor: StoredTensor,
+    labels: Labels,
+    group: str | None,
+    options: SaveOptions,
+) -> None:
+    with tensor.at():
+        declared = tensor.matrix.dense_symmetry() if isinstance(tensor, ForeignTensor) else None
+        if declared and options.structure in (None, "keep") and options.format is None:
+            options = replace(options, structure=declared)
+        view = tensor.view(options.transpose)
+        source = read(view.raw) if is_small(view.outline, options) else view
+    # A large source is read while the target is written, and errors may be about either.
+    with tensor.at() if source is view else nullcontext():
+        write_foreign(target, source, labels, group, options, partial(_let_go, tensor.file))
+
+
+def _outermost_copy(node: Node, options: SaveOptions, left_out: list[Key]) -> Node:
+    copy = (
+        _with_labels(node)
+        if isinstance(node, ForeignTensor)
+        else _copy(node, CycleGuard(), left_out)
+    )
+    if isinstance(copy, GroupNode):
+        if not copy.tensor:
+            copy.attrs = {**copy.attrs, **(options.attrs or {})}
+        labels = copy.members.get(LABELS)
+        if options.transpose and isinstance(labels, GroupNode):
+            assert isinstance(copy.tensor, StoredTensor)
+            ndim = copy.tensor.outline.ndim
+            labels.members = {reversed_member(k, ndim): item for k, item in labels.members.items()}
+    return copy
+
+
+def _copy(node: Node, guard: CycleGuard, left_out: list[Key]) -> Node:
+    """Groups are listed now, since the target may lie inside one. Arrays wait their turn."""
+
+    def leave_out(attributes: Iterable[str]) -> None:
+        assert isinstance(node, StoredNode)
+        ours = (KEY, TREE_KEY, *checksum.ATTRIBUTES)
+        left_out.extend(f"{'/'.join(node.path)}@{name}" for name in attributes if name not in ours)
+
+    if isinstance(node, StoredPlain | DatasetTensor):
+        leave_out(node.dataset.attribute_names())
+        return (
+            node
+            if isinstance(node, StoredPlain)
+            else StoredPlain(node.file, node.path, node.dataset)
+        )
+    if isinstance(node, CatalogueGroup) and isinstance(node.tensor, ForeignTensor):
+        return _with_labels(node.tensor)
+    if not isinstance(node, StoredGroup):
+        return node
+    with guard.entering(node), node.at():
+        if not node.tensor:
+            node.check_not_headless()
+        members = {key: _copy(node.child(key), guard, left_out) for key in node.keys()}
+        tensor = node.tensor
+        if isinstance(tensor, BinsparseTensor) and tensor.is_problem and LABELS not in members:
+            members |= label_nodes(tensor.labels(), tensor.outline.ndim)
+        tree, native = node.tree, native_attrs(node.group)
+        leave_out(name for name in node.group.attribute_names() if name not in native)
+    kind = "dict" if tree.is_sequence and len(members) != len(tree.listed) else tree.kind
+    return GroupNode(members, kind, ({} if node.tensor else native) | tree.attrs, node.tensor)
+
+
+def _with_labels(tensor: ForeignTensor) -> GroupNode:
+    with tensor.at():
+        ndim = tensor.view().outline.ndim
+        members: dict[Key, Node] = {
+            name: SideTensor(tensor.file, (name,), tensor.kind, value)
+            if isinstance(value, Matrix)
+            else node_of(value, SaveOptions())
+            for name, value in tensor.matrix.beside().items()
+        }
+        return GroupNode(members | label_nodes(tensor.labels(), ndim), tensor=tensor)

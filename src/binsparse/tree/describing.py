@@ -1,0 +1,231 @@
+"""The walk that describes nodes, without reading their arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from binsparse.blocks.types import DType
+from binsparse.containers.base import Dataset, numpy_type
+from binsparse.errors import BinsparseError
+from binsparse.ops.loading import check_sizes
+from binsparse.tree.finding import (
+    catalogue_of,
+    container_root,
+    descend,
+    find,
+    no_single_matrix,
+    root_of,
+)
+from binsparse.tree.labels import as_members
+from binsparse.tree.nodes import Node, ValueNode
+from binsparse.tree.open_file import OpenFile
+from binsparse.tree.options import ReadOptions
+from binsparse.tree.stored import (
+    BinsparseTensor,
+    CatalogueGroup,
+    CycleGuard,
+    DatasetTensor,
+    FileGroup,
+    ForeignTensor,
+    StoredGroup,
+    StoredPlain,
+    StoredTensor,
+    native_attrs,
+)
+
+LABELS_SHOWN = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArrayInfo:
+    """One of a tensor's arrays.
+
+    Attributes:
+        dtype: Its type in memory.
+        size: Its number of items.
+        nbytes: Its size in memory.
+        stored_bytes: Its size in the file, where the container tells.
+        compression: Such as "gzip".
+    """
+
+    dtype: DType
+    size: int
+    nbytes: int
+    stored_bytes: int | None = None
+    compression: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Info:
+    """What `info` finds. Fields that do not apply to its `kind` are None or empty.
+
+    Attributes:
+        name: The key within its group; "/" for what was asked about.
+        kind: "tensor", "group", "dataset", "value", "link" or "unreadable".
+        container: Such as "hdf5" or "Matrix Market".
+        dialect: The implementation that seems to have written it.
+        version: The version of the specification that it states.
+        shape: The logical shape.
+        dtype: The NumPy type; None for a dataset of a type that NumPy lacks.
+        format: The format's name.
+        levels: The kind and sizes of each level, outermost first.
+        transpose: Stored axis `k` is logical axis `transpose[k]`.
+        count: The stored values: one triangle under a structure.
+        density: `count` over the number of positions.
+        structure: Such as "symmetric_lower".
+        iso: Whether one value stands for all.
+        fill_value: The value of unstored positions.
+        nbytes: The size of the arrays in memory.
+        arrays: Each array by name.
+        attrs: Users' attributes.
+        labels: The first few items of each array of labels, under its name, such as "row_names".
+        note: A value's `repr`, a link's target, a type that NumPy lacks, or why it or its labels
+            cannot be read.
+        members: What a group holds.
+    """
+
+    name: str | int = "/"
+    kind: str
+    container: str | None = None
+    dialect: str | None = None
+    version: str | None = None
+    shape: tuple[int, ...] | None = None
+    dtype: DType | None = None
+    format: str | None = None
+    levels: tuple[str, ...] = ()
+    transpose: tuple[int, ...] | None = None
+    count: int | None = None
+    density: float | None = None
+    structure: str | None = None
+    iso: bool = False
+    fill_value: Any = None
+    nbytes: int | None = None
+    arrays: Mapping[str, ArrayInfo] = field(default_factory=dict)
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    labels: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    note: str | None = None
+    members: tuple[Info, ...] = ()
+
+
+def describe(source: Any, group: str | None, recursive: bool, options: ReadOptions) -> Info:
+    with options.call(), OpenFile.open(source, options) as file, file.at(()):
+        if recursive and (root := container_root(file)):
+            # The members of another tool's zip archive mean nothing by themselves.
+            if root.group.kind != "npz" or not isinstance(root_of(file), CatalogueGroup):
+                return _listed(descend(root, group or "/"), CycleGuard())
+        node = find(file, group)
+        if not recursive and isinstance(tensor := node.tensor, StoredTensor):
+            return _with_labels(_tensor(tensor), tensor)
+        if isinstance(node, FileGroup) and not node.keys():
+            if not getattr(node, "is_ours", node.tensor):
+                raise no_single_matrix(node)
+        return _listed(node, CycleGuard())
+
+
+def _with_labels(found: Info, node: StoredTensor) -> Info:
+    try:
+        members = as_members(node.labels(), len(found.shape or ()))
+    except BinsparseError as error:
+        return replace(found, note=str(error))
+    firsts = {name: tuple(items[:LABELS_SHOWN].tolist()) for name, items in members.items()}
+    return replace(found, labels=firsts)
+
+
+def _stored(dataset: Dataset | None) -> dict[str, Any]:
+    if dataset is None:
+        return {}
+    return {"stored_bytes": dataset.stored_bytes(), "compression": dataset.compression()}
+
+
+def _tensor(node: StoredTensor) -> Info:
+    dialect, version, datasets = None, None, {}
+    with node.at():
+        if isinstance(node, BinsparseTensor):
+            _, dialect, version, draft = node.translated
+            datasets = draft.datasets
+        # Without a header to go by, only sorting gives the count.
+        has_header = isinstance(node, ForeignTensor) and node.matrix.outline
+        raw = node.outline if has_header else node.view().outline
+        check_sizes(raw)
+        arrays = {
+            name: ArrayInfo(
+                dtype=array.dtype,
+                size=array.size,
+                nbytes=array.size * array.dtype.itemsize,
+                **_stored(datasets.get(name)),
+            )
+            for name, array in raw.arrays.items()
+        }
+    positions = math.prod(raw.shape)
+    return Info(
+        kind="tensor",
+        container=node.kind,
+        shape=raw.shape,
+        dtype=raw.dtype,
+        format=raw.layout.name,
+        levels=tuple(level._title() for level in raw.level._chain()),
+        transpose=raw.layout.order,
+        count=raw.count,
+        density=raw.count / positions if positions else 0.0,
+        structure=raw.structure,
+        iso=raw.element.iso,
+        fill_value=raw.fill_or_zero[()],
+        nbytes=raw.nbytes,
+        arrays=arrays,
+        attrs=raw.attrs,
+        dialect=dialect,
+        version=None if version is None else str(version),
+    )
+
+
+def _listed(node: Node, guard: CycleGuard) -> Info:
+    if isinstance(node, ValueNode):
+        return Info(kind="value", note=repr(node.value))
+    if isinstance(node, StoredPlain | DatasetTensor):
+        dataset, dtype = node.dataset, numpy_type(node.dataset, node.file.options.complex_fields)
+        note = None if dtype is not None else dataset.type_name()
+        return Info(kind="dataset", shape=dataset.shape, dtype=dtype, note=note)
+    if isinstance(node, StoredTensor):
+        return _tensor(node)
+    if isinstance(node, CatalogueGroup):
+        if not node.keys() and node.tensor:
+            return _tensor(node.tensor)
+        return Info(kind="group", container=node.kind, members=_members(node, guard))
+    assert isinstance(node, StoredGroup)
+    if (first := guard.seen.get(node.group.identity())) is not None:
+        return Info(kind="link", note="/" + "/".join(first))
+    with guard.entering(node):
+        return replace(_group_itself(node), members=_members(node, guard))
+
+
+def _foreign_matrix(node: StoredGroup) -> StoredTensor | None:
+    """Another tool's sparse matrix, if this group is one."""
+    if not (node.path and (node.group.has("indptr") or node.group.has("jc"))):
+        return None
+    catalogue = catalogue_of(node.file)
+    key = catalogue.key_for("/".join(node.path)) if catalogue else None
+    return catalogue.child(key) if catalogue and key else None
+
+
+def _group_itself(node: StoredGroup) -> Info:
+    try:
+        if tensor := node.tensor or _foreign_matrix(node):
+            return _tensor(tensor)
+    except BinsparseError as error:
+        return Info(kind="unreadable", note=str(error))
+    return Info(
+        kind="group", container=node.group.kind, attrs=native_attrs(node.group) | node.tree.attrs
+    )
+
+
+def _members(branch: FileGroup, guard: CycleGuard) -> tuple[Info, ...]:
+    members = []
+    for key in branch.keys():
+        try:
+            members.append(replace(_listed(branch.child(key), guard), name=key))
+        except BinsparseError as error:
+            members.append(Info(name=key, kind="unreadable", note=str(error)))
+    return tuple(members)

@@ -1,0 +1,219 @@
+"""Changing the members of a container that may hold other things."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+
+from binsparse.containers.base import Group, split_path
+from binsparse.containers.headers import KEY, TREE_KEY
+from binsparse.errors import BinsparseError, ConversionError, listing, note
+from binsparse.runtime import limits
+from binsparse.tree.finding import descend
+from binsparse.tree.labels import LABELS, NAMES_MEMBER, axis_of
+from binsparse.tree.nodes import GroupNode, Node
+from binsparse.tree.options import SaveOptions
+from binsparse.tree.stored import StoredGroup, StoredPlain, StoredTensor
+from binsparse.tree.tree_header import TENSOR_ARRAY, Key, member_of
+from binsparse.tree.writing import as_group, write_contents, write_member
+
+
+def locate(node: StoredGroup, path: str | None) -> tuple[StoredGroup, Key | None]:
+    """The group that is to hold a path, created as far as it is missing, and the key in it.
+
+    The key is None for the group's own contents.
+    """
+    names = split_path(path)
+    limits.check_nesting(len(node.path) + len(names))
+    for depth, name in enumerate(names[:-1]):
+        # As in reading, a key with slashes in it comes before a path.
+        if node.key_for(rest := "/".join(names[depth:])) is not None:
+            return node, rest
+        if node.key_for(name) is None:
+            assign(node, name, GroupNode(), SaveOptions())
+        child = descend(node, name)
+        if not isinstance(child, StoredGroup):
+            raise ConversionError(f"{name!r} is not a group")
+        node = child
+    return node, names[-1] if names else None
+
+
+def _tensor_arrays(node: StoredGroup) -> list[str]:
+    return list(filter(node.tree.is_tensor_array, node.group.names())) if node.tensor else []
+
+
+def _old_contents(node: StoredGroup, keys: list[Key], is_tensor: bool) -> list[str]:
+    """The members that make up the group's own tensor or dict. Any others are to be kept."""
+    tree, old = node.tree, _tensor_arrays(node)
+    needed = [tree.member_name(key) for key in keys]
+    taken = set(node.group.names())
+    if is_tensor:
+        taken |= set(map(str, tree.listed))
+        needed += filter(TENSOR_ARRAY.fullmatch, taken)
+    else:
+        old += filter(None, map(member_of, tree.listed.values()))
+    if in_the_way := taken.intersection(needed).difference(old):
+        raise ConversionError(
+            f"the name {min(in_the_way)!r} collides with what the group already holds; "
+            "save into a group of its own"
+        )
+    return old
+
+
+@contextmanager
+def _replacing_contents(node: StoredGroup, old: list[str], is_tensor: bool) -> Iterator[Group]:
+    tree = node.tree
+    node.file.forget(node.path, below=not is_tensor, keeps_group=True)
+    with node.group.replacing(old, [KEY] if is_tensor else [KEY, TREE_KEY]) as draft:
+        yield draft
+    tree.holds_tensor = is_tensor
+
+
+def _length(node: Node) -> int | None:
+    if isinstance(node, StoredPlain):
+        return next(iter(node.dataset.shape), None)
+    if isinstance(node.tensor, StoredTensor):
+        return next(iter(node.tensor.raw.shape), None)
+    return len(node.keys()) if isinstance(node, StoredGroup) and node.tree.is_sequence else None
+
+
+def _labels_beside(node: Node) -> StoredGroup | None:
+    """A group of that name is a user's own, unless it has the names of a tensor's axis."""
+    if not isinstance(node, StoredGroup) or node.key_for(LABELS) is None or not node.tensor:
+        return None
+    labels = node.child(LABELS)
+    if isinstance(labels, StoredGroup) and any(
+        map(NAMES_MEMBER.fullmatch, map(str, labels.keys()))
+    ):
+        return labels
+    return None
+
+
+def review_labels(node: StoredGroup, is_transposed: bool = False) -> None:
+    """The names that the old tensor left must not pass for those of a new one."""
+    if not (labels := _labels_beside(node)) or not node.tensor:
+        return
+    extents = dict(enumerate(node.tensor.raw.shape))
+    fits = {
+        key: length == extents.get(axis) and not is_transposed
+        for key in labels.keys()
+        if (axis := axis_of(key)) is not None and (length := _length(labels.child(key))) is not None
+    }
+    where = f"{node.file.name}: the {LABELS} {listing(fits)} of the tensor that was replaced"
+    if all(fit for key, fit in fits.items() if str(key).endswith("_names")):
+        note(f"{where} are kept, as their lengths fit; delete them if they no longer apply")
+        return
+    note(f"{where} do not fit the new one, and are dropped")
+    for key in fits:
+        delete(labels, key)
+    if not labels.keys():
+        delete(node, LABELS)
+
+
+def replace_labels(node: StoredGroup, new: GroupNode) -> None:
+    """For a tensor that has taken another's place. What users keep under that name stays."""
+    if node.key_for(LABELS) is None:
+        assign(node, LABELS, new, SaveOptions())
+        return
+    old = node.child(LABELS)
+    if not isinstance(old, StoredGroup) or old.tensor or old.tree.is_sequence:
+        note(f"{node.file.name}: the name {LABELS!r} is taken, so the tensor's are not stored")
+        return
+    stale = [key for key in old.keys() if axis_of(key) is not None and key not in new.members]
+    if stale and _labels_beside(node):
+        note(f"{node.file.name}: the {LABELS} {listing(stale)} went with the old tensor")
+        for key in stale:
+            delete(old, key)
+    for key, member in new.members.items():
+        assign(old, key, member, SaveOptions())
+
+
+def _settled(node: StoredGroup, key: Key) -> tuple[Key, bool]:
+    """The key that is meant, and whether it is new."""
+    tree, found = node.tree, node.key_for(key)
+    if found is not None:
+        return found, False
+    if tree.is_sequence and isinstance(key, str) and key.isdecimal():
+        key = int(key)
+    tree.check_key(key)
+    return key, True
+
+
+@contextmanager
+def _replacing_member(node: StoredGroup, key: Key, is_new: bool) -> Iterator[tuple[Group, str]]:
+    """The group to create the key's member in, and the name to give it."""
+    old = None if is_new else member_of(node.tree.entry(key))
+    name = old or node.tree.free_name(key)
+    had_labels = False
+    if old:
+        with suppress(BinsparseError):  # A damaged member can be replaced too.
+            had_labels = bool(_labels_beside(node.child(key)))
+        node.file.forget((*node.path, old))
+    with node.group.replacing([old] if old else [], []) as draft:
+        yield draft, name
+    if had_labels and not node.group.find(f"{name}/{LABELS}"):
+        note(f"{node.file.name}: the {LABELS} in {key!r} went with the group that was replaced")
+
+
+def slot_for(node: StoredGroup, key: Key | None) -> AbstractContextManager[Group]:
+    """Refuses at once what cannot be done, and changes nothing until it is entered."""
+    if key is None:
+        return _replacing_contents(node, _old_contents(node, [], True), True)
+    settled, is_new = _settled(node, key)
+
+    @contextmanager
+    def member() -> Iterator[Group]:
+        with _replacing_member(node, settled, is_new) as (draft, name):
+            yield draft.create_group(name)
+        node.tree.note(settled, {"member": name}, is_new)
+
+    return member()
+
+
+def assign(
+    node: StoredGroup,
+    key: Key | None,
+    new: Node,
+    options: SaveOptions,
+    changing: Callable[[], AbstractContextManager[object]] = nullcontext,
+) -> None:
+    """`changing` is entered once every check has passed and the first change is about to come."""
+    if key is None:
+        new = as_group(new)
+        is_tensor = bool(new.tensor)
+        beside = dict(new.members)
+        found = beside.get(LABELS) if is_tensor else None
+        labels = found if isinstance(found, GroupNode) and not found.tensor else None
+        if labels:
+            del beside[LABELS]
+        old, attrs = _old_contents(node, [*beside], is_tensor), {**node.tree.attrs, **new.attrs}
+        with changing():
+            with _replacing_contents(node, old, is_tensor) as draft:
+                write_contents(draft, new.tensor or new, options)
+            if labels:
+                replace_labels(node, labels)
+            elif is_tensor and LABELS not in beside:
+                review_labels(node, options.transpose)
+            # Beside a tensor, members and attributes join those that the group has.
+            for name, member in beside.items() if is_tensor else ():
+                assign(node, name, member, options.for_members())
+            node.tree.attrs = attrs
+        return
+    key, is_new = _settled(node, key)
+    with changing():
+        with _replacing_member(node, key, is_new) as (draft, name):
+            entry = write_member(draft, name, new, options)
+        node.tree.note(key, entry, is_new)
+
+
+def delete(node: StoredGroup, key: Key | None) -> None:
+    if key is None:
+        with _replacing_contents(node, _tensor_arrays(node), is_tensor=True):
+            pass
+        node.tree.holds_tensor = False
+        return
+    key, _ = _settled(node, key)
+    if name := member_of(node.tree.entry(key)):
+        node.file.forget((*node.path, name))
+        node.group.remove(name)
+    node.tree.forget(key)

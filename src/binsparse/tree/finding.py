@@ -1,0 +1,167 @@
+"""The way to a node: from a file and a group's name, or from another process."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import islice
+
+from binsparse import formats
+from binsparse.containers.base import Group, split_path
+from binsparse.containers.headers import KEY
+from binsparse.errors import BinsparseError, ConversionError, FormatError, NotFoundError, listing
+from binsparse.storage.places import Place
+from binsparse.tree.nodes import Node
+from binsparse.tree.open_file import OpenFile, Path, replaced
+from binsparse.tree.options import ReadOptions
+from binsparse.tree.stored import (
+    CatalogueGroup,
+    CycleGuard,
+    FileGroup,
+    ForeignTensor,
+    StoredGroup,
+    StoredNode,
+    StoredPlain,
+    StoredTensor,
+)
+from binsparse.tree.tree_header import Key
+
+
+def container_root(file: OpenFile) -> StoredGroup | None:
+    return StoredGroup(file, (), file.root) if file.root else None
+
+
+def catalogue_of(file: OpenFile) -> CatalogueGroup | None:
+    return CatalogueGroup(file, *file.catalogue) if file.catalogue else None
+
+
+def root_of(file: OpenFile) -> FileGroup:
+    root = container_root(file)
+    # A value that was added to another tool's file does not make it ours.
+    if root and (root.tensor or root.tree.kind != "group"):
+        return root
+    if found := catalogue_of(file) or root:
+        return found
+    with file.at(()):
+        raise FormatError(
+            f"not a kind of file that we read (Binsparse, {', '.join(formats.names())})"
+            if file.opened.data
+            else "the folder is not Zarr, .bspnpy or 10x output; name the files in it"
+        )
+
+
+def find(file: OpenFile, group: str | None) -> Node:
+    if not (path := "/".join(split_path(group))):
+        return root_of(file)
+    container = container_root(file)
+    with file.at(()):
+        # Telling whose file this is may list the root, which a tensor of ours does not need.
+        member = container.group.find(path) if container else None
+        if container and isinstance(member, Group) and member.header(KEY):
+            return descend(container, path)
+        root = root_of(file)
+        # A file of another tool may also hold groups that its catalogue does not list.
+        if isinstance(root, CatalogueGroup) and root.key_for(path) is None:
+            if container and member and path not in root.catalogue.absent:
+                return descend(container, path)
+            others = listing(root.keys()) if root.keys() else "just one matrix, without a name"
+            raise NotFoundError(f"there is no {path!r}; there is {others}")
+        return descend(root, path)
+
+
+def descend(branch: FileGroup, key: Key, explain: bool = True) -> Node:
+    """The member with exactly this key, or else the one at this path.
+
+    To `explain` a miss is to list the group, which is too slow for a mere test of membership.
+    """
+    if (found := branch.key_for(key)) is not None:
+        return branch.child(found)
+    if isinstance(key, str):
+        first, slash, rest = key.lstrip("/").partition("/")
+        if key and first in ("", ".") and not rest:
+            return branch
+        if first != key:
+            node = descend(branch, first, explain)
+            if not (slash and rest.strip("/")):
+                return node
+            if isinstance(node, FileGroup):
+                return descend(node, rest, explain)
+            raise NotFoundError(f"{first!r} is not a group, so it has no {rest!r}")
+    with branch.at():
+        others = f"; there is {listing(branch.keys())}" if explain else ""
+        raise NotFoundError(f"there is no {key!r}{others}")
+
+
+def no_single_matrix(branch: FileGroup) -> BinsparseError:
+    if names := branch.keys():
+        from binsparse.formats import unwanted  # It brings in the text readers.
+
+        choice = f"it holds {listing(names)}; choose one with group= (--group)"
+        known = unwanted.layout_of(branch.group) if isinstance(branch, StoredGroup) else None
+        return FormatError(f"{known}. Otherwise, {choice}" if known else choice)
+    if isinstance(branch, CatalogueGroup):
+        return FormatError(f"it holds no matrix; there is {listing(branch.catalogue.others())}")
+    return FormatError("it holds nothing: no Binsparse descriptor, and no arrays")
+
+
+def choose(node: Node, needs_matrix: bool) -> Node:
+    """What is meant: a Binsparse group whole, or else one matrix."""
+    if not isinstance(node, StoredNode):
+        if needs_matrix:
+            raise ConversionError("the source is a plain value, not a matrix")
+        return node
+    with node.at():
+        if node.tensor or (not needs_matrix and _holds_binsparse(node, CycleGuard())):
+            return node
+        if isinstance(node, StoredGroup):  # A group that holds just one matrix stands for it.
+            matrices = [*islice((m for m in map(node.child, node.keys()) if m.tensor), 2)]
+            if len(matrices) == 1:
+                return matrices[0]
+        if isinstance(node, FileGroup):
+            raise no_single_matrix(node)
+        raise ConversionError("this is not an array of numbers")
+
+
+def _holds_binsparse(node: Node, guard: CycleGuard) -> bool:
+    if not isinstance(node, StoredGroup):
+        return isinstance(node, StoredPlain) and node.saved_type is not None
+    if node.is_ours:
+        return True
+    with guard.entering(node):
+        node.check_not_headless()
+        return any(_holds_binsparse(node.child(key), guard) for key in node.keys())
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where a tensor is, in a form that can travel to another process."""
+
+    place: Place
+    stamp: Hashable
+    options: ReadOptions
+    path: Path
+    is_foreign: bool
+
+    @classmethod
+    def of(cls, node: StoredTensor) -> Address | None:
+        file = node.file
+        if file.place is None:
+            return None
+        return cls(file.place, file.stamp, file.options, node.path, type(node) is ForeignTensor)
+
+    def open(self) -> StoredTensor:
+        """The caller closes the node's file."""
+        file = OpenFile.open(self.place, self.options)
+        with ExitStack() as on_failure, file.at(()):
+            on_failure.callback(file.close)
+            if file.stamp != self.stamp:
+                raise replaced(file.name)
+            node: Node | None = catalogue_of(file) if self.is_foreign else container_root(file)
+            for name in self.path:
+                assert isinstance(node, FileGroup)
+                node = node.member(name) if isinstance(node, StoredGroup) else node.child(name)
+            tensor = node and node.tensor
+            assert isinstance(tensor, StoredTensor)
+            on_failure.pop_all()
+        return tensor

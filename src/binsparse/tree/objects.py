@@ -1,0 +1,136 @@
+"""The nodes of a user's object, checked throughout before any of it is written."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeGuard
+
+import numpy as np
+
+from binsparse.adapters.arrays import raw_of, unsupported
+from binsparse.adapters.request import outline_of
+from binsparse.adapters.tensor import labels_of
+from binsparse.blocks.types import Array
+from binsparse.containers.base import Group
+from binsparse.containers.headers import encode_json, plain_attrs
+from binsparse.containers.text import ascii_bytes
+from binsparse.errors import BinsparseError, ConversionError, brief
+from binsparse.ops.labels import Labels
+from binsparse.runtime import limits
+from binsparse.tree import literals
+from binsparse.tree.labels import LABELS, as_members
+from binsparse.tree.nodes import GroupNode, Node, PlainNode, TensorNode, ValueNode
+from binsparse.tree.options import SaveOptions
+from binsparse.tree.tensor_writing import tensor_writer
+from binsparse.tree.tree_header import Key
+
+
+class OpenGroup:
+    """Marks the mappings that `binsparse.open` gives."""
+
+
+class _Strings(PlainNode):
+    def __init__(self, array: Array) -> None:
+        self._array, self.saved_type = array, "T" if array.dtype.kind == "T" else array.dtype.str
+
+    def array(self) -> Array:
+        return self._array
+
+
+class _ArrayNode(TensorNode):
+    def __init__(self, write: Callable[[Group], None]) -> None:
+        self._write = write
+
+    def write(self, group: Group, options: SaveOptions) -> None:
+        self._write(group)
+
+
+def label_nodes(labels: Labels, ndim: int) -> dict[Key, Node]:
+    """What goes beside a tensor for them."""
+    members = as_members(labels, ndim)
+    return {LABELS: node_of(members, SaveOptions())} if members else {}
+
+
+def array_node(
+    array: object, options: SaveOptions, labels: Any = None, may_check_late: bool = False
+) -> Node:
+    """An array of any library. What is in memory is checked now, before anything is written."""
+    if (source := raw_of(array, options.dtype)) is None:
+        raise unsupported(array)
+    outline = outline_of(source)
+    beside = label_nodes(labels_of(array, source.shape, labels), outline.ndim)
+    tensor = _ArrayNode(tensor_writer(source, options.suited_to(outline), may_check_late))
+    return GroupNode(beside, tensor=tensor) if beside else tensor
+
+
+def plain_key(key: object) -> Key:
+    if isinstance(key, str):
+        encode_json(key)
+        return str.__str__(key)
+    if isinstance(key, int | np.integer) and not isinstance(key, bool):
+        return int(key)
+    raise ConversionError(f"a key must be a string or an integer, not {brief(key)}")
+
+
+def is_nested(value: object) -> TypeGuard[Mapping[Any, Any] | Sequence[Any]]:
+    """SciPy's DOK arrays are dicts too, but they have a shape."""
+    return isinstance(value, Mapping | list | tuple) and not hasattr(value, "shape")
+
+
+def _strings(value: object) -> _Strings | None:
+    if not isinstance(value, np.ndarray) or value.dtype.kind not in "OSUT":
+        return None
+    if hasattr(value, "mask"):
+        raise ConversionError("a masked array would lose its mask; save array.filled(...) instead")
+    if not value.dtype.isnative:
+        value = value.astype(value.dtype.newbyteorder("="))
+    if value.dtype.kind == "S" or ascii_bytes(value) is not None:
+        return _Strings(value)
+    try:
+        text = "".join(value.ravel().tolist())
+        text.encode()
+    except TypeError:
+        return None
+    except UnicodeError as error:
+        raise ConversionError(f"the strings are not valid Unicode: {error}") from None
+    if "\0" in text:
+        raise ConversionError("an array of strings cannot hold a NUL character; a list can")
+    return _Strings(value)
+
+
+def node_of(value: object, options: SaveOptions) -> Node:
+    """`options.attrs` go to the outermost tensor or group."""
+    node = _node(value, options, [], {})
+    if isinstance(node, GroupNode) and not node.tensor and options.attrs is not None:
+        node.attrs = plain_attrs(options.attrs)
+    elif options.attrs and not node.tensor:
+        raise ConversionError("only a tensor, a dict or a list can have attrs")
+    return node
+
+
+def _node(value: object, options: SaveOptions, path: list[Key], ancestors: dict[int, None]) -> Node:
+    try:
+        limits.check_nesting(len(path))
+        if literals.is_literal(value):
+            entry = literals.encode(value)
+            if isinstance(entry, str | int):
+                encode_json(entry)
+            return ValueNode(value)
+        if not is_nested(value):
+            return _strings(value) or array_node(value, options)
+        if isinstance(value, OpenGroup):
+            raise ConversionError(
+                "an open group is more than its items; copy it with binsparse.convert, or load it"
+            )
+        if id(value) in ancestors:
+            raise ConversionError("it contains itself")
+        items = value.items() if isinstance(value, Mapping) else enumerate(value)
+        keyed = [(plain_key(key), item) for key, item in items]
+    except BinsparseError as error:
+        if path and not error._located:
+            error.args = (f"obj{''.join(f'[{brief(key)}]' for key in path)}: {error}",)
+        raise
+    inside = ancestors | {id(value): None}
+    members = {key: _node(item, options.for_members(), [*path, key], inside) for key, item in keyed}
+    kind = "dict" if isinstance(value, Mapping) else "list" if isinstance(value, list) else "tuple"
+    return GroupNode(members, kind)

@@ -1,0 +1,182 @@
+"""The options of the verbs, each checked once as it comes in.
+
+The third kind, what a read is to deliver, is `adapters.request.Request`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from binsparse.blocks.types import DType, index_type, is_storable, value_type
+from binsparse.containers.base import Compression
+from binsparse.errors import OptionError
+from binsparse.formats import dialects
+from binsparse.formats.dialects.profiles import DEFAULT, Profile, profile
+from binsparse.model.layouts import FormatLike, Layout, resolve
+from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.symmetry import parse_structure
+from binsparse.runtime.call import Call, within
+from binsparse.runtime.memory import parse_bytes
+
+
+def _check_positive(**numbers: Any) -> None:
+    for name, value in numbers.items():
+        if value is not None and (not isinstance(value, Integral | float) or not float(value) >= 1):
+            raise OptionError(f"{name} must be a positive number, not {value!r}")
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to understand a source, and what reading it may use."""
+
+    dialect: str | None = None
+    index_base: int = 1
+    field: str | None = None
+    symmetry: str | None = None
+    complex_fields: Sequence[str] | None = None
+    storage_options: Mapping[str, Any] | None = None
+    check: bool | str = True
+    max_bytes: int | None = None
+    threads: int | None = None
+    progress: bool = False
+    columns: Sequence[str | int] | None = None
+
+    def __post_init__(self) -> None:
+        if self.columns is not None and (
+            not isinstance(self.columns, list | tuple)
+            or not self.columns
+            or not all(isinstance(column, str | Integral) for column in self.columns)
+        ):
+            raise OptionError(f"columns must be a list of names or positions, not {self.columns!r}")
+        if self.dialect is not None:
+            dialects.named(self.dialect)
+        if self.index_base not in (0, 1):
+            raise OptionError(f"index_base must be 0 or 1, not {self.index_base!r}")
+        names = self.complex_fields
+        if names is not None and (isinstance(names, str) or len(names) != 2):
+            raise OptionError("complex_fields names the real and the imaginary field, as a pair")
+        if self.check not in (True, False, "structure"):
+            raise OptionError(f"check must be True, False or 'structure', not {self.check!r}")
+        _check_positive(threads=self.threads, max_bytes=self.max_bytes)
+
+    def call(self, outer: Call | None = None) -> AbstractContextManager[Call]:
+        """Within an `outer` call, such as a save, that one's threads, memory and progress hold."""
+        outer = outer or Call()
+        call = replace(
+            outer,
+            threads=outer.threads or self.threads,
+            max_bytes=self.max_bytes or outer.max_bytes,
+            checksums=bool(self.check) and self.check != "structure",
+        )
+        return within(call, self.progress)
+
+
+@dataclass(frozen=True)
+class SaveOptions:
+    """How a tensor is to be stored."""
+
+    format: FormatLike | Layout | None = None
+    #: None and "keep" leave it as it is, "general" stores both triangles.
+    structure: str | None = None
+    iso: bool | None = None
+    dtype: DType | None = None
+    index_dtype: DTypeLike | None = None
+    compression: Compression | None = None
+    attrs: Mapping[str, Any] | None = None
+    profile: Profile = DEFAULT
+    threads: int | None = None
+    progress: bool = False
+    transpose: bool = False
+    memory: int | None = None
+    #: The folder to spill to.
+    scratch: str | None = None
+    #: Inside a nested object, the options that reshape a tensor are for the sparse ones.
+    spares_dense: bool = False
+    #: Collects `Call.sources` over all the calls that write one target.
+    sources: dict[Any, ReadOptions] = dataclasses.field(default_factory=dict, compare=False)
+
+    @classmethod
+    def of(
+        cls,
+        format: FormatLike | None = None,
+        structure: str | None = None,
+        iso: bool | None = None,
+        dtype: DTypeLike | None = None,
+        index_dtype: DTypeLike | None = None,
+        compression: str | None = None,
+        attrs: Mapping[str, Any] | None = None,
+        compat: str | None = None,
+        memory: int | str | None = None,
+        scratch: str | os.PathLike[str] | None = None,
+        **others: Any,
+    ) -> SaveOptions:
+        if structure not in (None, "keep", "general", "auto"):
+            parse_structure(structure)
+        if iso not in (None, True, False):
+            raise OptionError(f"iso must be True, False or None, not {iso!r}")
+        if not isinstance(transpose := others.get("transpose", False), Integral | np.bool_ | None):
+            raise OptionError(
+                f"transpose reverses the axes, so it is True or False, not {transpose!r}; "
+                "a format such as 'sparse3:2,0,1' sets the order in which they are stored"
+            )
+        if index_dtype is not None:
+            index_type(index_dtype, 0, "indices")
+        _check_positive(threads=others.get("threads"))
+        if memory is not None:
+            others["memory"] = parse_bytes(memory)
+        if scratch is not None:
+            if not isinstance(scratch, str | os.PathLike) or not os.path.isdir(scratch):
+                raise OptionError(f"scratch must name a local folder, not {scratch!r}")
+            others["scratch"] = os.path.abspath(scratch)
+        rules, packing = profile(compat), Compression.parse(compression)
+        rules.check_options(structure, iso)
+        values = None if dtype is None else value_type(dtype)
+        return cls(format, structure, iso, values, index_dtype, packing, attrs, rules, **others)
+
+    def call(self) -> AbstractContextManager[Call]:
+        return within(self.resources(), self.progress)
+
+    def resources(self) -> Call:
+        return Call(self.threads, memory=self.memory, scratch=self.scratch, sources=self.sources)
+
+    @property
+    def folds(self) -> bool:
+        """Whether a structure is to be found or verified, which takes the whole tensor."""
+        return self.structure not in (None, "keep", "general")
+
+    def for_members(self) -> SaveOptions:
+        if self.spares_dense:
+            return self
+        return replace(self, attrs=None, transpose=False, spares_dense=True)
+
+    def suited_to(self, raw: RawTensor) -> SaveOptions:
+        is_spared = self.spares_dense and raw.layout.all_dense
+        return SaveOptions(compression=self.compression) if is_spared else self
+
+    def keeps_arrays(self, raw: RawTensor) -> bool:
+        """Whether the arrays, if they are in order, are to be written just as they are."""
+        return (
+            self.dtype is None
+            and (self.index_dtype is None or all(a.dtype == self.index_dtype for a in raw.indices))
+            and self.iso in (None, raw.element.iso)
+            and not self.folds
+            and not raw.structure
+            and self.profile is DEFAULT
+            and self.layout(raw) == raw.layout
+            and is_storable(raw.dtype)
+        )
+
+    def layout(self, raw: RawTensor) -> Layout:
+        format = raw.layout if self.format is None else self.format
+        return self.profile.layout(
+            format if isinstance(format, Layout) else resolve(format, raw.ndim)
+        )

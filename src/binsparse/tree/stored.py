@@ -1,0 +1,423 @@
+"""The nodes of a file."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Container, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from binsparse.blocks.types import Array
+from binsparse.containers.base import Dataset, Group, HeaderText, numpy_type, read_plain
+from binsparse.containers.headers import KEY, TREE_KEY, plain_attrs
+from binsparse.containers.text import as_text
+from binsparse.errors import BinsparseError, FormatError, LimitError, decoding, listing, note
+from binsparse.formats import dialects
+from binsparse.formats.base import NO_MAIN, Catalogue, Matrix, dense_tensor, widened
+from binsparse.formats.dialects.draft import find_header, read_draft
+from binsparse.formats.problem import axis_names
+from binsparse.model.raw_tensor import RawTensor
+from binsparse.ops.labels import EVERY_AXIS, NAMES, Labels, LazyLabels, misfit, per_axis
+from binsparse.ops.loading import read
+from binsparse.ops.reshaping import dense_array
+from binsparse.ops.views import ParsedView, SingleView, has_room_for
+from binsparse.runtime import limits
+from binsparse.runtime.caching import cached_property
+from binsparse.runtime.memory import reserve
+from binsparse.tree import literals
+from binsparse.tree.labels import LABELS, parse_member
+from binsparse.tree.nodes import GroupNode, Node, PlainNode, TensorNode, ValueNode
+from binsparse.tree.open_file import OpenFile, Path
+from binsparse.tree.options import SaveOptions
+from binsparse.tree.tensor_writing import tensor_writer
+from binsparse.tree.tree_header import TENSOR_ARRAY, Key, TreeHeader, member_of
+
+# Links can make a few groups stand for astronomically many.
+MOST_REVISITS = 100_000
+# Pointers dwarf a matrix that has more rows than this for each entry, and than this in all.
+MOST_ROWS_PER_ENTRY, FEW_ROWS = 4, 1 << 16
+LARGE_TEXT_BYTES = 32 << 20
+
+
+class StoredNode(Node):
+    #: Set once it is replaced or deleted in a file that is open for writing.
+    is_stale = False
+
+    def __init__(self, file: OpenFile, path: Path) -> None:
+        self.file, self.path = file, path
+
+    def at(self) -> AbstractContextManager[None]:
+        """Errors within this name the file and the group."""
+        return self.file.at(self.path)
+
+
+class StoredPlain(StoredNode, PlainNode):
+    """A dataset that is not numbers: strings, records, or a type that NumPy lacks."""
+
+    def __init__(
+        self, file: OpenFile, path: Path, dataset: Dataset, saved_type: object = None
+    ) -> None:
+        super().__init__(file, path)
+        self.dataset, self.saved_type = dataset, saved_type
+
+    def at(self) -> AbstractContextManager[None]:
+        return self.file.at(self.path[:-1])
+
+    def array(self) -> Array:
+        with self.at():
+            return self.dataset.read()
+
+    def read(self) -> Array | str:
+        """As users want it."""
+        with self.at():
+            if self.saved_type is None:
+                array = read_plain(self.dataset)
+                return str(array) if array.dtype.kind == "U" and not array.ndim else array
+            with decoding(f"array {self.dataset.name!r} is not what its header says"):
+                dtype = np.dtype(str(self.saved_type))
+                reserve(
+                    dtype.itemsize * int(np.prod(self.dataset.shape, dtype=object)), "the strings"
+                )
+                if dtype.kind not in "OSUT":
+                    raise TypeError(f"{dtype} is not a type of strings")
+                return self.dataset.read().astype(dtype)
+
+
+class StoredTensor(StoredNode, TensorNode):
+    """Its header is parsed on first use."""
+
+    #: The kind of file, for users.
+    kind: str
+
+    @abstractmethod
+    def _open(self) -> RawTensor: ...
+
+    @property
+    def tensor(self) -> StoredTensor:
+        return self
+
+    @cached_property
+    def raw(self) -> RawTensor:
+        with self.at():
+            return self._open()
+
+    @property
+    def outline(self) -> RawTensor:
+        """What can be known without holding its entries."""
+        return self.raw
+
+    @property
+    def parsed_bytes(self) -> int:
+        """What it holds in memory, where its format cannot be read in parts."""
+        raw = self.__dict__.get("raw")
+        return raw.nbytes if raw and raw.in_memory else 0
+
+    @abstractmethod
+    def _read_labels(self) -> Labels: ...
+
+    def labels(self, axes: Container[int] = EVERY_AXIS) -> Labels:
+        with self.at():
+            found = self._read_labels()
+            labels = per_axis(found, len(found), axes)
+            if any(labels) and (cause := misfit(labels, self.outline.shape)):
+                raise FormatError(cause)
+        return labels
+
+    @cached_property
+    def _views(self) -> tuple[SingleView, SingleView]:
+        view = SingleView(self.raw)
+        return view, view.transposed()
+
+    def view(self, is_transposed: bool = False) -> SingleView:
+        """Without the labels."""
+        return self._views[is_transposed]
+
+    def write(self, group: Group, options: SaveOptions) -> None:
+        with self.at():
+            view = self.view(options.transpose)
+            raw, options = self._as_copied(view.outline, options.suited_to(view.outline))
+            if raw.structure and options.structure is None:
+                options = replace(options, structure="general")
+                note(
+                    "both triangles are stored, which every reader takes; "
+                    "structure='keep' (--structure keep) stores one",
+                    is_loss=False,
+                )
+            tensor_writer(view if isinstance(view, ParsedView) else raw, options)(group)
+        for cached in ("raw", "_views", "translated"):  # Each array may hold a file open.
+            self.__dict__.pop(cached, None)
+
+    @abstractmethod
+    def _as_copied(self, raw: RawTensor, options: SaveOptions) -> tuple[RawTensor, SaveOptions]:
+        """What this kind of source adds to a conversion."""
+
+
+def _array(node: Node) -> Array | None:
+    """A member of the labels, if it has items to follow an axis with."""
+    if isinstance(node, StoredPlain):
+        array = np.asarray(node.read())
+        return None if not array.ndim else as_text(array) if array.dtype.kind in "OST" else array
+    if isinstance(tensor := node.tensor, StoredTensor) and tensor.raw.ndim:
+        with tensor.at():
+            return dense_array(read(tensor.raw)) if tensor.raw.layout.all_dense else None
+    if isinstance(node, StoredGroup) and node.tree.is_sequence:  # A list that a user saved.
+        items = [getattr(node.child(key), "value", None) for key in node.keys()]
+        if {type(item) for item in items} in ({str}, {int}, {float}):
+            return np.array(items)
+    return None
+
+
+class BinsparseTensor(StoredTensor):
+    def __init__(self, file: OpenFile, path: Path, group: Group, header: HeaderText) -> None:
+        super().__init__(file, path)
+        self.kind, self.group, self.header = group.kind, group, header
+
+    @cached_property
+    def translated(self) -> dialects.TranslatedTensor:
+        with self.at():
+            return dialects.translate(
+                read_draft(self.group, self.header), self.file.options.dialect
+            )
+
+    def _open(self) -> RawTensor:
+        return self.translated.raw
+
+    def _read_labels(self) -> Labels:
+        beside, ndim = StoredGroup(self.file, self.path, self.group), self.raw.ndim
+        group = beside.child(LABELS) if beside.key_for(LABELS) else None
+        if not isinstance(group, StoredGroup):
+            return self._problem_labels(beside) if self.is_problem else ()
+        members = {key: found for key in group.keys() if (found := parse_member(key, ndim))}
+
+        def read_axis(axis: int) -> dict[str, Array]:
+            kinds = {
+                kind: _array(group.child(key)) for key, (n, kind) in members.items() if n == axis
+            }
+            # An array that is neither names nor as long as the axis is a user's own.
+            return {
+                kind: items
+                for kind, items in kinds.items()
+                if items is not None and (kind == NAMES or len(items) == self.raw.shape[axis])
+            }
+
+        return LazyLabels([partial(read_axis, axis) for axis in range(ndim)])
+
+    @property
+    def is_problem(self) -> bool:
+        """Whether the C library wrote it as a SuiteSparse problem, whose texts name its axes."""
+        return b'"role"' in self.header.data and self.translated.draft.is_problem
+
+    def _problem_labels(self, beside: StoredGroup) -> Labels:
+        def text(name: str) -> Array | None:
+            node = beside.child(name) if beside.key_for(name) else None
+            rows = _array(node) if isinstance(node, StoredPlain) else None
+            return None if rows is None else np.strings.rstrip(rows)
+
+        return axis_names(self.raw.shape, text)
+
+    def _as_copied(self, raw: RawTensor, options: SaveOptions) -> tuple[RawTensor, SaveOptions]:
+        return replace(raw, attrs={**native_attrs(self.group), **raw.attrs}), options
+
+
+class ForeignTensor(StoredTensor):
+    def __init__(self, file: OpenFile, path: Path, kind: str, matrix: Matrix) -> None:
+        super().__init__(file, path)
+        self.kind, self.matrix = kind, matrix
+
+    def _open(self) -> RawTensor:
+        return self.matrix.open()
+
+    def _read_labels(self) -> Labels:
+        return self.matrix.labels()
+
+    @property
+    def outline(self) -> RawTensor:
+        return self.raw if "raw" in self.__dict__ else self._unparsed or self.raw
+
+    @property
+    def is_large_text(self) -> bool:
+        with self.at():
+            return self.matrix.nbytes() > LARGE_TEXT_BYTES
+
+    @cached_property
+    def _unparsed(self) -> RawTensor | None:
+        outline, stream = self.matrix.outline, self.matrix.stream
+        with self.at():
+            return outline() if outline else stream(lambda *_: None) if stream else None
+
+    def view(self, is_transposed: bool = False) -> SingleView:
+        stream = self.matrix.stream
+        if not stream or "raw" in self.__dict__ or has_room_for(self.matrix.nbytes()):
+            return super().view(is_transposed)
+        view = ParsedView(self.outline, lambda: self.raw, stream)
+        return view.transposed() if is_transposed else view
+
+    def _as_copied(self, raw: RawTensor, options: SaveOptions) -> tuple[RawTensor, SaveOptions]:
+        raw = widened(raw)
+        if options.format is not None or raw.ndim != 2 or not raw.layout.is_coordinate:
+            return raw, options
+        fits = [size <= max(MOST_ROWS_PER_ENTRY * raw.count, FEW_ROWS) for size in raw.shape]
+        return raw, replace(options, format="CSR" if fits[0] else "CSC" if fits[1] else "COOR")
+
+
+class SideTensor(ForeignTensor):
+    """One that goes beside a matrix, whose format, type and structure are not meant for it."""
+
+    def write(self, group: Group, options: SaveOptions) -> None:
+        super().write(group, SaveOptions(compression=options.compression))
+
+
+class DatasetTensor(ForeignTensor):
+    """A plain dataset of numbers."""
+
+    def __init__(self, file: OpenFile, path: Path, dataset: Dataset) -> None:
+        fields = file.options.complex_fields
+        super().__init__(file, path, file.kind, Matrix(lambda: dense_tensor(dataset, fields)))
+        self.dataset = dataset
+
+
+def native_attrs(group: Group) -> dict[str, Any]:
+    """The container's own attributes, as far as JSON can hold them."""
+    attrs: dict[str, Any] = {}
+    for name in group.attribute_names():
+        with suppress(BinsparseError):
+            if name not in (KEY, TREE_KEY):
+                attrs |= plain_attrs({name: group.attribute(name)})
+    return attrs
+
+
+class FileGroup(StoredNode, GroupNode, ABC):
+    @property
+    @abstractmethod
+    def tensor(self) -> StoredTensor | None: ...
+
+    @abstractmethod
+    def key_for(self, key: Key) -> Key | None:
+        """The key that is meant, if there is one."""
+
+
+class StoredGroup(FileGroup):
+    """A group of a container."""
+
+    def __init__(self, file: OpenFile, path: Path, group: Group) -> None:
+        super().__init__(file, path)
+        self.group = group
+
+    @property
+    def tensor(self) -> StoredTensor | None:
+        def find() -> StoredTensor | None:
+            with self.at():
+                header = find_header(self.group)
+            return BinsparseTensor(self.file, self.path, self.group, header) if header else None
+
+        return self.file.tensor_at(self.path, find)
+
+    @property
+    def tree(self) -> TreeHeader:
+        if self.path not in self.file.trees:
+            with self.at():
+                self.file.trees[self.path] = TreeHeader(self.group, self.tensor is not None)
+        return self.file.trees[self.path]
+
+    @property
+    def is_ours(self) -> bool:
+        return self.tensor is not None or self.tree.has_header
+
+    def keys(self) -> list[Key]:
+        with self.at():
+            return list(self.tree.entries())
+
+    def key_for(self, key: Key) -> Key | None:
+        with self.at():
+            return self.tree.key_for(key)
+
+    def child(self, key: Key) -> Node:
+        with self.at():
+            entry = self.tree.entry(key)
+            if (name := member_of(entry)) is None:
+                return ValueNode(literals.decode(entry))
+            return self.member(name, entry.get("text") or entry.get("strings"))
+
+    def member(self, name: str, saved_type: object = None) -> Node:
+        path, found = (*self.path, name), self.group.get(name)
+        limits.check_nesting(len(path))
+        if found is None and not saved_type:
+            found = self.group.stand_in(name)
+        if found is None:
+            raise FormatError(f"member {name!r} is missing, or is a link to nothing")
+        if isinstance(found, Group):
+            return StoredGroup(self.file, path, found)
+        dtype = numpy_type(found, self.file.options.complex_fields)
+        if dtype is None or dtype.kind not in "biufc":
+            return StoredPlain(self.file, path, found, saved_type)
+        return self.file.tensor_at(path, lambda: DatasetTensor(self.file, path, found))
+
+    def check_not_headless(self) -> None:
+        """A tensor that has lost its descriptor must not pass for a dict of arrays."""
+        names = () if self.tree.has_header else filter(TENSOR_ARRAY.fullmatch, self.group.names())
+        arrays = [name for name in names if isinstance(self.group.get(name), Dataset)]
+        if any(name.startswith(("indices", "pointers")) for name in arrays):
+            raise FormatError(f"the arrays {listing(arrays)} have no descriptor")
+
+
+class CatalogueGroup(FileGroup):
+    """The matrices of a file in another format."""
+
+    def __init__(self, file: OpenFile, kind: str, catalogue: Catalogue) -> None:
+        super().__init__(file, ())
+        self.kind, self.catalogue = kind, catalogue
+
+    @property
+    def tensor(self) -> StoredTensor | None:
+        matrices, main = self.catalogue.matrices, self.catalogue.main
+        if main is not None and main in matrices:
+            return self.child(main)
+        return self.child(next(iter(matrices))) if len(matrices) == 1 and main != NO_MAIN else None
+
+    def keys(self) -> list[Key]:
+        return [name for name in self.catalogue.matrices if name]
+
+    def key_for(self, key: Key) -> Key | None:
+        """A dot and a slash are alike: MATLAB and old AnnData use one, and HDF5 the other."""
+        wanted = str(key).strip("/")
+        if wanted in self.catalogue.matrices or wanted in self.catalogue.unlisted:
+            return wanted
+        wanted = wanted.replace(".", "/")
+        return next((name for name in self.keys() if str(name).replace(".", "/") == wanted), None)
+
+    def child(self, key: Key) -> StoredTensor:
+        path = (name := str(key),)
+        matrix = self.catalogue.matrices.get(name) or self.catalogue.unlisted[name]
+        # The empty name keeps these apart from the container's own members.
+        return self.file.tensor_at(
+            ("", *path), lambda: ForeignTensor(self.file, path, self.kind, matrix)
+        )
+
+
+class CycleGuard:
+    """Guards a descent through a file's groups against cycles of links."""
+
+    def __init__(self) -> None:
+        self._ancestors: set[Hashable] = set()
+        self.seen: dict[Hashable, Path] = {}
+        self._revisits = 0
+
+    @contextmanager
+    def entering(self, node: StoredGroup) -> Iterator[None]:
+        with node.at():
+            identity = node.group.identity()
+            if identity in self._ancestors:
+                raise FormatError("it links back to a group that holds it")
+            self._revisits += identity in self.seen
+            if self._revisits > MOST_REVISITS:
+                raise LimitError(f"links repeat groups more than {MOST_REVISITS:,} times")
+        self.seen.setdefault(identity, node.path)
+        self._ancestors.add(identity)
+        try:
+            yield
+        finally:
+            self._ancestors.remove(identity)

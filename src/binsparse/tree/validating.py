@@ -1,0 +1,141 @@
+"""The walk that lists every problem, where a load stops at the first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from binsparse.blocks.reader import NOWHERE, Reader
+from binsparse.errors import FormatError, LimitError, location, note
+from binsparse.formats import dialects
+from binsparse.formats.dialects.draft import Draft, read_draft
+from binsparse.model.descriptor import find_typed, parse_layout
+from binsparse.model.layouts import NAMED
+from binsparse.model.raw_tensor import RawTensor
+from binsparse.ops.loading import read, read_levels, size_problems
+from binsparse.ops.scanning import Scanner
+from binsparse.tree.finding import container_root, descend
+from binsparse.tree.nodes import Node
+from binsparse.tree.open_file import OpenFile
+from binsparse.tree.options import ReadOptions
+from binsparse.tree.stored import (
+    BinsparseTensor,
+    CycleGuard,
+    DatasetTensor,
+    StoredGroup,
+    StoredPlain,
+)
+
+
+def validate(source: Any, group: str | None, options: ReadOptions) -> list[str]:
+    problems: list[str] = []
+    with options.call(), _noting(problems), OpenFile.open(source, options) as file:
+        root = container_root(file)
+        if (
+            not (root and _visit(descend(root, group or "/"), CycleGuard(), problems))
+            and not problems
+        ):
+            with file.at(()):
+                other = f"; its kind is {file.catalogue[0]}" if file.catalogue else ""
+                raise FormatError(f"there is no Binsparse descriptor in it{other}")
+    return problems
+
+
+@contextmanager
+def _noting(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except (FormatError, LimitError) as error:
+        if str(error) not in problems:
+            problems.append(str(error))
+
+
+def _visit(node: Node, guard: CycleGuard, problems: list[str]) -> bool:
+    """Whether anything of ours is here or below."""
+    if isinstance(node, StoredPlain | DatasetTensor):
+        with node.file.at(node.path[:-1]):
+            _verify_dataset(node)
+    if not isinstance(node, StoredGroup) or node.group.identity() in guard.seen:
+        return False
+    found = False
+    with _noting(problems), guard.entering(node), node.at():
+        if isinstance(tensor := node.tensor, BinsparseTensor):
+            where = location(node.file.name, "/".join(node.path))
+            faults = _tensor_problems(tensor, where)
+            problems += [f"{where}: {problem}" for problem in faults]
+            if not faults:
+                with _noting(problems):
+                    tensor.labels()
+        else:
+            node.check_not_headless()
+        found = node.is_ours
+        for key in node.keys():
+            with _noting(problems):
+                found |= _visit(node.child(key), guard, problems)
+    return found
+
+
+def _verify_dataset(node: StoredPlain | DatasetTensor) -> None:
+    """One without a checksum is another tool's, and could show nothing."""
+    if not node.dataset.has_checksum():
+        return
+    if isinstance(node, DatasetTensor):
+        read_levels(node.raw, Reader(NOWHERE))
+    else:
+        node.read()
+
+
+def _tensor_problems(node: BinsparseTensor, where: str) -> list[str]:
+    problems: list[str] = []
+    with _noting(problems):
+        draft = read_draft(node.group, node.header)
+        problems = draft.departures
+        try:
+            raw = dialects.translate(draft, node.file.options.dialect).raw
+        except FormatError as error:
+            problems.append(str(error))
+            _other_arrays(draft, problems)
+        else:
+            for remark in draft.remarks:
+                note(f"{where}: {remark}", is_loss=False)
+            with _noting(problems):
+                _contents(raw, problems)
+    return problems
+
+
+def _other_arrays(draft: Draft, problems: list[str]) -> None:
+    """Loading stops at the first bad array."""
+    with suppress(FormatError):
+        for name in [*parse_layout(draft.descriptor).index_arrays(), "values"]:
+            types = draft.types
+            with _noting(problems):
+                find_typed(name, types, draft.find)
+
+
+def _contents(raw: RawTensor, problems: list[str]) -> None:
+    if sizes := size_problems(raw):
+        problems += sizes
+        return
+    faults: list[str] = []
+    reader = Reader(NOWHERE, problems=faults)
+    read_levels(raw, reader)
+    problems += faults
+    for name, position in sorted(reader.unordered.items()):
+        problems.append(
+            f"array {name!r}: the indices are not sorted and unique, from position {position}"
+        )
+    if getattr(raw.element.values, "saw_other_bytes", False):
+        problems.append("array 'values' is bint8, but holds bytes other than 0 and 1")
+    if raw.layout.levels == NAMED["DCSR"].levels and raw.layout.name in NAMED:
+        problems += [
+            f"array {name!r}: {raw.layout.name} stores an empty row or column"
+            for name in reader.with_empty_parents
+        ]
+    if faults:
+        return
+    if reader.unordered:
+        read(raw, Reader(checksums=False))  # Only sorting tells a repeat from mere disorder.
+    elif raw.structure:
+        for _ in Scanner(raw).entries():
+            pass

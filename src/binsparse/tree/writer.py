@@ -1,0 +1,228 @@
+"""Writing a tensor that a user hands over in blocks of rows, or in lists of entries."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from binsparse.adapters.arrays import whole
+from binsparse.blocks.types import Array, DType, exactly, signed_type, unmasked
+from binsparse.containers.base import split_path
+from binsparse.containers.headers import plain_attrs
+from binsparse.errors import ConversionError, OptionError, located, warn_unsaved
+from binsparse.model.layouts import Layout, resolve
+from binsparse.model.levels import Element
+from binsparse.model.raw_tensor import RawTensor
+from binsparse.ops.building import empty
+from binsparse.ops.labels import NAMES, fitted_labels, parse_labels
+from binsparse.ops.reshaping import reformat
+from binsparse.ops.structure import expand
+from binsparse.runtime import limits
+from binsparse.tree.appending import Appender
+from binsparse.tree.disk_sort import DiskSorter
+from binsparse.tree.entry_writing import write_entries
+from binsparse.tree.nodes import Node
+from binsparse.tree.objects import label_nodes
+from binsparse.tree.options import SaveOptions
+from binsparse.tree.targets import Target
+from binsparse.tree.tree_header import Key
+
+
+class Writer:
+    """What `binsparse.writer` gives to its `with` block."""
+
+    def __init__(self, appender: Appender, name: str) -> None:
+        self._appender, self._name = appender, name
+        self._options = replace(appender.options, progress=False)
+        self._refusal: str | None = None
+        self._sorter: DiskSorter | None = None
+
+    def append(self, block: Any) -> None:
+        """Add the next rows (columns, for CSC), as an array of any supported library.
+
+        A block that is refused leaves the writer as it was.
+        """
+        with self._options.call(), located(self._name):
+            self._check_usable()
+            if self._sorter:
+                raise OptionError("append does not mix with add")
+            _refuse_triplets(block, self._appender.sample.ndim)
+            raw = self._fitted(expand(whole(block)))
+            self._appender.check(raw)
+            self._refusal = "an earlier block could not be written"
+            self._appender.append(raw)
+            self._refusal = None
+
+    def add(self, coords: Any, values: Any) -> None:
+        """Add entries in any order. Those at one position are summed, whichever calls they come in.
+
+        Entries that are refused leave the writer as it was. The arrays may be reused afterwards.
+
+        Args:
+            coords: The indices of `n` entries, with shape `(ndim, n)`.
+            values: Their `n` values, or one for all.
+        """
+        appender = self._appender
+        with self._options.call(), located(self._name):
+            self._check_usable()
+            if appender.rows:
+                raise OptionError("add does not mix with append")
+            layout, dtype = appender.sample.layout, appender.sample.dtype
+            shape = layout.to_logical([appender.declared, *appender.inner])
+            columns, values = _entries(coords, values, shape, dtype)
+            stored = layout.to_stored(columns)
+            appender.check_rows(int(stored[0].max(initial=-1)) + 1)
+            self._sorter = self._sorter or DiskSorter(len(shape), dtype)
+            self._refusal = "earlier entries could not be set aside"
+            self._sorter.add(stored, values)
+            self._refusal = None
+
+    def _finish(self, named_rows: int) -> None:
+        self._check_usable()
+        if sorter := self._sorter:
+            reached = sorter.largest[0] + 1 if sorter.count else 0
+            rows = self._appender.declared or max(reached, named_rows)
+            write_entries(self._appender, sorter.sorted(None), sorter.count, rows)
+        else:
+            self._appender.finish()
+
+    def _close(self) -> None:
+        self._refusal = "the writer is closed"
+        if self._sorter:
+            self._sorter.close()
+
+    def _check_usable(self) -> None:
+        if self._refusal:
+            raise OptionError(self._refusal)
+
+    def _fitted(self, raw: RawTensor) -> RawTensor:
+        sample = self._appender.sample
+        if raw.ndim != sample.ndim:
+            raise ConversionError(f"a block has {raw.ndim} axes, not {sample.ndim}")
+        values = raw.element._with(exactly(raw.element.values, sample.dtype))
+        # A dense block has no fill of its own, so it sheds what equals the writer's.
+        fill = sample.fill if raw.layout.all_dense else raw.fill
+        fill = None if fill is None else exactly(fill, sample.dtype)
+        return reformat(replace(raw.with_arrays(element=values), fill=fill), sample.layout)
+
+
+def _entries(
+    coords: Any, values: Any, shape: Sequence[int | None], dtype: DType
+) -> tuple[list[Array], Array]:
+    """Checked copies."""
+    try:
+        given, numbers = (
+            [np.asarray(unmasked(axis)) for axis in coords],
+            np.asarray(unmasked(values)),
+        )
+    except ConversionError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise ConversionError(f"coords and values must be arrays: {error}") from None
+    if len(given) != len(shape) or any(a.ndim != 1 or a.size != given[0].size for a in given):
+        raise ConversionError(f"coords must have the shape ({len(shape)}, n): a row for each axis")
+    if numbers.shape not in ((), given[0].shape) or numbers.dtype.kind not in "biufc":
+        raise ConversionError(
+            f"{given[0].size} entries need as many numbers, "
+            f"not {numbers.dtype} of shape {numbers.shape}"
+        )
+    columns = []
+    for axis, (indices, size) in enumerate(zip(given, shape, strict=True)):
+        if indices.size and indices.dtype.kind not in "iu":
+            raise ConversionError(f"coords must be integers, not {indices.dtype}")
+        extremes = int(indices.min(initial=0)), int(indices.max(initial=0))
+        for index in extremes if indices.size else ():
+            if not 0 <= index < (limits.EXTENT if size is None else size):
+                raise ConversionError(
+                    f"index {index} is out of range for axis {axis} of shape {tuple(shape)}"
+                )
+        columns.append(indices.astype(signed_type(extremes[1])))
+    return columns, np.array(np.broadcast_to(exactly(numbers, dtype), given[0].shape))
+
+
+def _refuse_triplets(block: object, ndim: int) -> None:
+    """Indices and values side by side would otherwise pass for a few dense rows."""
+    if isinstance(block, tuple) and len(block) == ndim + 1:
+        indices = (np.array(part, object) for part in block[:-1])
+        if all(axis.ndim == 1 and all(isinstance(n, Integral) for n in axis) for axis in indices):
+            raise ConversionError(
+                "a tuple may be entries or dense rows; pass scipy.sparse.coo_array((values, "
+                "(rows, columns)), shape) for the one, or numpy.array(rows) for the other"
+            )
+
+
+def _sample(layout: Layout, shape: Sequence[int | None], dtype: DType, **header: Any) -> RawTensor:
+    """A block of no rows."""
+    leading, *inner = layout.to_stored(shape)
+    for size in [leading or 0, *inner]:
+        if not isinstance(size, Integral) or not 0 <= int(size) <= limits.EXTENT:
+            raise OptionError(
+                f"shape {tuple(shape)} must be sizes, with None only for axis {layout.order[0]}, "
+                "along which this format's blocks are joined"
+            )
+    sizes = layout.to_logical([0, *(int(size or 0) for size in inner)])
+    return empty(RawTensor(Element(np.empty(0, dtype)), layout, **header), layout, sizes)
+
+
+def _check_labels(labels: Any, shape: Sequence[int | None]) -> None:
+    """Now, rather than after hours of writing. Those of an open axis may be still to come."""
+    if labels is not None:
+        parsed = parse_labels(labels, len(shape))
+        sizes = [
+            len(kinds.get(NAMES, ())) if size is None else size
+            for kinds, size in zip(parsed, shape, strict=True)
+        ]
+        fitted_labels(labels, sizes)
+
+
+def writing(
+    target: Target,
+    group: str | None,
+    shape: Sequence[int | None],
+    fill_value: Any,
+    labels: Any,
+    options: SaveOptions,
+) -> Iterator[Writer]:
+    """Yields once, as the body of a context manager does."""
+    target.require_container("a writer")
+    # No `located` may span the `yield`: errors in the caller's block are not about this file.
+    with located(target.name):
+        target.check_profile(options, bool(split_path(group)))
+        if not (ndim := len(shape)):
+            raise OptionError("a writer needs at least one axis")
+        assert not isinstance(options.format, Layout)
+        layout = resolve(options.format or ("CSR" if ndim == 2 else "COO"), ndim)
+        if options.profile.layout(layout) != layout:
+            raise ConversionError("compat: that reader mistakes this order of axes")
+        dtype = np.dtype(options.dtype)
+        fill = (
+            None
+            if fill_value is None
+            else exactly(np.asarray(unmasked(fill_value)).reshape(()), dtype)
+        )
+        sample = _sample(layout, shape, dtype, fill=fill, attrs=plain_attrs(options.attrs or {}))
+        sizes = [None if size is None else int(size) for size in shape]
+        _check_labels(labels, sizes)
+    options, beside = target.with_scratch(options), dict[Key, Node]()
+    with target.tensor_slot(group, beside) as slot:
+        with replace(options, progress=False).call(), located(target.name):
+            appender = Appender(slot, sample, sizes, options)
+        with appender:
+            handle = Writer(appender, target.name)
+            try:
+                yield handle
+                with options.call(), located(target.name):
+                    names = None if labels is None else labels[layout.order[0]]
+                    handle._finish(0 if names is None else len(names))
+                    if labels is not None:
+                        final = layout.to_logical([appender.rows, *appender.inner])
+                        beside |= label_nodes(fitted_labels(labels, final), ndim)
+            except GeneratorExit:
+                warn_unsaved(target.name)
+                raise
+            finally:
+                handle._close()
