@@ -25,7 +25,7 @@ from binsparse.blocks import types
 from binsparse.blocks.sources import Source
 from binsparse.containers.sources import ContiguousSource
 from binsparse.formats.text import matrix_market
-from binsparse.tree import stored_view
+from binsparse.runtime.sizes import SIZES
 
 KINDS = [".bsp.h5", ".bsp.npz", ".bspnpy", ".npz", ".mtx", ".tns", ".mat", ".h5ad", ".npy"]
 
@@ -224,7 +224,7 @@ def test_more_files_than_may_be_open():
 
 
 def test_parsed_text_is_let_go_without_a_collection(monkeypatch):
-    monkeypatch.setattr(stored_view, "PARSED_BYTES", 0)
+    monkeypatch.setattr(SIZES, "parsed_bytes", 0)
     bsp.save("a.mtx", A := random_csr(300, 100, 0.9))
     X = bsp.concat(["a.mtx"] * 20)
     X[0]

@@ -8,10 +8,9 @@ from hypothesis import given
 from support import assert_same, random_case, random_csr, read_raw, rngs
 
 import binsparse as bsp
-from binsparse.blocks import reader, types
+from binsparse.blocks import types
 from binsparse.containers.sources import ContiguousSource
-from binsparse.ops import scanning
-from binsparse.tree import streaming
+from binsparse.runtime.sizes import SIZES
 
 
 @given(rngs)
@@ -106,9 +105,9 @@ def test_nothing_is_committed_after_an_error(options, message):
 
 @pytest.mark.parametrize("source", ["a.h5", "a.npz"])
 def test_convert_streams_in_little_memory(monkeypatch, source):
-    monkeypatch.setattr(streaming, "STREAM_FROM_BYTES", 0)
-    monkeypatch.setattr(scanning, "BLOCK_ENTRIES", 20_000)
-    monkeypatch.setattr(reader, "BLOCK_BYTES", 1 << 20)
+    monkeypatch.setattr(SIZES, "stream_bytes", 0)
+    monkeypatch.setattr(SIZES, "block_entries", 20_000)
+    monkeypatch.setattr(SIZES, "read_bytes", 1 << 20)
     A = random_csr(2000, 1000, 0.9)
     bsp.save(source, A)
     bsp.convert(source, "b.h5")
@@ -126,7 +125,7 @@ def test_a_streamed_copy_equals_a_whole_one(tiny_blocks, monkeypatch, rng):
     bsp.save("a.h5", case.tensor(), compression=rng.choice([None, "gzip"]), attrs={"seed": 7})
     options = {"compression": rng.choice([None, "gzip"]), "transpose": case.dense.ndim == 2}
     for name, threshold in (("streamed.h5", 0), ("whole.h5", 2**40)):
-        monkeypatch.setattr(streaming, "STREAM_FROM_BYTES", threshold)
+        monkeypatch.setattr(SIZES, "stream_bytes", threshold)
         bsp.convert("a.h5", name, **options)
     (header, arrays), (whole_header, whole_arrays) = read_raw("streamed.h5"), read_raw("whole.h5")
     assert (header, arrays.keys()) == (whole_header, whole_arrays.keys())
@@ -136,7 +135,7 @@ def test_a_streamed_copy_equals_a_whole_one(tiny_blocks, monkeypatch, rng):
 
 
 def test_a_scan_reads_few_pointers_again(monkeypatch):
-    monkeypatch.setattr(reader, "BLOCK_BYTES", 400_000)
+    monkeypatch.setattr(SIZES, "read_bytes", 400_000)
     bsp.save("a.h5", A := scipy.sparse.csr_array(np.ones((50_000, 20), np.int8)))
     counts, read_into = [], ContiguousSource.read_into
 

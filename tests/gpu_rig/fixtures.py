@@ -6,12 +6,13 @@ import pytest
 
 import gpu_rig
 from binsparse.adapters.gpu import channels
+from binsparse.runtime.sizes import SIZES
 
 
 @pytest.fixture
 def fresh_streams(monkeypatch):
     monkeypatch.setattr(channels, "_streams", {})
-    monkeypatch.setattr(channels, "TRANSFER_BYTES", 48)
+    monkeypatch.setattr(SIZES, "transfer_bytes", 48)
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from binsparse.model.layouts import NAMED
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops import sorting
 from binsparse.ops.structure import expand
+from binsparse.runtime.sizes import SIZES
 
 STRUCTURES = [
     f"{symmetry}_{half}"
@@ -264,9 +265,9 @@ def test_joining_triangles_equals_sorting_their_entries(tiny_blocks, monkeypatch
         array.astype(rng.choice(["u1", "i4", "u8"])) for array in (matrix.indptr, matrix.indices)
     ]
     raw = RawTensor.of(NAMED[format], matrix.shape, indices, element, structure=structure)
-    monkeypatch.setattr(counting_sort, "FEWEST_ENTRIES", 1)
+    monkeypatch.setattr(SIZES, "counting_sort_entries", 1)
     joined = expand(raw)
-    monkeypatch.setattr(counting_sort, "FEWEST_ENTRIES", 10**9)
+    monkeypatch.setattr(SIZES, "counting_sort_entries", 10**9)
     plain = expand(raw)
     assert (joined.element.iso, joined.count) == (plain.element.iso, plain.count)
     for name, array in plain.arrays.items():

@@ -7,7 +7,7 @@ from hypothesis import given
 from support import assert_same, random_case, random_csr, rngs, run_python, slow_property
 
 import binsparse as bsp
-from binsparse.ops import batching
+from binsparse.runtime.sizes import SIZES
 
 
 def numbers(lazy, size=4, **options):
@@ -50,7 +50,7 @@ def test_a_seed_repeats_a_pass(tiny_blocks, path, format):
 
 
 def test_a_file_sorted_by_class_is_mixed(monkeypatch):
-    monkeypatch.setattr(batching, "BUFFER_ENTRIES", 4000)
+    monkeypatch.setattr(SIZES, "shuffle_entries", 4000)
     bsp.save("a.h5", scipy.sparse.csr_array(np.ones((20_000, 1))))
     batches = bsp.concat(["a.h5"]).batches(200, shuffle=True, seed=0)
     assert min(len(set(rows // 2000)) for rows, _ in batches) >= 9

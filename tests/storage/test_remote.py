@@ -25,6 +25,7 @@ from support import assert_same, random_csr, run_python
 
 import binsparse as bsp
 from binsparse.cli import main
+from binsparse.runtime.sizes import SIZES
 from binsparse.storage import connection
 
 fsspec = pytest.importorskip("fsspec")
@@ -371,7 +372,7 @@ class SlowToRead(io.BytesIO):
 
 
 def test_threads_take_turns_in_an_archive(monkeypatch):
-    monkeypatch.setattr("binsparse.blocks.reader.BLOCK_BYTES", 20_000)
+    monkeypatch.setattr(SIZES, "read_bytes", 20_000)
     bsp.save("a.h5", A := random_csr(400, 400, 0.6))
     with tarfile.open(fileobj=(archive := SlowToRead()), mode="w") as tar:
         tar.add("a.h5")

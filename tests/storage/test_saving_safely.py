@@ -534,7 +534,7 @@ def test_ctrl_c_leaves_no_compressing_thread_waiting():
     script = """
 import os, random, signal, numpy, binsparse as bsp
 from binsparse.containers.hdf5 import writing
-writing.CHUNK_ITEMS, writing.BATCH_BYTES = 5, 40
+SIZES.hdf5_chunk_items, SIZES.compress_bytes = 5, 40
 bsp.save("a.h5", numpy.zeros(3), compression="gzip")
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 encode, draw = writing._ChunkedSink._encode, random.Random(0)

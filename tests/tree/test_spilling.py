@@ -28,11 +28,11 @@ from support import (
 )
 
 import binsparse as bsp
-from binsparse.blocks import reader, types
+from binsparse.blocks import types
 from binsparse.formats.text import matrix_market
-from binsparse.ops import scanning
+from binsparse.runtime.sizes import SIZES
 from binsparse.storage.scratch import ScratchFile
-from binsparse.tree import appending, disk_sort, stored
+from binsparse.tree import disk_sort
 
 LITTLE = 300
 
@@ -280,8 +280,8 @@ def test_a_bad_memory(memory):
 
 
 def test_memory_stays_within_its_bound(monkeypatch):
-    monkeypatch.setattr(scanning, "BLOCK_ENTRIES", 20_000)
-    monkeypatch.setattr(reader, "BLOCK_BYTES", 1 << 18)
+    monkeypatch.setattr(SIZES, "block_entries", 20_000)
+    monkeypatch.setattr(SIZES, "read_bytes", 1 << 18)
     bsp.save("a.h5", A := random_csr(2000, 1000, 0.9))
     bsp.convert("a.h5", "b.h5", format="CSC")
     tracemalloc.start()
@@ -335,8 +335,8 @@ def test_the_next_save_clears_up_after_a_killed_one(scratch):
 
 @pytest.mark.parametrize(("shape", "format"), [((2000, 1000), "dense"), ((2_000_000, 9), "CSR")])
 def test_a_small_source_with_a_large_result(monkeypatch, shape, format):
-    monkeypatch.setattr(scanning, "BLOCK_ENTRIES", 10_000)
-    monkeypatch.setattr(appending, "SPOOL_BYTES", 1 << 18)
+    monkeypatch.setattr(SIZES, "block_entries", 10_000)
+    monkeypatch.setattr(SIZES, "spool_bytes", 1 << 18)
     bsp.save("a.h5", A := scipy.sparse.coo_array(([1.0, 2.0], ([5, 1999], [8, 0])), shape))
     tracemalloc.start()
     bsp.convert("a.h5", "b.h5", format=format, memory="1MiB")
@@ -356,7 +356,7 @@ def test_a_repeat_leaves_no_dead_room():
 
 
 def test_large_text_is_not_held_by_open(tiny_blocks, monkeypatch):
-    monkeypatch.setattr(stored, "LARGE_TEXT_BYTES", 0)
+    monkeypatch.setattr(SIZES, "large_text_bytes", 0)
     bsp.save("a.mtx", A := random_csr())
     monkeypatch.setattr(matrix_market, "read", lambda *_: pytest.fail("parsed whole"))
     with bsp.open("a.mtx") as file:

@@ -20,12 +20,12 @@ from binsparse.blocks.sources import Source
 from binsparse.blocks.types import DType
 from binsparse.errors import ConversionError, require
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops import scanning
 from binsparse.ops.concatenation import JoinedView
 from binsparse.ops.indexing import along_leading_axis
 from binsparse.ops.loading import read
 from binsparse.ops.scanning import Scanner
 from binsparse.runtime.call import Call, current, within
+from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import thread_count
 
 # A task costs Dask about a millisecond, so its blocks are larger than those of a scan.
@@ -150,7 +150,7 @@ def _verification(
 ) -> tuple[dict[Any, Any], list[Any]]:
     """Tasks that verify each array's checksum, which no block can do alone; and the last ones."""
     graph: dict[Any, Any] = {}
-    verdicts, step = [], scanning.BLOCK_ENTRIES * SCAN_BLOCKS_PER_TASK
+    verdicts, step = [], SIZES.block_entries * SCAN_BLOCKS_PER_TASK
     for array, source in raw.arrays.items():
         if getattr(source, "checksum", None):
             parts = {

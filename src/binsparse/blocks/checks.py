@@ -13,9 +13,7 @@ from binsparse.blocks.types import Array
 from binsparse.errors import FormatError
 from binsparse.kernels.checks import NO_POINTERS, inspect_indices
 from binsparse.runtime.caching import cached_property
-
-# One pointer in this many stays in memory, to say which part of them to read again.
-SPACING = 1024
+from binsparse.runtime.sizes import SIZES
 
 #: Gives the pointers whose values lie in a half-open range, perhaps in several pieces.
 PointersBetween = Callable[[int, int], Iterator[Array]]
@@ -73,7 +71,7 @@ class PointerCheck:
         if start + block.size == self.source.size and last != self.count:
             raise self.fault(f"the last pointer is {last}, but there are {self.count} indices")
         self.edges[start] = first, last
-        self._posts[start] = block[::SPACING].copy()
+        self._posts[start] = block[:: SIZES.fence_items].copy()
 
     def finish(self) -> None:
         """Check the seams between blocks."""
@@ -88,7 +86,9 @@ class PointerCheck:
         """The positions, and values, of the pointers that were set aside."""
         starts = sorted(self._posts)
         ends = [*starts[1:], self.source.size]
-        positions = [at for span in zip(starts, ends, strict=True) for at in range(*span, SPACING)]
+        positions = [
+            at for span in zip(starts, ends, strict=True) for at in range(*span, SIZES.fence_items)
+        ]
         return [*positions, self.source.size], np.concatenate([self._posts[at] for at in starts])
 
     def reread(self, low: int, high: int) -> Iterator[Array]:
@@ -96,8 +96,8 @@ class PointerCheck:
         positions, values = self._fences
         after, last = values.searchsorted(np.array([low, high], values.dtype)).tolist()
         # A long run of empty parents can lie between two indices.
-        for first in range(max(after - 1, 0), last, SPACING):
-            start, stop = positions[first], positions[min(first + SPACING, last)]
+        for first in range(max(after - 1, 0), last, SIZES.fence_items):
+            start, stop = positions[first], positions[min(first + SIZES.fence_items, last)]
             yield pointers_between(self.source.read(start, stop), low, high)
 
 

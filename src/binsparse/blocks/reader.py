@@ -19,14 +19,8 @@ from binsparse.errors import FormatError
 from binsparse.runtime.background import BackgroundThread, background_thread
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import aligned_empty
+from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import Item, share_out, thread_count
-
-# Smaller blocks fit the cache better, but lose more to handing the GIL from thread to thread.
-BLOCK_BYTES = 4 << 20
-# Copying less than this takes too little time to pay for starting a thread.
-SHARED_FROM_BYTES = 16 << 20
-# The longest read from a disk, which Ctrl-C has to wait for.
-STRETCH_BYTES = 64 << 20
 
 BlockCheck = Callable[[int, Sequence[Array]], None]
 
@@ -42,7 +36,7 @@ class Lane(Protocol):
 
 
 class Destination(Protocol):
-    #: The longest block, where that is not `BLOCK_BYTES`.
+    #: The longest block, where that is not `SIZES.read_bytes`.
     block_bytes: int
 
     def allocate(self, size: int, dtype: DType) -> Any: ...
@@ -199,7 +193,7 @@ def _run(passes: Sequence[_Pass]) -> None:
             checks = [check for one in passes for check in one.read_through(background)]
             for check in checks:
                 check.result()
-    elif not current().threads and sum(one.plain_bytes for one in passes) < SHARED_FROM_BYTES:
+    elif not current().threads and sum(one.plain_bytes for one in passes) < SIZES.threaded_bytes:
         work((one, start) for one in passes for start in one.starts)
     else:
         share_out(_far_apart([(one, start) for one in passes for start in one.starts]), work)
@@ -232,7 +226,7 @@ class _Pass:
         arrays = [*sources, *(target for target in targets if target is not None)]
         widest = max(array.dtype.itemsize for array in arrays)
         # With no result to fill, the cache matters more.
-        block = max(BLOCK_BYTES // widest // (2 if self.destination is NOWHERE else 1), 1)
+        block = max(SIZES.read_bytes // widest // (2 if self.destination is NOWHERE else 1), 1)
         longest = self.destination.block_bytes
         # Fewer and longer blocks, but still one for each thread.
         block = max(block, min(longest // widest, -(-self.size // thread_count())))
@@ -269,7 +263,7 @@ class _Pass:
                 for start in starts:
                     self.do_task(lanes, start)
                 return
-        most = max(STRETCH_BYTES // (self.task * targets[0].itemsize), 1)
+        most = max(SIZES.cold_read_bytes // (self.task * targets[0].itemsize), 1)
         while starts:
             # The last reads are short, to leave little unchecked at the end.
             stretch = starts[: min(most, -(-len(starts) * 2 // 3))]

@@ -14,10 +14,8 @@ from binsparse.blocks.types import Array, DType, cast
 from binsparse.kernels.moving import copy_runs
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import aligned_empty
+from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import parallel_map
-
-# Gathering reads at most this much at a time, so that scattered runs need little memory.
-GATHER_BYTES = 1 << 20
 
 
 class Checksum(Protocol):
@@ -97,7 +95,7 @@ class Source(ABC):
 
     @property
     def _window(self) -> int:
-        return max(GATHER_BYTES // self.dtype.itemsize // self.chunk, 1) * self.chunk
+        return max(SIZES.gather_bytes // self.dtype.itemsize // self.chunk, 1) * self.chunk
 
     def gather(self, runs: Runs) -> Array:
         """The items of ascending runs, end to end."""

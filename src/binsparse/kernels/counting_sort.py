@@ -15,11 +15,8 @@ from binsparse import kernels
 from binsparse.errors import FormatError
 from binsparse.kernels.checks import inspect_indices
 from binsparse.runtime.memory import Array, aligned_empty
+from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import parallel_map, thread_count
-
-# Below this, the setting up costs more than it saves.
-FEWEST_ENTRIES = 4096
-FEWEST_FOR_A_THREAD = 1 << 16
 
 #: Pointers, indices and values.
 Compressed: TypeAlias = tuple[Array, Array, Any]
@@ -27,7 +24,7 @@ Compressed: TypeAlias = tuple[Array, Array, Any]
 
 def pays_off(shape: Sequence[int], count: int) -> bool:
     """Whether a pointer for each index of the first axis is cheap beside the entries."""
-    return len(shape) == 2 and count >= FEWEST_ENTRIES and shape[0] <= 4 * count
+    return len(shape) == 2 and count >= SIZES.counting_sort_entries and shape[0] <= 4 * count
 
 
 def _sorted_by(
@@ -41,7 +38,7 @@ def _sorted_by(
     keys, others = (np.require(array, dtype, ["C", "A"]) for array in (keys, others))
     carried = np.empty(0) if values is None else np.require(values, requirements=["C"])
     # Each stretch of entries needs a cursor for every key, so they must not outweigh the entries.
-    stretches = max(min(thread_count(), count // max(extent, FEWEST_FOR_A_THREAD)), 1)
+    stretches = max(min(thread_count(), count // max(extent, SIZES.entries_for_a_thread)), 1)
     spans = list(pairwise(count * number // stretches for number in range(stretches + 1)))
     cursors = aligned_empty(stretches * extent, dtype).reshape(stretches, extent)
 

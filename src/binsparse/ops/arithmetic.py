@@ -11,16 +11,16 @@ from numpy.typing import DTypeLike
 
 from binsparse.blocks.types import Array
 from binsparse.model.levels import Element
-from binsparse.ops import scanning
 from binsparse.ops.reshaping import dense_array
 from binsparse.ops.views import View
 from binsparse.runtime.memory import reserve
+from binsparse.runtime.sizes import SIZES
 
 
 def _slabs(view: View) -> Iterator[tuple[slice, Array]]:
     """Dense stretches of the leading stored axis, for a tensor without zeros to pass over."""
     extent, *inner = view.outline.stored_shape
-    step = max(scanning.BLOCK_ENTRIES // max(math.prod(inner), 1), 1)
+    step = max(SIZES.block_entries // max(math.prod(inner), 1), 1)
     for start in range(0, extent, step):
         stop = min(start + step, extent)
         yield slice(start, stop), dense_array(view.span(view.outline.layout.order[0], start, stop))

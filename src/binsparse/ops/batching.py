@@ -18,9 +18,10 @@ from binsparse.ops.indexing import Pick
 from binsparse.ops.reshaping import reformat
 from binsparse.ops.views import View, even_stretches
 from binsparse.runtime.background import ahead
+from binsparse.runtime.sizes import SIZES
 
-#: A shuffle mixes about this many entries, or rows, at a time.
-BUFFER_ENTRIES, MOST_BUFFER_ROWS = 1 << 24, 1 << 20
+#: However few their entries, no more rows than this are read at a time.
+MOST_BUFFER_ROWS = 1 << 20
 #: However small the tensor, so that each shard gets rows from all over it.
 FEWEST_RUNS = 256
 BLOCKS_IN_ORDER = 4
@@ -36,7 +37,7 @@ def _in_order(view: View, size: int, start: int, stop: int) -> Iterator[Pick]:
     firsts = [
         first + part.start
         for first, last, entries in view.stretches(0, BLOCKS_IN_ORDER)
-        for part in even_stretches(last - first, entries, BUFFER_ENTRIES)
+        for part in even_stretches(last - first, entries, SIZES.shuffle_entries)
     ]
     cuts = np.clip(firsts, start, stop)
     cuts = np.unique(np.append(start + (cuts - start) // size * size, stop)).tolist()
@@ -49,7 +50,7 @@ def _shuffled(view: View, size: int, start: int, stop: int, seed: int) -> Iterat
     order = np.random.default_rng([seed]).permutation(cuts.size - 1)
     runs = Runs(cuts[:-1][order], cuts[1:][order])
     in_pass = Runs(runs.offsets, runs.offsets + runs.lengths)
-    most = min(BUFFER_ENTRIES * rows // max(view.outline.count, 1), MOST_BUFFER_ROWS)
+    most = min(SIZES.shuffle_entries * rows // max(view.outline.count, 1), MOST_BUFFER_ROWS)
     # Buffers of one size, since a short last one would mix poorly.
     batches = -(-(stop - start) // size)
     buffers = -(-batches // max(most // size, 1))

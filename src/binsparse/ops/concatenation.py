@@ -16,7 +16,6 @@ from binsparse.kernels.row_sort import sort_rows
 from binsparse.model.layouts import NAMED, Layout, coordinate_layout, dense_layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops import scanning
 from binsparse.ops.building import build, empty
 from binsparse.ops.indexing import Key, Pick, as_listed, index_by_selecting
 from binsparse.ops.labels import EVERY_AXIS, Labels, axis_word
@@ -27,6 +26,7 @@ from binsparse.ops.structure import select
 from binsparse.ops.views import Stretch, TakeEntries, View, even_stretches, spaced
 from binsparse.runtime import limits
 from binsparse.runtime.call import current, silently
+from binsparse.runtime.sizes import SIZES
 
 
 @dataclass(frozen=True)
@@ -179,7 +179,7 @@ class JoinedView(View):
         if axis != self.axis:
             # Each stretch takes a reading of every member, so many call for longer ones.
             blocks = max(blocks_merged, min(len(self.members) // 16, 16))
-            entries = blocks * scanning.BLOCK_ENTRIES
+            entries = blocks * SIZES.block_entries
             return even_stretches(outline.shape[axis], outline.count, entries)
         stretches = [
             Stretch(member.start + start, member.start + stop, entries)

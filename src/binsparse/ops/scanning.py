@@ -22,10 +22,7 @@ from binsparse.ops.structure import both_triangles, check_triangle
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import reserve
-
-BLOCK_ENTRIES = 1 << 20
-# Of a sparse root's leading indices, one in this many stays in memory to guide searches.
-FENCE_SPACING = 1024
+from binsparse.runtime.sizes import SIZES
 
 
 class Scanner:
@@ -47,7 +44,7 @@ class Scanner:
         """One pass over the leading indices, since a binary search cannot notice disorder."""
         leading = self._leading
         assert leading
-        fences = np.empty(-(-self.slot_count // FENCE_SPACING), np.int64)
+        fences = np.empty(-(-self.slot_count // SIZES.fence_items), np.int64)
         edges: dict[int, tuple[int, int]] = {}
         falls = []
 
@@ -56,8 +53,8 @@ class Scanner:
             check_bounds(block, self.extent, leading.name, start)
             falls.append((block[1:] < block[:-1]).any())
             edges[start] = int(block[0]), int(block[-1])
-            first = -(-start // FENCE_SPACING)
-            posts = block[first * FENCE_SPACING - start :: FENCE_SPACING]
+            first = -(-start // SIZES.fence_items)
+            posts = block[first * SIZES.fence_items - start :: SIZES.fence_items]
             fences[first : first + posts.size] = posts
 
         Reader(NOWHERE).read([leading], None, inspect)
@@ -72,8 +69,8 @@ class Scanner:
             return np.zeros_like(indices)
         stretches = np.maximum(fences.searchsorted(indices) - 1, 0)
         needed, which = np.unique(stretches, return_inverse=True)
-        starts = needed * FENCE_SPACING
-        runs = Runs(starts, np.minimum(starts + FENCE_SPACING, self.slot_count))
+        starts = needed * SIZES.fence_items
+        runs = Runs(starts, np.minimum(starts + SIZES.fence_items, self.slot_count))
         found = self._leading.gather(runs.merged()).astype(np.int64).searchsorted(indices)
         slots: Array = (starts - runs.offsets)[which] + found
         return slots
@@ -109,10 +106,10 @@ class Scanner:
 
     def slot_cuts(self, entries: int) -> list[int]:
         """Cuts that leave at most `entries` values, or else one slot, between neighbours."""
-        if not self.raw.count and self.slot_count > BLOCK_ENTRIES**2:
+        if not self.raw.count and self.slot_count > SIZES.block_entries**2:
             return [0, self.slot_count]  # A huge dense axis over an empty one has nothing to cut.
         cuts = [0]
-        most_slots = max(max(entries, BLOCK_ENTRIES) // max(self._row_width, 1), 1)
+        most_slots = max(max(entries, SIZES.block_entries) // max(self._row_width, 1), 1)
         while (start := cuts[-1]) < self.slot_count:
             ends = range(start + 1, min(start + most_slots, self.slot_count) + 1)
             fitting = bisect_right(
@@ -125,13 +122,13 @@ class Scanner:
     def block_cuts(self) -> list[int]:
         """Where it can, a block holds whole rows, so that no repeat hides across a seam."""
         if not self._leading or not self.seekable:
-            return self.slot_cuts(BLOCK_ENTRIES)
+            return self.slot_cuts(SIZES.block_entries)
         slots: list[int] = self._first_slots(np.array(self.row_cuts())).tolist()
         return slots
 
     def row_cuts(self, blocks_merged: int = 1) -> list[int]:
         """Cuts of the leading axis, balanced by entries. There is always at least one block."""
-        cuts = self.slot_cuts(BLOCK_ENTRIES * blocks_merged)[1:-1]
+        cuts = self.slot_cuts(SIZES.block_entries * blocks_merged)[1:-1]
         if not self.seekable:
             cuts = sorted({cut * self.extent // self.slot_count for cut in cuts} - {0})
         elif self._leading:

@@ -9,9 +9,8 @@ import numpy as np
 from binsparse.blocks.runs import group_starts as group_starts
 from binsparse.blocks.types import Array
 from binsparse.kernels.checks import inspect_indices
+from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import parallel_map
-
-BLOCK = 1 << 18
 
 
 def is_sorted(columns: Sequence[Array]) -> bool:
@@ -19,14 +18,17 @@ def is_sorted(columns: Sequence[Array]) -> bool:
 
     def rises(start: int) -> bool:
         return not inspect_indices(
-            [column[start : start + BLOCK + 1] for column in columns]
+            [column[start : start + SIZES.sort_items + 1] for column in columns]
         ).disorder
 
     # Most disorder shows in the first block.
     return (
         not columns
         or not columns[0].size
-        or (rises(0) and all(parallel_map(rises, range(BLOCK, columns[0].size, BLOCK))))
+        or (
+            rises(0)
+            and all(parallel_map(rises, range(SIZES.sort_items, columns[0].size, SIZES.sort_items)))
+        )
     )
 
 

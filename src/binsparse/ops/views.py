@@ -15,7 +15,6 @@ from binsparse.blocks.sources import Unread
 from binsparse.blocks.types import Array, same_bits
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops import scanning
 from binsparse.ops.indexing import Key, Pick, index, select_ascending
 from binsparse.ops.labels import EVERY_AXIS, Labels, per_axis
 from binsparse.ops.listing import listed
@@ -26,6 +25,7 @@ from binsparse.ops.structure import both_triangles, check_triangle, expand, sele
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import working_memory
+from binsparse.runtime.sizes import SIZES
 
 #: Is given entries in any order: in-range indices for each axis, and their values. It may keep the
 #: arrays, but not change them.
@@ -33,9 +33,7 @@ TakeEntries: TypeAlias = Callable[[Sequence[Array], Element], None]
 
 #: Reordering a tensor in memory takes up to this many times its entries.
 COPIES = 4
-#: The entries in a run of rows that a shuffle reads as one, where any byte can be read alone,
-RUN_ENTRIES = 1 << 16
-#: and how many chunks it spans otherwise, since those at its ends are decoded only for a part.
+#: How many compressed chunks a shuffle reads at a time, since those at its ends are decoded only for a part.
 RUN_CHUNKS = 2
 
 
@@ -56,7 +54,7 @@ def fits_in_memory(outline: RawTensor, entries: int | None = None) -> bool:
     """Whether the tensor, or this many of its entries, can be reordered in the working memory."""
     width = 4 * outline.ndim + outline.dtype.itemsize
     if entries is not None:
-        return entries <= 2 * scanning.BLOCK_ENTRIES or has_room_for(entries * width)
+        return entries <= 2 * SIZES.block_entries or has_room_for(entries * width)
     size = max(outline.nbytes, 0 if outline.layout.all_dense else outline.count * width)
     return has_room_for(size * (2 if outline.structure else 1))
 
@@ -224,7 +222,7 @@ class SingleView(View):
             return spaced(rows, longest)
         # Without filters, a chunk is no more than a place in the file.
         chunk = max(getattr(array, "gap", 0) + 1 for array in arrays)
-        entries = max(entries, RUN_ENTRIES, RUN_CHUNKS * chunk)
+        entries = max(entries, SIZES.run_entries, RUN_CHUNKS * chunk)
         return spaced(rows, min(max(rows * entries // max(self.raw.count, 1), 1), longest))
 
     def _stored_blocks(self, take: TakeEntries) -> bool:
@@ -238,7 +236,7 @@ class SingleView(View):
             else self.scanner.entries()
         )
         if not self._has_bounded_rows:
-            blocks = listed(raw, scanning.BLOCK_ENTRIES)
+            blocks = listed(raw, SIZES.block_entries)
             progress.stage("scanning", None)
         for coordinates, element in blocks:
             take(coordinates, element)
@@ -296,7 +294,7 @@ def unsought_stretches(outline: RawTensor, axis: int, blocks_merged: int) -> lis
     if fits_in_memory(outline):
         return [Stretch(0, extent, count)]
     width = COPIES * (8 * outline.ndim + outline.dtype.itemsize)
-    entries = max(working_memory() // width, blocks_merged * scanning.BLOCK_ENTRIES)
+    entries = max(working_memory() // width, blocks_merged * SIZES.block_entries)
     return even_stretches(extent, count * (2 if outline.structure else 1), entries)
 
 

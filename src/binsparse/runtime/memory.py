@@ -15,16 +15,14 @@ from numpy.typing import DTypeLike, NDArray
 from binsparse.errors import LimitError, OptionError
 from binsparse.runtime.call import current
 from binsparse.runtime.limits import machine_memory
+from binsparse.runtime.sizes import SIZES
 
 Array: TypeAlias = NDArray[Any]
 
 PAGE = 4096
 HUGE_PAGE = 2 << 20
-# Below this, neither aligning nor reusing an array saves what it costs.
-SMALL_BYTES = 64 << 10
 # The rest is for the caller's own data, and for the system's cache of the files.
 WORKING_SHARE = 4
-LEAST_WORKING_BYTES = 1 << 20
 
 
 def reserve(size: int, what: str) -> None:
@@ -50,7 +48,7 @@ def parse_bytes(size: object) -> int:
 
 
 def working_memory() -> int:
-    return max(current().memory or machine_memory() // WORKING_SHARE, LEAST_WORKING_BYTES)
+    return max(current().memory or machine_memory() // WORKING_SHARE, SIZES.least_memory)
 
 
 def aligned_empty(size: int, dtype: np.dtype[Any]) -> Array:
@@ -60,7 +58,7 @@ def aligned_empty(size: int, dtype: np.dtype[Any]) -> Array:
     stretch of a file into such a block at a third of their speed.
     """
     width = dtype.itemsize
-    if size * width < SMALL_BYTES:
+    if size * width < SIZES.small_bytes:
         return np.empty(size, dtype)
     boundary = HUGE_PAGE if size * width >= 2 * HUGE_PAGE else PAGE
     # The base has the same type, since SciPy copies an array with far fewer items than its base.
@@ -93,7 +91,7 @@ def scratch(purpose: str, size: int, dtype: DTypeLike) -> Array:
     `malloc` often hands large blocks back to the system, and then every page faults again.
     """
     buffers, nbytes = _scratch.buffers, size * np.dtype(dtype).itemsize
-    if buffers is None or nbytes < SMALL_BYTES:
+    if buffers is None or nbytes < SIZES.small_bytes:
         return np.empty(size, dtype)
     if purpose not in buffers or buffers[purpose].size < nbytes:
         # Room to grow, since pages cost nothing until they are used.

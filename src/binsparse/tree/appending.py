@@ -21,10 +21,9 @@ from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
 from binsparse.runtime.call import current
+from binsparse.runtime.sizes import SIZES
 from binsparse.tree.options import SaveOptions
 from binsparse.tree.tensor_header import array_writer, write_header
-
-SPOOL_BYTES = 8 << 20
 
 
 class MiscountError(Exception):
@@ -69,7 +68,7 @@ class Appender(ArrayWriter):
         self._closing = ExitStack()
         for name in sample.layout.index_arrays():
             if name.startswith("pointers"):
-                file = tempfile.SpooledTemporaryFile(SPOOL_BYTES, dir=current().scratch)  # noqa: SIM115
+                file = tempfile.SpooledTemporaryFile(SIZES.spool_bytes, dir=current().scratch)  # noqa: SIM115
                 spool = self._closing.enter_context(file)
                 self._spools[name], self.counts[name] = spool, 1
                 spool.write(np.zeros(1, INT64).data)
@@ -163,7 +162,7 @@ class Appender(ArrayWriter):
 
     @staticmethod
     def _fill(sink: Sink, value: Array, count: int) -> None:
-        step = SPOOL_BYTES // value.itemsize
+        step = SIZES.spool_bytes // value.itemsize
         for start in range(0, count, step):
             sink.append(on_disk(np.broadcast_to(value, min(step, count - start))))
 
@@ -186,7 +185,7 @@ class Appender(ArrayWriter):
             dtype = self.types[name] = self._index_type(name, self._pointed(name))
             sink = self._open(name, dtype, self.counts[name])
             spool.seek(0)
-            while data := spool.read(SPOOL_BYTES):
+            while data := spool.read(SIZES.spool_bytes):
                 sink.append(np.frombuffer(data, INT64).astype(dtype))
         for sink in self._sinks.values():
             sink.close()

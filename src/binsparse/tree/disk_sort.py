@@ -21,10 +21,10 @@ from binsparse.kernels.moving import partition
 from binsparse.ops.building import summed
 from binsparse.runtime.background import BackgroundThread, ahead
 from binsparse.runtime.memory import aligned_empty, working_memory
+from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import thread_count, try_to_start
 from binsparse.storage.scratch import ScratchFile
 
-BUCKET_BITS = 9
 # A longer buffer would only cost its pages. A longer group would leave the cache.
 MOST_BUFFERED, GROUP_ENTRIES = 1 << 24, 1 << 20
 #: One buffer fills while another is copied into buckets, and two more may stay in memory. The
@@ -52,8 +52,8 @@ class _Spill:
 
     def bounds_at(self, shift: int) -> Array:
         """Later entries may reach further, and so need wider buckets."""
-        count = 1 << BUCKET_BITS
-        steps = np.arange(count + 1) << min(shift - self.shift, BUCKET_BITS)
+        count = 1 << SIZES.bucket_bits
+        steps = np.arange(count + 1) << min(shift - self.shift, SIZES.bucket_bits)
         bounds: Array = self.bounds[np.minimum(steps, count)]
         return bounds
 
@@ -120,10 +120,10 @@ class DiskSorter:
 
     @property
     def _shift(self) -> int:
-        return max((self.largest[self.axis] - self.low).bit_length() - BUCKET_BITS, 0)
+        return max((self.largest[self.axis] - self.low).bit_length() - SIZES.bucket_bits, 0)
 
     def _spill(self, batches: list[Entries], shift: int) -> None:
-        bounds, columns = partition(batches, self.axis, self.low, shift, 1 << BUCKET_BITS)
+        bounds, columns = partition(batches, self.axis, self.low, shift, 1 << SIZES.bucket_bits)
         batches.clear()
         self._kept_bytes += sum(column.nbytes for column in columns)
         if self._kept_bytes <= 2 * self.memory // BUFFERS:

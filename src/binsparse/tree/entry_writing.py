@@ -16,8 +16,8 @@ from binsparse.blocks.types import INT64, Array, DType, cast, same_bits, signed_
 from binsparse.errors import ConversionError, LimitError
 from binsparse.model.layouts import Layout
 from binsparse.model.levels import Element
-from binsparse.ops import scanning
 from binsparse.runtime.call import current, silently
+from binsparse.runtime.sizes import SIZES
 from binsparse.tree.appending import Appender
 from binsparse.tree.disk_sort import Entries
 from binsparse.tree.options import SaveOptions
@@ -60,7 +60,7 @@ def write_entries(
 
 
 def _steps(start: int, stop: int) -> Iterator[tuple[int, int]]:
-    step = scanning.BLOCK_ENTRIES
+    step = SIZES.block_entries
     return ((first, min(first + step, stop)) for first in range(start, stop, step))
 
 

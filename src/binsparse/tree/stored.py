@@ -28,6 +28,7 @@ from binsparse.ops.views import ParsedView, SingleView, has_room_for
 from binsparse.runtime import limits
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.memory import reserve
+from binsparse.runtime.sizes import SIZES
 from binsparse.tree import literals
 from binsparse.tree.labels import LABELS, parse_member
 from binsparse.tree.nodes import GroupNode, Node, PlainNode, TensorNode, ValueNode
@@ -40,7 +41,6 @@ from binsparse.tree.tree_header import TENSOR_ARRAY, Key, TreeHeader, member_of
 MOST_REVISITS = 100_000
 # Pointers dwarf a matrix that has more rows than this for each entry, and than this in all.
 MOST_ROWS_PER_ENTRY, FEW_ROWS = 4, 1 << 16
-LARGE_TEXT_BYTES = 32 << 20
 
 
 class StoredNode(Node):
@@ -241,7 +241,7 @@ class ForeignTensor(StoredTensor):
     @property
     def is_large_text(self) -> bool:
         with self.at():
-            return self.matrix.nbytes() > LARGE_TEXT_BYTES
+            return self.matrix.nbytes() > SIZES.large_text_bytes
 
     @cached_property
     def _unparsed(self) -> RawTensor | None:

@@ -14,7 +14,6 @@ from binsparse.blocks.types import Array
 from binsparse.errors import ConversionError, OptionError, location
 from binsparse.formats.base import widened
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops import scanning
 from binsparse.ops.indexing import Key, Pick
 from binsparse.ops.labels import EVERY_AXIS, Labels, per_axis
 from binsparse.ops.loading import check_sizes
@@ -30,19 +29,13 @@ from binsparse.ops.views import (
     without_arrays,
 )
 from binsparse.runtime.call import current
+from binsparse.runtime.sizes import SIZES
 from binsparse.storage.places import LocalPlace
 from binsparse.tree.finding import Address, choose, find
 from binsparse.tree.open_file import OpenFile, replaced
 from binsparse.tree.options import ReadOptions
 from binsparse.tree.side_data import labels_and_beside, passed_over
 from binsparse.tree.stored import ForeignTensor, StoredTensor
-
-#: Of the files that we opened unasked. A folder counts once for each array.
-MOST_OPEN_FILES = 32
-#: Of those that hold more than this, because they were parsed whole, only the latest stays open.
-PARSED_BYTES = 1 << 20
-#: The entries in a run that a shuffle reads from a server, to make each request worth its wait.
-REMOTE_RUN_ENTRIES = 1 << 18
 
 
 def _close(file: OpenFile) -> None:
@@ -95,7 +88,7 @@ class _Handle:
             held = self._held = _Held(node, _Owner(node.file))
             is_folder = not node.file.opened.data and not isinstance(node, ForeignTensor)
             for _ in range(len(node.raw.arrays) if is_folder else 1):
-                self.queue(_open, MOST_OPEN_FILES)
+                self.queue(_open, SIZES.open_files)
         return held
 
     def queue(self, handles: deque[weakref.ref[_Handle]], most: int) -> None:
@@ -181,7 +174,7 @@ class StoredView(View):
             try:
                 yield node
             finally:
-                if node.parsed_bytes > PARSED_BYTES:
+                if node.parsed_bytes > SIZES.parsed_bytes:
                     self._handle.queue(_parsed, 1)
                 file.check_unchanged()
 
@@ -228,7 +221,7 @@ class StoredView(View):
 
     @property
     def _is_small(self) -> bool:
-        return max(self.outline.count, *self.outline.shape) <= scanning.BLOCK_ENTRIES
+        return max(self.outline.count, *self.outline.shape) <= SIZES.block_entries
 
     def stretches(self, axis: int, blocks_merged: int = 1) -> list[Stretch]:
         if self._is_small:
@@ -249,4 +242,6 @@ class StoredView(View):
             return spaced(self.outline.shape[0], longest)
         with self.node() as node:
             is_remote = node.file.opened.place.fewest_readers > 1
-            return node.view(self._is_transposed).runs(longest, REMOTE_RUN_ENTRIES * is_remote)
+            return node.view(self._is_transposed).runs(
+                longest, SIZES.remote_run_entries * is_remote
+            )

@@ -21,22 +21,19 @@ from binsparse.model.layouts import Layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.model.symmetry import symmetry_of
-from binsparse.ops import scanning
 from binsparse.ops.building import empty
 from binsparse.ops.loading import scan_is_ordered
 from binsparse.ops.reshaping import reformat, with_iso
 from binsparse.ops.views import ParsedView, SingleView, View, fits_in_memory, has_room_for
 from binsparse.runtime.background import ahead, background_thread
 from binsparse.runtime.call import current, silently
+from binsparse.runtime.sizes import SIZES
 from binsparse.tree.appending import Appender, MiscountError
 from binsparse.tree.disk_sort import DiskSorter, Entries
 from binsparse.tree.disk_transpose import DiskTransposer
 from binsparse.tree.entry_writing import require_disk, write_entries
 from binsparse.tree.options import SaveOptions
 from binsparse.tree.preparing import as_stored, prepare, with_attrs, write_whole
-
-# A tensor in a file or on a GPU is copied through memory whole, up to this size.
-STREAM_FROM_BYTES = 64 << 20
 
 
 def _padding_bytes(outline: RawTensor, options: SaveOptions) -> int:
@@ -71,7 +68,7 @@ def require_room(outline: RawTensor, options: SaveOptions, purpose: str) -> None
 
 def is_small(outline: RawTensor, options: SaveOptions) -> bool:
     size = max(outline.nbytes, _padding_bytes(outline, options))
-    return not outline.ndim or (size < STREAM_FROM_BYTES and _fits(outline, options))
+    return not outline.ndim or (size < SIZES.stream_bytes and _fits(outline, options))
 
 
 def write_streamed(source: Unsaved, options: SaveOptions, group: Group) -> None:
@@ -136,10 +133,10 @@ def _spans(view: View, options: SaveOptions) -> list[tuple[int, int]]:
         return []
     if layout.stores_like(own) and isinstance(view, SingleView):
         width = 0  # The source's own stretches allow for it.
-    if width is None or width > 4 * scanning.BLOCK_ENTRIES:
+    if width is None or width > 4 * SIZES.block_entries:
         return []
     require_disk(layout, outline.shape, outline.dtype, options)
-    most = 4 * scanning.BLOCK_ENTRIES // width if width else outline.shape[axis] or 1
+    most = 4 * SIZES.block_entries // width if width else outline.shape[axis] or 1
     spans = [
         (first, min(first + most, stop))
         for start, stop, _ in view.stretches(axis)

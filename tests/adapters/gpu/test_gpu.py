@@ -22,8 +22,7 @@ from support import (
 )
 
 import binsparse as bsp
-from binsparse.adapters.gpu import channels
-from binsparse.blocks import reader
+from binsparse.runtime.sizes import SIZES
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("cupy")]
 
@@ -51,7 +50,7 @@ def assert_same_parts(got, expected):
 @pytest.mark.parametrize("compression", [None, "gzip"])
 @pytest.mark.parametrize("format", ["csr", "csc", "coo"])
 def test_a_real_matrix_comes_back_unchanged(sparse, monkeypatch, format, compression):
-    monkeypatch.setattr(reader, "BLOCK_BYTES", 4096)
+    monkeypatch.setattr(SIZES, "read_bytes", 4096)
     A = scipy.io.mmread(PROJECT / "docs/examples/mesh.mtx", spmatrix=False).tocsr().asformat(format)
     bsp.save("a.h5", A, compression=compression)
     on_device = bsp.load("a.h5", to="cupy")
@@ -192,8 +191,8 @@ def test_narrow_indices_and_iso_values_cross_as_stored(stub):
 
 
 def test_the_host_holds_only_reused_buffers(monkeypatch):
-    monkeypatch.setattr(reader, "BLOCK_BYTES", 8192)
-    monkeypatch.setattr(channels, "TRANSFER_BYTES", 8192)
+    monkeypatch.setattr(SIZES, "read_bytes", 8192)
+    monkeypatch.setattr(SIZES, "transfer_bytes", 8192)
     bsp.save("a.h5", A := random_csr(2000, 500, 0.9))
     bsp.load("a.h5", to="cupy", threads=2)
     cupyx, pinned = sys.modules["cupyx"], []
@@ -237,7 +236,7 @@ def test_batches_of_a_concat(sparse):
 
 @pytest.mark.parametrize("transfer_bytes", [48, 1 << 20])
 def test_integer_counts_arrive_as_floats(monkeypatch, transfer_bytes):
-    monkeypatch.setattr(channels, "TRANSFER_BYTES", transfer_bytes)
+    monkeypatch.setattr(SIZES, "transfer_bytes", transfer_bytes)
     bsp.save("a.h5", A := random_csr(dtype="int32"))
     with bsp.open("a.h5", to="cupy") as file:
         for rows, block in file["/"].batches(7, shuffle=True, dtype="float32"):
@@ -247,7 +246,7 @@ def test_integer_counts_arrive_as_floats(monkeypatch, transfer_bytes):
 
 
 def test_a_batch_does_not_wait_for_the_callers_work(cupy, stub, monkeypatch):
-    monkeypatch.setattr(channels, "TRANSFER_BYTES", 1 << 20)
+    monkeypatch.setattr(SIZES, "transfer_bytes", 1 << 20)
     bsp.save("a.h5", A := random_csr())
     cupy.asarray(A.data).copy()
     training = cupy.cuda.get_current_stream().record()

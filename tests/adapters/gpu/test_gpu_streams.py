@@ -13,6 +13,7 @@ from binsparse.adapters.gpu import channels
 from binsparse.adapters.gpu.torch_cuda import TorchGpu
 from binsparse.blocks import reader
 from binsparse.runtime import threads
+from binsparse.runtime.sizes import SIZES
 
 MATRIX = random_csr(12, 10, 0.5)
 # The smallest block of both libraries' pools, so every array of `MATRIX` fits one.
@@ -192,7 +193,7 @@ def test_running_out_of_pinned_memory(library, controls):
 
 
 def test_batches_arrive_without_a_wait(library, monkeypatch):
-    monkeypatch.setattr(channels, "TRANSFER_BYTES", 1 << 20)
+    monkeypatch.setattr(SIZES, "transfer_bytes", 1 << 20)
     bsp.save("a.h5", MATRIX)
     to, device = ("cupy", 0) if isinstance(library, Cupy) else ("torch", "cuda")
     batches = list(bsp.concat(["a.h5"]).batches(5, shuffle=True, to=to, device=device))

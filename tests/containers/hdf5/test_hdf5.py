@@ -17,10 +17,10 @@ from hypothesis import strategies as st
 from support import RAW_MATRIX, assert_same, random_csr, read_raw, rngs, run_python, write_raw
 
 import binsparse as bsp
-from binsparse.blocks import reader
 from binsparse.containers import checksum
-from binsparse.containers.hdf5 import gzip, writing, zstd
+from binsparse.containers.hdf5 import gzip, zstd
 from binsparse.kernels.shuffle import unshuffle
+from binsparse.runtime.sizes import SIZES
 from binsparse.storage import file_bytes
 from binsparse.storage.file_bytes import DescriptorBytes
 
@@ -176,8 +176,8 @@ def test_chunks_and_their_order_do_not_depend_on_the_threads(monkeypatch, compre
                         zlib.decompress(data) if compression == "gzip" else data,
                     )
 
-    monkeypatch.setattr(writing, "CHUNK_ITEMS", 9000)
-    monkeypatch.setattr(writing, "BATCH_BYTES", 80_000)
+    monkeypatch.setattr(SIZES, "hdf5_chunk_items", 9000)
+    monkeypatch.setattr(SIZES, "compress_bytes", 80_000)
     A = random_csr(900, 700, 0.5)
     assert list(chunks(1)) == list(chunks(5))
 
@@ -189,7 +189,7 @@ def test_a_file_on_a_cold_disk_is_read_and_checked_alike(
     tiny_blocks, monkeypatch, format, dtype, index_dtype
 ):
     monkeypatch.setattr(DescriptorBytes, "waits_for_disk", lambda *_: True)
-    monkeypatch.setattr(reader, "STRETCH_BYTES", 100)
+    monkeypatch.setattr(SIZES, "cold_read_bytes", 100)
     bsp.save("a.h5", A := random_csr(30, 40, 0.3).astype(dtype), format=format, index_dtype="int32")
     assert_same(bsp.load("a.h5", index_dtype=index_dtype), A)
     with h5py.File("a.h5", "r+") as file:

@@ -1,10 +1,9 @@
 import pytest
 
-from binsparse.formats.text import printing, streams, turns
+from binsparse.runtime.sizes import SIZES
 
 
 @pytest.fixture
 def tiny_pieces(monkeypatch):
-    monkeypatch.setattr(streams, "PIECE_BYTES", 23)
-    monkeypatch.setattr(turns, "BATCH_PIECES", 3)
-    monkeypatch.setattr(printing, "ENTRIES_AT_ONCE", 7)
+    monkeypatch.setattr(SIZES, "parse_bytes", 23)
+    monkeypatch.setattr(SIZES, "print_entries", 7)

@@ -15,9 +15,7 @@ from binsparse.blocks.reader import Lane, same_width
 from binsparse.blocks.sources import Source
 from binsparse.blocks.types import Array, DType
 from binsparse.errors import DeviceError, LimitError
-
-# Each block hands the GIL between threads several times, which limits the rate of smaller ones.
-TRANSFER_BYTES = 16 << 20
+from binsparse.runtime.sizes import SIZES
 
 # Kept, since both libraries' pools give freed memory only to the stream that it was allocated on.
 _streams: dict[tuple[type[Gpu], int, int], Any] = {}
@@ -156,7 +154,7 @@ class DeviceDestination:
 
     def __init__(self, gpu: Gpu) -> None:
         self.gpu, self.channels = gpu, Channels(gpu)
-        self.block_bytes = TRANSFER_BYTES
+        self.block_bytes = SIZES.transfer_bytes
         self._allocated: list[DeviceArray] = []
 
     def allocate(self, size: int, dtype: DType) -> DeviceArray:
@@ -175,7 +173,7 @@ class DeviceDestination:
             yield _DeviceLane(channel, target, stored, block)
 
     def send(self, items: Array, target: DeviceArray, start: int) -> None:
-        block = max(min(TRANSFER_BYTES // items.itemsize, items.size), 1)
+        block = max(min(SIZES.transfer_bytes // items.itemsize, items.size), 1)
         with self.lane(target, items.dtype, block) as lane:
             for offset in range(0, items.size, block):
                 part = items[offset : offset + block]
@@ -192,7 +190,7 @@ class DeviceSource(Source):
         self.name, self.dtype, self.size = name, array.dtype, array.size
 
     def read_into(self, start: int, out: Array) -> None:
-        block = TRANSFER_BYTES // out.itemsize
+        block = SIZES.transfer_bytes // out.itemsize
         with self.channels.borrow() as channel:
             for offset in range(0, out.size, block):
                 part = out[offset : offset + block]

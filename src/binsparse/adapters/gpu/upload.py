@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from binsparse.adapters.gpu import channels
 from binsparse.adapters.gpu.channels import DeviceDestination, Gpu
 from binsparse.adapters.request import Request
 from binsparse.blocks.reader import Reader
@@ -20,6 +19,7 @@ from binsparse.ops.loading import read, read_levels, scan_is_ordered
 from binsparse.ops.reshaping import reformat
 from binsparse.ops.scanning import Scanner
 from binsparse.runtime.call import current
+from binsparse.runtime.sizes import SIZES
 
 
 @dataclass
@@ -78,7 +78,7 @@ def upload(
         raw.ndim <= 2 and (stored.is_compressed or stored.is_coordinate)
     )
     if is_direct and not raw.structure:
-        if request.is_checked and raw.in_memory and raw.nbytes <= 4 * channels.TRANSFER_BYTES:
+        if request.is_checked and raw.in_memory and raw.nbytes <= 4 * SIZES.transfer_bytes:
             return _enqueue(replace(request, format=None).read(raw, index_dtype), destination.gpu)
         reader = request.reader(raw, index_dtype, destination)
         arrived = _upload_arrays(raw, reader, destination)

@@ -25,19 +25,12 @@ from binsparse.containers.text import ascii_bytes
 from binsparse.errors import ConversionError
 from binsparse.runtime.background import background_thread
 from binsparse.runtime.call import current
+from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import share_out, thread_count
 
-# The same count for every type, so that a tensor's arrays are read in step. At most 1 MiB,
-# the chunk cache of other HDF5 readers.
-CHUNK_ITEMS = 1 << 17
 # Even a short array that may grow gets chunks of this size.
 GROWABLE_CHUNK_ITEMS = 1024
-# A thread compresses this much at a time.
-BATCH_BYTES = 4 << 20
 MOST_WAITING_BATCHES = 2
-# A write holds Ctrl-C and the progress bar up for no more than this many bytes.
-WRITE_BYTES = 128 << 20
-LARGE_BYTES = 4 << 20
 CAN_PREALLOCATE = sys.platform == "linux" and sys.maxsize > 2**32
 # A few very long strings must not multiply the size of a great many short ones.
 MOST_PADDING, ALWAYS_PADDED_BYTES = 32, 64 << 20
@@ -110,7 +103,7 @@ def _strings(array: Array) -> Array:
 class _ContiguousSink:
     def __init__(self, group: Any, name: str, stored: DType, size: int) -> None:
         self.type, self.space = STANDARD_TYPES[stored], h5s.create_simple((size,))
-        preallocates = size * stored.itemsize >= LARGE_BYTES and CAN_PREALLOCATE
+        preallocates = size * stored.itemsize >= SIZES.large_bytes and CAN_PREALLOCATE
         properties = _PLACED_AT_ONCE if preallocates else _CONTIGUOUS
         self.id = h5d.create(group, name.encode(), self.type, self.space, properties)
         if preallocates:
@@ -118,9 +111,9 @@ class _ContiguousSink:
         self.size, self.written, self.crc = size, 0, 0
 
     def append(self, block: Array) -> None:
-        step = WRITE_BYTES // block.itemsize
+        step = SIZES.write_bytes // block.itemsize
         parts = [block[start : start + step] for start in range(0, block.size, step)]
-        if block.nbytes < LARGE_BYTES or thread_count() < 2:
+        if block.nbytes < SIZES.large_bytes or thread_count() < 2:
             for part in parts:
                 self._write(part)
                 self._sum(part)
@@ -162,8 +155,8 @@ class _ChunkedSink(ChunkSink):
         growable: bool = False,
     ) -> None:
         row, self.width = (width,) if width else (), width or 1
-        chunk = max(size or CHUNK_ITEMS, GROWABLE_CHUNK_ITEMS * growable)
-        chunk_rows = max(min(CHUNK_ITEMS, chunk) // self.width, 1)
+        chunk = max(size or SIZES.hdf5_chunk_items, GROWABLE_CHUNK_ITEMS * growable)
+        chunk_rows = max(min(SIZES.hdf5_chunk_items, chunk) // self.width, 1)
         super().__init__(stored, chunk_rows * self.width)
         self.row_start = (0,) * len(row)
         properties = _properties()
@@ -185,7 +178,7 @@ class _ChunkedSink(ChunkSink):
         if self.size is None:
             self.id.set_extent((self.written + items.size,))
         progress, lock = current().progress, threading.Lock()
-        batch = max(BATCH_BYTES // (self.chunk * items.itemsize), 1) * self.chunk
+        batch = max(SIZES.compress_bytes // (self.chunk * items.itemsize), 1) * self.chunk
         ready: dict[int, tuple[list[Any], int, int]] = {}
         next_start = 0
 

@@ -19,8 +19,8 @@ from binsparse.containers.bspnpy import check_member_name
 from binsparse.containers.zarr.arrays import ZarrDataset, ZarrSink
 from binsparse.containers.zarr.library import finishing_writes, zarr_module
 from binsparse.errors import ConversionError, FormatError, decoding
+from binsparse.runtime.sizes import SIZES
 
-CHUNK_ITEMS = 1 << 18
 GROUP_FILES = ("zarr.json", ".zgroup")
 
 
@@ -110,7 +110,11 @@ class ZarrGroup(Group):
         array = self.group.create_array(
             name,
             shape=(size or 0,),
-            chunks=(CHUNK_ITEMS if size is None else max(min(size, CHUNK_ITEMS), 1),),
+            chunks=(
+                SIZES.zarr_chunk_items
+                if size is None
+                else max(min(size, SIZES.zarr_chunk_items), 1),
+            ),
             dtype=dtype,
             compressors=self._compressors(compression),
             config={"write_empty_chunks": True},

@@ -17,6 +17,7 @@ from binsparse.kernels.printing import print_entries
 from binsparse.model.layouts import NAMED, Layout
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.indexing import leading_blocks
+from binsparse.runtime.sizes import SIZES
 
 AS_PAIRS = bytes.maketrans(b" \n", b": ")
 
@@ -66,7 +67,7 @@ def write(raw: RawTensor, output: Output) -> None:
         for start, block in leading_blocks(raw):
             pointers, indices = block.indices
             width = max(width, int(indices.max()) + 1 if indices.size else 0)
-            marks = pointers.searchsorted(np.arange(0, block.count, printing.ENTRIES_AT_ONCE))
+            marks = pointers.searchsorted(np.arange(0, block.count, SIZES.print_entries))
             cuts = sorted({0, *marks.tolist(), block.shape[0]})
             own = targets[start:], None if queries is None else queries[start:]
             pad = start + block.shape[0] == raw.shape[0] and width < raw.shape[1]

@@ -19,13 +19,11 @@ from binsparse.formats.text.turns import map_in_order
 from binsparse.kernels.printing import print_entries
 from binsparse.model.layouts import Layout, coordinate_layout, dense_layout
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops import scanning
 from binsparse.ops.indexing import leading_blocks
 from binsparse.ops.labels import axis_word
 from binsparse.runtime.call import current, within
 from binsparse.runtime.progress import SILENT
-
-ENTRIES_AT_ONCE = 1 << 15
+from binsparse.runtime.sizes import SIZES
 
 Printer = Callable[[Sequence[Array], Array | None], bytes | memoryview]
 
@@ -77,8 +75,8 @@ def entry_blocks(raw: RawTensor) -> Iterator[tuple[list[Array], Array]]:
 def value_blocks(raw: RawTensor) -> Iterator[Array]:
     """The stored values alone, of which an iso tensor has one."""
     source = as_source(raw.element.values, "values")
-    for start in range(0, source.size, scanning.BLOCK_ENTRIES):
-        yield source.gather(Runs.span(start, min(start + scanning.BLOCK_ENTRIES, source.size)))
+    for start in range(0, source.size, SIZES.block_entries):
+        yield source.gather(Runs.span(start, min(start + SIZES.block_entries, source.size)))
 
 
 def write_entries(file: IO[bytes], indices: Sequence[Array], values: Array | None) -> None:
@@ -107,5 +105,5 @@ def write_blocks(
     with within(replace(current(), progress=SILENT)):
         for indices, values in blocks:
             size = len(indices[0] if values is None else values)
-            parts = [*starmap(slice, pairwise([*range(0, size, ENTRIES_AT_ONCE), size]))]
+            parts = [*starmap(slice, pairwise([*range(0, size, SIZES.print_entries), size]))]
             map_in_order(partial(make, indices, values), parts, file.write)

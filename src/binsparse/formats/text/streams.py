@@ -15,9 +15,9 @@ from binsparse.errors import ConversionError, FormatError, LimitError, decoding
 from binsparse.formats.base import Output
 from binsparse.kernels.parsing import COMMENT, count_entries
 from binsparse.runtime import limits
+from binsparse.runtime.sizes import SIZES
 from binsparse.storage.places import Opened
 
-PIECE_BYTES = 1 << 19
 HEAD_BYTES = 1 << 14
 COMMENT_MARKS = (b"%", b"#")
 COMMENT_WIDTH = 1 << 16
@@ -121,7 +121,7 @@ def _read_pieces(stream: IO[bytes], longest: int) -> Iterator[bytes]:
     rest, after_return, at_start = b"", False, True
     while True:
         with decoding("cannot be read to its end"):
-            block = stream.read(max(PIECE_BYTES, 4) if at_start else PIECE_BYTES)
+            block = stream.read(max(SIZES.parse_bytes, 4) if at_start else SIZES.parse_bytes)
         if not block:
             break
         if at_start and block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
