@@ -14,7 +14,6 @@ import scipy.io
 from harness import Entry, equals, evict, h5py_load, h5py_save, nbytes, race, remove
 
 import binsparse as bsp
-from binsparse.runtime.sizes import SIZES
 
 H5PY = "plain h5py, unchecked"
 SIZES = {"10 kB": 1e4, "100 kB": 1e5, "1 MB": 1e6, "10 MB": 1e7, "70 MB": 7e7}

@@ -7,7 +7,6 @@ from binsparse import kernels
 from binsparse.blocks import writer
 from binsparse.ops import joining
 from binsparse.runtime.sizes import SIZES
-from binsparse.tree import tensor_writing
 
 # BINSPARSE_EXAMPLES=5000 makes a long run of every property test, with fresh randomness.
 EXAMPLES = os.environ.get("BINSPARSE_EXAMPLES")
@@ -56,7 +55,6 @@ def tiny_blocks(monkeypatch):
         monkeypatch.setattr(SIZES, name, size)
     monkeypatch.setattr(joining, "BLOCK_ENTRIES", 6)
     monkeypatch.setattr(writer, "COPY_BYTES", 40)
-    monkeypatch.setattr(tensor_writing, "OVERLAP_FROM_BYTES", 0)
 
 
 @pytest.fixture(params=[".bsp.h5", ".bsp.npz", ".bspnpy", ".zarr"])

@@ -1,10 +1,20 @@
+import os
+import signal
 import threading
 
 import numpy as np
 import pytest
 import scipy.sparse
 from hypothesis import given
-from support import assert_same, random_case, random_csr, rngs, run_python, slow_property
+from support import (
+    assert_same,
+    needs_posix,
+    random_case,
+    random_csr,
+    rngs,
+    run_python,
+    slow_property,
+)
 
 import binsparse as bsp
 from binsparse.runtime.sizes import SIZES
@@ -94,3 +104,18 @@ def test_python_may_end_in_the_middle_of_a_pass():
         "import binsparse as bsp\nbatches = bsp.concat(['a.h5'] * 20).batches(64)\nnext(batches)"
     )
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@needs_posix
+def test_a_pass_that_has_begun_goes_on_after_a_fork(tiny_blocks):
+    bsp.save("a.h5", A := random_csr(60, 20, 0.5))
+    batches = bsp.concat(["a.h5"]).batches(4, shuffle=True, seed=0)
+    first, _ = next(batches)
+    if not (child := os.fork()):
+        signal.alarm(20)
+        try:
+            rows = [rows for rows, block in batches if (block != A[rows]).nnz == 0]
+            os._exit(sorted(np.concatenate([first, *rows])) != [*range(60)])
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0

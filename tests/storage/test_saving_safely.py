@@ -534,18 +534,19 @@ def test_ctrl_c_leaves_no_compressing_thread_waiting():
     script = """
 import os, random, signal, numpy, binsparse as bsp
 from binsparse.containers.hdf5 import writing
+from binsparse.runtime.sizes import SIZES
 SIZES.hdf5_chunk_items, SIZES.compress_bytes = 5, 40
 bsp.save("a.h5", numpy.zeros(3), compression="gzip")
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 encode, draw = writing._ChunkedSink._encode, random.Random(0)
-def armed(sink, items, start, count):
-    if start == 100:
+def armed(sink, part):
+    if part[0] == 100:
         signal.setitimer(signal.ITIMER_REAL, draw.uniform(1e-5, 2e-3))
-    return encode(sink, items, start, count)
+    return encode(sink, part)
 writing._ChunkedSink._encode = armed
 for _ in range(60):
     try:
-        bsp.save("a.h5", numpy.ones(50_000), compression="gzip", threads=6)
+        bsp.save("a.h5", numpy.arange(50_000.0), compression="gzip", threads=6)
     except KeyboardInterrupt:
         pass
 print(bsp.validate("a.h5"), os.listdir())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from math import inf
@@ -16,11 +16,10 @@ from binsparse.blocks.checks import IndexCheck
 from binsparse.blocks.sources import MemorySource, Source
 from binsparse.blocks.types import Array, DType, castable_part
 from binsparse.errors import FormatError
-from binsparse.runtime.background import BackgroundThread, background_thread
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import aligned_empty
 from binsparse.runtime.sizes import SIZES
-from binsparse.runtime.threads import Item, share_out, thread_count
+from binsparse.runtime.threads import Item, Workers, share_out, thread_count
 
 BlockCheck = Callable[[int, Sequence[Array]], None]
 
@@ -189,7 +188,7 @@ def _run(passes: Sequence[_Pass]) -> None:
                 one.do_task(lanes[one], start)
 
     if any(one.is_cold for one in passes):
-        with background_thread() as background:
+        with closing(Workers()) as background:
             checks = [check for one in passes for check in one.read_through(background)]
             for check in checks:
                 check.result()
@@ -253,7 +252,7 @@ class _Pass:
             for source, view, target in zip(self.sources, self.views, self.targets, strict=True)
         ]
 
-    def read_through(self, background: BackgroundThread) -> Iterator[Future[None]]:
+    def read_through(self, background: Workers) -> Iterator[Future[None]]:
         """Only long reads keep a disk busy, so another thread checks what they have brought."""
         with ExitStack() as closing:
             lanes, starts = self.open_lanes(closing), self.starts

@@ -17,8 +17,8 @@ from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.indexing import Pick
 from binsparse.ops.reshaping import reformat
 from binsparse.ops.views import View, even_stretches
-from binsparse.runtime.background import ahead
 from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.threads import ordered_map
 
 #: However few their entries, no more rows than this are read at a time.
 MOST_BUFFER_ROWS = 1 << 20
@@ -104,7 +104,7 @@ def batches(
         else _shuffled(view, size, start, stop, seed)
     )
     rng, layout = np.random.default_rng([seed or 0, *shard]), _by_rows(view.outline)[1]
-    with closing(ahead(partial(_read, view), plan)) as buffers:
+    with closing(ordered_map(partial(_read, view), plan, 1)) as buffers:
         for rows, buffer in buffers:
             order = np.arange(len(rows)) if seed is None else rng.permutation(len(rows))
             numbers = rows.start + order if isinstance(rows, range) else rows[order]

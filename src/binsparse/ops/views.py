@@ -33,7 +33,7 @@ TakeEntries: TypeAlias = Callable[[Sequence[Array], Element], None]
 
 #: Reordering a tensor in memory takes up to this many times its entries.
 COPIES = 4
-#: How many compressed chunks a shuffle reads at a time, since those at its ends are decoded only for a part.
+#: The chunks that a shuffle reads at a time, since those at its ends are decoded only for a part.
 RUN_CHUNKS = 2
 
 

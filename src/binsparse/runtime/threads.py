@@ -1,14 +1,27 @@
-"""Sharing tasks out between threads that live no longer than the call."""
+"""Threads that live no longer than the call: per-thread lanes, and an ordered map.
+
+Python's own executor would not do, since it refuses work once the main thread has ended.
+"""
 
 from __future__ import annotations
 
+import atexit
 import os
+import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from itertools import chain, islice
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
-from binsparse.runtime.call import Call, current, within
+from binsparse.runtime.call import current, within
 from binsparse.runtime.memory import keeping_scratch
+from binsparse.runtime.progress import SILENT
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -24,7 +37,7 @@ def thread_count() -> int:
     return min(cores or 1, MOST_DEFAULT_THREADS)
 
 
-def try_to_start(thread: threading.Thread) -> bool:
+def _try_to_start(thread: threading.Thread) -> bool:
     """A process may be at its limit of threads, or saving from an `atexit` function."""
     try:
         thread.start()
@@ -47,7 +60,7 @@ def share_out(tasks: Sequence[Item], worker: Callable[[Iterator[Item]], None]) -
     pending = iter(tasks)
     failures: list[BaseException] = []
     lock = threading.Lock()
-    alone = Call(1, current().max_bytes, current().checksums)
+    alone = replace(current(), threads=1, progress=SILENT)
 
     def draw() -> Iterator[Item]:
         while not failures:
@@ -68,7 +81,7 @@ def share_out(tasks: Sequence[Item], worker: Callable[[Iterator[Item]], None]) -
     threads = [threading.Thread(target=run, name="binsparse") for _ in range(extra)]
     try:
         for thread in threads:
-            try_to_start(thread)
+            _try_to_start(thread)
         run()
     except BaseException as error:
         failures.append(error)
@@ -86,6 +99,7 @@ def share_out(tasks: Sequence[Item], worker: Callable[[Iterator[Item]], None]) -
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`share_out`, for tasks that need nothing of their own for each thread."""
     results: dict[int, Result] = {}
 
     def worker(numbers: Iterator[int]) -> None:
@@ -94,3 +108,98 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
 
     share_out(range(len(items)), worker)
     return [results[number] for number in range(len(items))]
+
+
+class Workers:
+    """Threads that run jobs beside the caller. A sole one may start threads in turn."""
+
+    def __init__(self, count: int = 1) -> None:
+        self._call = replace(current(), progress=SILENT)
+        self._wanted = 0 if self._call.threads == 1 else count
+        self._call.threads = self._call.threads if count == 1 else 1
+        self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._is_closed = False
+
+    def _serve(self) -> None:
+        with within(self._call), keeping_scratch():
+            for job, future in iter(self._jobs.get, None):
+                try:
+                    if self._is_closed:
+                        raise CancelledError
+                    result = job()
+                    del job  # Freeing an h5py object later would wait for h5py's lock.
+                    future.set_result(result)
+                    del result
+                except BaseException as error:
+                    future.set_exception(error)
+                del future  # An idle thread must not keep a result alive.
+
+    def submit(self, job: Callable[[], Result]) -> Future[Result]:
+        """Jobs start in order. Where no thread can be had, the caller runs them at once."""
+        if len(self._threads) < self._wanted:
+            thread = threading.Thread(target=self._serve, name="binsparse", daemon=True)
+            if not self._threads:
+                # A thread that is inside a kernel when Python ends would abort the process.
+                atexit.register(self.close)
+            self._threads += [thread] * _try_to_start(thread)
+        future: Future[Result] = Future()
+        if self._threads:
+            self._jobs.put((job, future))
+            return future
+        try:
+            future.set_result(job())
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+    def close(self) -> None:
+        """Drop the jobs that have not started, and wait for the others."""
+        self._is_closed, self._wanted = True, 0
+        atexit.unregister(self.close)
+        for _ in self._threads:
+            self._jobs.put(None)
+        # At exit, or in a collection of garbage, this may be no place to wait.
+        while self._threads and not sys.is_finalizing():
+            if (thread := self._threads.pop()) is not threading.current_thread():
+                thread.join()
+
+
+def ordered_map(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    threads: int | None = None,
+    backlog: int = 0,
+) -> Generator[Result, None, None]:
+    """`map`, with threads working on the next results while the caller uses one.
+
+    Close it to stop them. `backlog` is how many items may wait for a thread. Of several
+    failures, the earliest in order is raised, as with `map`.
+    """
+    threads, items, process = threads or thread_count(), iter(items), os.getpid()
+    failures: list[Exception] = []
+
+    def draw(count: int) -> list[Item]:
+        drawn: list[Item] = []
+        try:
+            drawn.extend(islice(items, 0 if failures else count))
+        except Exception as error:
+            failures.append(error)
+        return drawn
+
+    queued = deque(draw(threads + backlog + 1) if current().threads != 1 else ())
+    with closing(Workers(threads)) as workers:
+        # A sole item needs no thread.
+        futures = deque(workers.submit(partial(function, i)) for i in queued if len(queued) > 1)
+        # Our threads do not survive a fork, so a child does the rest of their work itself.
+        while futures:
+            queued.popleft()
+            yield futures.popleft().result()
+            if process != os.getpid():
+                break
+            for item in draw(1):
+                queued.append(item)
+                futures.append(workers.submit(partial(function, item)))
+    yield from map(function, chain(queued, () if failures else items))
+    if failures:
+        raise failures.pop()

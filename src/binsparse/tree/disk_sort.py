@@ -19,10 +19,9 @@ import numpy as np
 from binsparse.blocks.types import Array, DType, signed_type
 from binsparse.kernels.moving import partition
 from binsparse.ops.building import summed
-from binsparse.runtime.background import BackgroundThread, ahead
 from binsparse.runtime.memory import aligned_empty, working_memory
 from binsparse.runtime.sizes import SIZES
-from binsparse.runtime.threads import thread_count, try_to_start
+from binsparse.runtime.threads import Workers, ordered_map, thread_count
 from binsparse.storage.scratch import ScratchFile
 
 # A longer buffer would only cost its pages. A longer group would leave the cache.
@@ -67,11 +66,11 @@ class DiskSorter:
         self._pending: list[Entries] = []
         self._buffered = self._kept_bytes = 0
         self._spills: list[_Spill] = []
-        self._file, self._spiller = ScratchFile(), BackgroundThread()
+        self._file, self._spiller = ScratchFile(), Workers()
         self._spilling: Future[None] | None = None
 
     def close(self) -> None:
-        self._spiller.finish()
+        self._spiller.close()
         self._pending, self._spills = [], []
         self._file.close()
 
@@ -112,8 +111,6 @@ class DiskSorter:
             self._spilling.result()
 
     def _set_aside(self) -> None:
-        if self._spilling is None and thread_count() > 1:
-            try_to_start(self._spiller.thread)
         self._wait()
         batches, self._pending, self._buffered = self._pending, [], 0
         self._spilling = self._spiller.submit(partial(self._spill, batches, self._shift))
@@ -159,7 +156,7 @@ class DiskSorter:
         if self._pending:
             self._set_aside()
         self._wait()
-        self._spiller.finish()  # The sorting threads can then take over what it has freed.
+        self._spiller.close()  # The sorting threads can then take over what it has freed.
         if not self.count:
             return
         shift, threads = self._shift, min(thread_count(), MOST_SORTING_THREADS)
@@ -181,7 +178,7 @@ class DiskSorter:
             groups_of(totals, usual), lambda g: np.ptp(totals[[*g]]) <= most
         ):
             if fits:
-                yield from ahead(sort, groups, threads)
+                yield from ordered_map(sort, groups, threads)
                 continue
             for group in groups:
                 yield from self._split(slices(group), group[0], shift, most, refuse)

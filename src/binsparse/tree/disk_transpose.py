@@ -18,10 +18,9 @@ from binsparse.model.layouts import NAMED
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import reformat
 from binsparse.ops.views import View
-from binsparse.runtime.background import ahead
 from binsparse.runtime.call import silently
 from binsparse.runtime.memory import aligned_empty, working_memory
-from binsparse.runtime.threads import thread_count
+from binsparse.runtime.threads import ordered_map, thread_count
 from binsparse.storage.scratch import ScratchFile
 from binsparse.tree.disk_sort import MOST_SORTING_THREADS, Entries, groups_of
 
@@ -75,9 +74,12 @@ class DiskTransposer:
 
         self._totals = np.zeros(self.columns + 1, np.int64)
         # One thread reads, and in order, which is what verifies the checksums.
-        with silently() as progress, closing(ahead(read, list(self._spans()))) as stretches:
+        with (
+            silently() as progress,
+            closing(ordered_map(read, list(self._spans()), 1)) as stretches,
+        ):
             progress.stage("reading", self.view.outline.count)
-            with closing(ahead(self._flip, stretches, self.threads)) as flipped:
+            with closing(ordered_map(self._flip, stretches, self.threads)) as flipped:
                 for arrays in flipped:
                     self._spills.append(list(map(self._file.append, arrays)))
                     self._totals += arrays[0]
@@ -115,5 +117,5 @@ class DiskTransposer:
 
     def sorted(self) -> Generator[Entries, None, None]:
         """Blocks that follow each other, none of them empty."""
-        with closing(ahead(self._merged, self._tasks(), self.threads)) as blocks:
+        with closing(ordered_map(self._merged, self._tasks(), self.threads)) as blocks:
             yield from (entries for entries in blocks if entries[0].size)

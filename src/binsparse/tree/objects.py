@@ -51,15 +51,13 @@ def label_nodes(labels: Labels, ndim: int) -> dict[Key, Node]:
     return {LABELS: node_of(members, SaveOptions())} if members else {}
 
 
-def array_node(
-    array: object, options: SaveOptions, labels: Any = None, may_check_late: bool = False
-) -> Node:
+def array_node(array: object, options: SaveOptions, labels: Any = None) -> Node:
     """An array of any library. What is in memory is checked now, before anything is written."""
     if (source := raw_of(array, options.dtype)) is None:
         raise unsupported(array)
     outline = outline_of(source)
     beside = label_nodes(labels_of(array, source.shape, labels), outline.ndim)
-    tensor = _ArrayNode(tensor_writer(source, options.suited_to(outline), may_check_late))
+    tensor = _ArrayNode(tensor_writer(source, options.suited_to(outline)))
     return GroupNode(beside, tensor=tensor) if beside else tensor
 
 

@@ -59,7 +59,7 @@ def save(
         if is_member and labels is None:
             node = node_of(obj, options)
         else:
-            node = array_node(obj, options, labels, not target.group and not is_member)
+            node = array_node(obj, options, labels)
         with target.committing(group, options) as write:
             write(node)
 

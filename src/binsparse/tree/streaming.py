@@ -25,9 +25,9 @@ from binsparse.ops.building import empty
 from binsparse.ops.loading import scan_is_ordered
 from binsparse.ops.reshaping import reformat, with_iso
 from binsparse.ops.views import ParsedView, SingleView, View, fits_in_memory, has_room_for
-from binsparse.runtime.background import ahead, background_thread
 from binsparse.runtime.call import current, silently
 from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.threads import ordered_map
 from binsparse.tree.appending import Appender, MiscountError
 from binsparse.tree.disk_sort import DiskSorter, Entries
 from binsparse.tree.disk_transpose import DiskTransposer
@@ -173,7 +173,7 @@ def _write_spans(
     def attempt(count: int | None) -> None:
         appender = Appender(group, sample, outline.shape, options, original, count)
         read = partial(view.span, sample.layout.order[0])
-        with closing(ahead(lambda span: read(*span), spans)) as blocks:
+        with closing(ordered_map(lambda span: read(*span), spans, 1)) as blocks:
             _write_blocks(appender, blocks, options)
 
     _expecting(view.known_count, attempt)
@@ -191,7 +191,7 @@ def _expecting(count: int | None, attempt: Callable[[int | None], None]) -> None
 
 def _write_blocks(appender: Appender, blocks: Iterable[RawTensor], options: SaveOptions) -> None:
     layout = appender.sample.layout
-    with appender, silently() as progress, background_thread():
+    with appender, silently() as progress:
         progress.stage("writing", appender.declared)
         for block in blocks:
             appender.append(as_stored(reformat(block, layout), options))

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
-import threading
-from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -23,14 +22,12 @@ from binsparse.containers.hdf5.datasets import STANDARD_TYPES, write_checksum
 from binsparse.containers.sinks import ChunkSink
 from binsparse.containers.text import ascii_bytes
 from binsparse.errors import ConversionError
-from binsparse.runtime.background import background_thread
 from binsparse.runtime.call import current
 from binsparse.runtime.sizes import SIZES
-from binsparse.runtime.threads import share_out, thread_count
+from binsparse.runtime.threads import Workers, ordered_map, thread_count
 
 # Even a short array that may grow gets chunks of this size.
 GROWABLE_CHUNK_ITEMS = 1024
-MOST_WAITING_BATCHES = 2
 CAN_PREALLOCATE = sys.platform == "linux" and sys.maxsize > 2**32
 # A few very long strings must not multiply the size of a great many short ones.
 MOST_PADDING, ALWAYS_PADDED_BYTES = 32, 64 << 20
@@ -118,7 +115,7 @@ class _ContiguousSink:
                 self._write(part)
                 self._sum(part)
             return
-        with background_thread() as background:
+        with closing(Workers()) as background:
             sums = [background.submit(partial(self._sum, part)) for part in parts]
             for part in parts:
                 self._write(part)
@@ -177,39 +174,22 @@ class _ChunkedSink(ChunkSink):
     def _write(self, items: Array) -> None:
         if self.size is None:
             self.id.set_extent((self.written + items.size,))
-        progress, lock = current().progress, threading.Lock()
         batch = max(SIZES.compress_bytes // (self.chunk * items.itemsize), 1) * self.chunk
-        ready: dict[int, tuple[list[Any], int, int]] = {}
-        next_start = 0
-
-        def write_ready() -> None:
-            """Chunks reach the file in order, so that it can be read straight through."""
-            nonlocal next_start
-            while next_start in ready:
-                chunks, crc, size = ready.pop(next_start)
+        starts = range(0, items.size, batch)
+        batches = [items[start : start + batch] for start in starts]
+        threads = thread_count() if self.compression else 1
+        # Chunks reach the file in order, so that it can be read straight through.
+        with closing(ordered_map(self._encode, batches, threads, backlog=2)) as encoded:
+            for start, part, chunks in zip(starts, batches, encoded, strict=True):
                 for number, data in enumerate(chunks):
-                    first = self.written + next_start + number * self.chunk
+                    first = self.written + start + number * self.chunk
                     with phil:  # h5py takes its own lock here only from 3.16.
                         self.id.write_direct_chunk((first // self.width, *self.row_start), data)
-                self.crc = checksum.combine(self.crc, [(crc, size)])
-                next_start += batch
-                progress.advance(size)
+                self.crc = checksum.crc32(part, self.crc)
+                current().progress.advance(part.nbytes)
 
-        def worker(starts: Iterator[int]) -> None:
-            for start in starts:
-                part = items[start : start + batch]
-                crc = checksum.crc32(part)
-                ready[start] = self._encode(items, start, part.size), crc, part.nbytes
-                # While another thread writes, go on compressing, unless the disk falls behind.
-                if not lock.locked() or len(ready) > MOST_WAITING_BATCHES:
-                    with lock:
-                        write_ready()
-
-        share_out(range(0, items.size, batch), worker)
-        write_ready()
-
-    def _encode(self, items: Array, start: int, count: int) -> list[Any]:
-        part = items[start : start + count]
+    def _encode(self, part: Array) -> list[Any]:
+        count = part.size
         chunks = (np.pad(part, (0, -count % self.chunk)) if count % self.chunk else part).reshape(
             -1, self.chunk
         )

@@ -12,11 +12,11 @@ from binsparse.blocks.types import INT32, Array, DType
 from binsparse.errors import FormatError, LimitError
 from binsparse.formats.text.records import Grammar, check_lines, records
 from binsparse.formats.text.streams import Lines
-from binsparse.formats.text.turns import map_stream, share_stream
 from binsparse.kernels.parsing import count_entries, parse_entries
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import reserve
 from binsparse.runtime.progress import Progress
+from binsparse.runtime.threads import ordered_map
 
 
 class _Piece(NamedTuple):
@@ -115,7 +115,8 @@ class Body:
                     raise FormatError("the file grew while it was being read")
                 yield piece
 
-        share_stream(pieces(), self._parser(columns, 0))
+        for _ in ordered_map(self._parser(columns, 0), pieces(), backlog=2):
+            pass
         for column in columns:
             column.resize(found, refcheck=False)  # In place; the threads' views are gone.
         return columns
@@ -129,7 +130,7 @@ class Body:
             return columns
 
         pieces = self._declared_pieces(current().progress)
-        return (columns for columns in map_stream(pieces, parse) if columns[0].size)
+        return (columns for columns in ordered_map(parse, pieces, backlog=2) if columns[0].size)
 
     def _parser(self, columns: list[Array], first_entry: int) -> Callable[[_Piece], None]:
         """It raises OverflowError if the text is sound, but an index is too large for the type."""

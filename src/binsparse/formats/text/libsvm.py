@@ -22,7 +22,6 @@ from binsparse.formats.text import streams
 from binsparse.formats.text.entries import entry_bytes, outline_of, reach
 from binsparse.formats.text.libsvm_writer import by_rows, write
 from binsparse.formats.text.records import Grammar, line_fault, records, shown
-from binsparse.formats.text.turns import map_stream
 from binsparse.kernels.pairs import Rows, parse_pairs
 from binsparse.kernels.parsing import NUMBER
 from binsparse.model.layouts import NAMED
@@ -30,6 +29,7 @@ from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import reserve
+from binsparse.runtime.threads import ordered_map
 from binsparse.storage.places import Opened
 
 SUFFIXES = streams.with_codecs(".libsvm", ".svmlight", ".svm")
@@ -84,7 +84,7 @@ class _Reader:
         targets, queries, count = [np.empty(0)], [np.empty(0, INT64)], 0
         pieces = streams.Lines(streams.decompressed(self.opened), LINE_BYTES).numbered_from(1)
         current().progress.stage("parsing", None)
-        for rows in map_stream(pieces, self._parse):
+        for rows in ordered_map(self._parse, pieces, backlog=2):
             reserve(32 * (count := count + rows.targets.size), "the targets")
             targets.append(rows.targets)
             queries.append(rows.queries)

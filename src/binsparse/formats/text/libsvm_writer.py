@@ -12,12 +12,12 @@ from binsparse.errors import ConversionError, note
 from binsparse.formats.base import Output, require_zero_fill
 from binsparse.formats.text import printing, streams
 from binsparse.formats.text.exactness import require_exact_in_floats
-from binsparse.formats.text.turns import map_in_order
 from binsparse.kernels.printing import print_entries
 from binsparse.model.layouts import NAMED, Layout
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.indexing import leading_blocks
 from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.threads import ordered_map
 
 AS_PAIRS = bytes.maketrans(b" \n", b": ")
 
@@ -72,7 +72,7 @@ def write(raw: RawTensor, output: Output) -> None:
             own = targets[start:], None if queries is None else queries[start:]
             pad = start + block.shape[0] == raw.shape[0] and width < raw.shape[1]
             last = cuts.pop() if pad else None
-            map_in_order(partial(_lines, block, *own), [*pairwise(cuts)], file.write)
+            file.writelines(ordered_map(partial(_lines, block, *own), pairwise(cuts)))
             if last is not None:
                 # Every reader takes the width from the largest index.
                 file.write(_lines(block, *own, (cuts[-1], last))[:-1] + b" %d:0\n" % raw.shape[1])

@@ -15,7 +15,6 @@ from binsparse.blocks.sources import as_source
 from binsparse.blocks.types import INT32, INT64, Array, DType, signed_type
 from binsparse.errors import listing, note
 from binsparse.formats.base import Output
-from binsparse.formats.text.turns import map_in_order
 from binsparse.kernels.printing import print_entries
 from binsparse.model.layouts import Layout, coordinate_layout, dense_layout
 from binsparse.model.raw_tensor import RawTensor
@@ -24,6 +23,7 @@ from binsparse.ops.labels import axis_word
 from binsparse.runtime.call import current, within
 from binsparse.runtime.progress import SILENT
 from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.threads import ordered_map
 
 Printer = Callable[[Sequence[Array], Array | None], bytes | memoryview]
 
@@ -106,4 +106,4 @@ def write_blocks(
         for indices, values in blocks:
             size = len(indices[0] if values is None else values)
             parts = [*starmap(slice, pairwise([*range(0, size, SIZES.print_entries), size]))]
-            map_in_order(partial(make, indices, values), parts, file.write)
+            file.writelines(ordered_map(partial(make, indices, values), parts, backlog=2))

@@ -23,10 +23,10 @@ from binsparse.formats.text.tables.names import Coded, unguarded
 from binsparse.formats.text.tables.sniffing import is_numeral, sniff
 from binsparse.formats.text.tables.syntax import BLANKS, COLONS, Fields, Row, without_attributes
 from binsparse.formats.text.tables.table import Part, Table, catalogue
-from binsparse.formats.text.turns import map_stream
 from binsparse.kernels.parsing import count_entries, parse_entries, whole_number
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
+from binsparse.runtime.threads import ordered_map
 
 Result = TypeVar("Result")
 
@@ -85,7 +85,7 @@ class TextTable(Table):
     def parts(self) -> Iterator[Part]:
         pieces = self.syntax.whole_rows(self._pieces(self.sample.first_line))
         count = 0
-        for part in map_stream(pieces, self._parse):
+        for part in ordered_map(self._parse, pieces, backlog=2):
             count += 0 if self.named[0] else len(part.ids[0])
             yield part
         if not self.probe.text.columns and not any(self.named):
