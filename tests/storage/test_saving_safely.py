@@ -162,6 +162,7 @@ def test_no_room_left(name):
     assert (result.returncode, result.stderr) == (0, "")
 
 
+@needs_posix  # Windows replaces no file while it is being read.
 def test_a_reader_sees_the_old_or_the_new(path):
     versions = [random_csr(seed=0), random_csr(seed=0) * 2, random_csr(seed=1)]
     bsp.save(path, versions[0])
@@ -428,11 +429,29 @@ def test_permissions_and_links(path):
     assert_same(bsp.load(path), NEW)
 
 
-@pytest.mark.parametrize("stem", ["x" * 240, "行列 é #%?" if os.name == "posix" else "行列", "-f"])
+@pytest.mark.parametrize(
+    "stem", ["-f", *(["x" * 240, "行列 é #%?"] if os.name == "posix" else ["行列"])]
+)
 def test_unusual_names(path, stem):
     for array in (OLD, NEW):
         bsp.save(Path(stem + path), array)
     assert_same(bsp.load(os.fsencode(stem + path)), NEW)
+
+
+def test_a_last_byte_that_means_the_end_of_text_survives(path):
+    """Windows cuts Ctrl-Z off a file that is opened for writing in text mode."""
+    for array in (OLD, np.uint8([1, 26])):
+        bsp.save(path, array)
+    assert bsp.load(path).tolist() == [1, 26]
+
+
+@pytest.mark.skipif(os.name != "nt", reason="only Windows refuses")
+def test_a_file_that_is_held_open_gets_a_clear_error(monkeypatch):
+    monkeypatch.setattr(locks, "WRITER_WAIT_SECONDS", 0)
+    bsp.save("a.h5", OLD)
+    with bsp.open("a.h5"), pytest.raises(OSError, match="reading elsewhere, so nothing was saved"):
+        bsp.save("a.h5", NEW)
+    assert_same(bsp.load("a.h5"), OLD)
 
 
 def test_a_missing_folder_is_named(path):

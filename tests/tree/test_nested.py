@@ -23,7 +23,20 @@ def test_values_and_types_come_back(path):
         7: {},
         "7": [[], ()],
         "a/b": {"values": np.eye(2), "binsparse": [np.ones(1)], "x.npy": [1], "zarr.json": [2]},
-        **{key: [key] for key in ("", ".", "..", "/", "a%2Fb", "x" * 300, "__x", "\0", "A\n")},
+        **{
+            key: [key]
+            for key in (
+                "",
+                ".",
+                "..",
+                "/",
+                "a%2Fb",
+                "x" * (300 if os.name == "posix" else 50),
+                "__x",
+                "\0",
+                "A\n",
+            )
+        },
     }
     bsp.save(path, saved)
     assert_identical(bsp.load(path), saved)

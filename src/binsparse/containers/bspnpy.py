@@ -25,6 +25,8 @@ HEADER_FILES = (f"{KEY}.json", f"{TREE_KEY}.json")
 #: The array's checksum and the descriptor's follow the items, where readers of .npy do not look.
 #: A file of their own would go stale when another tool overwrites the arrays.
 TRAILER, TRAILER_MARK = struct.Struct("<II8s"), b"BSPCRC32"
+#: The files that are open in a folder, with their paths.
+OpenFiles = weakref.WeakKeyDictionary[Bytes, str]
 
 
 def check_member_name(name: str) -> None:
@@ -71,17 +73,19 @@ def _add_trailer(path: Path, crc: int) -> None:
 class BspnpyGroup(Group):
     kind = "bspnpy"
 
-    def __init__(self, place: Place, files: weakref.WeakSet[Bytes]) -> None:
+    def __init__(self, place: Place, files: OpenFiles) -> None:
         self.place, self.files, self.name = place, files, place.basename
 
     def _open(self, name: str) -> Opened | None:
+        if os.path.splitdrive(name)[0]:  # On Windows, a key such as "a:b" is stored escaped.
+            return None
         check_member_name(name)
         try:
             opened = self.place.child(name).open()
         except (FileNotFoundError, NotADirectoryError):
             return None
         if opened.data:
-            self.files.add(opened.data)
+            self.files[opened.data] = opened.place.name
         return opened
 
     def _path(self, name: str) -> Path:
@@ -150,6 +154,9 @@ class BspnpyGroup(Group):
 
     def remove(self, name: str) -> None:
         path = self._path(name)
+        for file, opened in list(self.files.items()):  # Windows removes no file that is open.
+            if opened == f"{path}{npy.SUFFIX}" or opened.startswith(f"{path}{os.sep}"):
+                file.close()
         if path.is_symlink():
             path.unlink()
         elif path.is_dir():
@@ -166,7 +173,7 @@ def _recognises(opened: Opened) -> bool:
 
 
 def _root(place: Place, closing: ExitStack) -> Group:
-    files: weakref.WeakSet[Bytes] = weakref.WeakSet()
+    files: OpenFiles = weakref.WeakKeyDictionary()
 
     def close_all() -> None:
         for file in list(files):

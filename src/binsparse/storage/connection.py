@@ -30,7 +30,7 @@ STATUS_NUMBERS = {
     410: errno.ENOENT,
     412: errno.EBUSY,
 }
-# fsspec's file systems raise these without a number.
+# fsspec's file systems raise these without a number, and Windows with others.
 ERROR_NUMBERS = {
     FileNotFoundError: errno.ENOENT,
     FileExistsError: errno.EEXIST,
@@ -38,6 +38,7 @@ ERROR_NUMBERS = {
     IsADirectoryError: errno.EISDIR,
     NotADirectoryError: errno.ENOTDIR,
     ConnectionResetError: errno.ECONNRESET,
+    ConnectionRefusedError: errno.ECONNREFUSED,
 }
 
 # By the identity of the file system, which fsspec may hand to several connections.
@@ -55,8 +56,9 @@ def _diagnosis(error: BaseException) -> tuple[int, str, bool]:
         return errno.ECONNRESET, "The connection was dropped", True
     if isinstance(error, TimeoutError):
         return errno.ETIMEDOUT, "The server has gone silent", False
+    error = getattr(error, "os_error", error)  # aiohttp wraps the system's own.
     by_type = (number for kind, number in ERROR_NUMBERS.items() if isinstance(error, kind))
-    number = getattr(error, "errno", None) or next(by_type, errno.EIO)
+    number = next(by_type, None) or getattr(error, "errno", None) or errno.EIO
     if number == errno.ENOENT:
         return number, os.strerror(number), False
     text = getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"

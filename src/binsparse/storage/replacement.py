@@ -8,10 +8,12 @@ import os
 import shutil
 import stat
 import sys
+import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from binsparse.storage import locks
 from binsparse.storage.locks import without_writers
 from binsparse.storage.scratch import ScratchError
 from binsparse.storage.staging import SET_ASIDE, staging_folder
@@ -89,7 +91,11 @@ def _sync(path: str) -> None:
     is_folder = os.path.isdir(path)
     if is_folder and sys.platform == "win32":
         return
-    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+    # Windows syncs only what is open for writing, and in text mode cuts a last Ctrl-Z byte off.
+    flags = os.O_RDONLY
+    if sys.platform == "win32":
+        flags = os.O_RDWR | os.O_BINARY
+    descriptor = os.open(path, flags)
     try:
         os.fsync(descriptor)
     except OSError:
@@ -127,14 +133,29 @@ def _prepare(new: str, old: os.stat_result) -> None:
     _set_mode(new, old)
 
 
-def _commit(new: str, target: str, old: os.stat_result | None) -> None:
+def _rename(source: str, target: str, name: str) -> None:
+    """Windows refuses while any program has the old file open, so wait for a brief reader."""
+    deadline = time.monotonic() + locks.WRITER_WAIT_SECONDS
+    while True:
+        try:
+            return os.replace(source, target)
+        except PermissionError:
+            if sys.platform != "win32":
+                raise
+        if time.monotonic() > deadline:
+            cause = "Open for writing or reading elsewhere, so nothing was saved; close it first"
+            raise OSError(errno.EBUSY, cause, name)
+        time.sleep(locks.POLL_SECONDS)
+
+
+def _commit(new: str, target: str, old: os.stat_result | None, name: str) -> None:
     if old is None:
         os.replace(new, target)
         return
     if not stat.S_ISDIR(old.st_mode):
-        os.replace(new, target)
+        _rename(new, target, name)
     elif not _exchange(new, target):
-        os.rename(target, os.path.join(os.path.dirname(new), SET_ASIDE))
+        _rename(target, os.path.join(os.path.dirname(new), SET_ASIDE), name)
         os.rename(new, target)
     with suppress(PermissionError):  # A folder may be writable but not readable.
         _sync(os.path.dirname(target))
@@ -160,7 +181,7 @@ def staged(
                 if keep and stamp(target) != before:
                     raise changed_meanwhile(name)
                 folder.check_held(name)  # Again, as syncing can take long.
-                _commit(folder.draft, target, old)
+                _commit(folder.draft, target, old, name)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT) and not isinstance(
             error, ScratchError

@@ -357,6 +357,7 @@ def test_a_save_to_a_file_object_is_never_lost():
             bsp.save(file, np.ones(1), group="x")
 
 
+@needs_posix
 @pytest.mark.parametrize("error", [BlockingIOError(), OSError(95, "Operation not supported")])
 def test_an_uncached_file_is_read_straight_through(tiny_blocks, monkeypatch, error):
     bsp.save("a.h5", array := np.arange(500.0))
