@@ -8,6 +8,7 @@ import gzip
 import io
 import lzma
 import os
+import re
 import shutil
 import signal
 import stat
@@ -294,44 +295,26 @@ def lock_of_a_killed_save():
 
 
 @needs_posix
-def test_without_locks_a_killed_save_blocks_nobody(no_locks):
-    assert lock_of_a_killed_save().is_file()
+def test_without_locks_a_stale_lock_is_named(no_locks, monkeypatch, caplog):
+    lock = lock_of_a_killed_save().resolve()
+    with monkeypatch.context() as patch:
+        patch.setattr(staging, "SILENT_WAIT_SECONDS", 0)
+        patch.setattr(staging, "LOCK_WAIT_SECONDS", 0.5)
+        with pytest.raises(TimeoutError, match=re.escape(f"remove the stale lock {lock}")):
+            bsp.save("a.h5", NEW)
+    assert caplog.text.count(str(lock)) == 1
+    lock.unlink()
     save_groups_at_once()
 
 
 @needs_posix
-@pytest.mark.parametrize("holder", ["empty", "another host", "a reused number"])
-def test_without_locks_an_unknown_holder_is_dead_once_silent(no_locks, monkeypatch, holder):
-    lock = lock_of_a_killed_save()
-    process, machine = lock.read_text().split(" ", 1)
-    texts = {"another host": f"{process} far", "a reused number": f"{os.getppid()} {machine}"}
-    lock.write_text(texts.get(holder, ""))
-    with monkeypatch.context() as patch:
-        patch.setattr(staging, "LOCK_WAIT_SECONDS", 0.05)
-        with pytest.raises(TimeoutError):
-            bsp.save("a.h5", NEW)
-    monkeypatch.setattr(locks, "SILENCE_SECONDS", 0.02)
-    bsp.save("a.h5", NEW)
-    assert os.listdir() == ["a.h5"]
-
-
-@needs_posix
-def test_without_locks_an_idle_holder_shows_life(no_locks, monkeypatch):
-    monkeypatch.setattr(locks, "PULSE_SECONDS", 0.01)
-    with bsp.open("a.h5", "w"):
-        (folder,) = glob.glob(".*.saving")
-        first = locks._activity(folder)
-        assert any(time.sleep(0.01) or locks._activity(folder) != first for _ in range(2000))
-
-
-@needs_posix
-def test_a_holder_that_was_taken_for_dead_saves_nothing(no_locks, monkeypatch):
-    monkeypatch.setattr(locks, "SILENCE_SECONDS", 0.02)
+def test_a_holder_whose_lock_was_removed_saves_nothing(no_locks):
     file = bsp.open("a.h5", "w")
     file["x"] = OLD
+    Path(*glob.glob(".*.saving/lock")).unlink()
     with ThreadPoolExecutor() as pool:
         pool.submit(bsp.save, "a.h5", NEW).result()
-    with pytest.raises(OSError, match="took this save for dead"):
+    with pytest.raises(OSError, match="lock was removed"):
         file.close()
     assert_same(bsp.load("a.h5"), NEW)
     bsp.save("a.h5", OLD)

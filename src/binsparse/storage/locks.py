@@ -1,17 +1,13 @@
-"""Locks between programs: the system's where it has them, and else a file that names its holder."""
+"""Locks between programs: the system's where it has them, and else a file that only one creates."""
 
 from __future__ import annotations
 
 import errno
 import os
-import platform
 import sys
-import threading
 import time
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 if sys.platform != "win32":
     import fcntl
@@ -21,10 +17,6 @@ HDF5_WITH_FLAGS, SWMR_WRITER = b"\x89HDF\r\n\x1a\n\x03", 4
 POLL_SECONDS = 0.01
 #: A program may keep a file open for hours, so we wait only for one that is about to close it.
 WRITER_WAIT_SECONDS = 2.0
-#: Without the system's locks, a holder shows this often that it lives,
-PULSE_SECONDS = 5.0
-#: and is taken for dead when nothing in the lock's folder has changed for this long.
-SILENCE_SECONDS = 60.0
 
 
 def try_lock(descriptor: int, shared: bool = False) -> bool | None:
@@ -67,49 +59,16 @@ def _is_at(descriptor: int, path: str) -> bool:
         return False
 
 
-def _machine() -> bytes:
-    """Equal only where process numbers mean the same, which containers on one host do not."""
-    parts = [platform.node()]
-    with suppress(OSError):
-        parts.append(Path("/proc/sys/kernel/random/boot_id").read_text().strip())
-        parts.append(os.readlink("/proc/self/ns/pid"))
-    return os.fsencode(" ".join(parts))
-
-
-def _has_exited(holder: bytes) -> bool:
-    process, _, machine = holder.partition(b" ")
-    if machine == _machine():
-        with suppress(PermissionError, ValueError, OverflowError):
-            try:
-                os.kill(int(process), 0)
-            except ProcessLookupError:
-                return True
-    return False
-
-
-def _activity(folder: str) -> int:
-    """Changes with anything in the folder. The hosts' clocks need not agree."""
-    seen = []
-    for parent, folders, files in os.walk(folder):
-        for name in files + folders:
-            with suppress(OSError):
-                status = os.lstat(os.path.join(parent, name))
-                seen.append((name, status.st_ino, status.st_mtime_ns, status.st_size))
-    return zlib.crc32(ascii(sorted(seen)).encode())
-
-
 class LockFile:
     """Held by one writer at a time, in a folder that holds only that writer's work."""
 
     def __init__(self, path: str) -> None:
         self.path = path
         self.descriptor: int | None = None
-        self._released = threading.Event()
-        self._last_look: tuple[float, int] | None = None
 
     @property
     def is_held(self) -> bool:
-        """False too once another writer has taken us for dead."""
+        """False too if somebody has removed the lock, having taken it for stale."""
         return self.descriptor is not None and _is_at(self.descriptor, self.path)
 
     def try_acquire(self) -> bool:
@@ -126,13 +85,10 @@ class LockFile:
             except FileExistsError:
                 is_new, descriptor = False, os.open(self.path, os.O_RDWR | os.O_NOFOLLOW)
             locked = try_lock(descriptor)
-            if locked is None and not is_new:  # Without locks, whoever created the file holds it.
-                self._remove_if_abandoned(descriptor)
-            # The previous holder may have removed the file while we were opening it.
-            elif locked is not False and _is_at(descriptor, self.path):
+            # Without the system's locks, whoever created the file holds it. The previous holder
+            # may have removed it while we were opening it.
+            if (is_new if locked is None else locked) and _is_at(descriptor, self.path):
                 self.descriptor, descriptor = descriptor, -1
-                if locked is None:
-                    self._show_life(self.descriptor)
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ESTALE):
                 raise
@@ -141,43 +97,10 @@ class LockFile:
                 os.close(descriptor)
         return self.descriptor is not None
 
-    def _show_life(self, descriptor: int) -> None:
-        released = self._released = threading.Event()
-
-        def pulse() -> None:
-            while not released.wait(PULSE_SECONDS):
-                with suppress(OSError):
-                    os.utime(self.path)
-
-        os.write(descriptor, b"%d %s" % (os.getpid(), _machine()))
-        with suppress(RuntimeError):  # Without a thread, our writing still shows life.
-            threading.Thread(target=pulse, name="binsparse-lock", daemon=True).start()
-
-    def _remove_if_abandoned(self, descriptor: int) -> None:
-        # Silence covers the rest: another host, a reused process number, and an empty file.
-        silent = self._silent_activity()
-        if silent is None and not _has_exited(os.read(descriptor, 1024)):
-            return
-        # Only one waiter may remove it, or the second would remove the first one's new lock.
-        # The name differs after a silence, in case that waiter was killed as well.
-        with suppress(FileExistsError):
-            os.mkdir(f"{self.path}-{os.fstat(descriptor).st_ino}-{silent}")
-            if _is_at(descriptor, self.path):
-                os.remove(self.path)
-
-    def _silent_activity(self) -> int | None:
-        """The state of the folder, if it has stayed the same for too long."""
-        last, now = self._last_look, time.monotonic()
-        if last and now - last[0] < SILENCE_SECONDS:
-            return None
-        self._last_look = now, _activity(os.path.dirname(self.path))
-        return last[1] if last and last[1] == self._last_look[1] else None
-
     def release(self) -> None:
         if (descriptor := self.descriptor) is None:
             return
         try:
-            self._released.set()
             if self.is_held:
                 with suppress(OSError):  # Windows removes it on closing.
                     os.remove(self.path)

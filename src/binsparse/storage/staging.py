@@ -17,9 +17,10 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from binsparse.errors import note
 from binsparse.storage.locks import POLL_SECONDS, LockFile
 
-LOCK_WAIT_SECONDS = 600.0
+LOCK_WAIT_SECONDS, SILENT_WAIT_SECONDS = 600.0, 5.0
 #: Where the old folder waits, on a system that cannot swap two in one step.
 SET_ASIDE = "old"
 
@@ -46,21 +47,24 @@ class StagingFolder:
         me = os.getpid(), threading.get_ident()
         if _holders.get(self.path) == me:
             raise OSError(errno.EBUSY, "Already open for writing in this thread", name)
-        deadline = time.monotonic() + LOCK_WAIT_SECONDS
+        start, has_warned = time.monotonic(), False
+        cause = f"Another program is writing it; if none is, remove the stale lock {self.lock.path}"
         while True:
             self._make_folder(name)
             if self.lock.try_acquire():
                 _holders[self.path] = me
                 self._clear()
                 return
-            if time.monotonic() > deadline:
-                cause = f"Another program is writing it, in {self.path}"
+            if (waited := time.monotonic() - start) > LOCK_WAIT_SECONDS:
                 raise TimeoutError(errno.ETIMEDOUT, cause, name)
+            if waited > SILENT_WAIT_SECONDS and not has_warned:
+                has_warned = True
+                note(f"{name}: waiting. {cause}")
             time.sleep(POLL_SECONDS)
 
     def check_held(self, name: str) -> None:
         if not self.lock.is_held:
-            cause = "Another writer took this save for dead and went ahead; nothing was saved"
+            cause = "Its lock was removed while it was being written; nothing was saved"
             raise OSError(errno.EBUSY, cause, name)
 
     def _make_folder(self, name: str) -> None:
