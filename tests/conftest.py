@@ -5,7 +5,6 @@ from hypothesis import HealthCheck, settings
 
 from binsparse import kernels
 from binsparse.blocks import writer
-from binsparse.ops import joining
 from binsparse.runtime.sizes import SIZES
 
 # BINSPARSE_EXAMPLES=5000 makes a long run of every property test, with fresh randomness.
@@ -53,7 +52,6 @@ def tiny_blocks(monkeypatch):
     """Small tensors then cross every seam, and take the paths meant for large ones."""
     for name, size in TINY.items():
         monkeypatch.setattr(SIZES, name, size)
-    monkeypatch.setattr(joining, "BLOCK_ENTRIES", 6)
     monkeypatch.setattr(writer, "COPY_BYTES", 40)
 
 

@@ -15,8 +15,6 @@ from support import INTEGERS, rngs
 from binsparse import kernels
 from binsparse.errors import FormatError
 from binsparse.kernels import checks, counting_sort, moving, picking, shuffle
-from binsparse.kernels.lookup3 import lookup3
-from binsparse.kernels.row_sort import sort_rows
 from binsparse.runtime.call import Call, within
 from binsparse.storage.scratch import ScratchFile
 
@@ -175,13 +173,6 @@ def test_buffers_that_do_not_fit_are_refused(call):
         call(kernels.native, np.zeros(2, "i4"), np.zeros(9, "i4"))
 
 
-def test_lookup3_gives_the_published_value_and_its_twins_at_every_length():
-    assert both(lambda: lookup3(b"Four score and seven years ago")) == 0x17770551
-    data = np.random.default_rng(0).bytes(100)
-    for size in range(1, 100):
-        both(lambda size=size: lookup3(data[:size]))
-
-
 @given(rngs)
 def test_partitioning(rng):
     low, shift = int(rng.integers(50)), int(rng.integers(4))
@@ -222,33 +213,6 @@ def test_copying_runs(rng):
 def test_runs_that_do_not_fit(start, stop, room):
     with pytest.raises(FormatError, match="out of range"):
         moving.copy_runs(np.ones(10), np.array([start]), np.array([stop]), np.empty(room))
-
-
-@given(rngs)
-def test_sorting_rows(rng):
-    lengths, index = rng.integers(0, 30, 9), rng.choice(["i4", "i8"])
-    rows = [np.sort(rng.choice(40, length, replace=False)) for length in lengths]
-    for row in rows:
-        moved = np.flatnonzero(rng.random(row.size) < rng.choice([0, 0.1, 1]))
-        row[moved] = rng.permutation(row[moved])
-    pointers, dtype = (
-        np.cumsum([0, *lengths], dtype=index),
-        rng.choice(["i1", "i2", "f4", "f8", "c16"]),
-    )
-
-    def sort():
-        indices = np.concatenate(rows, dtype=index)
-        sort_rows(pointers, indices, values := (indices + 1).astype(dtype), 40)
-        return indices, values
-
-    indices, values = both(sort)
-    assert indices.tolist() == (values - 1).tolist() == [n for row in rows for n in sorted(row)]
-
-
-@pytest.mark.parametrize("pointers", [[0, 5], [3, 2], [-1, 2]])
-def test_rows_outside_the_indices(pointers):
-    with pytest.raises(FormatError, match="pointers"):
-        sort_rows(np.array(pointers), np.arange(4), np.ones(4), 4)
 
 
 @given(rngs)

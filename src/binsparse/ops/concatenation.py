@@ -12,7 +12,6 @@ import numpy as np
 from binsparse.blocks.sources import Unread
 from binsparse.blocks.types import Array, DType, same_bits, signed_type, value_type
 from binsparse.errors import ConversionError, LimitError, OptionError, located
-from binsparse.kernels.row_sort import sort_rows
 from binsparse.model.layouts import NAMED, Layout, coordinate_layout, dense_layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
@@ -59,7 +58,11 @@ def _moved_in_rows(part: RawTensor, places: Array, shape: Sequence[int]) -> RawT
         pointers, indices, values = kept.searchsorted(pointers), indices[kept], values[kept]
     pointers = pointers.astype(dtype)
     if (np.diff(places[places >= 0]) < 0).any():
-        sort_rows(pointers, indices, values, part.layout.to_stored(shape)[1])
+        import scipy.sparse
+
+        matrix = scipy.sparse.csr_array((values, indices, pointers), part.layout.to_stored(shape))
+        matrix.sort_indices()
+        indices, values = matrix.indices.astype(dtype, copy=False), matrix.data
     return RawTensor.of(part.layout, shape, [pointers, indices], values, fill=part.fill)
 
 

@@ -7,16 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from binsparse.blocks.reader import Reader
 from binsparse.blocks.types import Array, same_bits
 from binsparse.errors import ConversionError, FormatError
-from binsparse.kernels import counting_sort
 from binsparse.model.layouts import NAMED, Layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.model.symmetry import SYMMETRIES, objection, parse_structure, symmetry_of
 from binsparse.ops.building import build
-from binsparse.ops.joining import join_triangles
 
 
 def _unnegatable(structure: str, values: Array) -> bool:
@@ -81,40 +78,15 @@ def expand(raw: RawTensor, layout: Layout | None = None) -> RawTensor:
     if raw.structure is None:
         return raw
     layout = layout or raw.layout
-    if layout.is_compressed and layout.stores_like(raw.layout) and _joins_quickly(raw):
-        return replace(raw, level=_joined(raw).level, layout=layout, structure=None)
     # In this order a counting sort on the leading axis leaves each row sorted already.
     implied_first = raw.structure.endswith("lower") != (layout.order == (0, 1))
     entries = both_triangles(raw.structure, raw.coordinates(), raw.element, implied_first)
     return build(replace(raw, structure=None), layout, raw.shape, *entries)
 
 
-def _joins_quickly(raw: RawTensor) -> bool:
-    """The join trusts the indices and their order, and users can change a tensor's arrays."""
-    if not raw.layout.is_compressed or not counting_sort.pays_off(raw.shape, raw.count):
-        return False
-    reader = Reader()
-    raw.level._read(reader, 0)
-    return not reader.unordered and keeps_to_triangle(raw)
-
-
 def _stores_lower(raw: RawTensor) -> bool:
     """Whether the triangle is the lower one when the stored axes are taken as rows and columns."""
     return str(raw.structure).endswith("lower") == (raw.layout.order == (0, 1))
-
-
-def _joined(raw: RawTensor) -> RawTensor:
-    assert raw.structure
-    dtype, iso = raw.common_index_type(), raw.element.iso
-    pointers, indices = (array.astype(dtype, copy=False) for array in raw.indices)
-    stays_iso = iso and symmetry_of(raw.structure) == "symmetric"
-    stored = pointers, indices, np.zeros(raw.count, np.int8) if stays_iso else raw.values()
-    flipped = counting_sort.flip(raw.shape, *stored)
-    implied = flipped[0], flipped[1], mirror(raw.structure, flipped[2])
-    lower, upper = (stored, implied) if _stores_lower(raw) else (implied, stored)
-    *arrays, values = join_triangles(lower, upper, lower is stored)
-    element = Element(raw.element.values, count=values.size) if stays_iso else Element(values)
-    return RawTensor.of(raw.layout, raw.shape, arrays, element)
 
 
 def _agree(structure: str, values: Array, opposite: Array) -> Array:

@@ -14,7 +14,16 @@ import pytest
 import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
-from support import RAW_MATRIX, assert_same, random_csr, read_raw, rngs, run_python, write_raw
+from support import (
+    RAW_MATRIX,
+    assert_same,
+    needs_posix,
+    random_csr,
+    read_raw,
+    rngs,
+    run_python,
+    write_raw,
+)
 
 import binsparse as bsp
 from binsparse.containers import checksum

@@ -14,11 +14,9 @@ import h5py
 from h5py import h5f, h5g, h5p
 
 from binsparse.containers.base import Container, Group
-from binsparse.containers.hdf5 import single_tensor
 from binsparse.containers.hdf5.groups import SIGNATURE, File, Hdf5Group
 from binsparse.errors import BinsparseError, FormatError, brief, decoding
 from binsparse.storage.file_bytes import Bytes, Cursor, DescriptorBytes, has_positional_reads
-from binsparse.storage.locks import try_lock
 from binsparse.storage.places import LocalPlace, Opened
 
 NETCDF_SUFFIXES = (".nc", ".nc4")
@@ -84,18 +82,8 @@ def _without_locks(properties: Any) -> Any:
     return properties
 
 
-def _lock_as_reader(data: Bytes) -> bool:
-    """As the library would. It alone knows what to make of its setting, and of its open files."""
-    if "HDF5_USE_FILE_LOCKING" in os.environ or h5f.get_obj_count(h5f.OBJ_ALL, h5f.OBJ_FILE):
-        return False
-    return isinstance(data, DescriptorBytes) and bool(try_lock(data.descriptor, shared=True))
-
-
 def _open(opened: Opened, closing: ExitStack) -> Group:
     place, data = opened.place, opened.data
-    is_ours_to_read = not isinstance(place, LocalPlace) or _lock_as_reader(opened.file)
-    if is_ours_to_read and (root := single_tensor.root(opened.file)):
-        return root
     with decoding("not a sound HDF5 file"), _in_use(place.name):
         if isinstance(place, LocalPlace):
             identifier = _open_to_read(os.fsencode(place.path))

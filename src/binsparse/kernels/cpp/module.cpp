@@ -4,10 +4,8 @@
 void bind_checks(nb::module_& module);
 void bind_counting_sort(nb::module_& module);
 void bind_crc32(nb::module_& module);
-void bind_lookup3(nb::module_& module);
 void bind_moving(nb::module_& module);
 void bind_picking(nb::module_& module);
-void bind_row_sort(nb::module_& module);
 void bind_shuffle(nb::module_& module);
 void bind_parsing(nb::module_& module);
 void bind_pairs(nb::module_& module);
@@ -17,10 +15,8 @@ NB_MODULE(_native, module) {
   bind_checks(module);
   bind_counting_sort(module);
   bind_crc32(module);
-  bind_lookup3(module);
   bind_moving(module);
   bind_picking(module);
-  bind_row_sort(module);
   bind_shuffle(module);
   bind_parsing(module);
   bind_pairs(module);
