@@ -88,12 +88,12 @@ def test_on_a_distributed_cluster(tiny_blocks):
 
 
 @pytest.mark.parametrize("name", ["a.h5", "a.bsp.npz", "a.bspnpy"])
-def test_a_flipped_bit_stops_every_block(tiny_blocks, name):
+def test_a_flipped_bit_stops_its_block(tiny_blocks, name):
     A = random_csr()
     A.data[-1] = 1234.5
     bsp.save(name, A)
     flip_in(name, np.float64(1234.5).tobytes())
-    for array in (whole := bsp.load(name, to="dask"), whole.blocks[0, 0]):
+    for array in (whole := bsp.load(name, to="dask"), whole.blocks[-1, 0]):
         with pytest.raises(bsp.FormatError, match=f"^{name}: array 'values' fails its checksum"):
             array.compute()
     assert bsp.load(name, to="dask", check="structure").compute().data[-1] != 1234.5
@@ -133,7 +133,7 @@ def test_a_concat_is_verified_and_transposed(tiny_blocks):
         assert_same(file["/"].T.read(to="dask").compute(), A.T)
     flip_in("a.h5", np.float64(1234.5).tobytes())
     with pytest.raises(bsp.FormatError, match=r"^a\.h5: array 'values' fails its checksum"):
-        bsp.concat(["a.h5", A]).read(to="dask").blocks[0, 0].compute()
+        bsp.concat([A, "a.h5"]).read(to="dask").blocks[-1, 0].compute()
 
 
 def test_no_task_leaves_its_file_open():

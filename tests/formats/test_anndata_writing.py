@@ -72,7 +72,7 @@ def test_a_large_matrix_needs_no_copy_on_disk(tiny_blocks, monkeypatch, format, 
             assert set(file) == {"X", "obs", "var", *anndata_writer.COLLECTIONS}
             assert set(file.attrs) == {"encoding-type", "encoding-version"}
             if format != "dense":
-                found = {name: array.dtype for name, array in file["X"].items()}
+                found = {k: array.dtype for k, array in file["X"].items() if "crc32" not in k}
                 assert found == {"indptr": "int32", "indices": "int32", "data": dtype}
 
 

@@ -1,7 +1,6 @@
 """Each compiled kernel gives what its twin gives, and trusts none of its input."""
 
 import os
-import zlib
 from collections import Counter
 from contextlib import closing
 from unittest import mock
@@ -28,14 +27,6 @@ def both(call):
     return compiled
 
 
-def test_crc_equals_zlibs_at_every_length_and_alignment():
-    data = np.random.default_rng(0).integers(0, 256, 70_000, np.uint8)
-    for size in [*range(420), 65_537]:
-        part, running = data[size % 17 :][:size].copy(), size * 7919
-        assert kernels.native.crc32(part, running) == zlib.crc32(part, running)
-        assert checks.crc32(data[size % 17 :][:size], running) == zlib.crc32(part, running)
-
-
 @given(rngs)
 def test_inspecting_indices(rng):
     count, start = int(rng.choice([1, 2, 100, 4096, 4097, 9000])), int(rng.integers(3) * 50)
@@ -51,9 +42,10 @@ def test_inspecting_indices(rng):
         columns[rng.integers(len(columns))][place] = rng.choice([0, 1, 99])
     if rng.random() < 0.2:
         columns[0].view(np.uint8)[-1] = 255
-    pointers, sums = pointers.astype(rng.choice(["u2", "i4", "i8"])), [7] * len(columns)
-    found = both(lambda: tuple(checks.inspect_indices(columns, pointers, start, sums)))
-    assert found[2] == [zlib.crc32(column, 7) for column in columns]
+    pointers = pointers.astype(rng.choice(["u2", "i4", "i8"]))
+    largest, disorder = both(lambda: tuple(checks.inspect_indices(columns, pointers, start)))
+    assert list(largest) == [column.view(f"u{column.itemsize}").max() for column in columns]
+    assert 0 <= disorder < count
 
 
 @given(rngs)
@@ -153,14 +145,13 @@ def test_wild_indices_stay_within_the_buffers(rng):
         assert not native.scatter(some, wild(4), wild(9), 0, np.ones(60), out, np.zeros(5))
     sieve = np.ones(native.SIEVE_BYTES, bool)
     assert native.pick(keys, np.uint8([2]), sieve, np.empty(60, "i8")) == (keys == 1).sum()
-    assert native.inspect_indices([keys], wild(20), 1, [])[0] == [keys.view("u4").max()]
+    assert native.inspect_indices([keys], wild(20), 1)[0] == [keys.view("u4").max()]
 
 
 @pytest.mark.parametrize(
     "call",
     [
-        lambda native, few, many: native.inspect_indices([few, many], few, 0, []),
-        lambda native, few, many: native.inspect_indices([few], few, 0, [1, 2]),
+        lambda native, few, many: native.inspect_indices([few, many], few, 0),
         lambda native, few, many: native.shuffle(many, few),
         lambda native, few, many: native.unshuffle(few, many),
         lambda native, few, many: native.pick(many, few, np.ones(native.SIEVE_BYTES, bool), few),

@@ -293,7 +293,7 @@ def test_a_server_that_ignores_ranges_sends_the_file_once(web, path):
     web.honours_ranges = False
     assert_same(bsp.load(f"{web.url}/{path}"), A)
     size = sum(file.stat().st_size for file in Path().rglob("*") if file.is_file())
-    assert size <= sum(web.sent) < 1.2 * size
+    assert 0.99 * size <= sum(web.sent) < 1.2 * size  # A whole load needs no table of checksums.
 
 
 @pytest.mark.parametrize("chain", CHAINS)

@@ -94,10 +94,11 @@ RAW_MATRIX = np.array([[1.0, 0, 0, 2], [0, 0, 0, 0], [3, 4, 5, 0]])
 
 
 def read_raw(path, group="/"):
-    """The header and datasets as plain h5py sees them."""
+    """The header and datasets as plain h5py sees them, without the tables of checksums."""
     with h5py.File(path) as file:
         members = file[group].items()
         arrays = {name: item[()] for name, item in members if isinstance(item, h5py.Dataset)}
+        arrays = {name: array for name, array in arrays.items() if not name.endswith("_crc32")}
         return json.loads(file[group].attrs["binsparse"]), arrays
 
 

@@ -207,7 +207,7 @@ def test_indices_read_beside_the_next_array_are_still_checked(tiny_blocks, iso, 
             file[name][-1] = last
         for mmap in (False, True):
             with pytest.raises(bsp.FormatError, match=f"'{name}'.*{cause}"):
-                bsp.load("a.h5", mmap=mmap, threads=threads)
+                bsp.load("a.h5", mmap=mmap, threads=threads, check=last != 99 or "structure")
 
 
 def test_a_flipped_bit_in_a_compressed_chunk():

@@ -16,7 +16,6 @@ import numpy as np
 from binsparse import adapters
 from binsparse.adapters.request import Blocks, Request
 from binsparse.blocks.runs import Runs
-from binsparse.blocks.sources import Source
 from binsparse.blocks.types import DType
 from binsparse.errors import ConversionError, require
 from binsparse.model.raw_tensor import RawTensor
@@ -25,7 +24,6 @@ from binsparse.ops.indexing import along_leading_axis
 from binsparse.ops.loading import read
 from binsparse.ops.scanning import Scanner
 from binsparse.runtime.call import Call, current, within
-from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import thread_count
 
 # A task costs Dask about a millisecond, so its blocks are larger than those of a scan.
@@ -116,50 +114,9 @@ class _BlockReader:
     slots: Runs | None
 
     def __call__(self, *verified: None) -> Any:
-        with within(Call(threads=1, checksums=False)), self.open_raw() as raw:
+        with within(Call(threads=1, is_copying=not self.start)), self.open_raw() as raw:
             block = along_leading_axis(Scanner(raw), self.start, self.stop, self.slots)
             return adapters.deliver(block, self.request)
-
-
-@dataclass(frozen=True)
-class _PartSum:
-    """One task: the checksum of a stretch of one array."""
-
-    open_raw: Callable[[], AbstractContextManager[RawTensor]]
-    array: str
-    start: int
-    stop: int
-
-    def __call__(self) -> tuple[int, int]:
-        with within(Call(threads=1)), self.open_raw() as raw:
-            source: Source = raw.arrays[self.array]
-            return source.part_sum(self.start, self.stop)
-
-
-def _verify(
-    open_raw: Callable[[], AbstractContextManager[RawTensor]],
-    array: str,
-    parts: list[tuple[int, int]],
-) -> None:
-    with open_raw() as raw:
-        raw.arrays[array].checksum.verify(parts)
-
-
-def _verification(
-    raw: RawTensor, open_raw: Callable[[], AbstractContextManager[RawTensor]], name: str
-) -> tuple[dict[Any, Any], list[Any]]:
-    """Tasks that verify each array's checksum, which no block can do alone; and the last ones."""
-    graph: dict[Any, Any] = {}
-    verdicts, step = [], SIZES.block_entries * SCAN_BLOCKS_PER_TASK
-    for array, source in raw.arrays.items():
-        if getattr(source, "checksum", None):
-            parts = {
-                (f"sum-{name}", array, start): (_PartSum(open_raw, array, start, start + step),)
-                for start in range(0, source.size, step)
-            }
-            verdicts.append((f"verify-{name}", array))
-            graph |= parts | {verdicts[-1]: (partial(_verify, open_raw, array), list(parts))}
-    return graph, verdicts
 
 
 def _for_blocks(raw: RawTensor, request: Request) -> Request:
@@ -197,9 +154,7 @@ def from_raw(raw: RawTensor, request: Request) -> Any:
     scanner = Scanner(raw)
     axis, cuts = raw.layout.order[0], scanner.row_cuts(SCAN_BLOCKS_PER_TASK)
     name = f"binsparse-{uuid.uuid4().hex}"
-    graph, verdicts = (
-        _verification(raw, reopen, name) if reopen and current().checksums else ({}, [])
-    )
+    graph: dict[Any, Any] = {}
     tasks = []
     for start, stop in pairwise(cuts):
         task: Callable[[], Any]
@@ -208,13 +163,13 @@ def from_raw(raw: RawTensor, request: Request) -> Any:
             task = _BlockReader(reopen, request, start, stop, slots)
         else:
             task = partial(adapters.deliver, along_leading_axis(scanner, start, stop), request)
-        tasks.append((task, *verdicts))
+        tasks.append((task,))
     meta = adapters.deliver(along_leading_axis(scanner, 0, 0), request)
     return _array(name, graph, tasks, raw.shape, axis, cuts, meta)
 
 
 def _read_span(view: JoinedView, start: int, stop: int, request: Request, *verified: None) -> Any:
-    with within(Call(threads=1)):
+    with within(Call(threads=1, is_copying=start == view.members[0].start)):
         return adapters.deliver(view.span(view.axis, start, stop), request)
 
 
@@ -222,19 +177,16 @@ def from_join(view: JoinedView, request: Request) -> Any:
     """Each task opens the one source that its block lies in."""
     outline, axis = view.outline, view.axis
     request = replace(_for_blocks(outline, request), is_checked=True)
-    name, graph, tasks, cuts = f"binsparse-{uuid.uuid4().hex}", {}, [], [0]
-    for number, member in enumerate(view.members):
-        part, verdicts = view.only(member), []
+    name, tasks, cuts = f"binsparse-{uuid.uuid4().hex}", [], [0]
+    for member in view.members:
+        part = view.only(member)
         stretches = [
             one for one in part.stretches(axis, SCAN_BLOCKS_PER_TASK) if one.start < one.stop
         ]
-        if len(stretches) > 1:  # A source that is read whole is verified by that.
-            verdicts.append((f"verify-{name}", number))
-            graph[verdicts[0]] = (part.verify,)
         for start, stop, _ in stretches:
-            tasks.append((partial(_read_span, part, start, stop, request), *verdicts))
+            tasks.append((partial(_read_span, part, start, stop, request),))
             cuts.append(stop)
     if not tasks:
         return from_raw(view.whole(), request)
     meta = adapters.deliver(view.span(axis, 0, 0), request)
-    return _array(name, graph, tasks, outline.shape, axis, cuts, meta)
+    return _array(name, {}, tasks, outline.shape, axis, cuts, meta)

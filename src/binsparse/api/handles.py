@@ -143,7 +143,7 @@ class Group(OpenGroup, MutableMapping[Key, Any]):
                 raise OptionError("the file is open for reading; use mode 'a' to change it")
             assert isinstance(node, StoredGroup)
             call, options = current(), self._opening.options
-            call.scratch, call.sources = options.scratch, options.sources
+            call.scratch, call.sources, call.is_copying = options.scratch, options.sources, True
             yield node, options
 
     def __setitem__(self, key: Key, value: Any) -> None:

@@ -44,7 +44,7 @@ def pointers_between(pointers: Array, low: int, high: int) -> Array:
 
 
 class PointerCheck:
-    """Pointers start at 0, never fall, and end at the number of indices."""
+    """Pointers start at 0, never decrease, and end at the number of indices."""
 
     def __init__(self, source: Source, count: int) -> None:
         self.source, self.count = source, count
@@ -108,7 +108,7 @@ class _Edge(NamedTuple):
 
 
 class IndexCheck:
-    """Indices are in range. Disorder is only noted, since sorting can mend it."""
+    """Indices are in range. Disorder is only noted, since sorting repairs it."""
 
     def __init__(
         self, sources: Sequence[Source], shape: Sequence[int], pointers: PointersBetween | None
@@ -118,15 +118,11 @@ class IndexCheck:
         self.disorder: list[int] = []
 
     def __call__(self, start: int, blocks: Sequence[Array]) -> None:
-        self.summing(start, blocks, ())
-
-    def summing(self, start: int, blocks: Sequence[Array], sums: Sequence[int]) -> Sequence[int]:
-        """The check, which also carries the blocks' checksums on in the same pass."""
         pieces = iter(self.pointers(start, start + blocks[0].size) if self.pointers else ())
         pointers = next(pieces, NO_POINTERS)
         for piece in pieces:  # Most of these are those of empty parents, and so repeat.
             pointers = np.union1d(pointers, piece)
-        found = inspect_indices(blocks, pointers, start, sums)
+        found = inspect_indices(blocks, pointers, start)
         for source, extent, block, largest in zip(
             self.sources, self.shape, blocks, found.largest, strict=True
         ):
@@ -137,7 +133,6 @@ class IndexCheck:
         opens_parent = bool(pointers.size and pointers[0] == start)
         first, last = (tuple(int(block[end]) for block in blocks) for end in (0, -1))
         self.edges[start] = _Edge(first, last, opens_parent)
-        return found.sums
 
     def first_disorder(self) -> int | None:
         seams = [

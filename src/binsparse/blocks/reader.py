@@ -1,4 +1,4 @@
-"""The block reader: threads read, checksum and check each block while it is in cache."""
+"""Reading whole arrays: threads read and check each block while it is in cache."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from binsparse.blocks.checks import IndexCheck
 from binsparse.blocks.sources import MemorySource, Source
 from binsparse.blocks.types import Array, DType, castable_part
 from binsparse.errors import FormatError
@@ -101,7 +100,6 @@ class Reader:
 
     destination: Destination = HOST
     check: bool = True
-    checksums: bool = field(default_factory=lambda: current().checksums)
     mmap: bool = False
     index_dtype: DType | None = None
     value_dtype: DType | None = None
@@ -154,8 +152,7 @@ class Reader:
             for source, wanted, view in zip(sources, dtypes, views, strict=True)
         ]
         passes, self._waiting = self._waiting, []
-        has_sums = self.checksums and any(source.checksum for source in sources)
-        if check or has_sums or any(view is None for view in views):
+        if check or any(view is None for view in views):
             passes.append(_Pass(self, sources, views, targets, check))
             # Faults are collected pass by pass, and a device would need twice the buffers.
             may_wait = with_next and self.problems is None and self.destination is HOST
@@ -196,8 +193,6 @@ def _run(passes: Sequence[_Pass]) -> None:
         work((one, start) for one in passes for start in one.starts)
     else:
         share_out(_far_apart([(one, start) for one in passes for start in one.starts]), work)
-    for one in passes:
-        one.verify_checksums()
 
 
 class _Pass:
@@ -209,17 +204,13 @@ class _Pass:
         targets: Sequence[Any],
         check: BlockCheck | None,
     ) -> None:
-        self.destination, self.check, self.taps = reader.destination, check, reader.taps
-        self.sources, self.views, self.targets = sources, views, targets
-        self.checksums = [source.checksum if reader.checksums else None for source in sources]
-        chunk = max(source.chunk for source in sources)
-        # A compressed source sums each chunk as it decodes it.
-        is_plain = chunk == 1 and all(crc and crc.is_of_memory for crc in self.checksums)
-        self.summing = check.summing if is_plain and isinstance(check, IndexCheck) else None
-        self.size = sources[0].size
+        self.destination, self.check = reader.destination, check
+        self.taps = [reader.taps.get(source) for source in sources]
+        self.sources = sources = [source.for_pass() for source in sources]
+        self.views, self.targets = views, targets
+        self.size, chunk = sources[0].size, max(source.chunk for source in sources)
         #: Infinite for sources that take more than a copy to read.
-        self.plain_bytes = sum(s.size * s.dtype.itemsize if s.chunk == 1 else inf for s in sources)
-        self.digests: dict[int, list[int]] = {}
+        self.plain_bytes = sum(inf if s.is_encoded else s.size * s.dtype.itemsize for s in sources)
         self.progress = current().progress
 
         arrays = [*sources, *(target for target in targets if target is not None)]
@@ -257,8 +248,7 @@ class _Pass:
         with ExitStack() as closing:
             lanes, starts = self.open_lanes(closing), self.starts
             targets = [lane.target for lane in lanes if isinstance(lane, _InPlaceLane)]
-            # Booleans are summed as they are stored, before they become 0 and 1.
-            if len(targets) < len(lanes) or targets[0].dtype.kind == "b":
+            if len(targets) < len(lanes):
                 for start in starts:
                     self.do_task(lanes, start)
                 return
@@ -273,46 +263,23 @@ class _Pass:
 
     def do_task(self, lanes: Sequence[Lane | Array], first: int) -> None:
         end = min(first + self.task, self.size)
-        digests = self.digests[first] = [0] * len(lanes)
         for start in range(first, end, self.block):
-            self._move(lanes, start, min(start + self.block, end), digests)
+            self._move(lanes, start, min(start + self.block, end))
 
-    def verify_checksums(self) -> None:
-        for number, checksum in enumerate(self.checksums):
-            if checksum:
-                width = self.sources[number].dtype.itemsize
-                checksum.verify(
-                    [
-                        (self.digests[start][number], min(self.task, self.size - start) * width)
-                        for start in self.starts
-                    ]
-                )
-
-    def _move(
-        self, lanes: Sequence[Lane | Array], start: int, stop: int, digests: list[int]
-    ) -> None:
+    def _move(self, lanes: Sequence[Lane | Array], start: int, stop: int) -> None:
         blocks = []
-        for number, (source, lane) in enumerate(zip(self.sources, lanes, strict=True)):
-            checksum = None if self.summing else self.checksums[number]
+        for source, lane in zip(self.sources, lanes, strict=True):
             if isinstance(lane, np.ndarray):  # Mapped, or in memory already.
-                block = lane[start:stop]
-                if checksum:
-                    digests[number] = checksum.update(block, digests[number])
-            elif checksum:
-                block = lane.buffer(start, stop)
-                digests[number] = source.read_summed(start, block, digests[number])
+                blocks.append(lane[start:stop])
             else:
-                block = lane.buffer(start, stop)
-                source.read_into(start, block)
-            blocks.append(block)
-        if self.summing:
-            digests[:] = self.summing(start, blocks, digests)
-        elif self.check:
+                blocks.append(lane.buffer(start, stop))
+                source.read_into(start, blocks[-1])
+        if self.check:
             self.check(start, blocks)
-        for lane, block, source in zip(lanes, blocks, self.sources, strict=True):
+        for lane, block, source, tap in zip(lanes, blocks, self.sources, self.taps, strict=True):
             if not isinstance(lane, np.ndarray):
                 lane.commit(start, block)
-            if tap := self.taps.get(source):
+            if tap:
                 tap(start, block)
             if not isinstance(source, MemorySource):
                 self.progress.advance(block.nbytes)

@@ -59,6 +59,12 @@ class Runs(NamedTuple):
         apart = (between > gap) | (between < 0)
         return Runs(starts[np.append(True, apart)], stops[np.append(apart, True)])
 
+    def united(self, gap: int = 0) -> Runs:
+        """As `merged`, for ascending ranges that may overlap."""
+        filled = self.stops > self.starts
+        starts, stops = self.starts[filled], self.stops[filled]
+        return Runs(np.maximum(starts, np.append(0, stops[:-1])), stops).merged(gap)
+
     def within(self, start: int, stop: int) -> Runs:
         """The part of these ascending runs between two positions."""
         part = slice(self.stops.searchsorted(start, "right"), self.starts.searchsorted(stop))

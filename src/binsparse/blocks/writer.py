@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from binsparse.blocks.runs import Runs
 from binsparse.blocks.sources import Sink, Source
 from binsparse.blocks.types import Array, DType, disk_type
-from binsparse.runtime.memory import aligned_empty
 
 COPY_BYTES = 16 << 20
 
@@ -32,10 +32,8 @@ class ArrayWriter:
         sink = self.open(name, array.dtype, array.size)
         if isinstance(array, Source):
             step = max(COPY_BYTES // array.dtype.itemsize, 1)
-            buffer = aligned_empty(min(step, array.size), array.dtype)
             for start in range(0, array.size, step):
-                array.read_shared(start, block := buffer[: array.size - start])
-                sink.append(on_disk(block))
+                sink.append(on_disk(array.gather(Runs.span(start, min(start + step, array.size)))))
         else:
             sink.append(on_disk(array))
         sink.close()

@@ -6,11 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from binsparse.blocks.checksums import ArraySink, Checksum, ChecksumSink, Verified, verify
 from binsparse.blocks.sources import Sink, Source
 from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum
@@ -62,10 +64,30 @@ class Dataset(Node, ABC):
     dtype: DType | None
     #: Whether the first axis varies fastest in `source`.
     column_major = False
+    #: The group that holds it.
+    group: Group | None = None
 
     @abstractmethod
+    def _source(self) -> Source: ...
+
     def source(self) -> Source:
-        """The items as one row."""
+        """The items as one row, verified as they are read."""
+        source, stored = self._source(), self.checksum()
+        if stored is None:
+            return source
+        return Verified(
+            source, stored, lambda: table._source() if (table := self.table()) else None
+        )
+
+    def checksum(self) -> Checksum | None:
+        with decoding(f"array {self.name!r} cannot be read"):
+            stored = self.stored_checksum(checksum.ATTRIBUTE)
+        return None if stored is None else Checksum(stored)
+
+    def table(self) -> Dataset | None:
+        """The checksums of its blocks."""
+        found = self.group and self.group.get(self.name + checksum.TABLE_SUFFIX)
+        return found if isinstance(found, Dataset) else None
 
     @abstractmethod
     def _read(self) -> Array: ...
@@ -88,16 +110,12 @@ class Dataset(Node, ABC):
         return None
 
     def stored_checksum(self, key: str) -> int | None:
-        """One of the sums that `checksum` names, if the array has it."""
+        """One of the checksums that the module `checksum` names, if the array has it."""
         return None
-
-    def has_checksum(self) -> bool:
-        with decoding(f"array {self.name!r} cannot be read"):
-            return self.stored_checksum(checksum.ATTRIBUTE) is not None
 
     def _verify(self, array: Array) -> None:
         if (stored := self.stored_checksum(checksum.ATTRIBUTE)) is not None:
-            checksum.verify(f"array {self.name!r}", checksum.of_array(array), stored)
+            verify(f"array {self.name!r}", checksum.of_array(array), stored)
 
     def read(self) -> Array:
         """The whole array by the container's own means, whatever its type."""
@@ -143,10 +161,24 @@ class Group(Node, ABC):
     def create_group(self, name: str) -> Group: ...
 
     @abstractmethod
+    def _create_array(
+        self, name: str, dtype: DType, size: int | None, compression: Compression | None
+    ) -> ArraySink: ...
+
     def create_array(
         self, name: str, dtype: DType, size: int | None, compression: Compression | None
     ) -> Sink:
-        """A one-dimensional array of numbers. Its size need not be known."""
+        """A one-dimensional array of numbers, with its checksums. Its size need not be known."""
+        sink = self._create_array(name, dtype, size, compression)
+        return ChecksumSink(sink, dtype, bool(compression), partial(self.create_table, name))
+
+    def create_table(self, array: str, size: int) -> ArraySink:
+        return self._create_array(array + checksum.TABLE_SUFFIX, np.dtype("uint32"), size, None)
+
+    def remove_array(self, name: str) -> None:
+        """Remove an array and its table of checksums."""
+        for member in filter(self.has, (name, name + checksum.TABLE_SUFFIX)):
+            self.remove(member)
 
     @abstractmethod
     def create_plain(self, name: str, array: Array) -> None:

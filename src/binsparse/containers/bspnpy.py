@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from binsparse.blocks.sources import Sink
+from binsparse.blocks.checksums import ArraySink, combine
 from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum, npy
 from binsparse.containers.base import Compression, Container, Dataset, Group, HeaderText
@@ -38,7 +38,8 @@ def check_member_name(name: str) -> None:
 
 
 class _ArrayFile(npy.NpyDataset):
-    def __init__(self, name: str, data: Bytes) -> None:
+    def __init__(self, name: str, data: Bytes, group: Group) -> None:
+        self.group = group
         size, crc, self.descriptor_crc = data.size, None, 0
         if (end := data.read(max(size - TRAILER.size, 0), TRAILER.size)).endswith(TRAILER_MARK):
             size -= TRAILER.size
@@ -52,17 +53,10 @@ class _ArrayFile(npy.NpyDataset):
 
 
 class _ArraySink(npy.NpySink):
-    crc = 0
-
-    def append(self, block: Array) -> None:
-        super().append(block)
-        self.crc = checksum.crc32(block, self.crc)
-
-    def close(self) -> None:
-        super().close()
+    def close(self, crc: int) -> None:
+        super().close(crc)
         header = zlib.crc32(npy.header_bytes(self.dtype, self.size))
-        size = self.size * self.dtype.itemsize
-        _add_trailer(self.path, checksum.combine(header, [(self.crc, size)]))
+        _add_trailer(self.path, combine(header, crc, self.size * self.dtype.itemsize))
 
 
 def _add_trailer(path: Path, crc: int) -> None:
@@ -110,7 +104,7 @@ class BspnpyGroup(Group):
         if (opened := self._locate(name)) is None:
             return None
         if opened.data:
-            return _ArrayFile(name, opened.data)
+            return _ArrayFile(name, opened.data, self)
         return BspnpyGroup(opened.place, self.files)
 
     def identity(self) -> Hashable:
@@ -141,9 +135,9 @@ class BspnpyGroup(Group):
         self._path(name).mkdir()
         return BspnpyGroup(self.place.child(name), self.files)
 
-    def create_array(
+    def _create_array(
         self, name: str, dtype: DType, size: int | None, compression: Compression | None
-    ) -> Sink:
+    ) -> ArraySink:
         if compression:
             raise ConversionError(".bspnpy has no compression; use .bsp.h5, .bsp.npz or .zarr")
         return _ArraySink(self._path(name + npy.SUFFIX), dtype)

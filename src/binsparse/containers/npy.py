@@ -13,10 +13,10 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy_format
 
+from binsparse.blocks.checksums import Checksum, little_endian, verify
 from binsparse.blocks.sources import Source
 from binsparse.blocks.types import Array, DType
 from binsparse.containers.base import Dataset
-from binsparse.containers.checksum import Crc32, crc32, little_endian, verify
 from binsparse.containers.sources import ContiguousSource, native
 from binsparse.errors import FormatError, decoding
 from binsparse.runtime.call import current
@@ -51,6 +51,8 @@ class NpyDataset(Dataset):
             )
             self.shape, self.column_major, dtype = read_header(stream)
             self.start = stream.tell() - origin
+            stream.seek(origin)
+            self.header_crc = zlib.crc32(stream.read(self.start))
         self.dtype = None if dtype.hasobject else dtype
         if min(self.shape, default=0) < 0:
             raise FormatError(f"array {name!r} has the shape {self.shape}")
@@ -73,35 +75,31 @@ class NpyDataset(Dataset):
     def compression(self) -> str | None:
         return None if self.raw else "zip"
 
-    def has_checksum(self) -> bool:
-        return self.crc is not None and self.dtype is not None
+    def checksum(self) -> Checksum | None:
+        if self.crc is None or self.dtype is None:
+            return None
+        return Checksum(self.crc, self.header_crc, self.dtype != self.dtype.newbyteorder("<"))
 
     def _read(self) -> Array:
         with self.open_stream() as stream:
-            header = stream.read(self.start)
+            stream.read(self.start)
             data = bytearray(stream.read(self.end - self.start))
         if self.crc is not None and current().checksums:
-            verify(f"array {self.name!r}", zlib.crc32(data, zlib.crc32(header)), self.crc)
+            verify(f"array {self.name!r}", zlib.crc32(data, self.header_crc), self.crc)
         return np.ndarray(self.shape, self.dtype, data, order="F" if self.column_major else "C")
 
-    def source(self) -> Source:
+    def _source(self) -> Source:
         dtype, size = self.dtype, math.prod(self.shape)
         if dtype is None or dtype.kind not in "biufc":
             raise FormatError(f"array {self.name!r} holds {dtype or self.type_name()}, not numbers")
         if not self.raw:
             return _StreamSource(self, dtype, size)
         data, offset = self.raw
-        source = ContiguousSource(self.name, dtype, size, data, offset + self.start)
-        if self.crc is not None:
-            header = np.frombuffer(data.read(offset, self.start), np.uint8)
-            source.checksum = Crc32(
-                self.name, self.crc, crc32(header), dtype != dtype.newbyteorder("<")
-            )
-        return source
+        return ContiguousSource(self.name, dtype, size, data, offset + self.start)
 
 
 class _StreamSource(Source):
-    sequential = True
+    is_encoded = sequential = True
 
     def __init__(self, dataset: NpyDataset, stored: DType, size: int) -> None:
         self.name, self.dtype, self.size = dataset.name, native(stored), size
@@ -140,7 +138,7 @@ class NpySink:
         self.size += block.size
         current().progress.advance(block.nbytes)
 
-    def close(self) -> None:
+    def close(self, crc: int) -> None:
         with self.path.open("r+b") as file:
             file.write(header_bytes(self.dtype, self.size))
 

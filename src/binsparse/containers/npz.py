@@ -17,7 +17,7 @@ from typing import IO, TypeAlias
 
 import numpy as np
 
-from binsparse.blocks.sources import Sink
+from binsparse.blocks.checksums import ArraySink, verify
 from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum, npy
 from binsparse.containers.base import Compression, Container, Dataset, Group, HeaderText
@@ -73,9 +73,7 @@ class _Archive:
             self.zip = closing.enter_context(_open_zip(data))
         self.may_lack_empty_groups = not self.zip.comment
         if current().checksums and (found := NAMES_COMMENT.fullmatch(self.zip.comment)):
-            checksum.verify(
-                "the list of members", _names_checksum(self.zip, int(found[1])), int(found[2])
-            )
+            verify("the list of members", _names_checksum(self.zip, int(found[1])), int(found[2]))
         for info in self.zip.infolist():
             *folders, name = info.filename.split("/")
             limits.check_nesting(len(folders))
@@ -154,7 +152,9 @@ class NpzGroup(Group):
         member = self.tree.get(name + npy.SUFFIX)
         if member is None or isinstance(member, dict):
             return None
-        return self.archive.dataset(name, member)
+        dataset = self.archive.dataset(name, member)
+        dataset.group = self
+        return dataset
 
     def identity(self) -> Hashable:
         return id(self.tree)
@@ -189,9 +189,9 @@ class NpzGroup(Group):
         self.tree[name] = folder
         return NpzGroup(self.archive, folder, name)
 
-    def create_array(
+    def _create_array(
         self, name: str, dtype: DType, size: int | None, compression: Compression | None
-    ) -> Sink:
+    ) -> ArraySink:
         if compression and compression.name != "gzip":
             raise ConversionError("an npz has only compression='gzip'; .bsp.h5 and .zarr have zstd")
         return npy.NpySink(self._spool(name, compression), dtype)

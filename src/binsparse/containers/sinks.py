@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from binsparse.blocks.checksums import little_endian
 from binsparse.blocks.types import Array, DType
-from binsparse.containers.checksum import little_endian
 
 
 class ChunkSink(ABC):
@@ -22,7 +22,7 @@ class ChunkSink(ABC):
         """Store items after those `written`: whole chunks, except in the last call."""
 
     @abstractmethod
-    def _finish(self) -> None: ...
+    def _finish(self, crc: int) -> None: ...
 
     def _flush(self, items: Array) -> None:
         if items.size:
@@ -47,6 +47,6 @@ class ChunkSink(ABC):
         self._filled += kept.size
         return block[kept.size :]
 
-    def close(self) -> None:
+    def close(self, crc: int) -> None:
         self._flush(self._pending[: self._filled])
-        self._finish()
+        self._finish(crc)

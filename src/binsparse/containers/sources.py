@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import math
-import threading
-from abc import abstractmethod
 from collections.abc import Callable
 
 import numpy as np
 
 from binsparse.blocks.runs import Runs
-from binsparse.blocks.sources import Source
+from binsparse.blocks.sources import ChunkedSource, Source
 from binsparse.blocks.types import Array, DType
 from binsparse.errors import FormatError, decoding
 from binsparse.runtime.memory import reserve
@@ -18,7 +16,6 @@ from binsparse.storage.file_bytes import Bytes, bytes_of
 
 # Runs nearer than this are read as one: the bytes between cost less than another call.
 GAP_BYTES = 2048
-SHORT_RUN_BYTES = 16 << 10
 
 
 def native(dtype: DType) -> DType:
@@ -49,55 +46,26 @@ class ContiguousSource(Source):
     def map(self) -> Array | None:
         return None if self.swapped else self.data.map(self.offset, self.dtype, self.size)
 
-    def _gather(self, runs: Runs) -> Array:
-        width, count = self.dtype.itemsize, runs.starts.size
-        scattered = count > 1 and runs.stops[-1] - runs.starts[0] > count * self.gap
-        if scattered and not self.swapped and runs.total * width < count * SHORT_RUN_BYTES:
-            offsets, sizes = self.offset + runs.starts * width, runs.lengths * width
-            if self.data.read_many(offsets, sizes, out := np.empty(runs.total, self.dtype)):
-                return out
-        return super()._gather(runs)
+    def read_ranges(self, runs: Runs, out: Array) -> None:
+        width = self.dtype.itemsize
+        offsets, sizes = self.offset + runs.starts * width, runs.lengths * width
+        if self.swapped or not self.data.read_many(offsets, sizes, out):
+            super().read_ranges(runs, out)
 
 
-class ChunkedSource(Source):
-    """Can decode only whole chunks. Each thread keeps the last one that it read in part."""
+class EncodedSource(ChunkedSource):
+    """An array of which only whole chunks can be decoded."""
+
+    is_encoded = True
 
     def __init__(self, name: str, stored: DType, size: int, chunk: int) -> None:
-        self.name, self.dtype, self.size = name, native(stored), size
+        super().__init__(name, native(stored), size)
         self.chunk = max(chunk, 1)
         self.gap = self.chunk - 1
-        self._recent = threading.local()
         reserve(self.chunk * stored.itemsize, f"a chunk of array {name!r}")
 
-    @abstractmethod
-    def _decode(self, start: int, out: Array) -> None:
-        """Fill `out`, which starts on a chunk and ends on one or with the array."""
 
-    def read_into(self, start: int, out: Array) -> None:
-        while out.size:
-            skip = start % self.chunk
-            whole = (
-                out.size if start + out.size == self.size else out.size // self.chunk * self.chunk
-            )
-            if whole and not skip:
-                count = whole
-                self._decode(start, out[:count])
-            else:
-                part = self._cached(start - skip)[skip : skip + out.size]
-                count = part.size
-                out[:count] = part
-            start, out = start + count, out[count:]
-
-    def _cached(self, start: int) -> Array:
-        recent: tuple[int, Array] | None = getattr(self._recent, "chunk", None)
-        if recent is None or recent[0] != start:
-            recent = start, np.empty(min(self.chunk, self.size - start), self.dtype)
-            self._decode(*recent)
-            self._recent.chunk = recent
-        return recent[1]
-
-
-class SlabSource(ChunkedSource):
+class SlabSource(EncodedSource):
     """An array of any rank that a library reads, some rows at a time."""
 
     def __init__(
@@ -111,8 +79,9 @@ class SlabSource(ChunkedSource):
         self.row, self.read_rows = max(math.prod(shape[1:]), 1), read_rows
         super().__init__(name, stored, math.prod(shape), min([chunk_rows, *shape[:1]]) * self.row)
         self.gap = max(self.gap, GAP_BYTES // stored.itemsize)
+        self.is_encoded = self.chunk > 1
 
-    def _decode(self, start: int, out: Array) -> None:
+    def _read_chunks(self, start: int, out: Array) -> None:
         with decoding(f"array {self.name!r} cannot be read"):
             rows = self.read_rows(slice(start // self.row, (start + out.size) // self.row))
             out[:] = np.reshape(rows, -1)

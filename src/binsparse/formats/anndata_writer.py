@@ -9,7 +9,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from binsparse.blocks.sources import Sink
+from binsparse.blocks.checksums import ArraySink
 from binsparse.blocks.types import Array, DType, disk_type
 from binsparse.containers.base import Compression
 from binsparse.containers.hdf5 import opening, writing
@@ -116,7 +116,7 @@ class _LibrarySink(ChunkSink):
             self.dataset.resize(first + len(rows), axis=0)
         self.dataset[first : first + len(rows)] = rows
 
-    def _finish(self) -> None:
+    def _finish(self, crc: int) -> None:
         assert self.written == self.dataset.size, "an array was cut short"
 
 
@@ -124,7 +124,7 @@ class _Dropped:
     def append(self, block: Array) -> None:
         pass
 
-    def close(self) -> None:
+    def close(self, crc: int) -> None:
         pass
 
 
@@ -136,9 +136,19 @@ class _MatrixGroup(Hdf5Group):
         self.matrix = matrix
         self.paths = DENSE_PATHS if matrix.sample.layout.all_dense else COMPRESSED_PATHS
 
-    def create_array(
+    def create_table(self, array: str, size: int) -> ArraySink:
+        if self.paths is DENSE_PATHS:  # AnnData takes no other member beside X.
+            return _Dropped()
+        return super()._create_array(f"{self.paths[array]}_crc32", np.dtype("uint32"), size, None)
+
+    def remove_array(self, name: str) -> None:
+        for path in (self.paths[name], f"{self.paths[name]}_crc32"):
+            if self.find(path):
+                super().remove(path)
+
+    def _create_array(
         self, name: str, dtype: DType, size: int | None, compression: Compression | None
-    ) -> Sink:
+    ) -> ArraySink:
         if name == "fill_value":  # It is zero, or else nothing is left to it.
             return _Dropped()
         path, sample = self.paths[name], self.matrix.sample
@@ -156,9 +166,6 @@ class _MatrixGroup(Hdf5Group):
         return _LibrarySink(
             h5py.Group(self.id).create_dataset(path, shape, dtype, compression=packing, **growth)
         )
-
-    def remove(self, name: str) -> None:
-        super().remove(self.paths[name])
 
     def set_header(self, key: str, text: str | None) -> None:
         pass

@@ -8,15 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from binsparse.blocks.sources import (
-    BooleanSource,
-    MemorySource,
-    PrefixSource,
-    Source,
-    WidenedSource,
-    as_source,
-    item_at,
-)
+import numpy as np
+
+from binsparse.blocks.sources import MemorySource, Source, as_source, item_at
+from binsparse.blocks.views import BooleanSource, CastSource, PrefixSource
 from binsparse.containers.base import Dataset, Group, complex_fields, read_plain
 from binsparse.errors import ConversionError, FormatError, brief
 from binsparse.model.descriptor import parse_shape
@@ -162,7 +157,7 @@ def widened(raw: RawTensor) -> RawTensor:
     """With float16 values as float32, since neither Binsparse nor SciPy has that type."""
     if (raw.dtype.kind, raw.dtype.itemsize) != ("f", 2):
         return raw
-    values = WidenedSource(as_source(raw.element.values, "values"))
+    values = CastSource(as_source(raw.element.values, "values"), np.dtype("float32"))
     return raw.with_arrays(element=raw.element._with(values))
 
 

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from binsparse.blocks.reader import Reader
-from binsparse.blocks.sources import BooleanSource, ComplexSource, Source
+from binsparse.blocks.sources import Source
 from binsparse.blocks.types import Array, DataType, DType, disk_type, exactly
+from binsparse.blocks.views import BooleanSource, ComplexSource
 from binsparse.errors import ConversionError, FormatError, LimitError, brief
 from binsparse.model.layouts import NAMED, Layout, is_count, parse_custom
 from binsparse.model.levels import Element

@@ -96,10 +96,6 @@ class JoinedView(View):
         )
         return super().known_count if is_known else None
 
-    def verify(self) -> None:
-        for member in self.members:
-            member.view.verify()
-
     def labels(self, axes: Container[int] = EVERY_AXIS) -> Labels:
         labels, axis = list(self.shared_labels), self.axis
         if axis in axes:

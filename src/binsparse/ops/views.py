@@ -111,10 +111,6 @@ class View(ABC):
     def transposed(self) -> View: ...
 
     @abstractmethod
-    def verify(self) -> None:
-        """Read it through, for the checksums that no part can be held to."""
-
-    @abstractmethod
     def select(self, wanted: Sequence[Pick]) -> RawTensor:
         """Every combination of the axes' distinct, ascending indices, with no structure."""
 
@@ -169,10 +165,6 @@ class SingleView(View):
 
     def transposed(self) -> SingleView:
         return SingleView(transposed(self.raw), self.labels()[::-1], self.name)
-
-    def verify(self) -> None:
-        if not self.raw.in_memory:
-            scan_is_ordered(self.raw)
 
     def _own(self, part: RawTensor) -> RawTensor:
         """Arrays that are in memory already must not be handed out twice."""

@@ -25,6 +25,8 @@ class Call:
     #: The working memory of a save, and the folder to which it spills beyond that.
     memory: int | None = None
     scratch: str | None = None
+    #: Whether what is read gets new checksums, so that damage would no longer show.
+    is_copying: bool = False
     #: What a save has read: by location and group, the options that it was opened with.
     sources: dict[tuple[str, tuple[str, ...]], Any] = field(default_factory=dict)
 

@@ -171,7 +171,7 @@ class Appender(ArrayWriter):
             dtype, size = self._sizes[name]
             self._fill(self._sinks[name], np.zeros(1, dtype), (size or 0) - self.counts[name])
             self._sinks.pop(name).close()  # HDF5 reuses an array's room only once it is let go.
-            self.group.remove(name)
+            self.group.remove_array(name)
 
     def finish(self) -> None:
         if self.declared not in (None, self.rows):

@@ -146,7 +146,13 @@ class SaveOptions:
         return within(self.resources(), self.progress)
 
     def resources(self) -> Call:
-        return Call(self.threads, memory=self.memory, scratch=self.scratch, sources=self.sources)
+        return Call(
+            self.threads,
+            memory=self.memory,
+            scratch=self.scratch,
+            is_copying=True,
+            sources=self.sources,
+        )
 
     @property
     def folds(self) -> bool:

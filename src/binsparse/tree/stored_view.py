@@ -198,11 +198,6 @@ class StoredView(View):
         with self.node() as node:
             return per_axis(node.labels(stored) if stored else (), ndim)[::step]
 
-    def verify(self) -> None:
-        if not self._is_parsed:
-            with self.opened() as view:
-                view.verify()
-
     def whole(self) -> RawTensor:
         with self.opened() as view:
             return view.whole()

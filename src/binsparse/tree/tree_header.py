@@ -7,6 +7,7 @@ import re
 import warnings
 from typing import Any, TypeAlias
 
+from binsparse.blocks.checksums import verify
 from binsparse.containers import checksum
 from binsparse.containers.base import Dataset, Group
 from binsparse.containers.headers import TREE_KEY, decode_json, encode_json
@@ -21,7 +22,9 @@ TREE_VERSION = 1
 SEQUENCES = ("list", "tuple")
 #: A "group" was not saved from a Python object, so its members come in natural order.
 KINDS = ("dict", "group", *SEQUENCES)
-TENSOR_ARRAY = re.compile(r"values|fill_value|indices_\d+|pointers_(to_)?-?\d+")
+TENSOR_ARRAY = re.compile(
+    rf"(values|fill_value|indices_\d+|pointers_(to_)?-?\d+)({checksum.TABLE_SUFFIX})?"
+)
 NOT_IN_HDF5 = re.compile(r"[/\0]|^\.(?=\.?$)")
 # What some file system, Zarr or our own file names would take the wrong way.
 NOT_IN_FOLDERS = re.compile(
@@ -81,7 +84,7 @@ class TreeHeader:
         # Inside the header, so that whoever rewrites it without the sum leaves no stale one.
         stored = document.pop(checksum.ATTRIBUTE, None)
         if stored is not None and current().checksums:
-            checksum.verify(f"header {TREE_KEY!r}", checksum.of_document(document), stored)
+            verify(f"header {TREE_KEY!r}", checksum.of_document(document), stored)
         self.kind, self.attrs, self.has_header = kind, attrs, True
 
     @property

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from binsparse.blocks.reader import NOWHERE, Reader
+from binsparse.blocks.views import BooleanSource
 from binsparse.errors import FormatError, LimitError, location, note
 from binsparse.formats import dialects
 from binsparse.formats.dialects.draft import Draft, read_draft
@@ -78,7 +79,7 @@ def _visit(node: Node, guard: CycleGuard, problems: list[str]) -> bool:
 
 def _verify_dataset(node: StoredPlain | DatasetTensor) -> None:
     """One without a checksum is another tool's, and could show nothing."""
-    if not node.dataset.has_checksum():
+    if not node.dataset.checksum():
         return
     if isinstance(node, DatasetTensor):
         read_levels(node.raw, Reader(NOWHERE))
@@ -101,6 +102,8 @@ def _tensor_problems(node: BinsparseTensor, where: str) -> list[str]:
                 note(f"{where}: {remark}", is_loss=False)
             with _noting(problems):
                 _contents(raw, problems)
+                for table in filter(None, (array.table() for array in draft.datasets.values())):
+                    table.read()
     return problems
 
 
@@ -125,8 +128,8 @@ def _contents(raw: RawTensor, problems: list[str]) -> None:
         problems.append(
             f"array {name!r}: the indices are not sorted and unique, from position {position}"
         )
-    if getattr(raw.element.values, "saw_other_bytes", False):
-        problems.append("array 'values' is bint8, but holds bytes other than 0 and 1")
+    if isinstance(raw.element.values, BooleanSource):
+        problems += raw.element.values.findings
     if raw.layout.levels == NAMED["DCSR"].levels and raw.layout.name in NAMED:
         problems += [
             f"array {name!r}: {raw.layout.name} stores an empty row or column"
@@ -135,7 +138,7 @@ def _contents(raw: RawTensor, problems: list[str]) -> None:
     if faults:
         return
     if reader.unordered:
-        read(raw, Reader(checksums=False))  # Only sorting tells a repeat from mere disorder.
+        read(raw, Reader())  # Only sorting tells a repeat from mere disorder.
     elif raw.structure:
         for _ in Scanner(raw).entries():
             pass

@@ -26,7 +26,7 @@ from support import (
 )
 
 import binsparse as bsp
-from binsparse.containers import checksum
+from binsparse.blocks.checksums import crc32
 from binsparse.containers.hdf5 import gzip, zstd
 from binsparse.kernels.shuffle import unshuffle
 from binsparse.runtime.sizes import SIZES
@@ -166,7 +166,7 @@ def test_a_bad_chunk_is_explained(stream, message):
 @pytest.mark.parametrize("size", [0, 7, 100_001])
 def test_crc_equals_zlibs(either_kernels, size):
     items = np.arange(2 * size, dtype=">i4")[::2]
-    assert checksum.crc32(items, 2**32 - 5) == zlib.crc32(items.astype("<i4"), 2**32 - 5)
+    assert crc32(items, 2**32 - 5) == zlib.crc32(items.astype("<i4"), 2**32 - 5)
 
 
 @pytest.mark.parametrize("compression", ["gzip", "zstd"])
@@ -175,7 +175,7 @@ def test_chunks_and_their_order_do_not_depend_on_the_threads(monkeypatch, compre
         bsp.save("a.h5", A, compression=compression, threads=threads)
         assert_same(bsp.load("a.h5"), A)
         with h5py.File("a.h5") as file:
-            for dataset in (member.id for member in file.values()):
+            for dataset in (member.id for member in file.values() if member.chunks):
                 places = [dataset.get_chunk_info(n) for n in range(dataset.get_num_chunks())]
                 for place in sorted(places, key=lambda place: place.byte_offset):
                     data = dataset.read_direct_chunk(place.chunk_offset)[1]

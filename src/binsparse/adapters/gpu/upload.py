@@ -15,10 +15,9 @@ from binsparse.blocks.types import DType, cast
 from binsparse.errors import LimitError
 from binsparse.model.layouts import Layout, coordinate_layout
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.loading import read, read_levels, scan_is_ordered
+from binsparse.ops.loading import read, read_levels
 from binsparse.ops.reshaping import reformat
 from binsparse.ops.scanning import Scanner
-from binsparse.runtime.call import current
 from binsparse.runtime.sizes import SIZES
 
 
@@ -88,8 +87,6 @@ def upload(
         destination.release()
         if arrive_as:
             return through_host()
-    elif current().checksums and not raw.in_memory:
-        scan_is_ordered(raw)
     return _upload_entries(raw, request, destination, index_dtype)
 
 
@@ -116,7 +113,7 @@ def _upload_entries(
     scanner = Scanner(raw)
     if not scanner.seekable:
         # A repeat could be anywhere, and only sorting it all on the host would find it.
-        scanner = Scanner(read(raw, Reader(checksums=False)))
+        scanner = Scanner(read(raw, Reader()))
     dtype = request.value_type(raw)
     capacity = raw.count * (2 if raw.structure else 1)
     targets = [destination.allocate(capacity, index_dtype) for _ in raw.shape]

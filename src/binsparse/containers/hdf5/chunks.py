@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from bisect import bisect_right
 from collections.abc import Iterator
 from typing import Any
@@ -11,9 +12,10 @@ import numpy as np
 from h5py import h5z
 from h5py._objects import phil
 
+from binsparse.blocks.sources import Source
 from binsparse.blocks.types import Array, DType
 from binsparse.containers.hdf5 import gzip, zstd
-from binsparse.containers.sources import GAP_BYTES, ChunkedSource
+from binsparse.containers.sources import GAP_BYTES, EncodedSource
 from binsparse.errors import BinsparseError, FormatError, decoding
 from binsparse.kernels.shuffle import unshuffle
 from binsparse.runtime.caching import cached_property
@@ -25,7 +27,10 @@ DECODERS = {DEFLATE: gzip.decode, zstd.FILTER: zstd.decode}
 OWN_PIPELINES = [(*first, *last) for first in ((), (SHUFFLE,)) for last in ((), *zip(DECODERS))]
 
 
-class DirectChunks(ChunkedSource):
+class DirectChunks(EncodedSource):
+    #: Whether the codec's own checksums are verified.
+    verifies = True
+
     def __init__(
         self,
         dataset: Any,
@@ -54,7 +59,7 @@ class DirectChunks(ChunkedSource):
             super().read_into(start, out)
             return
         # Without filters, part of a chunk can be read alone.
-        data = self.data.prefetched(self._spans(start, start + out.size))
+        data = self.data.prefetched(self._extents(start, start + out.size))
         for first, stop in self._adjoining(start - start % self.chunk, start + out.size):
             part = out[max(first - start, 0) : stop - start]
             try:
@@ -80,18 +85,15 @@ class DirectChunks(ChunkedSource):
             is_last = following == len(self._breaks)
             yield first, (first := stop if is_last else min(self._breaks[following], stop))
 
-    def read_summed(self, start: int, out: Array, running: int) -> int:
-        """The array's checksum makes the compressor's own needless."""
-        stop = start + out.size
-        if self.plain or start % self.chunk or (stop % self.chunk and stop != self.size):
-            return super().read_summed(start, out, running)
-        assert self.checksum
-        for chunk in self._decoded(start, out, verifies=False):
-            running = self.checksum.update(chunk, running)
-        return running
+    def without_checksums(self) -> Source:
+        if self.plain:
+            return self
+        twin = copy.copy(self)
+        twin.verifies = False
+        return twin
 
-    def _spans(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
-        """The stretches of the file that reading these items takes."""
+    def _extents(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """The offsets and sizes in the file that reading these items takes."""
         for first in range(start - start % self.chunk, stop, self.chunk):
             if first in self.table:
                 offset, size, _ = self.table[first]
@@ -109,24 +111,16 @@ class DirectChunks(ChunkedSource):
         self._check_size(size)
         data.read_into(offset + skip * out.itemsize, bytes_of(out))
 
-    def _decode(self, start: int, out: Array) -> None:
-        for _ in self._decoded(start, out, verifies=True):
-            pass
-
-    def _decoded(self, start: int, out: Array, verifies: bool) -> Iterator[Array]:
-        """Fills `out`, and gives each chunk of it while that is in cache."""
-        data = self.data and self.data.prefetched(self._spans(start, start + out.size))
+    def _read_chunks(self, start: int, out: Array) -> None:
+        data = self.data and self.data.prefetched(self._extents(start, start + out.size))
         for first in range(start, start + out.size, self.chunk):
             try:
-                self._decode_chunk(
-                    data, first, chunk := out[first - start :][: self.chunk], verifies
-                )
+                self._decode_chunk(data, first, out[first - start :][: self.chunk])
             except BinsparseError as error:
                 raise self._named(error, first) from None
-            self._to_native(chunk)
-            yield chunk
+        self._to_native(out)
 
-    def _decode_chunk(self, data: Bytes | None, first: int, out: Array, verifies: bool) -> None:
+    def _decode_chunk(self, data: Bytes | None, first: int, out: Array) -> None:
         """A whole chunk, or the start of the last one, in the file's byte order."""
         offset, size, skipped = self._place(first)
         applied = [code for bit, code in enumerate(self.pipeline) if not skipped >> bit & 1]
@@ -142,7 +136,7 @@ class DirectChunks(ChunkedSource):
             with decoding("cannot be read"), phil:  # h5py takes its own lock here only from 3.16.
                 chunk = np.frombuffer(self.dataset.read_direct_chunk((first,))[1], np.uint8)
         if applied and applied[-1] in DECODERS:
-            chunk = DECODERS[applied[-1]](chunk, self.chunk_bytes, verifies)
+            chunk = DECODERS[applied[-1]](chunk, self.chunk_bytes, self.verifies)
         self._check_size(chunk.size)
         if SHUFFLE in applied:
             unshuffle(chunk, out)

@@ -14,7 +14,7 @@ from h5py import h5a, h5d, h5s, h5t, h5z
 from binsparse.blocks.sources import Source
 from binsparse.blocks.types import TYPES, Array, DType
 from binsparse.containers import checksum
-from binsparse.containers.base import Dataset
+from binsparse.containers.base import Dataset, Group
 from binsparse.containers.hdf5 import zstd
 from binsparse.containers.hdf5.chunks import DEFLATE, OWN_PIPELINES, SHUFFLE, DirectChunks
 from binsparse.containers.sources import ContiguousSource, SlabSource
@@ -59,7 +59,10 @@ def write_checksum(identifier: Any, key: str, crc: int) -> None:
 
 
 class Hdf5Dataset(Dataset):
-    def __init__(self, identifier: Any, name: str, data: Bytes | None, user_block: bool) -> None:
+    def __init__(
+        self, identifier: Any, name: str, group: Group, data: Bytes | None, user_block: bool
+    ) -> None:
+        self.group = group
         self.id, self.name, self.data, self.user_block = identifier, name, data, user_block
         self.type = identifier.get_type()
         shape = identifier.shape
@@ -150,16 +153,13 @@ class Hdf5Dataset(Dataset):
         except (FormatError, UnicodeError):
             return encoded.astype(bytes)  # Whoever needs it as text says that it is none.
 
-    def source(self) -> Source:
+    def _source(self) -> Source:
         dtype = self.dtype
         if dtype is None or dtype.kind not in "biufc":
             kind = self.type_name() if dtype is None else dtype
             raise FormatError(f"array {self.name!r} holds {kind}, not numbers")
         with decoding(f"array {self.name!r} cannot be read"):
-            source = self._raw_source(dtype) or self._library_source(dtype)
-            if (expected := self.stored_checksum(checksum.ATTRIBUTE)) is not None:
-                source.checksum = checksum.Crc32(self.name, expected)
-        return source
+            return self._raw_source(dtype) or self._library_source(dtype)
 
     def stored_checksum(self, key: str) -> int | None:
         if not h5a.exists(self.id, key.encode()):

@@ -13,7 +13,7 @@ import h5py
 import numpy as np
 from h5py import h5a, h5d, h5g, h5l, h5o, h5r, h5t
 
-from binsparse.blocks.sources import Sink
+from binsparse.blocks.checksums import ArraySink
 from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum
 from binsparse.containers.base import Compression, Dataset, Group, HeaderText
@@ -64,7 +64,7 @@ class Hdf5Group(Group):
 
     def _member(self, identifier: Any, name: str) -> Group | Dataset | None:
         if isinstance(identifier, h5d.DatasetID):
-            return Hdf5Dataset(identifier, name, self.file.data, self.file.user_block)
+            return Hdf5Dataset(identifier, name, self, self.file.data, self.file.user_block)
         is_group = isinstance(identifier, h5g.GroupID)
         return Hdf5Group(identifier, name, self.file) if is_group else None
 
@@ -140,9 +140,9 @@ class Hdf5Group(Group):
         group = h5py.Group(self.id).create_group(name, track_order=tracks_order)
         return Hdf5Group(group.id, name, self.file, is_new=True)
 
-    def create_array(
+    def _create_array(
         self, name: str, dtype: DType, size: int | None, compression: Compression | None
-    ) -> Sink:
+    ) -> ArraySink:
         return writing.create_sink(self.id, name, dtype, size, compression)
 
     def create_plain(self, name: str, array: Array) -> None:

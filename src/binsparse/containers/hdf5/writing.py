@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import sys
 from contextlib import closing
-from functools import partial
 from typing import Any
 
 import h5py
@@ -13,7 +12,7 @@ import numpy as np
 from h5py import h5d, h5fd, h5i, h5p, h5s, h5z
 from h5py._objects import phil
 
-from binsparse.blocks.sources import Sink
+from binsparse.blocks.checksums import ArraySink, little_endian
 from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum
 from binsparse.containers.base import Compression
@@ -24,7 +23,7 @@ from binsparse.containers.text import ascii_bytes
 from binsparse.errors import ConversionError
 from binsparse.runtime.call import current
 from binsparse.runtime.sizes import SIZES
-from binsparse.runtime.threads import Workers, ordered_map, thread_count
+from binsparse.runtime.threads import ordered_map, thread_count
 
 # Even a short array that may grow gets chunks of this size.
 GROWABLE_CHUNK_ITEMS = 1024
@@ -35,7 +34,7 @@ MOST_PADDING, ALWAYS_PADDED_BYTES = 32, 64 << 20
 
 def create_sink(
     group: Any, name: str, dtype: DType, size: int | None, compression: Compression | None
-) -> Sink:
+) -> ArraySink:
     stored = dtype.newbyteorder("<")
     if size is None or (compression and size):
         return _ChunkedSink(group, name, stored, size, compression)
@@ -44,14 +43,14 @@ def create_sink(
 
 def create_growable_sink(
     group: Any, name: str, dtype: DType, size: int | None, compression: Compression | None
-) -> Sink:
+) -> ArraySink:
     """For a dataset that another tool may append to."""
     return _ChunkedSink(group, name, dtype.newbyteorder("<"), size, compression, growable=True)
 
 
 def create_matrix_sink(
     group: Any, name: str, dtype: DType, shape: tuple[int, ...], compression: Compression
-) -> Sink:
+) -> ArraySink:
     """For a dataset of two axes that is not empty. It takes the rows end to end."""
     rows, width = shape
     return _ChunkedSink(group, name, dtype.newbyteorder("<"), rows * width, compression, width)
@@ -105,28 +104,15 @@ class _ContiguousSink:
         self.id = h5d.create(group, name.encode(), self.type, self.space, properties)
         if preallocates:
             _preallocate(self.id, size * stored.itemsize)
-        self.size, self.written, self.crc = size, 0, 0
+        self.size, self.written = size, 0
 
     def append(self, block: Array) -> None:
         step = SIZES.write_bytes // block.itemsize
-        parts = [block[start : start + step] for start in range(0, block.size, step)]
-        if block.nbytes < SIZES.large_bytes or thread_count() < 2:
-            for part in parts:
-                self._write(part)
-                self._sum(part)
-            return
-        with closing(Workers()) as background:
-            sums = [background.submit(partial(self._sum, part)) for part in parts]
-            for part in parts:
-                self._write(part)
-            for pending in sums:
-                pending.result()
-
-    def _sum(self, part: Array) -> None:
-        self.crc = checksum.crc32(part, self.crc)
+        for start in range(0, block.size, step):
+            self._write(block[start : start + step])
 
     def _write(self, part: Array) -> None:
-        part = checksum.little_endian(part)
+        part = little_endian(part)
         if part.size == self.size:
             self.id.write(h5s.ALL, h5s.ALL, part, self.type)
         else:
@@ -135,9 +121,9 @@ class _ContiguousSink:
         self.written += part.size
         current().progress.advance(part.nbytes)
 
-    def close(self) -> None:
+    def close(self, crc: int) -> None:
         assert self.written == self.size, "an array was cut short"
-        write_checksum(self.id, checksum.ATTRIBUTE, self.crc)
+        write_checksum(self.id, checksum.ATTRIBUTE, crc)
 
 
 class _ChunkedSink(ChunkSink):
@@ -169,7 +155,7 @@ class _ChunkedSink(ChunkSink):
             (rows, *row), (h5s.UNLIMITED if growable or not rows else rows, *row)
         )
         self.id = h5d.create(group, name.encode(), STANDARD_TYPES[stored], space, properties)
-        self.size, self.compression, self.crc, self.growable = size, compression, 0, growable
+        self.size, self.compression, self.growable = size, compression, growable
 
     def _write(self, items: Array) -> None:
         if self.size is None:
@@ -185,7 +171,6 @@ class _ChunkedSink(ChunkSink):
                     first = self.written + start + number * self.chunk
                     with phil:  # h5py takes its own lock here only from 3.16.
                         self.id.write_direct_chunk((first // self.width, *self.row_start), data)
-                self.crc = checksum.crc32(part, self.crc)
                 current().progress.advance(part.nbytes)
 
     def _encode(self, part: Array) -> list[Any]:
@@ -198,8 +183,8 @@ class _ChunkedSink(ChunkSink):
         encode = gzip.encode if self.compression.name == "gzip" else zstd.encode
         return encode(chunks, self.compression.level)
 
-    def _finish(self) -> None:
+    def _finish(self, crc: int) -> None:
         assert self.size in (None, self.written), "an array was cut short"
-        write_checksum(self.id, checksum.ATTRIBUTE, self.crc)
+        write_checksum(self.id, checksum.ATTRIBUTE, crc)
         if self.growable:
             h5py.Dataset(self.id).attrs[checksum.SIZE_ATTRIBUTE] = self.written

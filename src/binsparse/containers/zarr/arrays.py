@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from binsparse.blocks.checksums import crc32, verify
 from binsparse.blocks.sources import Source
 from binsparse.blocks.types import Array
 from binsparse.containers import checksum
-from binsparse.containers.base import Dataset
+from binsparse.containers.base import Dataset, Group
 from binsparse.containers.sinks import ChunkSink
 from binsparse.containers.sources import SlabSource
 from binsparse.containers.zarr.library import has_chunk
@@ -21,7 +22,8 @@ NOT_COMPRESSION = ("bytes", "crc32c", "transpose", "vlen-utf8", "sharding_indexe
 
 
 class ZarrDataset(Dataset):
-    def __init__(self, array: Any, name: str) -> None:
+    def __init__(self, array: Any, name: str, group: Group) -> None:
+        self.group = group
         self.array, self.name, self.shape = array, name, tuple(array.shape)
         self.dtype = np.dtype(object) if array.dtype.kind == "T" else array.dtype
 
@@ -54,7 +56,7 @@ class ZarrDataset(Dataset):
     def _read(self) -> Array:
         return np.asarray(self._checked()[...])
 
-    def source(self) -> Source:
+    def _source(self) -> Source:
         array, shape = self._checked(), self.shape
         if array.dtype.kind not in "biufc":
             raise FormatError(f"array {self.name!r} holds {array.dtype}, not numbers")
@@ -62,15 +64,13 @@ class ZarrDataset(Dataset):
             rows = array.chunks[0] if shape else 1
         except NotImplementedError:  # Its chunks differ in size, and Zarr finds them for us.
             rows = 1
-        source = SlabSource(self.name, array.dtype, shape, rows, self._read_rows)
-        if (expected := self.stored_checksum(checksum.ATTRIBUTE)) is not None:
-            source.checksum = checksum.Crc32(self.name, expected)
-        return source
+        return SlabSource(self.name, array.dtype, shape, rows, self._read_rows)
 
     def _read_rows(self, rows: slice) -> Array:
         items: Array = self.array[rows if self.shape else ()]
-        # A lost chunk reads as zeros. A copy made by Zarr may also omit one that is all zeros.
-        if len(self.shape) == 1 and self.has_checksum() and current().checksums:
+        # A lost chunk reads as zeros, which shows at once only where there is a table of
+        # checksums. A copy made by Zarr may also omit one that is all zeros.
+        if len(self.shape) == 1 and self.checksum() and current().checksums:
             (chunk,) = self.array.chunks
             for start in range(0, items.size, chunk):
                 number = (rows.start + start) // chunk
@@ -82,15 +82,15 @@ class ZarrDataset(Dataset):
     def _is_whole(self) -> bool:
         (size,), (chunk,), found = self.shape, self.array.chunks, 0
         for start in range(0, size, chunk):
-            found = checksum.crc32(self.array[start : start + chunk], found)
-        checksum.verify(f"array {self.name!r}", found, self.stored_checksum(checksum.ATTRIBUTE))
+            found = crc32(self.array[start : start + chunk], found)
+        verify(f"array {self.name!r}", found, self.stored_checksum(checksum.ATTRIBUTE))
         return True
 
 
 class ZarrSink(ChunkSink):
     def __init__(self, array: Any) -> None:
         super().__init__(array.dtype, array.chunks[0])
-        self.array, self.crc = array, 0
+        self.array = array
 
     def _write(self, items: Array) -> None:
         if self.array.shape[0] < self.written + items.size:
@@ -100,10 +100,9 @@ class ZarrSink(ChunkSink):
         for start in range(0, items.size, self.chunk):
             part = items[start : start + self.chunk]
             self.array[self.written + start : self.written + start + part.size] = part
-            self.crc = checksum.crc32(part, self.crc)
             current().progress.advance(part.nbytes)
 
-    def _finish(self) -> None:
+    def _finish(self, crc: int) -> None:
         if self.array.shape != (self.written,):
             self.array.resize((self.written,))
-        self.array.attrs[checksum.ATTRIBUTE] = self.crc
+        self.array.attrs[checksum.ATTRIBUTE] = crc

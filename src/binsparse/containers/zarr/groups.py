@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from binsparse.blocks.sources import Sink
+from binsparse.blocks.checksums import ArraySink, little_endian
 from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum
 from binsparse.containers.base import Compression, Dataset, Group, HeaderText
@@ -54,7 +54,7 @@ class ZarrGroup(Group):
         with decoding(f"{name!r} cannot be opened"):
             member = self.group.get(name)
             if isinstance(member, zarr_module().Array):
-                return ZarrDataset(member, name)
+                return ZarrDataset(member, name, self)
         return None if member is None else ZarrGroup(member, self.in_place)
 
     def identity(self) -> Hashable:
@@ -104,9 +104,9 @@ class ZarrGroup(Group):
         packing = [kinds[compression.name](level=compression.level)] if compression else []
         return [*packing, codecs.Crc32cCodec()]
 
-    def create_array(
+    def _create_array(
         self, name: str, dtype: DType, size: int | None, compression: Compression | None
-    ) -> Sink:
+    ) -> ArraySink:
         array = self.group.create_array(
             name,
             shape=(size or 0,),
@@ -125,7 +125,7 @@ class ZarrGroup(Group):
         check_member_name(name)
         is_text = array.dtype.kind in "OUT"
         if array.dtype.names:  # Zarr keeps a record's bytes, but not their order.
-            array = checksum.little_endian(array)
+            array = little_endian(array)
         try:
             stored = self.group.create_array(
                 name,

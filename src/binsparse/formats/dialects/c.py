@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from binsparse.blocks.sources import MemorySource, SignedSource
+from binsparse.blocks.sources import MemorySource
 from binsparse.blocks.types import INTEGERS
+from binsparse.blocks.views import CastSource
 from binsparse.formats.dialects.draft import Dialect, Draft
 
 
@@ -44,8 +45,8 @@ def _translate(draft: Draft) -> None:
     # Its converter narrows the stored triangle's type without a thought for the other's.
     if is_skew and values and values.dtype.kind == "u" and label == values.dtype.name:
         draft.departures.append(f"a skew-symmetric matrix has the unsigned type {label}")
-        draft.sources["values"] = signed = SignedSource(values)
-        types["values"] = signed.dtype.name
+        signed = np.dtype(f"i{min(2 * values.dtype.itemsize, 8)}")
+        draft.sources["values"], types["values"] = CastSource(values, signed), signed.name
     if descriptor.get("number_of_stored_values") == 0:
         for name, label in types.items():
             if name.startswith("indices_") and label in INTEGERS and draft.find(name) is None:

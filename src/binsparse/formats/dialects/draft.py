@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from binsparse.blocks.checksums import Verified, verify
 from binsparse.blocks.sources import Source
 from binsparse.containers import checksum
 from binsparse.containers.base import Dataset, Group, HeaderText
@@ -77,8 +78,7 @@ class Draft:
 
     def has_checksum(self) -> bool:
         """No other implementation writes one."""
-        values = self.find("values")
-        return values is not None and values.checksum is not None
+        return isinstance(self.find("values"), Verified)
 
     def comes_before(self, first: str, second: str) -> bool:
         """Writers order their keys differently, and often nothing else tells them apart."""
@@ -135,7 +135,7 @@ def read_draft(group: Group, header: HeaderText) -> Draft:
         with decoding("array 'values' cannot be read"):
             stored = values.stored_checksum(checksum.DESCRIPTOR_ATTRIBUTE)
         if stored is not None:
-            checksum.verify("the descriptor", checksum.of_document(document), stored)
+            verify("the descriptor", checksum.of_document(document), stored)
     if KEY not in document:
         departures.append(f"the descriptor is not inside a {KEY!r} object")
         return Draft(group, document, {}, header.storage, False, departures, members, text)

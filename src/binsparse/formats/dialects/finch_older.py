@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from binsparse.blocks.sources import OneBasedSource, item_at
+from binsparse.blocks.sources import item_at
+from binsparse.blocks.views import CastSource
 from binsparse.errors import FormatError
 from binsparse.formats.dialects.draft import Dialect, Draft
 from binsparse.formats.dialects.finch import finch_layout, finish, is_finch, level_tree
@@ -56,7 +57,9 @@ def _translate_first_draft(draft: Draft) -> None:
     draft.rename({match[0]: f"pointers_to_{int(match[1]) + 1}" for match in found if match})
     for name in draft.types:
         if name.startswith(("pointers", "indices")) and (source := draft.find(name)):
-            draft.sources[name] = OneBasedSource(source) if source.dtype.kind in "iu" else source
+            draft.sources[name] = (
+                CastSource(source, source.dtype, offset=1) if source.dtype.kind in "iu" else source
+            )
     if draft.types.pop("pointers_to_0", None) and (root := draft.find("pointers_to_0")):
         if root.size < 2 or root.dtype.kind not in "iu" or item_at(root, 0) != 0:
             raise FormatError("array 'pointers_-1' is not a pair of pointers that starts at 1")

@@ -1,4 +1,4 @@
-// The range, order and checksum of a block of indices, a tile at a time so that it is read once.
+// The range and order of a block of indices, a tile at a time so that it is read once.
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
@@ -49,11 +49,10 @@ MULTIVERSIONED uint64_t compare_column(const char* column, size_t width, size_t 
   }
 }
 
-// Each column's largest index, the first tuple that is out of order or 0, and the checksums.
-using Findings = std::tuple<std::vector<uint64_t>, size_t, std::vector<uint32_t>>;
+// Each column's largest index, and the first tuple that is out of order or 0.
+using Findings = std::tuple<std::vector<uint64_t>, size_t>;
 
-Findings inspect_indices(nb::list arrays, nb::handle pointer_array, uint64_t start,
-                         std::vector<uint32_t> sums) {
+Findings inspect_indices(nb::list arrays, nb::handle pointer_array, uint64_t start) {
   std::deque<Buffer> columns;
   std::vector<uint64_t> largest;
   for (nb::handle array : arrays) {
@@ -63,9 +62,7 @@ Findings inspect_indices(nb::list arrays, nb::handle pointer_array, uint64_t sta
     }
     largest.push_back(visit_words(column, [](const auto* words) -> uint64_t { return words[0]; }));
   }
-  if (columns.empty() || (!sums.empty() && sums.size() != columns.size())) {
-    throw nb::value_error("there are no columns, or not a sum for each");
-  }
+  if (columns.empty()) throw nb::value_error("there are no columns");
   const Buffer pointers(pointer_array, Buffer::kRead);
   const size_t count = columns[0].size(), pointer_count = pointers.size();
   size_t disorder = 0;
@@ -79,9 +76,6 @@ Findings inspect_indices(nb::list arrays, nb::handle pointer_array, uint64_t sta
       for (size_t axis = columns.size(); axis--;) {
         const char* bytes = columns[axis].data();
         const size_t width = columns[axis].item_bytes();
-        if (!sums.empty()) {
-          sums[axis] = crc32_of(sums[axis], bytes + tile * width, (stop - tile) * width);
-        }
         const bool is_last = axis + 1 == columns.size();
         largest[axis] = std::max(largest[axis], compare_column(bytes + first * width, width,
                                                                stop - first, is_last, faults));
@@ -96,7 +90,7 @@ Findings inspect_indices(nb::list arrays, nb::handle pointer_array, uint64_t sta
         disorder = first + static_cast<size_t>(static_cast<const uint8_t*>(fault) - faults);
     }
   });
-  return {largest, disorder, sums};
+  return {largest, disorder};
 }
 
 }  // namespace

@@ -111,5 +111,3 @@ class WithoutGil {
  private:
   std::optional<nb::gil_scoped_release> released_;
 };
-
-uint32_t crc32_of(uint32_t running, const void* data, size_t size);

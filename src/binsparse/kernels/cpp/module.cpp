@@ -3,7 +3,6 @@
 
 void bind_checks(nb::module_& module);
 void bind_counting_sort(nb::module_& module);
-void bind_crc32(nb::module_& module);
 void bind_moving(nb::module_& module);
 void bind_picking(nb::module_& module);
 void bind_shuffle(nb::module_& module);
@@ -14,7 +13,6 @@ void bind_printing(nb::module_& module);
 NB_MODULE(_native, module) {
   bind_checks(module);
   bind_counting_sort(module);
-  bind_crc32(module);
   bind_moving(module);
   bind_picking(module);
   bind_shuffle(module);

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from binsparse.blocks.checksums import verify
 from binsparse.blocks.types import Array, signed_type
 from binsparse.containers import checksum
 from binsparse.errors import FormatError, decoding, require
@@ -77,7 +78,7 @@ class ParquetTable(Table):
             declared = json.loads(metadata.get(AXES_KEY, "{}"))
             if AXES_CHECKSUM_KEY in metadata and current().checksums:
                 crc, stored = checksum.of_document(declared), int(metadata[AXES_CHECKSUM_KEY])
-                checksum.verify(f"the metadata {AXES_KEY.decode()}", crc, stored)
+                verify(f"the metadata {AXES_KEY.decode()}", crc, stored)
             axes = [declared.get(heading, {}) for heading in self.headings[: len(choice.ids)]]
             self.declared_shape = list(parse_shape([axis.get("size", 0) for axis in axes]))
             self.declared_names = [[*map(str, axis.get("names", ()))] for axis in axes]

@@ -1,0 +1,291 @@
+"""Verifying whatever is read from a stored array, and computing the checksums that allow it.
+
+An array has one CRC-32. A large one also has a table: the items in a block, and then the CRC-32
+of the array up to the end of each block. So any run of blocks is verified by one call.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from numbers import Integral
+from typing import Protocol
+
+import deflate
+import numpy as np
+from isal import isal_zlib
+
+from binsparse.blocks.runs import Runs
+from binsparse.blocks.sources import ChunkedSource, MemorySource, Source
+from binsparse.blocks.types import Array, DType
+from binsparse.blocks.views import SourceView
+from binsparse.errors import FormatError, brief
+from binsparse.runtime.caching import cached_property
+from binsparse.runtime.call import current
+from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.threads import Workers, parallel_map
+
+#: A table is read, and kept, this many checksums at a time.
+PAGE_ITEMS = 4096
+# Both libraries are as fast, but only ISA-L releases the GIL, which pays from this size.
+UNLOCKED_BYTES = 128 << 10
+
+
+def little_endian(array: Array) -> Array:
+    return array.astype(array.dtype.newbyteorder("<"), order="C", copy=False)
+
+
+def crc32(items: Array, running: int = 0) -> int:
+    """zlib's CRC-32 of the little-endian items."""
+    library = deflate if items.nbytes < UNLOCKED_BYTES else isal_zlib
+    return int(library.crc32(little_endian(items).view(np.uint8).data, running))
+
+
+def combine(first: int, second: int, second_bytes: int) -> int:
+    return int(isal_zlib.crc32_combine(first, second, second_bytes))
+
+
+def verify(what: str, found: int, stored: object, where: str = "") -> None:
+    if not isinstance(stored, Integral) or found != stored:
+        raise FormatError(
+            f"{what} fails its checksum (CRC-32 {found}, stored {brief(stored)}){where}: the file "
+            "is damaged, or another tool edited it in place, in which case load, open and convert "
+            'read it with check="structure" (--check structure)'
+        )
+
+
+@dataclass(frozen=True)
+class Checksum:
+    """The one that a container keeps for a whole array."""
+
+    value: int
+    #: The CRC of whatever it covers before the items, such as a .npy header.
+    seed: int = 0
+    is_of_big_endian: bool = False
+
+    def update(self, items: Array, running: int = 0) -> int:
+        return crc32(items.byteswap() if self.is_of_big_endian else items, running)
+
+    def total(self, source: Source, of_items: int) -> int:
+        return combine(self.seed, of_items, source.size * source.dtype.itemsize)
+
+    def verify(self, source: Source, of_items: int) -> None:
+        verify(f"array {source.name!r}", self.total(source, of_items), self.value)
+
+
+class Table:
+    """Builds the table from an array's items, in pieces of any length."""
+
+    def __init__(self, block: int) -> None:
+        self.block, self.size, self.crc = block, 0, 0
+        self._ends: list[Array] = []
+
+    def add(self, items: Array) -> None:
+        data, width = little_endian(items).view(np.uint8).data, items.itemsize
+        start, crc, ends = 0, self.crc, []
+        for stop in range(self.block - self.size % self.block, items.size + 1, self.block):
+            crc = deflate.crc32(data[start : (start := stop * width)], crc)
+            ends.append(crc)
+        if ends:
+            self._ends.append(np.array(ends, np.uint32))
+        self.size, self.crc = self.size + items.size, deflate.crc32(data[start:], crc)
+
+    def array(self) -> Array:
+        last = [self.crc] * bool(self.size % self.block)
+        return np.concatenate(
+            [np.array([self.block], np.uint32), *self._ends, np.array(last, np.uint32)]
+        )
+
+
+def block_items(dtype: DType, is_compressed: bool = False) -> int:
+    return (
+        SIZES.hdf5_chunk_items if is_compressed else max(SIZES.checksum_bytes // dtype.itemsize, 1)
+    )
+
+
+class ArraySink(Protocol):
+    """A container's own way to write an array."""
+
+    def append(self, block: Array) -> None: ...
+    def close(self, crc: int) -> None: ...
+
+
+class ChecksumSink:
+    """Computes an array's checksums while it is written. `create_table` takes their number."""
+
+    def __init__(
+        self,
+        sink: ArraySink,
+        dtype: DType,
+        is_compressed: bool,
+        create_table: Callable[[int], ArraySink] | None,
+    ) -> None:
+        self.sink, self.dtype, self.create_table = sink, dtype, create_table
+        self.table = Table(block_items(dtype, is_compressed))
+
+    def append(self, block: Array) -> None:
+        with closing(Workers(int(block.nbytes >= SIZES.large_bytes))) as workers:
+            computed = workers.submit(partial(self.table.add, block))
+            self.sink.append(block)
+            computed.result()
+
+    def close(self) -> None:
+        self.sink.close(self.table.crc)
+        if self.create_table and self.table.size * self.dtype.itemsize > SIZES.one_checksum_bytes:
+            table = self.table.array()
+            sink = self.create_table(table.size)
+            sink.append(table)
+            sink.close(crc32(table))
+
+
+class _Pass(SourceView):
+    """Combines the checksums of all reads, and verifies the total with the last one."""
+
+    def __init__(self, base: Source, checksum: Checksum) -> None:
+        super().__init__(base)
+        self.checksum, self._unread, self._lock = checksum, base.size, threading.Lock()
+        self._parts: list[tuple[int, int, int]] = []
+
+    def read_into(self, start: int, out: Array) -> None:
+        self.base.read_into(start, out)
+        self.add(start, out)
+
+    def add(self, start: int, items: Array) -> None:
+        self._parts.append((start, self.checksum.update(items), items.nbytes))
+        with self._lock:
+            self._unread = unread = self._unread - items.size
+        if not unread:
+            running = 0
+            for _, crc, size in sorted(self._parts):
+                running = combine(running, crc, size)
+            self.checksum.verify(self, running)
+
+
+class Verified(ChunkedSource):
+    """A stored array of which every read is verified, unless the call has switched that off.
+
+    An earlier release, or another tool, may have written a large array with no table. Its slices
+    are verified once they add up to the whole, or at once if the call copies them.
+    """
+
+    def __init__(
+        self, base: Source, checksum: Checksum, open_table: Callable[[], Source | None]
+    ) -> None:
+        super().__init__(base.name, base.dtype, base.size)
+        self.base, self.checksum, self._open_table = base, checksum, open_table
+        self.gap, self.is_encoded, self.sequential = base.gap, base.is_encoded, base.sequential
+        self._pages: dict[int, list[int]] = {}
+        #: Without a table: how many items from the start have been read in order, and their CRC.
+        self._followed = (0, 0)
+        self._is_mapping_verified = False
+
+    def for_pass(self) -> Source:
+        if not current().checksums:
+            return self.base
+        return _Pass(self.base.without_checksums(), self.checksum)
+
+    def waits_for_disk(self) -> bool:
+        return self.base.waits_for_disk()
+
+    def map(self) -> Array | None:
+        mapped = self.base.map()
+        if mapped is not None and current().checksums and not self._is_mapping_verified:
+            whole, step = _Pass(self.base, self.checksum), 4 * self.base.window
+            parallel_map(lambda n: whole.add(n, mapped[n : n + step]), range(0, self.size, step))
+            self._is_mapping_verified = True
+        return mapped
+
+    @cached_property
+    def _table(self) -> tuple[int, Source] | None:
+        """The items in a block, and the table."""
+        if self.size * self.dtype.itemsize <= SIZES.one_checksum_bytes:
+            return max(self.size, 1), self
+        if (table := self._open_table()) is None:
+            return None
+        if table.dtype == np.uint32 and table.size > 1:
+            block, last = self._entry(table, 0), self._entry(table, table.size - 1)
+            fits = block and table.size == 1 + -(-self.size // block)
+            if fits and self.checksum.total(self, last) == self.checksum.value:
+                return block, table
+        return self._computed_table()  # It is damaged, or was left by an array that is gone.
+
+    def _computed_table(self) -> tuple[int, Source]:
+        table, step = Table(block_items(self.dtype)), 2 * self.base.window
+        for start in range(0, self.size, step):
+            items = self.base.gather(Runs.span(start, min(start + step, self.size)))
+            table.add(items.byteswap() if self.checksum.is_of_big_endian else items)
+        self.checksum.verify(self, table.crc)
+        self._pages = {}
+        return table.block, MemorySource(table.array(), self.name)
+
+    def _entry(self, table: Source, number: int) -> int:
+        page, place = divmod(number, PAGE_ITEMS)
+        if page not in self._pages:
+            first = page * PAGE_ITEMS
+            self._pages[page] = table.read(first, min(first + PAGE_ITEMS, table.size)).tolist()
+        return self._pages[page][place]
+
+    @property
+    def _is_by_blocks(self) -> bool:
+        return current().checksums and self._table is not None
+
+    @property
+    def chunk(self) -> int:  # type: ignore[override]
+        base = self.base
+        if not current().checksums or not self._table:
+            return base.chunk
+        block = self._table[0]
+        return base.chunk if base.gap >= block and not base.chunk % block else block
+
+    def _verify(self, start: int, items: Array) -> None:
+        assert self._table
+        block, table = self._table
+        if table is self:
+            self.checksum.verify(self, self.checksum.update(items))
+            return
+        stop = start + items.size
+        found = self.checksum.update(items, start and self._entry(table, start // block))
+        if found != (stored := self._entry(table, -(-stop // block))):
+            verify(f"array {self.name!r}", found, stored, f" in items {start:,} to {stop:,}")
+
+    def _read_chunks(self, start: int, out: Array) -> None:
+        self.base.without_checksums().read_into(start, out)
+        self._verify(start, out)
+
+    def read_into(self, start: int, out: Array) -> None:
+        read_into = super().read_into if self._is_by_blocks else self.base.read_into
+        read_into(start, out)
+
+    def _spans(self, runs: Runs) -> Runs:
+        chunk = self.chunk
+        stops = np.minimum(-(-runs.stops // chunk) * chunk, self.size)
+        return Runs(runs.starts // chunk * chunk, stops).united()
+
+    def read_ranges(self, runs: Runs, out: Array) -> None:
+        self.base.without_checksums().read_ranges(runs, out)
+        for start, offset, length in np.stack(
+            [runs.starts, runs.offsets, runs.lengths], 1
+        ).tolist():
+            self._verify(start, out[offset : offset + length])
+
+    def gather(self, runs: Runs) -> Array:
+        call = current()
+        if call.checksums and call.is_copying and not self._table:
+            self._table = self._computed_table()
+        if self._is_by_blocks:
+            return super().gather(runs)
+        items = self.base.gather(runs)
+        if call.checksums and runs.starts.size == 1:
+            self._follow(int(runs.starts[0]), items)
+        return items
+
+    def _follow(self, start: int, items: Array) -> None:
+        position, running = self._followed
+        if start <= position < (stop := start + items.size):
+            running = self.checksum.update(items[position - start :], running)
+            if stop == self.size:
+                self.checksum.verify(self, running)
+            self._followed = stop, running
