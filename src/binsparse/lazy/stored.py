@@ -1,0 +1,253 @@
+"""A tensor whose arrays are in memory or in an open file, or that is parsed from text."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from binsparse.blocks.runs import Runs
+from binsparse.blocks.types import Array
+from binsparse.lazy import picking
+from binsparse.lazy.base import Cuts, Lazy, has_room_for
+from binsparse.lazy.disk_sort import without_duplicates
+from binsparse.lazy.scanning import Scanner
+from binsparse.model.header import Header
+from binsparse.model.layouts import coordinate_layout
+from binsparse.model.levels import Element
+from binsparse.model.raw_tensor import Entries, RawTensor
+from binsparse.ops.building import empty
+from binsparse.ops.indexing import assemble, between, select, select_entries, shifted
+from binsparse.ops.keys import Pick, as_listed
+from binsparse.ops.labels import EVERY_AXIS, Labels, per_axis
+from binsparse.ops.loading import read, scan_is_ordered
+from binsparse.ops.reshaping import copied
+from binsparse.ops.stacking import stack
+from binsparse.ops.structure import expand, expanded
+from binsparse.runtime.caching import cached_property
+from binsparse.runtime.memory import reserve
+from binsparse.runtime.sizes import SIZES
+
+#: A parser's stored entries, a few megabytes at a time. It ends by returning their header.
+Parse: TypeAlias = Generator[Entries, None, Header]
+
+#: A slice with more steps than this is met by reading its whole range.
+MOST_STEPS = 1 << 22
+#: The chunks that a shuffle reads at a time, since those at its ends are decoded only for a part.
+RUN_CHUNKS = 2
+
+
+def _constant(value: Any) -> Any:
+    """Unlike a lambda, a partial of this can be pickled."""
+    return value
+
+
+def _nothing() -> None:
+    pass
+
+
+@dataclass(eq=False)
+class Stored(Lazy):
+    """Nothing is read until it is needed, so that listing a file is cheap."""
+
+    open: Callable[[], RawTensor]
+    read_labels: Callable[[], Labels] = tuple
+    #: What a conversion keeps with it, by name: other tensors, arrays and plain values.
+    beside: Callable[[], Mapping[str, object]] = dict
+    #: A symmetry that the file declares for a dense matrix, which no Binsparse structure can keep.
+    dense_symmetry: Callable[[], str | None] = _nothing
+    name: str = Lazy.name
+    #: See `Scanner`.
+    memo: dict[str, Array | None] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, raw: RawTensor, labels: Labels = (), name: str = Lazy.name) -> Self:
+        return cls(partial(_constant, raw), partial(_constant, labels), name=name)
+
+    @cached_property
+    def raw(self) -> RawTensor:
+        return self.open()
+
+    @property
+    def header(self) -> Header:  # type: ignore[override]
+        return self.raw.header
+
+    @property
+    def in_memory(self) -> bool:
+        return self.raw.in_memory
+
+    @property
+    def is_large_text(self) -> bool:
+        return False
+
+    @cached_property
+    def _scanner(self) -> Scanner:
+        return Scanner(self.raw, self.memo)
+
+    def altered(self, change: Callable[[Any], Any]) -> Self:
+        """With a change, such as more attributes, made to the opened tensor or its header."""
+        return replace(self, open=lambda: change(self.open()))
+
+    def labels(self, axes: Container[int] = EVERY_AXIS) -> Labels:
+        return per_axis(self.read_labels(), self.header.ndim, axes)
+
+    def in_file(self) -> AbstractContextManager[RawTensor | None]:
+        return nullcontext(None if self.raw.in_memory else self.raw)
+
+    def _own(self, part: RawTensor) -> RawTensor:
+        """Arrays that are in memory already must not be handed out twice."""
+        return copied(part) if self.raw.in_memory else part
+
+    def load(self, shared: bool = False) -> RawTensor:
+        return read(self.raw) if shared else self._own(read(self.raw))
+
+    def _seeks(self, axis: int) -> bool:
+        raw = self.raw
+        return raw.layout.order[0] == axis and not raw.structure and self._scanner.seekable
+
+    def cuts(self, axis: int, entries: int) -> Cuts | None:
+        return self._scanner.cuts(entries) if self._seeks(axis) else None
+
+    def shortest_read(self) -> int:
+        arrays = self.raw.arrays.values()
+        if any(getattr(array, "sequential", False) for array in arrays):
+            return self.raw.count
+        # Without filters, a chunk is no more than a place in the file.
+        chunk = max(getattr(array, "gap", 0) + 1 for array in arrays)
+        return max(SIZES.run_entries, RUN_CHUNKS * chunk)
+
+    def entries(self) -> Iterator[Entries]:
+        raw, scanner = self.raw, self._scanner
+        if raw.sums_duplicates or scanner.finds_duplicates or scan_is_ordered(raw):
+            return scanner.entries()
+        return without_duplicates(raw.header, scanner.entries())
+
+    def select(self, picks: Sequence[Pick]) -> RawTensor:
+        raw, shape = self.raw, tuple(map(len, picks))
+        if shape == raw.shape:
+            return expand(self.load())
+        if not all(shape):
+            return empty(replace(raw, structure=None), raw.layout, shape)
+        if found := self._pick_columns(picks):
+            return self._assembled([found], picks)
+        if not self._seeks(raw.layout.order[0]):
+            return self._assembled(self._scanner.entries(), picks)
+        parts = list(self._select_rows(picks))
+        return self._own(parts[0]) if len(parts) == 1 else stack(parts[0], parts, self.best_axis)
+
+    def _select_rows(self, picks: Sequence[Pick]) -> Iterator[RawTensor]:
+        """Where only parts of the rows are wanted, those are read a block at a time."""
+        raw, axis, size = self.raw, self.raw.layout.order[0], 0
+        rows, picks = picks[axis], list(picks)
+        start, stop = int(rows[0]), int(rows[-1]) + 1
+        is_listed = not isinstance(rows, range) or rows.step == 1 or len(rows) <= MOST_STEPS
+        if is_listed and raw.layout.to_stored([*map(len, picks)])[1:] == raw.stored_shape[1:]:
+            yield self._scanner.rows(_runs(rows))
+            return
+        entries = SIZES.block_entries * ((stop - start) // len(rows) if is_listed else 1)
+        cuts = [(start, stop)]
+        if len(rows) > 1 and raw.count > entries:
+            cuts = list(self._scanner.cuts(entries, start, stop).bounds())
+        for first, last in cuts:
+            if len(own := between(rows, first, last)):
+                picks[axis] = range(len(own)) if is_listed else shifted(own, -first)
+                part = self._scanner.rows(_runs(own if is_listed else range(first, last)))
+                yield (part := select(part, picks))
+                reserve(size := size + part.nbytes, "the slice")
+
+    def _pick_columns(self, picks: Sequence[Pick]) -> Entries | None:
+        """One pass over all rows is quickest for a few columns of most of them."""
+        raw = self.raw
+        if not picking.can_pick(raw):
+            return None
+        (rows, columns), (height, width) = raw.layout.to_stored(picks), raw.stored_shape
+        is_few = 2 * len(columns) < width and 2 * len(rows) > height
+        return picking.pick(raw, as_listed(columns)) if is_few else None
+
+    def _assembled(self, blocks: Iterable[Entries], picks: Sequence[Pick]) -> RawTensor:
+        raw, shape = self.raw, [len(pick) for pick in picks]
+        found, size = [], 0
+        for block in blocks:
+            block = select_entries(block, raw.shape, picks)
+            found.append([*block.coordinates, block.values])
+            reserve(size := size + sum(column.nbytes for column in found[-1]), "the slice")
+        if not found:
+            return empty(replace(raw, structure=None), raw.layout, shape)
+        *coordinates, values = map(np.concatenate, zip(*found, strict=True))
+        result = assemble(raw, shape, Entries(coordinates, Element(values)))
+        if result.count != values.size and not raw.sums_duplicates:
+            # Each block was checked alone, so a duplicate may lie in two. This names it.
+            read(RawTensor.of(coordinate_layout(len(shape)), shape, coordinates, values))
+        return result
+
+
+def _runs(rows: Pick) -> Runs:
+    if isinstance(rows, range) and rows.step == 1:
+        return Runs.span(rows.start, rows.stop)
+    return Runs.of(as_listed(rows))
+
+
+def header_of(parse: Parse) -> Header:
+    """Run a parser to its end, and keep none of its entries."""
+    try:
+        while True:
+            next(parse)
+    except StopIteration as end:
+        header: Header = end.value
+        return header
+
+
+@dataclass(eq=False, kw_only=True)
+class Parsed(Stored):
+    """Text, which `open` parses whole. Its entries can also be passed on as they are parsed."""
+
+    parse: Callable[[], Parse]
+    #: A generous guess at the bytes of its entries, made without parsing them.
+    nbytes: Callable[[], int]
+    #: Where the text begins with one.
+    read_header: Callable[[], Header] | None = None
+
+    @property
+    def in_memory(self) -> bool:
+        return "raw" in self.__dict__
+
+    @property
+    def is_large_text(self) -> bool:
+        return self.nbytes() > SIZES.large_text_bytes
+
+    @property
+    def _can_be_held(self) -> bool:
+        return self.in_memory or has_room_for(self.nbytes())
+
+    @property
+    def header(self) -> Header:  # type: ignore[override]
+        return self.raw.header if self.in_memory else self._first_header
+
+    @cached_property
+    def _first_header(self) -> Header:
+        if self.read_header:
+            return self.read_header()
+        return self.raw.header if self._can_be_held else header_of(self.parse())
+
+    def altered(self, change: Callable[[Any], Any]) -> Self:
+        def parse() -> Parse:
+            header: Header = change((yield from self.parse()))
+            return header
+
+        read_header = (own := self.read_header) and (lambda: change(own()))
+        return replace(super().altered(change), parse=parse, read_header=read_header)
+
+    def _seeks(self, axis: int) -> bool:
+        return self.in_memory and super()._seeks(axis)
+
+    def shortest_read(self) -> int:
+        return self.header.count
+
+    def entries(self) -> Iterator[Entries]:
+        if self._can_be_held:
+            return super().entries()
+        return map(partial(expanded, self.header.structure), self.parse())
