@@ -4,7 +4,6 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from binsparse import kernels
-from binsparse.blocks import writer
 from binsparse.runtime.sizes import SIZES
 
 # BINSPARSE_EXAMPLES=5000 makes a long run of every property test, with fresh randomness.
@@ -52,7 +51,6 @@ def tiny_blocks(monkeypatch):
     """Small tensors then cross every seam, and take the paths meant for large ones."""
     for name, size in TINY.items():
         monkeypatch.setattr(SIZES, name, size)
-    monkeypatch.setattr(writer, "COPY_BYTES", 40)
 
 
 @pytest.fixture(params=[".bsp.h5", ".bsp.npz", ".bspnpy", ".zarr"])

@@ -10,6 +10,7 @@ import scipy.sparse
 from support import assert_same, flip_in, random_csr
 
 import binsparse as bsp
+from binsparse.runtime.sizes import SIZES
 
 dask_array = pytest.importorskip("dask.array")
 
@@ -58,7 +59,8 @@ def test_other_ranks_and_text_files(tiny_blocks):
         assert_same(bsp.load(name, to="dask").compute().todense(), array)
 
 
-def test_a_save_holds_only_a_few_blocks_at_once():
+def test_a_save_holds_only_a_few_blocks_at_once(monkeypatch):
+    monkeypatch.setattr(SIZES, "stream_bytes", 0)
     sizes = []
 
     def make(block):

@@ -10,9 +10,9 @@ from support import assert_same, random_csr
 from support.tenx import CELLS, GENES, write_10x
 
 import binsparse as bsp
+from binsparse.adapters.arrays import lazy_of
 from binsparse.blocks import types
 from binsparse.formats import anndata_writer
-from binsparse.ops.reshaping import from_dense_array
 from binsparse.tree import saving
 from binsparse.tree.options import SaveOptions
 from binsparse.tree.targets import Target
@@ -22,7 +22,7 @@ anndata = pytest.importorskip("anndata")
 
 def write_labelled(*labels):
     target = Target.of("a.h5ad", None)
-    saving.write_foreign(target, from_dense_array(np.eye(3)), labels, None, SaveOptions())
+    saving.write_foreign(target, lazy_of(np.eye(3)), labels, None, SaveOptions())
     return anndata.read_h5ad("a.h5ad")
 
 
@@ -61,7 +61,6 @@ def large_sources(A):
 @pytest.mark.parametrize("dtype", ["float32", "bool", "complex128"])
 @pytest.mark.parametrize("format", ["CSR", "CSC", "dense"])
 def test_a_large_matrix_needs_no_copy_on_disk(tiny_blocks, monkeypatch, format, dtype, compression):
-    monkeypatch.setattr(saving, "write_streamed", None)
     A = random_csr(20, 6, 0.7, dtype)
     for source in large_sources(A):
         options = {"format": format, "dtype": dtype, "compression": compression}

@@ -10,12 +10,10 @@ import pytest
 import scipy.io
 from click.testing import CliRunner
 from support import assert_same, random_csr
+from support.text import save_with_labels
 
 import binsparse as bsp
 from binsparse.cli import main
-from binsparse.formats.base import Output
-from binsparse.formats.tenx import writer
-from binsparse.ops.reshaping import from_dense_array, reformat
 
 COUNTS = np.array([[1, 0, 2], [0, 3, 0]])
 MATRIX = "%%MatrixMarket matrix coordinate integer general\n2 3 3\n1 1 1\n2 2 3\n1 3 2\n"
@@ -173,10 +171,8 @@ def test_names_go_through_anndata_and_back_by_the_command():
 
 
 def write_labelled(genes, cells):
-    raw = from_dense_array(COUNTS)
     labels = [{kind: np.array(names) for kind, names in axis.items()} for axis in (genes, cells)]
-    output = Output(Path("a.10x"), "a.10x", None, False, labels=labels)
-    writer.write(reformat(raw, writer.layout_for(raw.layout)), output)
+    save_with_labels("a.10x", COUNTS, labels)
 
 
 def test_odd_names_that_survive(caplog):

@@ -20,7 +20,7 @@ from support import (
 
 import binsparse as bsp
 from binsparse import kernels
-from binsparse.ops import picking
+from binsparse.lazy import picking
 from binsparse.storage import file_bytes
 
 

@@ -30,9 +30,9 @@ from support import (
 import binsparse as bsp
 from binsparse.blocks import types
 from binsparse.formats.text import matrix_market
+from binsparse.lazy import disk_sort
 from binsparse.runtime.sizes import SIZES
 from binsparse.storage.scratch import ScratchFile
-from binsparse.tree import disk_sort
 
 LITTLE = 300
 
@@ -322,8 +322,9 @@ def test_the_next_save_clears_up_after_a_killed_one(scratch):
     os.mkdir("scratch")
     options = {"format": "CSC", "memory": 1 << 20, "scratch": scratch}
     killed = run_python(
-        "import os, binsparse as bsp; from binsparse.tree import entry_writing as e\n"
-        "e._Levels.finish = lambda self: os.kill(os.getpid(), 9)\n"
+        "import os, binsparse as bsp; from binsparse.model import level_builder as b\n"
+        "from binsparse.runtime.sizes import SIZES; SIZES.block_entries = 5000\n"
+        "b.LevelBuilder.finish = lambda self: os.kill(os.getpid(), 9)\n"
         f"bsp.convert('a.h5', 'b.mtx', **{options})"
     )
     assert killed.returncode == -signal.SIGKILL

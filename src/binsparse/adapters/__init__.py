@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import sys
+from dataclasses import replace
 from importlib import import_module
 from typing import Any, Literal, Protocol, TypeAlias, cast
 
-from binsparse.adapters.request import Request, Unsaved
+from binsparse.adapters.request import Request
 from binsparse.blocks.types import DType
 from binsparse.errors import OptionError
+from binsparse.lazy.base import Lazy
 from binsparse.model.raw_tensor import RawTensor
 
 
 class Adapter(Protocol):
     def accepts(self, array: object) -> bool: ...
 
-    def to_raw(self, array: Any, dtype: DType | None) -> Unsaved:
+    def to_raw(self, array: Any, dtype: DType | None) -> RawTensor | Lazy:
         """The array, unchecked and unchanged. `dtype` rescues a type that the format lacks."""
 
     def from_raw(self, raw: RawTensor, request: Request) -> Any:
@@ -51,6 +53,15 @@ def request_for(to: str, device: Any = None, **options: Any) -> Request:
 
 def deliver(raw: RawTensor, request: Request) -> Any:
     return named(request.to).from_raw(raw, request)
+
+
+def deliver_whole(source: Lazy, request: Request) -> Any:
+    if request.to == "dask":
+        return import_module(f"{__name__}.dask").from_lazy(source, request)
+    with source.in_file() as raw:
+        if raw:
+            return deliver(raw, request)
+    return deliver(source.load(), replace(request, is_checked=True))
 
 
 def for_array(array: object) -> Adapter | None:

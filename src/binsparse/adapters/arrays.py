@@ -1,4 +1,4 @@
-"""Users' arrays as raw tensors, whichever library they belong to."""
+"""Users' arrays as lazy tensors, whichever library they belong to."""
 
 from __future__ import annotations
 
@@ -6,24 +6,31 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from binsparse import adapters
-from binsparse.adapters.request import Blocks, Unsaved
 from binsparse.blocks.types import unmasked, value_type
 from binsparse.errors import ConversionError, FormatError
+from binsparse.lazy.base import Lazy
+from binsparse.lazy.stored import Stored
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import read
 from binsparse.ops.reshaping import with_value_type
-from binsparse.ops.stacking import stack
-from binsparse.ops.views import View
 
 
-def raw_of(array: object, dtype: DTypeLike | None = None) -> Unsaved | None:
+class _Array(Stored):
+    """A user's array, in which a fault is not that of a file."""
+
+    def load(self, shared: bool = False) -> RawTensor:
+        return checked(self.raw) if shared and self.in_memory else super().load()
+
+
+def lazy_of(array: object, dtype: DTypeLike | None = None) -> Lazy | None:
     """Unchecked, and None if this is no array."""
     if (adapter := adapters.for_array(array)) is None:
         return None
     try:
-        return adapter.to_raw(array, None if dtype is None else value_type(dtype))
+        found = adapter.to_raw(array, None if dtype is None else value_type(dtype))
     except FormatError as error:
-        raise _unsound(error) from None
+        raise _invalid(error) from None
+    return found if isinstance(found, Lazy) else _Array.of(found)
 
 
 def unsupported(value: object) -> ConversionError:
@@ -33,28 +40,21 @@ def unsupported(value: object) -> ConversionError:
     )
 
 
-def _unsound(error: FormatError) -> ConversionError:
-    return ConversionError(f"the array is not sound: {error}")
+def _invalid(error: FormatError) -> ConversionError:
+    return ConversionError(f"the array is not valid: {error}")
 
 
-def checked(source: Unsaved) -> RawTensor:
-    """In host memory, sorted, and in a type that the format has or can cast from."""
-    if isinstance(source, Blocks):
-        axis = source.sample.layout.order[0]
-        return stack(source.sample, [checked(block) for block in source.make(axis)], axis)
-    if isinstance(source, View):
-        return source.whole()
-    if not source.in_memory:
-        return read(source)
+def checked(raw: RawTensor) -> RawTensor:
+    """A user's arrays in memory, checked and sorted."""
     try:
-        return read(source)
+        return read(raw)
     except FormatError as error:
-        raise _unsound(error) from None
+        raise _invalid(error) from None
 
 
 def whole(array: object, dtype: DTypeLike | None = None) -> RawTensor:
     """Any array, or nested lists of numbers."""
-    source = raw_of(array, dtype)
+    source = lazy_of(array, dtype)
     if source is None and isinstance(array, list | tuple | int | float | complex):
         try:
             rows = [*map(unmasked, array)] if isinstance(array, list | tuple) else array
@@ -63,8 +63,8 @@ def whole(array: object, dtype: DTypeLike | None = None) -> RawTensor:
             raise
         except ValueError as error:
             raise ConversionError(f"these lists are not a dense array: {error}") from None
-        source = raw_of(array, dtype)
+        source = lazy_of(array, dtype)
     if source is None:
         raise unsupported(array)
-    raw = checked(source)
+    raw = source.load(shared=True)
     return with_value_type(raw, raw.dtype if dtype is None else dtype)

@@ -21,9 +21,9 @@ from binsparse.errors import (
     OptionError,
     require,
 )
+from binsparse.lazy.scanning import Scanner
 from binsparse.model.layouts import NAMED, Layout, coordinate_layout, dense_layout
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.scanning import Scanner
 
 PACKAGES = "'cupy-cuda12x[ctk]>=14.2' (for CUDA 13, 'cupy-cuda13x[ctk]>=14.2')"
 

@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
+import copy
+import math
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from binsparse import adapters
-from binsparse.adapters.request import Blocks, Request
-from binsparse.blocks.runs import Runs
+from binsparse.adapters.arrays import checked
+from binsparse.adapters.request import Request
 from binsparse.blocks.types import DType
 from binsparse.errors import ConversionError, require
+from binsparse.lazy.base import Bounds, Cuts, Lazy, fits_in_memory
+from binsparse.lazy.stored import Stored
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.concatenation import JoinedView
-from binsparse.ops.indexing import along_leading_axis
+from binsparse.ops.building import empty
+from binsparse.ops.indexing import select, shifted
+from binsparse.ops.keys import Pick
+from binsparse.ops.labels import EVERY_AXIS, Labels
 from binsparse.ops.loading import read
-from binsparse.ops.scanning import Scanner
-from binsparse.runtime.call import Call, current, within
+from binsparse.ops.stacking import require_alike, stack
+from binsparse.ops.structure import expand
+from binsparse.runtime.call import Call, current, holds_h5py_lock, wait_for_h5py, within
+from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import thread_count
 
 # A task costs Dask about a millisecond, so its blocks are larger than those of a scan.
@@ -46,7 +52,7 @@ def _block_tensor(block: Any, dtype: DType | None) -> RawTensor:
     raw = adapter.to_raw(block, dtype) if adapter else None
     if not isinstance(raw, RawTensor):
         raise ConversionError(f"cannot save a Dask array of {type(block).__name__} blocks")
-    return raw
+    return checked(raw) if raw.in_memory else read(raw)
 
 
 def _shared_keys(graph: dict[Any, Any], batches: list[list[Any]]) -> list[Any]:
@@ -67,12 +73,18 @@ def _shared_keys(graph: dict[Any, Any], batches: list[list[Any]]) -> list[Any]:
     return shared
 
 
+def _scheduling() -> dict[str, Any]:
+    if holds_h5py_lock():  # Other threads would wait for the caller's lock, and it for them.
+        return {"scheduler": "synchronous"}
+    return {"num_workers": threads} if (threads := current().threads) else {}
+
+
 def _computed_in_turn(blocks: list[Any]) -> Iterator[Any]:
     dask, held = require("dask", "a Dask array"), min(thread_count(), MOST_BLOCKS_HELD)
     delayed, cull = import_module("dask.delayed").Delayed, import_module("dask.optimization").cull
     graph = dict(blocks[0].__dask_graph__())
     batches = [[b.key for b in blocks[at : at + held]] for at in range(0, len(blocks), held)]
-    limit = {"num_workers": threads} if (threads := current().threads) else {}
+    limit = _scheduling()
 
     def run(verb: Callable[..., Any], keys: list[Any]) -> Any:
         needed = cull(graph, keys)[0]
@@ -85,108 +97,101 @@ def _computed_in_turn(blocks: list[Any]) -> Iterator[Any]:
         yield from run(dask.compute, keys)
 
 
-def to_raw(array: Any, dtype: DType | None) -> RawTensor | Blocks:
+class Computed(Lazy):
+    """A Dask array, whose blocks are computed as they are needed."""
+
+    name = "a Dask array"
+
+    def __init__(self, array: Any, dtype: DType | None) -> None:
+        self.array, self._dtype = array, dtype
+        # Dask's own `meta` often says NumPy for sparse blocks, so only a real one can tell.
+        first = _block_tensor(array.blocks[(0,) * array.ndim].compute(**_scheduling()), dtype)
+        self.header = replace(
+            first.header,
+            shape=tuple(array.shape),
+            count=math.prod(array.shape),
+            indices={},
+            is_counted=first.layout.all_dense,
+        )
+
+    def labels(self, axes: Container[int] = EVERY_AXIS) -> Labels:
+        return [{} for _ in self.header.shape]
+
+    def cuts(self, axis: int, entries: int) -> Cuts:
+        """Its own chunks, which its user has chosen to fit in memory."""
+        positions = np.cumsum([0, *(filter(None, self.array.chunks[axis]))], dtype=np.int64)
+        positions = positions if positions.size > 1 else positions.repeat(2)
+        return Cuts(positions, np.zeros_like(positions))
+
+    def blocks(self, axis: int, bounds: Iterable[Bounds]) -> Generator[RawTensor, None, None]:
+        lengths = tuple(stop - start for start, stop in bounds)
+        rows = self.array.rechunk({n: lengths if n == axis else -1 for n in range(self.array.ndim)})
+        for block in _computed_in_turn(list(rows.to_delayed().ravel())):
+            raw = _block_tensor(block, self._dtype)
+            require_alike(raw, self.header)
+            yield raw
+
+    def select(self, picks: Sequence[Pick]) -> RawTensor:
+        header, axis = self.header, self.best_axis
+        if not all(map(len, picks)):
+            return empty(header, header.layout, [len(pick) for pick in picks])
+        box = tuple(slice(int(pick[0]), int(pick[-1]) + 1) for pick in picks)
+        part = copy.copy(self)
+        part.array = self.array[box]
+        blocks = list(part.blocks(axis, part.cuts(axis, 0).bounds()))
+        own = [shifted(pick, -int(pick[0])) for pick in picks]
+        return select(stack(header, blocks, axis), own)
+
+
+def to_raw(array: Any, dtype: DType | None) -> RawTensor | Lazy:
     if any(np.isnan(size) for size in array.shape):
         raise ConversionError("the Dask array's shape is unknown; call compute_chunk_sizes() first")
     if array.ndim == 0:
-        return _block_tensor(array.compute(), dtype)
-    # Dask's own `meta` often says NumPy for sparse blocks, so only a real one can tell.
-    first = _block_tensor(array.blocks[(0,) * array.ndim].compute(), dtype)
-    sample = along_leading_axis(Scanner(read(first)), 0, 0)
-
-    def make(axis: int) -> Iterator[RawTensor]:
-        whole_rows = array.rechunk({other: -1 for other in range(array.ndim) if other != axis})
-        for block in _computed_in_turn(list(whole_rows.to_delayed().ravel())):
-            yield _block_tensor(block, dtype)
-
-    return Blocks(tuple(array.shape), sample, make)
+        return _block_tensor(array.compute(**_scheduling()), dtype)
+    return Computed(array, dtype)
 
 
-@dataclass(frozen=True)
-class _BlockReader:
-    """One task. It holds no open file, so that it can travel to a worker."""
-
-    open_raw: Callable[[], AbstractContextManager[RawTensor]]
-    request: Request
-    start: int
-    stop: int
-    #: Found once by the client, to spare each worker a pass over the leading indices.
-    slots: Runs | None
-
-    def __call__(self, *verified: None) -> Any:
-        with within(Call(threads=1, is_copying=not self.start)), self.open_raw() as raw:
-            block = along_leading_axis(Scanner(raw), self.start, self.stop, self.slots)
-            return adapters.deliver(block, self.request)
+def _read_block(axis: int, bounds: Bounds, request: Request, in_visit: bool, source: Lazy) -> Any:
+    if in_visit:
+        wait_for_h5py()
+    with within(Call(threads=1, is_task=True)):
+        return adapters.deliver(source.block(axis, *bounds), request)
 
 
-def _for_blocks(raw: RawTensor, request: Request) -> Request:
-    """Dask can join SciPy blocks only for matrices, and SciPy has no fill value."""
-    fits_scipy = request.layout(raw).all_dense or (raw.ndim == 2 and raw.fill_or_zero == 0)
-    return replace(request, to="scipy" if fits_scipy else "sparse")
+def _loaded(source: Lazy) -> Lazy:
+    with within(replace(current(), is_task=True)):
+        return Stored.of(expand(source.load(shared=True)))
 
 
-def _array(
-    name: str,
-    graph: dict[Any, Any],
-    tasks: Sequence[Any],
-    shape: Sequence[int],
-    axis: int,
-    cuts: Sequence[int],
-    meta: Any,
-) -> Any:
-    """With a task for each block between the cuts of one axis."""
-    for number, task in enumerate(tasks):
-        graph[name, *(number if other == axis else 0 for other in range(len(shape)))] = task
-    chunks = [
-        tuple(np.diff(cuts).tolist()) if n == axis else (size,) for n, size in enumerate(shape)
-    ]
+def from_lazy(source: Lazy, request: Request) -> Any:
+    """Each task opens the files that its block lies in."""
+    header, axis = source.header, source.best_axis if source.header.ndim else 0
+    if header.ndim == 0:
+        return _dask_array().from_array(
+            adapters.deliver(source.load(), replace(request, to="numpy"))
+        )
+    # Dask can join SciPy blocks only for matrices, and SciPy has no fill value.
+    fits_scipy = request.layout(header).all_dense or (header.ndim == 2 and header.fill_or_zero == 0)
+    request = replace(request, to="scipy" if fits_scipy else "sparse", mmap=False, is_checked=True)
+    entries, name = SCAN_BLOCKS_PER_TASK * SIZES.block_entries, f"binsparse-{uuid.uuid4().hex}"
+    # One task holds the source, so that a large join is sent to each worker once.
+    hold = partial(copy.copy, source.detached())
+    if source.in_memory or not source.can_reopen:
+        hold = partial(copy.copy, source := _loaded(source))
+    if not (cuts := source.cuts(axis, entries)) and fits_in_memory(header):
+        hold = partial(_loaded, source.detached())  # Or else each block would read it all.
+        cuts = Cuts.even(header.shape[axis], header.most_entries, entries)
+    cuts = cuts or source.any_cuts(axis, entries)
+    graph: dict[Any, Any] = {f"source-{name}": (hold,)}
+    for number, bounds in enumerate(cuts.bounds()):
+        key = name, *(number if other == axis else 0 for other in range(header.ndim))
+        read_block = partial(_read_block, axis, bounds, request, holds_h5py_lock())
+        graph[key] = (read_block, f"source-{name}")
+    chunks = [(size,) for size in header.shape]
+    chunks[axis] = tuple(np.diff(cuts.positions).tolist())
+    meta = adapters.deliver(source.block(axis, 0, 0), request)
     return _dask_array().Array(graph, name, tuple(chunks), meta=meta)
 
 
 def from_raw(raw: RawTensor, request: Request) -> Any:
-    dask_array = _dask_array()
-    reopen, request = request.reopen, replace(request, reopen=None, mmap=False)
-    if raw.ndim == 0:
-        return dask_array.from_array(adapters.named("numpy").from_raw(raw, request))
-    request = _for_blocks(raw, request)
-    if reopen is None or raw.in_memory:
-        raw, reopen = Request(check=request.check).read(raw), None
-    scanner = Scanner(raw)
-    axis, cuts = raw.layout.order[0], scanner.row_cuts(SCAN_BLOCKS_PER_TASK)
-    name = f"binsparse-{uuid.uuid4().hex}"
-    graph: dict[Any, Any] = {}
-    tasks = []
-    for start, stop in pairwise(cuts):
-        task: Callable[[], Any]
-        if reopen:
-            slots = scanner.slots(Runs.span(start, stop)) if scanner.seekable else None
-            task = _BlockReader(reopen, request, start, stop, slots)
-        else:
-            task = partial(adapters.deliver, along_leading_axis(scanner, start, stop), request)
-        tasks.append((task,))
-    meta = adapters.deliver(along_leading_axis(scanner, 0, 0), request)
-    return _array(name, graph, tasks, raw.shape, axis, cuts, meta)
-
-
-def _read_span(view: JoinedView, start: int, stop: int, request: Request, *verified: None) -> Any:
-    with within(Call(threads=1, is_copying=start == view.members[0].start)):
-        return adapters.deliver(view.span(view.axis, start, stop), request)
-
-
-def from_join(view: JoinedView, request: Request) -> Any:
-    """Each task opens the one source that its block lies in."""
-    outline, axis = view.outline, view.axis
-    request = replace(_for_blocks(outline, request), is_checked=True)
-    name, tasks, cuts = f"binsparse-{uuid.uuid4().hex}", [], [0]
-    for member in view.members:
-        part = view.only(member)
-        stretches = [
-            one for one in part.stretches(axis, SCAN_BLOCKS_PER_TASK) if one.start < one.stop
-        ]
-        for start, stop, _ in stretches:
-            tasks.append((partial(_read_span, part, start, stop, request),))
-            cuts.append(stop)
-    if not tasks:
-        return from_raw(view.whole(), request)
-    meta = adapters.deliver(view.span(axis, 0, 0), request)
-    return _array(name, {}, tasks, outline.shape, axis, cuts, meta)
+    return from_lazy(Stored.of(read(raw)), request)

@@ -2,43 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from numpy.typing import DTypeLike
 
 from binsparse.blocks.reader import HOST, Destination, Reader
 from binsparse.blocks.types import INT32, INT64, DType, index_type, value_type
 from binsparse.errors import ConversionError
+from binsparse.model.header import Header
 from binsparse.model.layouts import FormatLike, Layout, resolve
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import read
 from binsparse.ops.reshaping import reformat, with_index_type, with_value_type
 from binsparse.ops.structure import expand
-from binsparse.ops.views import View
-
-
-@dataclass
-class Blocks:
-    """A tensor that is made piece by piece, along the axis that `make` is given."""
-
-    shape: tuple[int, ...]
-    #: One block without entries, which shows the type and the layout.
-    sample: RawTensor
-    make: Callable[[int], Iterator[RawTensor]]
-
-
-#: A tensor on its way into a file, unchecked.
-Unsaved: TypeAlias = RawTensor | View | Blocks
-
-
-def outline_of(source: Unsaved) -> RawTensor:
-    """What shows its type, layout and header."""
-    if isinstance(source, Blocks):
-        return source.sample
-    return source.outline if isinstance(source, View) else source
 
 
 @dataclass(frozen=True)
@@ -54,18 +31,16 @@ class Request:
     device: Any = None
     #: The tensor is a part that was checked as it was read.
     is_checked: bool = False
-    #: Opens the same tensor again, in any process.
-    reopen: Callable[[], AbstractContextManager[RawTensor]] | None = None
 
     def suited_to_member(self, raw: RawTensor) -> Request:
         """In a nested object, the options that reshape a tensor are for the sparse ones."""
         is_dense = raw.layout.all_dense
         return replace(self, format=None, dtype=None, index_dtype=None) if is_dense else self
 
-    def layout(self, raw: RawTensor) -> Layout:
+    def layout(self, raw: RawTensor | Header) -> Layout:
         return raw.layout if self.format is None else resolve(self.format, raw.ndim)
 
-    def value_type(self, raw: RawTensor) -> DType:
+    def value_type(self, raw: RawTensor | Header) -> DType:
         return raw.dtype if self.dtype is None else value_type(self.dtype)
 
     def signed_index_type(self, raw: RawTensor, default: DType, library: str) -> DType:

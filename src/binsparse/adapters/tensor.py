@@ -14,11 +14,13 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from binsparse.adapters import Library, arrays, deliver, request_for
-from binsparse.adapters.request import Request, Unsaved
+from binsparse.adapters.request import Request
 from binsparse.blocks.types import Array, DType, exactly, unmasked, value_type
 from binsparse.containers.headers import plain_attrs
 from binsparse.errors import BinsparseError, ConversionError, FormatError, OptionError, note
+from binsparse.lazy.base import Lazy
 from binsparse.model.descriptor import describe
+from binsparse.model.header import Header
 from binsparse.model.layouts import FormatLike, parse_transpose, resolve
 from binsparse.model.levels import Level
 from binsparse.model.raw_tensor import RawTensor
@@ -33,15 +35,18 @@ Delivered = TypeVar("Delivered")
 class Described(ABC):
     """What can be said of one of our tensors without reading its arrays."""
 
-    _raw: RawTensor
+    @property
+    @abstractmethod
+    def _header(self) -> Header: ...
 
-    def _unsaved(self) -> Unsaved:
-        return self._raw
+    @abstractmethod
+    def _source(self) -> RawTensor | Lazy:
+        """What a save reads."""
 
     @abstractmethod
     def _all_labels(self) -> Labels: ...
 
-    def _sound_labels(self) -> Labels:
+    def _readable_labels(self) -> Labels:
         """Labels that a file got wrong must not keep its tensor from being saved."""
         try:
             return self._all_labels()
@@ -57,17 +62,17 @@ class Described(ABC):
     @property
     def shape(self) -> tuple[int, ...]:
         """The logical shape, whatever the order of storage."""
-        return self._raw.shape
+        return self._header.shape
 
     @property
     def ndim(self) -> int:
         """The number of axes."""
-        return self._raw.ndim
+        return self._header.ndim
 
     @property
     def dtype(self) -> DType:
         """The NumPy type of the values."""
-        return self._raw.dtype
+        return self._header.dtype
 
     @property
     def nnz(self) -> int:
@@ -83,22 +88,22 @@ class Described(ABC):
     @property
     def format(self) -> str:
         """One of the specification's names, or "custom"."""
-        return self._raw.layout.name
+        return self._header.layout.name
 
     @property
     def structure(self) -> str | None:
         """Such as "symmetric_lower", if only one triangle is stored."""
-        return self._raw.structure
+        return self._header.structure
 
     @property
     def fill_value(self) -> Any:
         """The value of every position that is not stored."""
-        return self._raw.fill_or_zero[()]
+        return self._header.fill_or_zero[()]
 
     @property
     def descriptor(self) -> dict[str, Any]:
         """The JSON object that a save writes under the key `binsparse`."""
-        return describe(self._raw)
+        return describe(self._header)
 
     def __eq__(self, other: object) -> bool:
         """Python's default would answer `X != 0` with one Boolean, as if it were about entries."""
@@ -114,13 +119,13 @@ class Described(ABC):
     __hash__ = object.__hash__
 
     def _headline(self) -> str:
-        raw = self._raw
-        facts = [f"shape={raw.shape}", f"dtype={raw.dtype}", f"format={self.format}"]
-        if raw.layout.order != tuple(range(raw.ndim)):
-            facts.append(f"transpose={list(raw.layout.order)}")
-        facts += [f"structure={raw.structure}"] if raw.structure else []
-        facts += [] if raw.fill is None else [f"fill_value={raw.fill}"]
-        return f"{type(self).__name__}({', '.join(facts)}, stored={raw.count})"
+        header = self._header
+        facts = [f"shape={header.shape}", f"dtype={header.dtype}", f"format={self.format}"]
+        if header.layout.order != tuple(range(header.ndim)):
+            facts.append(f"transpose={list(header.layout.order)}")
+        facts += [f"structure={header.structure}"] if header.structure else []
+        facts += [] if header.fill is None else [f"fill_value={header.fill}"]
+        return f"{type(self).__name__}({', '.join(facts)}, stored={header.count})"
 
 
 class Tensor(Described):
@@ -192,6 +197,13 @@ class Tensor(Described):
         name, self._labels, self._label_fault = state
         self._raw = replace(self._raw, layout=replace(self._raw.layout, name=name))
 
+    @property
+    def _header(self) -> Header:
+        return self._raw.header
+
+    def _source(self) -> RawTensor:
+        return self._raw
+
     def _all_labels(self) -> Labels:
         if self._label_fault:
             raise copy.copy(self._label_fault)
@@ -262,7 +274,7 @@ class Tensor(Described):
 
 def labels_of(array: object, shape: Sequence[int], given: Any) -> Labels:
     """The array's own, and those of `labels=`."""
-    own = array._sound_labels() if isinstance(array, Described) else ()
+    own = array._readable_labels() if isinstance(array, Described) else ()
     return own if given is None else with_names(own, fitted_labels(given, shape))
 
 
@@ -280,8 +292,8 @@ def accepts(array: object) -> bool:
     return isinstance(array, Described)
 
 
-def to_raw(array: Described, dtype: DType | None) -> Unsaved:
-    return array._unsaved()
+def to_raw(array: Described, dtype: DType | None) -> RawTensor | Lazy:
+    return array._source()
 
 
 def from_raw(raw: RawTensor, request: Request) -> Tensor:

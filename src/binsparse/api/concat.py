@@ -14,11 +14,12 @@ from binsparse.adapters.request import Request
 from binsparse.adapters.tensor import Tensor
 from binsparse.api.lazy_tensor import LazyTensor
 from binsparse.errors import OptionError, listing, located, note, shows_remarks
-from binsparse.ops.concatenation import concatenate
-from binsparse.ops.lining_up import JOINS
-from binsparse.ops.views import SingleView, View
+from binsparse.lazy.alignment import JOINS
+from binsparse.lazy.base import Lazy
+from binsparse.lazy.joined import concatenate
+from binsparse.lazy.stored import Stored
 from binsparse.tree.options import ReadOptions
-from binsparse.tree.stored_view import StoredView
+from binsparse.tree.reopening import Reopened
 
 
 def concat(
@@ -58,19 +59,19 @@ def concat(
     options = ReadOptions(storage_options=storage_options)
     # As with `load`, the rest of a file is no loss to a program. The command's users are told.
     left_out = dict[object, None]() if shows_remarks() else None
-    open_view = partial(StoredView.at, group=group, options=options, left_out=left_out)
-    views = (_view(source, number, open_view) for number, source in enumerate(sources))
-    joined = concatenate(views, operator.index(axis), join)
+    open_file = partial(Reopened.at, group=group, options=options, left_out=left_out)
+    lazies = (_lazy(source, number, open_file) for number, source in enumerate(sources))
+    joined = concatenate(lazies, operator.index(axis), join)
     if left_out:
         note(f"only matrices and their labels are joined, not {listing(left_out)}", is_loss=False)
     return LazyTensor(joined, Request())
 
 
-def _view(source: Any, number: int, open_view: Callable[[Any], View]) -> View:
+def _lazy(source: Any, number: int, open_file: Callable[[Any], Lazy]) -> Lazy:
     if isinstance(source, LazyTensor):
-        return source._view.detached()
+        return source._lazy
     if not adapters.for_array(source):
-        return open_view(source)
+        return open_file(source)
     with located(name := f"sources[{number}]"):
         labels = source._all_labels() if isinstance(source, Tensor) else ()
-        return SingleView(whole(source), labels, name)
+        return Stored.of(whole(source), labels, name)

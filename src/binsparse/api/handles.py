@@ -22,16 +22,15 @@ from binsparse.tree.nodes import Node, ValueNode
 from binsparse.tree.objects import OpenGroup, node_of, plain_key
 from binsparse.tree.open_file import OpenFile
 from binsparse.tree.options import ReadOptions, SaveOptions
+from binsparse.tree.reopening import Reopened
 from binsparse.tree.stored import (
     CycleGuard,
     FileGroup,
-    ForeignTensor,
     StoredGroup,
     StoredPlain,
     StoredTensor,
     native_attrs,
 )
-from binsparse.tree.stored_view import StoredView
 from binsparse.tree.targets import Target
 from binsparse.tree.tree_header import Key
 
@@ -97,10 +96,10 @@ class Group(OpenGroup, MutableMapping[Key, Any]):
         if isinstance(node, StoredPlain):
             return node.read()
         if isinstance(tensor := node.tensor, StoredTensor):
-            # Small text is parsed now, which finds its faults and the true count.
-            is_large = isinstance(tensor, ForeignTensor) and tensor.is_large_text
-            view = StoredView.of(tensor, self._opening, tensor.outline if is_large else tensor.raw)
-            return LazyTensor(view, self._opening.request)
+            with tensor.at():
+                if not tensor.lazy.is_large_text:
+                    tensor.lazy.raw  # noqa: B018 (Parsing it now finds its faults and its true count.)
+            return LazyTensor(Reopened(tensor, self._opening), self._opening.request)
         assert isinstance(node, FileGroup)
         node.file.track(node)
         return Group(self._opening, node)
@@ -129,7 +128,7 @@ class Group(OpenGroup, MutableMapping[Key, Any]):
     def attrs(self) -> Mapping[str, Any]:
         """The attributes of the group, or of its tensor. A group's can be changed when writing."""
         with self._using() as node:
-            own = dict(node.tensor.raw.attrs) if node.tensor else {}
+            own = dict(node.tensor.header.attrs) if node.tensor else {}
             if not isinstance(node, StoredGroup):
                 return MappingProxyType(own)
             if self._opening.options and not node.tensor:

@@ -7,32 +7,33 @@ from collections.abc import Generator, Iterator, Mapping
 from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from types import MappingProxyType
 from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from binsparse.adapters import dask, deliver, request_for
-from binsparse.adapters.request import Request, Unsaved
+from binsparse.adapters import deliver, deliver_whole, request_for
+from binsparse.adapters.request import Request
 from binsparse.adapters.tensor import Described, Tensor, labelled
 from binsparse.api.choices import Library
 from binsparse.blocks.reader import HOST, Lane, Reader
 from binsparse.blocks.types import Array, DType, cast, unmasked, value_type
 from binsparse.errors import ConversionError, OptionError, located
+from binsparse.lazy import arithmetic
+from binsparse.lazy.base import Cuts, Lazy
+from binsparse.lazy.batches import batches
+from binsparse.lazy.transposed import Transposed
+from binsparse.model.header import Header
 from binsparse.model.layouts import FormatLike
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops import arithmetic
-from binsparse.ops.batching import batches
-from binsparse.ops.concatenation import JoinedView
-from binsparse.ops.indexing import Key, parse_key
+from binsparse.ops.indexing import index
+from binsparse.ops.keys import Key, parse_key
 from binsparse.ops.labels import NAMES, Labels, NameIndex, UnknownNameError, axis_word
 from binsparse.ops.loading import read_levels
 from binsparse.ops.reshaping import dense_array
-from binsparse.ops.views import SingleView, View, cuts_of
 from binsparse.runtime.caching import cached_property
-from binsparse.tree.stored_view import StoredView
+from binsparse.runtime.sizes import SIZES
 
 
 class _Into:
@@ -56,20 +57,24 @@ class LazyTensor(Described):
     It can be pickled, and then opens its files again by itself.
     """
 
-    def __init__(self, view: View, request: Request) -> None:
-        self._view, self._request, self._raw = view, request, view.outline
+    def __init__(self, lazy: Lazy, request: Request) -> None:
+        self._lazy, self._request = lazy, request
         self._name_indices: dict[int, NameIndex] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LazyTensor, (self._view, self._request)
+        return LazyTensor, (self._lazy, self._request)
 
-    def _unsaved(self) -> Unsaved:
+    @property
+    def _header(self) -> Header:
+        return self._lazy.header
+
+    def _source(self) -> RawTensor | Lazy:
         # In a file that is being written, the assignment may remove this very tensor.
-        return self._view if self._view.can_reopen else self._view.whole()
+        return self._lazy if self._lazy.can_reopen else self._lazy.load()
 
     @cached_property
     def _labels(self) -> Labels:
-        return self._view.labels()
+        return self._lazy.labels()
 
     def _all_labels(self) -> Labels:
         return self._labels
@@ -79,20 +84,15 @@ class LazyTensor(Described):
 
     @cached_property
     def _entries(self) -> int:
-        """From the header, unless a structure or a join's alignment changes the count."""
-        if self._raw.layout.all_dense:
-            return self._raw.count
-        if (count := self._view.known_count) is not None:
+        if (count := self._header.nnz) is not None:
             return count
-        counts: list[int] = []
-        self._view.feed(lambda _, element: counts.append(element.count))
-        return sum(counts)
+        return sum(entries.element.count for entries in self._lazy.entries())
 
     def _find_names(self, axis: int, names: Array) -> Array:
         word = axis_word(axis, self.ndim)
-        with located(self._view.name):
+        with located(self._lazy.name):
             if axis not in self._name_indices:
-                if (own := self._view.labels([axis])[axis].get(NAMES)) is None:
+                if (own := self._lazy.labels([axis])[axis].get(NAMES)) is None:
                     raise UnknownNameError(f"it has no {word} names, so index it by position")
                 self._name_indices[axis] = NameIndex(own)
             return self._name_indices[axis].positions(names, word)
@@ -100,12 +100,12 @@ class LazyTensor(Described):
     @property
     def T(self) -> LazyTensor:  # noqa: N802
         """With its axes reversed, and their labels. Nothing is read."""
-        return LazyTensor(self._view.transposed(), self._request)
+        return LazyTensor(Transposed(self._lazy), self._request)
 
     @property
     def attrs(self) -> Mapping[str, Any]:
         """Users' JSON data."""
-        return MappingProxyType(self._raw.attrs)
+        return MappingProxyType(self._header.attrs)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -133,14 +133,21 @@ class LazyTensor(Described):
         return getattr(ufunc, method)(*dense, **options)
 
     def __matmul__(self, other: Any) -> Any:
-        """The product with a dense vector or matrix, a block at a time."""
+        """The product with a dense vector or matrix, or a SciPy matrix, a block at a time."""
         return self._product(other, axis=1)
 
     def __rmatmul__(self, other: Any) -> Any:
         return self._product(other, axis=0)
 
+    @property
+    def _is_like_scipy(self) -> bool:
+        return self.ndim == 2 and not self._header.layout.all_dense and self.fill_value == 0
+
     def _product(self, other: Any, axis: int) -> Any:
         if not isinstance(other, Described) and hasattr(other, "nnz"):
+            if axis and self._is_like_scipy and type(other).__module__.startswith("scipy."):
+                if other.ndim == 2 and other.shape[0] == self.shape[1]:
+                    return arithmetic.sparse_product(self._lazy, other)
             return NotImplemented  # A sparse array has its own way.
         other = np.asarray(unmasked(other))
         if self.ndim != 2 or other.ndim not in (1, 2) or other.dtype.kind not in "biufc":
@@ -149,8 +156,7 @@ class LazyTensor(Described):
         if len(operand) != self.shape[axis]:
             shapes = (self.shape, other.shape) if axis else (other.shape, self.shape)
             raise OptionError(f"the shapes {shapes[0]} and {shapes[1]} do not fit in a product")
-        with self._view.opened() as view:
-            result = arithmetic.product(view, operand, axis)
+        result = arithmetic.product(self._lazy, operand, axis)
         return result[:, 0] if other.ndim == 1 else result if axis else result.T
 
     def sum(
@@ -164,8 +170,7 @@ class LazyTensor(Described):
         """NumPy's `sum`, a block at a time. With `where=` or `initial=`, it reads all as dense."""
         if options or not self.ndim:
             return np.asarray(self).sum(axis, dtype, out, keepdims=keepdims, **options)
-        with self._view.opened() as view:
-            sums = arithmetic.total(view, axis, dtype)
+        sums = arithmetic.total(self._lazy, axis, dtype)
         return sums.sum(axis, sums.dtype, out, keepdims=keepdims)
 
     @overload
@@ -212,12 +217,12 @@ class LazyTensor(Described):
             raise OptionError("out= is a NumPy array, so it goes with no other to= or device=")
         request = self._request_for(to, device, format, dtype)
         parsed = None if key is ... else parse_key(key, self.shape, self._find_names)
-        with self._view.opened() as view:
+        with self._lazy.in_use():
             if out is not None:
-                return _read_into(view, parsed, out, request)
+                return _read_into(self._lazy, parsed, out, request)
             if parsed is None:
-                return labelled(self._whole(view, request), self._all_labels)
-            part = view.index(parsed)
+                return labelled(deliver_whole(self._lazy, request), self._all_labels)
+            part = index(self._lazy.select, parsed)
             arrays = sum(np.ndim(pick) > 0 for pick in parsed.picks if not isinstance(pick, range))
             # SciPy gives a number for one position, and a dense vector for a list of positions.
             pointwise = arrays == self.ndim > 1 and part.ndim == 1 and format is None
@@ -240,15 +245,6 @@ class LazyTensor(Described):
             check=self._request.check,
         )
 
-    def _whole(self, view: View, request: Request) -> Any:
-        if request.to == "dask" and view.can_reopen and isinstance(view, JoinedView):
-            return dask.from_join(view, request)
-        if not isinstance(view, SingleView) or view.raw.in_memory:
-            return deliver(view.whole(), replace(request, is_checked=True))
-        if isinstance(stored := self._view, StoredView) and stored.can_reopen:
-            request = replace(request, reopen=stored.detached().raw)
-        return deliver(view.raw, request)
-
     def blocks(
         self,
         size: int | None = None,
@@ -267,21 +263,14 @@ class LazyTensor(Described):
         """
         if not self.ndim or (size is not None and operator.index(size) < 1):
             raise OptionError("blocks need a tensor with an axis, and a size of 1 or more")
-        axis, cuts = self._raw.layout.order[0], None
-        extent = self.shape[axis]
-        with self._view.opened() as view:
-            if size is None:
-                cuts = (
-                    view.scanner.row_cuts()
-                    if isinstance(view, SingleView)
-                    else cuts_of(view.stretches(axis)).tolist()
-                )
-        spans = (
-            pairwise(cuts) if cuts else ((n, n + (size or 1)) for n in range(0, extent, size or 1))
-        )
+        axis = self._header.layout.order[0]
+        if size is None:
+            bounds = self._lazy.any_cuts(axis, SIZES.block_entries).bounds()
+        else:
+            bounds = Cuts.even(self.shape[axis], 0, 0).bounds(int(size))
         before = (slice(None),) * axis
         read = partial(self.read, to=to, dtype=dtype, device=device)
-        return (read((*before, slice(a, b))) for a, b in spans if a < b)
+        return (read((*before, slice(a, b))) for a, b in bounds if a < b)
 
     def batches(
         self,
@@ -319,7 +308,7 @@ class LazyTensor(Described):
                 raise OptionError("shuffled shards need one seed, or else they would overlap")
             seed = int(np.random.default_rng().integers(2**63))
         index, count = map(int, shard)
-        parts = batches(self._view, int(size), seed if shuffle else None, drop_last, (index, count))
+        parts = batches(self._lazy, int(size), seed if shuffle else None, drop_last, (index, count))
         return self._delivered(parts, request)
 
     def _delivered(
@@ -330,7 +319,7 @@ class LazyTensor(Described):
 
         with closing(parts):
             for rows, part in parts:
-                with located(self._view.name):
+                with located(self._lazy.name):
                     block = deliver(part, request)
                 yield rows, labelled(block, partial(labels_of, rows))
 
@@ -338,27 +327,23 @@ class LazyTensor(Described):
         return self._headline()
 
 
-def _read_into(view: View, key: Key | None, out: Array, request: Request) -> Array:
-    raw = view.outline
-    if not raw.layout.all_dense:
-        raise ConversionError(f"out= is for a dense tensor, and this one is {raw.layout.name}")
+def _read_into(source: Lazy, key: Key | None, out: Array, request: Request) -> Array:
+    header = source.header
+    if not header.layout.all_dense:
+        raise ConversionError(f"out= is for a dense tensor, and this one is {header.layout.name}")
     if not isinstance(out, np.ndarray) or not out.flags.writeable:
         raise ConversionError("out= needs a writeable NumPy array")
-    shape, dtype = (key or raw).shape, request.value_type(raw)
+    shape, dtype = (key or header).shape, request.value_type(header)
     if request.format is not None:
         raise OptionError("out= has a layout of its own, so it goes with no format=")
     if (out.shape, out.dtype) != (shape, dtype):
         raise ConversionError(
             f"out has shape {out.shape} and type {out.dtype}, but needs {shape} and {dtype}"
         )
-    stored = out if key else out.transpose(raw.layout.order)
-    if (
-        not key
-        and isinstance(view, SingleView)
-        and stored.flags.c_contiguous
-        and not raw.element.iso
-    ):
-        read_levels(view.raw, Reader(_Into(np.asarray(stored).reshape(-1)), value_dtype=dtype))
-    else:
-        out[...] = cast(dense_array(view.index(key) if key else view.whole()), dtype)
+    stored = out if key else out.transpose(header.layout.order)
+    with source.in_file() as raw:
+        if raw and not key and stored.flags.c_contiguous and not header.iso:
+            read_levels(raw, Reader(_Into(np.asarray(stored).reshape(-1)), value_dtype=dtype))
+        else:
+            out[...] = cast(dense_array(index(source.select, key) if key else source.load()), dtype)
     return out

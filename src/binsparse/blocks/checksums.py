@@ -127,6 +127,7 @@ class ChecksumSink:
         self.table = Table(block_items(dtype, is_compressed))
 
     def append(self, block: Array) -> None:
+        block = block.view(self.dtype)  # Booleans become bytes, and complex numbers pairs.
         with closing(Workers(int(block.nbytes >= SIZES.large_bytes))) as workers:
             computed = workers.submit(partial(self.table.add, block))
             self.sink.append(block)
@@ -168,7 +169,7 @@ class Verified(ChunkedSource):
     """A stored array of which every read is verified, unless the call has switched that off.
 
     An earlier release, or another tool, may have written a large array with no table. Its slices
-    are verified once they add up to the whole, or at once if the call copies them.
+    are verified once they add up to the whole, or at once if they are copied or go to Dask.
     """
 
     def __init__(
@@ -213,7 +214,7 @@ class Verified(ChunkedSource):
         return self._computed_table()  # It is damaged, or was left by an array that is gone.
 
     def _computed_table(self) -> tuple[int, Source]:
-        table, step = Table(block_items(self.dtype)), 2 * self.base.window
+        table, step = Table(block_items(self.dtype)), self.base.window
         for start in range(0, self.size, step):
             items = self.base.gather(Runs.span(start, min(start + step, self.size)))
             table.add(items.byteswap() if self.checksum.is_of_big_endian else items)
@@ -273,7 +274,8 @@ class Verified(ChunkedSource):
 
     def gather(self, runs: Runs) -> Array:
         call = current()
-        if call.checksums and call.is_copying and not self._table:
+        is_first_task = call.is_task and 0 in runs.starts[:1]
+        if call.checksums and (call.is_copying or is_first_task) and not self._table:
             self._table = self._computed_table()
         if self._is_by_blocks:
             return super().gather(runs)

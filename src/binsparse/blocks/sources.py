@@ -184,16 +184,6 @@ class MemorySource(Source):
         return out
 
 
-class Unread(Source):
-    """An array of which only the type and size are known, for describing a tensor."""
-
-    def __init__(self, name: str, dtype: DType, size: int) -> None:
-        self.name, self.dtype, self.size = name, dtype, size
-
-    def read_into(self, start: int, out: Array) -> None:
-        raise TypeError(f"only the size of {self.name!r} is known")
-
-
 def as_source(array: Any, name: str) -> Source:
     return array if isinstance(array, Source) else MemorySource(array, name)
 

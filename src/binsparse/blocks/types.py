@@ -98,6 +98,11 @@ def index_type(request: DTypeLike, largest: int, array: str) -> DType:
     return dtype
 
 
+def widened(dtype: DType) -> DType:
+    """Float16 becomes float32, since neither Binsparse nor SciPy has that type."""
+    return np.dtype("float32") if (dtype.kind, dtype.itemsize) == ("f", 2) else dtype
+
+
 def unmasked(array: Any) -> Any:
     """NumPy's conversions drop a mask, and the hidden numbers would then count."""
     if isinstance(array, np.ndarray) and np.any(getattr(array, "mask", False)):

@@ -14,7 +14,7 @@ import numpy as np
 
 from binsparse.blocks.checksums import ArraySink, Checksum, ChecksumSink, Verified, verify
 from binsparse.blocks.sources import Sink, Source
-from binsparse.blocks.types import Array, DType
+from binsparse.blocks.types import Array, DType, disk_type
 from binsparse.containers import checksum
 from binsparse.containers.text import as_text
 from binsparse.errors import FormatError, OptionError, decoding
@@ -169,8 +169,10 @@ class Group(Node, ABC):
         self, name: str, dtype: DType, size: int | None, compression: Compression | None
     ) -> Sink:
         """A one-dimensional array of numbers, with its checksums. Its size need not be known."""
-        sink = self._create_array(name, dtype, size, compression)
-        return ChecksumSink(sink, dtype, bool(compression), partial(self.create_table, name))
+        stored = disk_type(dtype)
+        size = size and size * (dtype.itemsize // stored.itemsize)
+        sink = self._create_array(name, stored, size, compression)
+        return ChecksumSink(sink, stored, bool(compression), partial(self.create_table, name))
 
     def create_table(self, array: str, size: int) -> ArraySink:
         return self._create_array(array + checksum.TABLE_SUFFIX, np.dtype("uint32"), size, None)

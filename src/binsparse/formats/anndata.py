@@ -15,10 +15,8 @@ from binsparse.formats import anndata_writer
 from binsparse.formats.base import (
     NO_MAIN,
     Catalogue,
-    Embedded,
     Foreign,
     Labels,
-    Matrix,
     Output,
     Probe,
     compressed_group,
@@ -26,6 +24,8 @@ from binsparse.formats.base import (
     shape_of,
     widened,
 )
+from binsparse.lazy.stored import Stored
+from binsparse.lazy.stream import Stream
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.labels import LazyLabels
 
@@ -153,12 +153,12 @@ def _members(root: Group, path: str) -> list[str]:
         return []
 
 
-def _matrices(root: Group) -> dict[str, Matrix]:
+def _matrices(root: Group) -> dict[str, Stored]:
     paths: dict[str, tuple[str, str | None]] = dict(MATRICES)
     for collection, tables in COLLECTIONS.items():
         paths |= dict.fromkeys(_members(root, collection), tables)
     return {
-        path: Matrix(partial(_open, node), partial(_labels, root, tables))
+        path: Stored(partial(_open, node), partial(_labels, root, tables))
         for path, tables in paths.items()
         # An X that we cannot read must still keep another matrix from passing for it.
         if (node := root.find(path)) and not _is_null(node) and (path == "X" or _is_matrix(node))
@@ -207,10 +207,10 @@ def _catalogue(probe: Probe) -> Catalogue:
     return Catalogue(matrices, None if has_stand_in else NO_MAIN, others, ("X",))
 
 
-def _write(matrix: Embedded, output: Output) -> None:
+def _write(stream: Stream, output: Output) -> None:
     if output.name.lower().endswith(".h5mu"):
         raise ConversionError("MuData files are only read, not written; use .h5ad")
-    anndata_writer.write(matrix, output)
+    anndata_writer.write(stream, output)
 
 
 FORMAT = Foreign(
@@ -218,7 +218,7 @@ FORMAT = Foreign(
     (".h5ad", ".h5mu"),
     _recognises,
     _catalogue,
-    embed=_write,
+    write_stream=_write,
     has_labels=True,
     streams_as=anndata_writer.layout_for,
 )

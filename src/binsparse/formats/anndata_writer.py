@@ -4,21 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import h5py
 import numpy as np
 
-from binsparse.blocks.checksums import ArraySink
-from binsparse.blocks.types import Array, DType, disk_type
+from binsparse.blocks.checksums import ArraySink, ChecksumSink
+from binsparse.blocks.sources import Sink
+from binsparse.blocks.types import Array, DType, disk_type, signed_type
+from binsparse.containers import checksum
 from binsparse.containers.base import Compression
 from binsparse.containers.hdf5 import opening, writing
 from binsparse.containers.hdf5.groups import Hdf5Group
 from binsparse.containers.sinks import ChunkSink
 from binsparse.containers.text import as_text
 from binsparse.errors import ConversionError, brief, listing, note
-from binsparse.formats.base import Embedded, Output, require_zero_fill
+from binsparse.formats.base import Output, require_zero_fill
 from binsparse.formats.cell_labels import note_if_sideways
+from binsparse.lazy.stream import Stream, TensorSink
+from binsparse.model.header import Header
 from binsparse.model.layouts import NAMED, Layout
 from binsparse.ops.labels import per_axis
 from binsparse.runtime.memory import reserve
@@ -28,7 +34,8 @@ COLLECTIONS = ("layers", "obsm", "obsp", "uns", "varm", "varp")
 #: The encodings that are not at version 0.1.0.
 VERSIONS = dict.fromkeys(("array", "string-array", "dataframe"), "0.2.0")
 ENCODINGS = {"DMATR": "array", "CSR": "csr_matrix", "CSC": "csc_matrix"}
-DENSE_PATHS = {"values": "X"}
+#: What each of the names costs that AnnData reads into memory.
+NUMBER_BYTES, NUMBERS_AT_ONCE = 64, 1 << 16
 COMPRESSED_PATHS = {"pointers_to_1": "X/indptr", "indices_1": "X/indices", "values": "X/data"}
 
 
@@ -38,9 +45,9 @@ def layout_for(own: Layout) -> Layout:
     return NAMED["DMATR" if own.all_dense else "CSC" if own.order[0] else "CSR"]
 
 
-def write(matrix: Embedded, output: Output) -> None:
-    require_zero_fill(matrix.sample, "AnnData")
-    layout = matrix.sample.layout
+def write(stream: Stream, output: Output) -> None:
+    require_zero_fill(header := stream.header, "AnnData")
+    layout = header.layout
     cells, genes = per_axis(output.labels, 2)
     note_if_sideways(output.name, genes=genes, cells=cells, expected="cells by genes")
     with opening.CONTAINER.edit(output.path, output.name) as root:
@@ -48,12 +55,12 @@ def write(matrix: Embedded, output: Output) -> None:
         file = _encoded(h5py.Group(root.id), "anndata")
         for name in COLLECTIONS:
             _encoded(file.create_group(name), "dict")
-        for table, kinds, size in zip(("obs", "var"), (cells, genes), matrix.shape, strict=True):
+        for table, kinds, size in zip(("obs", "var"), (cells, genes), header.shape, strict=True):
             if lost := _write_table(file, table, kinds, size, output.compress):
                 note(f"{output.name}: AnnData's {table} has no place for {listing(lost)}")
         if not layout.all_dense:
-            file.create_group("X").attrs["shape"] = matrix.shape
-        matrix.write_into(_MatrixGroup(root, matrix))
+            file.create_group("X").attrs["shape"] = header.shape
+        _MatrixSink(root, output.compress).write(stream)
         _encoded(file["X"], ENCODINGS[layout.name])
 
 
@@ -67,13 +74,18 @@ def _write_table(
     file: Any, name: str, kinds: Mapping[str, Array], size: int, compress: bool
 ) -> list[str]:
     """Gives the kinds of label that it cannot hold."""
-    reserve(64 * size, f"the names in {name}")
     table = _encoded(file.create_group(name), "dataframe")
-    # AnnData itself numbers what has no names.
-    index = kinds["names"] if "names" in kinds else np.arange(size)
-    _write_column(
-        table, INDEX, index if index.dtype.kind in "OSUT" else index.astype(str), compress
-    )
+    if (index := kinds.get("names")) is not None:
+        is_text = index.dtype.kind in "OSUT"
+        _write_column(table, INDEX, index if is_text else index.astype(str), compress)
+    else:  # AnnData itself numbers what has no names.
+        reserve(NUMBER_BYTES * size, f"the names in {name}")
+        packing = Compression.level if compress and size else None
+        numbers = table.create_dataset(INDEX, (size,), h5py.string_dtype(), compression=packing)
+        for start in range(0, size, NUMBERS_AT_ONCE):
+            stop = min(start + NUMBERS_AT_ONCE, size)
+            numbers[start:stop] = np.arange(start, stop).astype("T")
+        _encoded(numbers, "string-array")
     columns, lost = [], []
     for kind, array in kinds.items():
         if kind == "names":
@@ -120,55 +132,52 @@ class _LibrarySink(ChunkSink):
         assert self.written == self.dataset.size, "an array was cut short"
 
 
-class _Dropped:
-    def append(self, block: Array) -> None:
-        pass
+class _MatrixSink(TensorSink):
+    """Stores a matrix's arrays as X."""
 
-    def close(self, crc: int) -> None:
-        pass
+    def __init__(self, root: Hdf5Group, compress: bool) -> None:
+        super().__init__()
+        self.root, self.compression = root, Compression() if compress else None
+        self.wants_sizes = not compress
 
+    def start(self, header: Header, sizes: dict[str, int]) -> None:
+        super().start(replace(header, iso=False), sizes)
 
-class _MatrixGroup(Hdf5Group):
-    """Stores a Binsparse matrix's arrays as X, and drops its header."""
+    def index_type(self, name: str, largest: int) -> DType:
+        """SciPy copies pointers and indices that differ in type."""
+        header = self.header
+        return signed_type(max(largest, *header.shape, header.count if header.is_counted else 0))
 
-    def __init__(self, root: Hdf5Group, matrix: Embedded) -> None:
-        super().__init__(root.id, root.name, root.file)
-        self.matrix = matrix
-        self.paths = DENSE_PATHS if matrix.sample.layout.all_dense else COMPRESSED_PATHS
+    def remove(self, name: str) -> None:
+        for path in (COMPRESSED_PATHS[name], COMPRESSED_PATHS[name] + checksum.TABLE_SUFFIX):
+            if self.root.find(path):
+                self.root.remove(path)
 
-    def create_table(self, array: str, size: int) -> ArraySink:
-        if self.paths is DENSE_PATHS:  # AnnData takes no other member beside X.
-            return _Dropped()
-        return super()._create_array(f"{self.paths[array]}_crc32", np.dtype("uint32"), size, None)
-
-    def remove_array(self, name: str) -> None:
-        for path in (self.paths[name], f"{self.paths[name]}_crc32"):
-            if self.find(path):
-                super().remove(path)
-
-    def _create_array(
-        self, name: str, dtype: DType, size: int | None, compression: Compression | None
-    ) -> ArraySink:
-        if name == "fill_value":  # It is zero, or else nothing is left to it.
-            return _Dropped()
-        path, sample = self.paths[name], self.matrix.sample
-        if name == "values":  # They come as bytes for Booleans, and as pairs for complex numbers.
-            assert dtype == disk_type(sample.dtype)
-            size, dtype = size and size * dtype.itemsize // sample.dtype.itemsize, sample.dtype
-        shape = self.matrix.shape if sample.layout.all_dense else (size or 0,)
-        compression = None if size == 0 else compression
-        if dtype.kind in "iuf" and len(shape) == 1:
-            return writing.create_growable_sink(self.id, path, dtype, size, compression)
-        if dtype.kind in "iuf" and compression:
-            return writing.create_matrix_sink(self.id, path, dtype, shape, compression)
-        growth = {"maxshape": (None,), "chunks": True} if len(shape) == 1 else {}
-        packing = compression and compression.level
-        return _LibrarySink(
-            h5py.Group(self.id).create_dataset(path, shape, dtype, compression=packing, **growth)
+    def create(self, name: str, dtype: DType, size: int | None) -> Sink:
+        compression = None if size == 0 else self.compression
+        if self.header.layout.all_dense:  # AnnData takes no table of checksums beside X.
+            sink, create_table = self._dataset("X", dtype, self.header.shape, compression), None
+        else:
+            sink = self._dataset(path := COMPRESSED_PATHS[name], dtype, (size,), compression)
+            create_table = partial(self.root.create_table, path)
+        is_ours = not isinstance(sink, _LibrarySink)
+        return ChecksumSink(
+            sink, disk_type(dtype), bool(compression), create_table if is_ours else None
         )
 
-    def set_header(self, key: str, text: str | None) -> None:
-        pass
-
-    def guard_descriptor(self, text: str) -> None:
-        pass
+    def _dataset(
+        self, path: str, dtype: DType, shape: tuple[Any, ...], compression: Compression | None
+    ) -> ArraySink:
+        if dtype.kind in "iuf" and len(shape) == 1:
+            return writing.create_growable_sink(self.root.id, path, dtype, shape[0], compression)
+        if dtype.kind in "iuf" and compression:
+            return writing.create_matrix_sink(self.root.id, path, dtype, shape, compression)
+        growth = {"maxshape": (None,), "chunks": True} if len(shape) == 1 else {}
+        dataset = h5py.Group(self.root.id).create_dataset(
+            path,
+            (shape[0] or 0, *shape[1:]),
+            dtype,
+            compression=compression and compression.level,
+            **growth,
+        )
+        return _LibrarySink(dataset)

@@ -10,15 +10,19 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from binsparse.blocks.checks import PointerCheck
+from binsparse.blocks.reader import NOWHERE, Reader
 from binsparse.blocks.sources import MemorySource, Source, as_source, item_at
 from binsparse.blocks.views import BooleanSource, CastSource, PrefixSource
 from binsparse.containers.base import Dataset, Group, complex_fields, read_plain
 from binsparse.errors import ConversionError, FormatError, brief
+from binsparse.lazy.stored import Stored
+from binsparse.lazy.stream import Stream
 from binsparse.model.descriptor import parse_shape
+from binsparse.model.header import Header
 from binsparse.model.layouts import NAMED, Layout, coordinate_layout, dense_layout
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.labels import Labels as Labels
-from binsparse.ops.views import TakeEntries as TakeEntries
 from binsparse.runtime import limits
 from binsparse.storage.places import FolderGuard, Opened
 
@@ -49,25 +53,8 @@ class Probe:
 
 
 @dataclass
-class Matrix:
-    open: Callable[[], RawTensor]
-    labels: Callable[[], Labels] = lambda: ()
-    #: Stands in for `open` where that must parse the whole file. Its arrays hold nothing.
-    outline: Callable[[], RawTensor] | None = None
-    #: A symmetry that the file declares for a dense matrix, which no Binsparse structure can keep.
-    dense_symmetry: Callable[[], str | None] = lambda: None
-    #: What a conversion keeps beside it, by name: other matrices, arrays and plain values.
-    beside: Callable[[], Mapping[str, object]] = dict
-    #: Stands in for `open` where the entries may outgrow memory. It hands them over a few megabytes
-    #: at a time, and then gives the outline, whose `sums_duplicates` says what a repeat means.
-    stream: Callable[[TakeEntries], RawTensor] | None = None
-    #: With `stream`: a generous guess at the bytes of its entries, made without parsing them.
-    nbytes: Callable[[], int] = int
-
-
-@dataclass
 class Catalogue:
-    matrices: dict[str, Matrix] = field(default_factory=dict)
+    matrices: dict[str, Stored] = field(default_factory=dict)
     #: The matrix that is meant when none is named. Without one, a sole matrix is.
     main: str | None = None
     #: What else the file holds, which no conversion carries over.
@@ -77,17 +64,17 @@ class Catalogue:
     #: The matrices that a conversion of the main one takes along.
     beside_main: Sequence[str] = ()
     #: Matrices that can be asked for by name, but that are not offered.
-    unlisted: Mapping[str, Matrix] = field(default_factory=dict)
+    unlisted: Mapping[str, Stored] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, contents: Iterable[tuple[str, Matrix | None]], main: str | None) -> Catalogue:
+    def of(cls, contents: Iterable[tuple[str, Stored | None]], main: str | None) -> Catalogue:
         """From everything that has a name, with None for what is no matrix."""
         found = dict(contents)
         others = [name for name, matrix in found.items() if not matrix]
         return cls({name: matrix for name, matrix in found.items() if matrix}, main, others.copy)
 
     @classmethod
-    def single(cls, matrix: Matrix) -> Catalogue:
+    def single(cls, matrix: Stored) -> Catalogue:
         return cls({"": matrix}, "")
 
 
@@ -105,16 +92,6 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Embedded:
-    """A tensor that writes its own arrays, as it would to a Binsparse file, however large it is."""
-
-    #: Without entries. It has the layout, type and fill that will be written.
-    sample: RawTensor
-    shape: tuple[int, ...]
-    write_into: Callable[[Group], None]
-
-
-@dataclass(frozen=True)
 class Foreign:
     """A row of the table of other formats."""
 
@@ -122,17 +99,16 @@ class Foreign:
     suffixes: tuple[str, ...]
     recognises: Callable[[Probe], bool]
     catalogue: Callable[[Probe], Catalogue]
+    #: Takes the whole tensor in memory.
     write: Callable[[RawTensor, Output], None] | None = None
-    #: In place of `write`, for a format that has Binsparse's arrays under other names. They come
-    #: in the layout of `streams_as`, with signed indices, and with no iso value or structure.
-    embed: Callable[[Embedded, Output], None] | None = None
+    #: In place of `write`, for a format that is written a block at a time.
+    write_stream: Callable[[Stream, Output], None] | None = None
     #: Whether `group=` names the matrix inside a written file.
     writes_names: bool = False
     has_comments: bool = False
     #: Whether `write` takes the labels, and itself notes those for which it has no place.
     has_labels: bool = False
-    #: For a `write` that goes block by block: the layout that it wants, given the tensor's own.
-    #: It then gets a sorted tensor without a structure, whose arrays may still be in a file.
+    #: With `write_stream`: the layout that it wants, given the tensor's own.
     streams_as: Callable[[Layout], Layout] | None = None
     #: With `streams_as`: whether a tensor that has a structure comes as it is.
     has_structure: bool = False
@@ -141,7 +117,7 @@ class Foreign:
 
     @property
     def is_written(self) -> bool:
-        return bool(self.write or self.embed)
+        return bool(self.write or self.write_stream)
 
 
 def numbers(dataset: Dataset, extra_fields: Sequence[str] | None = None) -> Source:
@@ -190,7 +166,10 @@ def compressed_tensor(
         raise FormatError(f"a {format} matrix has the shape {brief(shape)}")
     if pointers.size and pointers.dtype.kind in "iu" and indices.size == values.size:
         count = item_at(pointers, pointers.size - 1)
-        if 0 <= count < indices.size:
+        if count != indices.size:  # Pointers that have overflowed end too low as well.
+            check = PointerCheck(pointers, min(count, indices.size))
+            Reader(NOWHERE).read([pointers], None, check)
+            check.finish()
             indices, values = PrefixSource(indices, count), PrefixSource(values, count)
     raw = RawTensor.of(NAMED[format], shape, [pointers, indices], values, sums_duplicates=True)
     return widened(raw)
@@ -209,7 +188,7 @@ def coordinate_tensor(shape: Sequence[int], indices: Sequence[Any], group: Group
     return widened(raw)
 
 
-def require_zero_fill(raw: RawTensor, kind: str) -> None:
+def require_zero_fill(raw: RawTensor | Header, kind: str) -> None:
     if raw.fill_or_zero != 0 and not raw.layout.all_dense:
         raise ConversionError(
             f"{kind} cannot hold the fill value {raw.fill}; format='dense' writes it out"

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from binsparse.containers import npy
 from binsparse.errors import ConversionError
-from binsparse.formats.base import Catalogue, Foreign, Matrix, Output, Probe, dense_tensor
+from binsparse.formats.base import Catalogue, Foreign, Output, Probe, dense_tensor
+from binsparse.lazy.stored import Stored
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import dense_array
 
 
 def _catalogue(probe: Probe) -> Catalogue:
     dataset = npy.NpyDataset.from_bytes("array", probe.opened.file)
-    return Catalogue.single(Matrix(lambda: dense_tensor(dataset)))
+    return Catalogue.single(Stored(lambda: dense_tensor(dataset)))
 
 
 def write(raw: RawTensor, output: Output) -> None:

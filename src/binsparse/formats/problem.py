@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from binsparse.blocks.types import Array
-from binsparse.formats.base import Labels, Matrix
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.formats.base import Labels
+from binsparse.lazy.stored import Stored
 
 #: The fields that become attributes.
 METADATA = ("name", "title", "id", "date", "author", "ed", "kind", "notes")
@@ -19,7 +19,9 @@ AXIS_NAMES = (("rowname", "nodename"), ("colname", "nodename"))
 RENAMED = {"labels": "aux_labels"}
 
 #: A matrix, or a function that reads the rows of a text.
-Part: TypeAlias = Matrix | Callable[[], Array]
+Part: TypeAlias = Stored | Callable[[], Array]
+#: Gives the fields that become attributes, from those that the matrix has.
+Metadata: TypeAlias = Callable[[Mapping[str, Any]], dict[str, object]]
 
 
 def axis_names(shape: Sequence[int], text: Callable[[str], Array | None]) -> Labels:
@@ -32,19 +34,17 @@ def axis_names(shape: Sequence[int], text: Callable[[str], Array | None]) -> Lab
     return found
 
 
-def whole(
-    matrix: Matrix, parts: Mapping[str, Part], metadata: Callable[[RawTensor], dict[str, object]]
-) -> Matrix:
+def whole(matrix: Stored, parts: Mapping[str, Part], metadata: Metadata) -> Stored:
     """The matrix with the rest of its problem: right-hand sides, solutions and auxiliary data."""
-    texts = {name: cache(part) for name, part in parts.items() if not isinstance(part, Matrix)}
+    texts = {name: cache(part) for name, part in parts.items() if not isinstance(part, Stored)}
 
-    def described(raw: RawTensor) -> RawTensor:
-        return replace(raw, attrs={**raw.attrs, **metadata(raw)})
+    def described(tensor: Any) -> Any:
+        return replace(tensor, attrs={**tensor.attrs, **metadata(tensor.attrs)})
 
     def labels() -> Labels:
         if not any(name in texts for names in AXIS_NAMES for name in names):
-            return matrix.labels()
-        shape = (outline or matrix.open)().shape
+            return matrix.read_labels()
+        shape = replace(matrix).header.shape
         return axis_names(shape, lambda name: texts[name]() if name in texts else None)
 
     def beside() -> dict[str, object]:
@@ -53,12 +53,4 @@ def whole(
             for name, part in parts.items()
         }
 
-    outline, stream = matrix.outline, matrix.stream
-    return replace(
-        matrix,
-        open=lambda: described(matrix.open()),
-        outline=outline and (lambda: described(outline())),
-        stream=stream and (lambda take: described(stream(take))),
-        labels=labels,
-        beside=beside,
-    )
+    return replace(matrix.altered(described), read_labels=labels, beside=beside)

@@ -13,7 +13,6 @@ from binsparse.errors import ConversionError, FormatError, brief, decoding
 from binsparse.formats.base import (
     Catalogue,
     Foreign,
-    Matrix,
     Output,
     Probe,
     compressed_group,
@@ -23,6 +22,7 @@ from binsparse.formats.base import (
     require_zero_fill,
     shape_of,
 )
+from binsparse.lazy.stored import Stored
 from binsparse.model.layouts import coordinate_layout
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import reformat
@@ -95,7 +95,7 @@ def catalogue(open_matrix: Callable[[Group], RawTensor], probe: Probe) -> Catalo
     root = probe.root
     assert root
     others = [name for name in root.names() if name not in MEMBERS]
-    return Catalogue({"": Matrix(partial(open_matrix, root))}, "", others.copy)
+    return Catalogue({"": Stored(partial(open_matrix, root))}, "", others.copy)
 
 
 FORMAT = Foreign("SciPy npz", (".npz",), _recognises, partial(catalogue, open_matrix), write)

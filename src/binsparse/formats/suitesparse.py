@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -12,10 +13,10 @@ from binsparse.blocks.types import Array
 from binsparse.errors import FormatError, listing, located
 from binsparse.formats import problem
 from binsparse.formats.archives import MATRIX_MARKET, ArchivePlace
-from binsparse.formats.base import NO_MAIN, Catalogue, Foreign, Matrix, Probe
+from binsparse.formats.base import NO_MAIN, Catalogue, Foreign, Probe
 from binsparse.formats.name_lists import read_lines, text_array
 from binsparse.formats.text import matrix_market, streams
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.lazy.stored import Stored
 
 ENDING = re.compile(r"\.(mtx|rb|txt)(\.(gz|bz2|xz))?$", re.IGNORECASE)
 RULE = re.compile(r"^%-{8,}$\n?", re.MULTILINE)
@@ -34,7 +35,7 @@ def _is_matrix(place: ArchivePlace) -> bool:
     return place.has_suffix(*MATRIX_MARKET) or (place.has_suffix(".rb") and _is_main(place))
 
 
-def _matrix(place: ArchivePlace, probe: Probe) -> Matrix:
+def _matrix(place: ArchivePlace, probe: Probe) -> Stored:
     if place.has_suffix(*MATRIX_MARKET):
         return matrix_market.matrix(lambda: streams.decompressed(place.open()), probe.text)
     member = replace(probe, opened=place.open())
@@ -53,13 +54,13 @@ def _places(folder: ArchivePlace) -> dict[str, ArchivePlace]:
     return found
 
 
-def matrices(folder: ArchivePlace, probe: Probe) -> dict[str, Matrix]:
+def matrices(folder: ArchivePlace, probe: Probe) -> dict[str, Stored]:
     return {key: _matrix(place, probe) for key, place in _places(folder).items()}
 
 
-def _metadata(raw: RawTensor) -> dict[str, object]:
+def _metadata(attrs: Mapping[str, object]) -> dict[str, object]:
     """The collection's comment has a block of fields, and perhaps one of notes, between rules."""
-    blocks = RULE.split(str(raw.attrs.get("comment", "")))
+    blocks = RULE.split(str(attrs.get("comment", "")))
     fields, notes, *_ = *(re.sub(r"(?m)^% ?", "", block) for block in blocks[1:]), "", ""
     found: dict[str, object] = {}
     for key, value in re.findall(r"(?m)^(\w+): *(.+)$", fields):

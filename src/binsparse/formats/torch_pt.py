@@ -12,7 +12,8 @@ from typing import Any
 from binsparse.adapters import torch as torch_adapter
 from binsparse.blocks.types import TYPES
 from binsparse.errors import FormatError, MissingPackageError, decoding, require
-from binsparse.formats.base import Catalogue, Foreign, Matrix, Probe
+from binsparse.formats.base import Catalogue, Foreign, Probe
+from binsparse.lazy.stored import Stored
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
 from binsparse.runtime.call import current
@@ -31,10 +32,10 @@ def _recognises(probe: Probe) -> bool:
 
 def _contents(
     value: Any, path: tuple[str, ...], seen: set[int]
-) -> Iterator[tuple[str, Matrix | None]]:
+) -> Iterator[tuple[str, Stored | None]]:
     limits.check_nesting(len(path))
     if torch_adapter.accepts(value):
-        yield "/".join(path), Matrix(partial(_open, value))
+        yield "/".join(path), Stored(partial(_open, value))
     elif isinstance(value, Mapping | list | tuple) and id(value) not in seen:
         seen.add(id(value))
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):

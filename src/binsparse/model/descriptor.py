@@ -10,6 +10,7 @@ from binsparse.blocks.sources import Source
 from binsparse.blocks.types import Array, DataType, DType, disk_type, exactly
 from binsparse.blocks.views import BooleanSource, ComplexSource
 from binsparse.errors import ConversionError, FormatError, LimitError, brief
+from binsparse.model.header import Header
 from binsparse.model.layouts import NAMED, Layout, is_count, parse_custom
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
@@ -23,23 +24,26 @@ KNOWN_KEYS = frozenset([*REQUIRED_KEYS, "custom", "fill", "structure"])
 FindArray = Callable[[str], Source | None]
 
 
-def describe(raw: RawTensor, version: str = VERSION, states_order: bool = True) -> dict[str, Any]:
+def describe(header: Header, version: str = VERSION, states_order: bool = True) -> dict[str, Any]:
     """The object under the `binsparse` key."""
-    layout = raw.layout
+    layout = header.layout
     descriptor: dict[str, Any] = {"version": version, "format": layout.name}
     if layout.name == "custom":
-        descriptor["custom"] = {"level": raw.level._describe()}
+        level: dict[str, Any] = {"level_desc": "element"}
+        for kind in reversed(layout.levels):
+            level = {"level_desc": kind.word, "rank": kind.rank, "level": level}
+        descriptor["custom"] = {"level": level}
         if states_order or layout.transpose is not None:
             descriptor["custom"]["transpose"] = list(layout.order)
-    descriptor["shape"] = list(raw.shape)
-    descriptor["number_of_stored_values"] = raw.count
-    types = {name: str(DataType(array.dtype)) for name, array in raw.arrays.items()}
-    types["values"] = str(DataType(raw.dtype, raw.element.iso))
-    if raw.fill is not None:
+    descriptor["shape"] = list(header.shape)
+    descriptor["number_of_stored_values"] = header.count
+    types = {name: str(DataType(array.dtype)) for name, array in header.arrays.items()}
+    types["values"] = str(DataType(header.dtype, header.iso))
+    if header.fill is not None:
         descriptor["fill"] = True
-        types["fill_value"] = str(DataType(raw.dtype))
-    if raw.structure:
-        descriptor["structure"] = raw.structure
+        types["fill_value"] = str(DataType(header.dtype))
+    if header.structure:
+        descriptor["structure"] = header.structure
     return descriptor | {"data_types": types}
 
 

@@ -4,17 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from binsparse.blocks.types import INT32, INT64, Array, DType, signed_type
 from binsparse.errors import OptionError
+from binsparse.model.header import ArrayShape, Header
 from binsparse.model.layouts import Layout, LevelKind
 from binsparse.model.levels import Element, Level, Parent, assemble
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.limits import check_rank
 from binsparse.runtime.memory import reserve
+
+
+class Entries(NamedTuple):
+    """Entries in any order: in-range indices for each axis, and their values."""
+
+    coordinates: list[Array]
+    element: Element
+
+    @property
+    def values(self) -> Array:
+        """One for each entry. An iso value is repeated without a copy."""
+        return np.broadcast_to(self.element.values, self.element.count)
+
+    def take(self, kept: Array) -> Entries:
+        """The entries that a mask or positions select."""
+        coordinates, element = [axis[kept] for axis in self.coordinates], self.element
+        if element.iso:
+            return Entries(coordinates, Element(element.values, count=coordinates[0].size))
+        return Entries(coordinates, Element(element.values[kept]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +77,26 @@ class RawTensor:
         layout = Layout(tuple(LevelKind(one._is_sparse, len(one.shape)) for one in parents))
         check_rank(layout.ndim)
         return cls(level, layout)
+
+    @classmethod
+    def like(cls, like: RawTensor | Header, level: Level, layout: Layout) -> RawTensor:
+        """Other levels, with the same structure, fill value and attributes."""
+        return cls(level, layout, like.structure, like.fill, like.attrs)
+
+    @cached_property
+    def header(self) -> Header:
+        *indices, _ = ((name, ArrayShape(a.dtype, a.size)) for name, a in self.arrays.items())
+        return Header(
+            self.shape,
+            self.dtype,
+            self.layout,
+            self.count,
+            self.element.iso,
+            self.structure,
+            self.fill,
+            self.attrs,
+            dict(indices),
+        )
 
     @property
     def root(self) -> Parent:
@@ -149,6 +189,9 @@ class RawTensor:
             return values
         reserve(self.count * values.itemsize, "filling in the iso value")
         return np.full(self.count, values[0])
+
+    def entries(self) -> Entries:
+        return Entries(self.coordinates(), self.element)
 
     def coordinates(self) -> list[Array]:
         """The stored entries' indices on each logical axis, in stored order."""

@@ -3,27 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from binsparse.blocks.types import Array, signed_type
 from binsparse.errors import ConversionError
 from binsparse.kernels import counting_sort
+from binsparse.model.header import Header
 from binsparse.model.layouts import Layout, coordinate_layout
-from binsparse.model.levels import Element, SortedEntries, build_levels
+from binsparse.model.level_builder import LevelBuilder
+from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.sorting import first_repeat, is_sorted, sort_plainly
 
 
-def empty(like: RawTensor, layout: Layout, shape: Sequence[int]) -> RawTensor:
+def empty(like: RawTensor | Header, layout: Layout, shape: Sequence[int]) -> RawTensor:
     """No entries, and the type, fill and attributes of `like`."""
     indices = [np.empty(0, signed_type(max(shape, default=0)))] * len(shape)
     return build(like, layout, shape, indices, Element(np.empty(0, like.dtype)))
 
 
 def build(
-    like: RawTensor,
+    like: RawTensor | Header,
     layout: Layout,
     shape: Sequence[int],
     coordinates: Sequence[Array],
@@ -55,14 +56,13 @@ def build(
             spelled_out = Element(np.full(values.count, values.values[0]))
             return build(like, layout, shape, coordinates, spelled_out)
     if indices is None:
-        fill = like.fill_or_zero
-        entries = SortedEntries(
-            stored_shape, columns, values.values, values.iso, values.count, fill
-        )
-        level = build_levels(layout.levels, entries)
-    else:
-        level = RawTensor.of(layout, shape, indices, values).level
-    return replace(like, level=level, layout=layout, sums_duplicates=False)
+        listed = np.broadcast_to(values.values, values.count) if values.iso else values.values
+        builder, arrays = LevelBuilder(layout, stored_shape, like.fill_or_zero), dict[str, Array]()
+        for piece in builder.add_entries(columns, listed, is_last=True):
+            arrays |= piece
+        values = values if arrays["values"] is listed else Element(arrays["values"])
+        indices = [arrays[name] for name in layout.index_arrays()]
+    return RawTensor.like(like, RawTensor.of(layout, shape, indices, values).level, layout)
 
 
 def summed(

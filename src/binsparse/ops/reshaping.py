@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,14 +12,17 @@ from numpy.typing import DTypeLike
 from binsparse.blocks.types import Array, cast, index_type, same_bits, value_type
 from binsparse.errors import ConversionError
 from binsparse.kernels import counting_sort
+from binsparse.model.header import Header
 from binsparse.model.layouts import NAMED, Layout, coordinate_layout, dense_layout
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.raw_tensor import Entries, RawTensor
 from binsparse.model.symmetry import objection, symmetry_of
 from binsparse.ops.building import build
 from binsparse.ops.loading import read
 from binsparse.ops.structure import expand, fold
 from binsparse.runtime.memory import reserve
+
+Described = TypeVar("Described", RawTensor, Header)
 
 
 def reformat(raw: RawTensor, layout: Layout) -> RawTensor:
@@ -97,14 +101,26 @@ def logical_entries(raw: RawTensor) -> RawTensor:
     return reformat(raw, layout)
 
 
-def transposed(raw: RawTensor) -> RawTensor:
+def transposed(tensor: Described) -> Described:
     """With its axes reversed. No array changes, so it may still be in a file."""
-    order = tuple(raw.ndim - 1 - axis for axis in raw.layout.order)
-    layout = replace(raw.layout, transpose=order).named()
-    structure = raw.structure
-    if structure:
-        structure = symmetry_of(structure) + ("_upper" if structure.endswith("lower") else "_lower")
-    return replace(raw, layout=layout, structure=structure)
+    order = tuple(tensor.ndim - 1 - axis for axis in tensor.layout.order)
+    changes: dict[str, Any] = {"layout": replace(tensor.layout, transpose=order).named()}
+    if structure := tensor.structure:
+        half = "upper" if structure.endswith("lower") else "lower"
+        changes["structure"] = f"{symmetry_of(structure)}_{half}"
+    if isinstance(tensor, Header):
+        changes["shape"] = tensor.shape[::-1]
+    return replace(tensor, **changes)
+
+
+def copied(raw: RawTensor) -> RawTensor:
+    values = raw.element._with(raw.element.values.copy())
+    return raw.with_arrays([array.copy() for array in raw.indices], values)
+
+
+def without_fill(entries: Entries, fill: Array) -> Entries:
+    """What a dense tensor keeps when it becomes sparse."""
+    return entries.take(~same_bits(entries.values.astype(fill.dtype, copy=False), fill))
 
 
 def with_value_type(raw: RawTensor, dtype: DTypeLike) -> RawTensor:

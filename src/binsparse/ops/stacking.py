@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from binsparse.blocks.types import signed_type
+from binsparse.blocks.types import same_bits, signed_type
+from binsparse.errors import ConversionError
+from binsparse.model.header import Header
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.building import build
@@ -15,11 +16,11 @@ from binsparse.ops.reshaping import dense_array, from_dense_array, reformat
 from binsparse.runtime.memory import reserve
 
 
-def stack(like: RawTensor, parts: Sequence[RawTensor], axis: int) -> RawTensor:
+def stack(like: RawTensor | Header, parts: Sequence[RawTensor], axis: int) -> RawTensor:
     """One or more parts without a structure, with the layout and header of `like`."""
     layout, shape = like.layout, list(parts[0].shape)
     if len(parts) == 1:
-        return replace(like, level=reformat(parts[0], layout).level, sums_duplicates=False)
+        return RawTensor.like(like, reformat(parts[0], layout).level, layout)
     reserve(2 * sum(part.nbytes for part in parts), "the joined tensor")
     if layout.all_dense:
         joined = from_dense_array(np.concatenate([dense_array(part) for part in parts], axis))
@@ -46,3 +47,12 @@ def stack(like: RawTensor, parts: Sequence[RawTensor], axis: int) -> RawTensor:
         coordinates[axis] = coordinates[axis].astype(dtype) + start
     columns = [np.concatenate(column, dtype=dtype) for column in zip(*listed, strict=True)]
     return build(like, layout, shape, columns, Element(values))
+
+
+def require_alike(block: RawTensor, header: Header) -> None:
+    """Refuse a block of another value type or fill value."""
+    if block.dtype != header.dtype:
+        raise ConversionError(f"a block holds {block.dtype}, not {header.dtype}")
+    fills = block.fill_or_zero, header.fill_or_zero
+    if not block.layout.all_dense and not (fills[0] == fills[1] or same_bits(*fills)):
+        raise ConversionError(f"a block has the fill value {fills[0]}, not {fills[1]}")

@@ -11,7 +11,7 @@ from binsparse.blocks.types import Array, same_bits
 from binsparse.errors import ConversionError, FormatError
 from binsparse.model.layouts import NAMED, Layout
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.raw_tensor import Entries, RawTensor
 from binsparse.model.symmetry import SYMMETRIES, objection, parse_structure, symmetry_of
 from binsparse.ops.building import build
 
@@ -59,7 +59,7 @@ def mirror(structure: str, values: Array) -> Array:
 
 def both_triangles(
     structure: str, coordinates: Sequence[Array], values: Element, implied_first: bool = False
-) -> tuple[list[Array], Element]:
+) -> Entries:
     rows, columns = coordinates
     off_diagonal = rows != columns
 
@@ -68,9 +68,17 @@ def both_triangles(
 
     joined = [join(rows, columns[off_diagonal]), join(columns, rows[off_diagonal])]
     if values.iso and symmetry_of(structure) == "symmetric":
-        return joined, Element(values.values, count=joined[0].size)
+        return Entries(joined, Element(values.values, count=joined[0].size))
     stored = np.broadcast_to(values.values, values.count)
-    return joined, Element(join(stored, mirror(structure, stored[off_diagonal])))
+    return Entries(joined, Element(join(stored, mirror(structure, stored[off_diagonal]))))
+
+
+def expanded(structure: str | None, entries: Entries) -> Entries:
+    """Stored entries, checked against a structure, with those that it implies."""
+    if not structure:
+        return entries
+    check_triangle(structure, entries.coordinates, entries.element.values)
+    return both_triangles(structure, *entries)
 
 
 def expand(raw: RawTensor, layout: Layout | None = None) -> RawTensor:
@@ -144,15 +152,8 @@ def fold(raw: RawTensor, request: str) -> RawTensor:
         )
     rows, columns = raw.coordinates()
     kept = rows >= columns if structure.endswith("lower") else rows <= columns
-    values = select(raw.element, kept)
     like = replace(raw, structure=structure)
-    return build(like, raw.layout, raw.shape, [rows[kept], columns[kept]], values)
-
-
-def select(values: Element, kept: Array) -> Element:
-    if values.iso:
-        return Element(values.values, count=int(np.count_nonzero(kept)))
-    return Element(values.values[kept])
+    return build(like, raw.layout, raw.shape, *Entries([rows, columns], raw.element).take(kept))
 
 
 def _in_both_orders(raw: RawTensor) -> list[RawTensor]:

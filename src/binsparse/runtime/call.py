@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
+from binsparse.errors import OptionError
 from binsparse.runtime.progress import SILENT, Progress, progress_bar
+
+Item = TypeVar("Item")
+
+H5PY_PATIENCE = 10.0  # Seconds.
 
 
 @dataclass
@@ -27,6 +33,8 @@ class Call:
     scratch: str | None = None
     #: Whether what is read gets new checksums, so that damage would no longer show.
     is_copying: bool = False
+    #: Whether it reads one block of all, as a task of Dask does, and so keeps no file open.
+    is_task: bool = False
     #: What a save has read: by location and group, the options that it was opened with.
     sources: dict[tuple[str, tuple[str, ...]], Any] = field(default_factory=dict)
 
@@ -40,7 +48,7 @@ def current() -> Call:
 
 @contextmanager
 def within(call: Call, shows_progress: bool = False) -> Iterator[Call]:
-    if _holds_h5py_lock():
+    if holds_h5py_lock():
         call.threads = 1  # Another thread would wait for the caller's lock, and the caller for it.
     token = _current.set(call)
     try:
@@ -61,8 +69,38 @@ def silently() -> Iterator[Progress]:
         yield call.progress
 
 
-def _holds_h5py_lock() -> bool:
-    """True in a callback of `visit` or `visititems`. h5py has no public way to tell."""
+def stepwise(
+    start: Callable[[], Iterator[Item]], context: Callable[[], AbstractContextManager[object]]
+) -> Iterator[Item]:
+    """Iterate within a context that the consumer's own code stays outside of."""
+    with context():
+        items = start()
+    while True:
+        with context():
+            item = next(items, None)
+        if item is None:
+            return
+        yield item
+
+
+def _h5py_lock() -> Any:
+    """h5py holds it in a callback of `visit` or `visititems`, and has no public way to tell."""
     objects = sys.modules.get("h5py._objects")
-    lock = getattr(objects, "phil", None)  # Another thread may be partway through the import.
-    return lock is not None and bool(lock._is_owned())
+    return getattr(objects, "phil", None)  # Another thread may be partway through the import.
+
+
+def holds_h5py_lock() -> bool:
+    return (lock := _h5py_lock()) is not None and bool(lock._is_owned())
+
+
+def wait_for_h5py() -> None:
+    """For a thread whose caller may hold h5py's lock until the thread is done."""
+    lock, deadline = _h5py_lock(), time.monotonic() + H5PY_PATIENCE
+    while not lock.acquire(blocking=False):
+        if time.monotonic() > deadline:
+            raise OptionError(
+                "Dask's threads cannot read while h5py's visit or visititems holds its lock; "
+                "compute after the visit, or with scheduler='synchronous'"
+            )
+        time.sleep(0.01)
+    lock.release()

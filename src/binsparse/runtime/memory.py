@@ -25,11 +25,17 @@ HUGE_PAGE = 2 << 20
 WORKING_SHARE = 4
 
 
+def allowance() -> int:
+    """The largest allocation that `reserve` would let pass."""
+    call = current()
+    return (call.max_bytes or machine_memory()) - call.held_bytes
+
+
 def reserve(size: int, what: str) -> None:
     """Refuse an allocation before it is made."""
-    call = current()
-    limit = call.max_bytes or machine_memory()
-    if size + call.held_bytes > limit:
+    if size > allowance():
+        call = current()
+        limit = call.max_bytes or machine_memory()
         raise LimitError(
             f"{what} would take {size + call.held_bytes:,} bytes, over max_bytes ({limit:,}); "
             f"read slices with binsparse.open{', use mmap=True' * call.can_map}, or raise max_bytes"

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from binsparse.storage import locks
 from binsparse.storage.locks import without_writers
@@ -31,6 +32,11 @@ def stamp(path: str) -> Hashable:
     except FileNotFoundError:
         return None
     return status.st_ino, status.st_mtime_ns, status.st_size
+
+
+def is_same_file(one: Any, other: Any) -> bool:
+    """Whether two stamps are of one file, perhaps before and after an edit."""
+    return bool(one and other and one[0] == other[0])
 
 
 def changed_meanwhile(name: str) -> OSError:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,15 +11,18 @@ from binsparse.containers import checksum
 from binsparse.containers.base import split_path
 from binsparse.containers.headers import KEY, TREE_KEY
 from binsparse.errors import listing, located, note
-from binsparse.formats.base import Labels, Matrix
+from binsparse.formats.base import Labels
+from binsparse.lazy.base import Lazy
+from binsparse.lazy.stored import Stored
+from binsparse.lazy.transposed import Transposed
 from binsparse.ops.labels import per_axis
-from binsparse.ops.loading import read
 from binsparse.tree.finding import choose, find
 from binsparse.tree.labels import LABELS, reversed_member
 from binsparse.tree.nodes import GroupNode, Node
 from binsparse.tree.objects import label_nodes, node_of
 from binsparse.tree.open_file import OpenFile
 from binsparse.tree.options import ReadOptions, SaveOptions
+from binsparse.tree.reopening import Reopened
 from binsparse.tree.saving import write_foreign
 from binsparse.tree.side_data import labels_and_beside, passed_over
 from binsparse.tree.stored import (
@@ -28,15 +30,12 @@ from binsparse.tree.stored import (
     CatalogueGroup,
     CycleGuard,
     DatasetTensor,
-    ForeignTensor,
-    SideTensor,
     StoredGroup,
     StoredNode,
     StoredPlain,
     StoredTensor,
     native_attrs,
 )
-from binsparse.tree.streaming import is_small
 from binsparse.tree.targets import Target
 from binsparse.tree.tree_header import Key
 
@@ -60,7 +59,7 @@ def convert(
         left_out = passed_over(asked, node)
         if target.format and isinstance(tensor := node.tensor, StoredTensor):
             with tensor.at():
-                ndim = tensor.view().outline.ndim
+                ndim = tensor.header.ndim
                 labels, beside = labels_and_beside(node, ndim, target.format.has_labels)
             left_out += beside
             labels = per_axis(labels, ndim)[:: -1 if options.transpose else 1]
@@ -91,20 +90,18 @@ def _write_foreign(
     options: SaveOptions,
 ) -> None:
     with tensor.at():
-        declared = tensor.matrix.dense_symmetry() if isinstance(tensor, ForeignTensor) else None
-        if declared and options.structure in (None, "keep") and options.format is None:
-            options = replace(options, structure=declared)
-        view = tensor.view(options.transpose)
-        source = read(view.raw) if is_small(view.outline, options) else view
-    # A large source is read while the target is written, and errors may be about either.
-    with tensor.at() if source is view else nullcontext():
-        write_foreign(target, source, labels, group, options, partial(_let_go, tensor.file))
+        declared = tensor.lazy.dense_symmetry()
+    if declared and options.structure in (None, "keep") and options.format is None:
+        options = replace(options, structure=declared)
+    source: Lazy = Reopened(tensor, tensor.file)  # Its errors name the source, not the target.
+    source = Transposed(source) if options.transpose else source
+    write_foreign(target, source, labels, group, options, partial(_let_go, tensor.file))
 
 
 def _outermost_copy(node: Node, options: SaveOptions, left_out: list[Key]) -> Node:
     copy = (
         _with_labels(node)
-        if isinstance(node, ForeignTensor)
+        if isinstance(node, StoredTensor)
         else _copy(node, CycleGuard(), left_out)
     )
     if isinstance(copy, GroupNode):
@@ -113,7 +110,7 @@ def _outermost_copy(node: Node, options: SaveOptions, left_out: list[Key]) -> No
         labels = copy.members.get(LABELS)
         if options.transpose and isinstance(labels, GroupNode):
             assert isinstance(copy.tensor, StoredTensor)
-            ndim = copy.tensor.outline.ndim
+            ndim = copy.tensor.header.ndim
             labels.members = {reversed_member(k, ndim): item for k, item in labels.members.items()}
     return copy
 
@@ -133,7 +130,7 @@ def _copy(node: Node, guard: CycleGuard, left_out: list[Key]) -> Node:
             if isinstance(node, StoredPlain)
             else StoredPlain(node.file, node.path, node.dataset)
         )
-    if isinstance(node, CatalogueGroup) and isinstance(node.tensor, ForeignTensor):
+    if isinstance(node, CatalogueGroup) and node.tensor:
         return _with_labels(node.tensor)
     if not isinstance(node, StoredGroup):
         return node
@@ -143,20 +140,21 @@ def _copy(node: Node, guard: CycleGuard, left_out: list[Key]) -> Node:
         members = {key: _copy(node.child(key), guard, left_out) for key in node.keys()}
         tensor = node.tensor
         if isinstance(tensor, BinsparseTensor) and tensor.is_problem and LABELS not in members:
-            members |= label_nodes(tensor.labels(), tensor.outline.ndim)
+            members |= label_nodes(tensor.labels(), tensor.header.ndim)
         tree, native = node.tree, native_attrs(node.group)
         leave_out(name for name in node.group.attribute_names() if name not in native)
     kind = "dict" if tree.is_sequence and len(members) != len(tree.listed) else tree.kind
     return GroupNode(members, kind, ({} if node.tensor else native) | tree.attrs, node.tensor)
 
 
-def _with_labels(tensor: ForeignTensor) -> GroupNode:
+def _with_labels(tensor: StoredTensor) -> GroupNode:
     with tensor.at():
-        ndim = tensor.view().outline.ndim
-        members: dict[Key, Node] = {
-            name: SideTensor(tensor.file, (name,), tensor.kind, value)
-            if isinstance(value, Matrix)
-            else node_of(value, SaveOptions())
-            for name, value in tensor.matrix.beside().items()
-        }
+        ndim = tensor.header.ndim
+        members: dict[Key, Node] = {}
+        for name, value in tensor.lazy.beside().items():
+            if isinstance(value, Stored):
+                members[name] = side = StoredTensor(tensor.file, (name,), tensor.kind, value)
+                side.is_side_data = True
+            else:
+                members[name] = node_of(value, SaveOptions())
         return GroupNode(members | label_nodes(tensor.labels(), ndim), tensor=tensor)

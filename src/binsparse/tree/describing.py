@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 from binsparse.blocks.types import DType
 from binsparse.containers.base import Dataset, numpy_type
 from binsparse.errors import BinsparseError
+from binsparse.lazy.stored import Parsed
+from binsparse.model.header import Header
 from binsparse.ops.loading import check_sizes
 from binsparse.tree.finding import (
     catalogue_of,
@@ -29,7 +32,6 @@ from binsparse.tree.stored import (
     CycleGuard,
     DatasetTensor,
     FileGroup,
-    ForeignTensor,
     StoredGroup,
     StoredPlain,
     StoredTensor,
@@ -140,42 +142,46 @@ def _stored(dataset: Dataset | None) -> dict[str, Any]:
     return {"stored_bytes": dataset.stored_bytes(), "compression": dataset.compression()}
 
 
+def _levels(header: Header) -> tuple[str, ...]:
+    extents, titles = iter(header.stored_shape), []
+    for is_sparse, rank in header.layout.levels:
+        kind = ("SparseList" if rank == 1 else "SparseCOO") if is_sparse else "Dense"
+        titles.append(f"{kind} {list(islice(extents, rank))}")
+    return (*titles, "Element")
+
+
 def _tensor(node: StoredTensor) -> Info:
     dialect, version, datasets = None, None, {}
     with node.at():
         if isinstance(node, BinsparseTensor):
             _, dialect, version, draft = node.translated
             datasets = draft.datasets
-        # Without a header to go by, only sorting gives the count.
-        has_header = isinstance(node, ForeignTensor) and node.matrix.outline
-        raw = node.outline if has_header else node.view().outline
-        check_sizes(raw)
+        header = node.header
+        if not isinstance(node.lazy, Parsed):
+            check_sizes(node.raw)
         arrays = {
             name: ArrayInfo(
-                dtype=array.dtype,
-                size=array.size,
-                nbytes=array.size * array.dtype.itemsize,
-                **_stored(datasets.get(name)),
+                dtype=dtype, size=size, nbytes=size * dtype.itemsize, **_stored(datasets.get(name))
             )
-            for name, array in raw.arrays.items()
+            for name, (dtype, size) in header.arrays.items()
         }
-    positions = math.prod(raw.shape)
+    positions = math.prod(header.shape)
     return Info(
         kind="tensor",
         container=node.kind,
-        shape=raw.shape,
-        dtype=raw.dtype,
-        format=raw.layout.name,
-        levels=tuple(level._title() for level in raw.level._chain()),
-        transpose=raw.layout.order,
-        count=raw.count,
-        density=raw.count / positions if positions else 0.0,
-        structure=raw.structure,
-        iso=raw.element.iso,
-        fill_value=raw.fill_or_zero[()],
-        nbytes=raw.nbytes,
+        shape=header.shape,
+        dtype=header.dtype,
+        format=header.layout.name,
+        levels=_levels(header),
+        transpose=header.layout.order,
+        count=header.count,
+        density=header.count / positions if positions else 0.0,
+        structure=header.structure,
+        iso=header.iso,
+        fill_value=header.fill_or_zero[()],
+        nbytes=header.nbytes,
         arrays=arrays,
-        attrs=raw.attrs,
+        attrs=header.attrs,
         dialect=dialect,
         version=None if version is None else str(version),
     )

@@ -19,7 +19,6 @@ from binsparse.tree.stored import (
     CatalogueGroup,
     CycleGuard,
     FileGroup,
-    ForeignTensor,
     StoredGroup,
     StoredNode,
     StoredPlain,
@@ -148,7 +147,7 @@ class Address:
         file = node.file
         if file.place is None:
             return None
-        return cls(file.place, file.stamp, file.options, node.path, type(node) is ForeignTensor)
+        return cls(file.place, file.stamp, file.options, node.path, type(node) is StoredTensor)
 
     def open(self) -> StoredTensor:
         """The caller closes the node's file."""

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
-from binsparse.adapters import deliver
+from binsparse.adapters import deliver, deliver_whole
 from binsparse.adapters.request import Request
 from binsparse.adapters.tensor import labelled
 from binsparse.errors import OptionError
@@ -15,8 +14,8 @@ from binsparse.tree.finding import Address, descend, find, no_single_matrix
 from binsparse.tree.nodes import Node, ValueNode
 from binsparse.tree.open_file import OpenFile, ReplacedError
 from binsparse.tree.options import ReadOptions
+from binsparse.tree.reopening import Reopened
 from binsparse.tree.stored import CycleGuard, FileGroup, StoredGroup, StoredPlain, StoredTensor
-from binsparse.tree.stored_view import StoredView
 from binsparse.tree.tree_header import Key
 
 # How often a load starts again because a save replaced the folder or URL under it.
@@ -61,8 +60,8 @@ def _load(node: Node, keys: Sequence[Key] | None, request: Request) -> Any:
 
 def read_tensor(node: StoredTensor, request: Request) -> Any:
     with node.at():
-        if request.to == "dask" and Address.of(node):
-            request = replace(request, reopen=StoredView.of(node, None, node.raw).detached().raw)
+        if request.to == "dask" and Address.of(node) and not node.raw.in_memory:
+            return deliver_whole(Reopened(node, None), request)
         return labelled(deliver(node.raw, request), node.labels)
 
 

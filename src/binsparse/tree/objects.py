@@ -7,8 +7,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from binsparse.adapters.arrays import raw_of, unsupported
-from binsparse.adapters.request import outline_of
+from binsparse.adapters.arrays import lazy_of, unsupported
 from binsparse.adapters.tensor import labels_of
 from binsparse.blocks.types import Array
 from binsparse.containers.base import Group
@@ -38,7 +37,7 @@ class _Strings(PlainNode):
 
 
 class _ArrayNode(TensorNode):
-    def __init__(self, write: Callable[[Group], None]) -> None:
+    def __init__(self, write: Callable[[Group], object]) -> None:
         self._write = write
 
     def write(self, group: Group, options: SaveOptions) -> None:
@@ -53,11 +52,10 @@ def label_nodes(labels: Labels, ndim: int) -> dict[Key, Node]:
 
 def array_node(array: object, options: SaveOptions, labels: Any = None) -> Node:
     """An array of any library. What is in memory is checked now, before anything is written."""
-    if (source := raw_of(array, options.dtype)) is None:
+    if (source := lazy_of(array, options.dtype)) is None:
         raise unsupported(array)
-    outline = outline_of(source)
-    beside = label_nodes(labels_of(array, source.shape, labels), outline.ndim)
-    tensor = _ArrayNode(tensor_writer(source, options.suited_to(outline)))
+    beside = label_nodes(labels_of(array, source.header.shape, labels), source.header.ndim)
+    tensor = _ArrayNode(tensor_writer(source, options.suited_to(source.header)))
     return GroupNode(beside, tensor=tensor) if beside else tensor
 
 

@@ -20,6 +20,7 @@ from binsparse.runtime.call import Call
 from binsparse.runtime.threads import thread_count
 from binsparse.storage.locating import place_of
 from binsparse.storage.places import FileObjectPlace, LocalPlace, Opened, Place, local_location
+from binsparse.storage.replacement import is_same_file
 from binsparse.tree.nodes import GroupNode
 from binsparse.tree.options import ReadOptions
 from binsparse.tree.tree_header import TreeHeader
@@ -123,10 +124,11 @@ class OpenFile:
             raise OptionError(f"{self.name} is closed")
 
     def check_unchanged(self) -> None:
-        """An open local file stays the old one, but a folder or a URL is read by name."""
-        place = self.place
-        by_name = not (isinstance(place, LocalPlace) and self.opened.data)
-        if place and by_name and place.stamp() != self.stamp:
+        """A folder or a URL is read by name. An open local file changes only if edited in place."""
+        if not (place := self.place) or (stamp := place.stamp()) == self.stamp:
+            return
+        is_held = isinstance(place, LocalPlace) and self.opened.data
+        if not is_held or is_same_file(stamp, self.stamp):
             raise replaced(self.name)
 
     def tensor_at(self, path: Path, find: Callable[[], Found]) -> Found:

@@ -16,11 +16,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from binsparse.blocks.types import DType, index_type, is_storable, value_type
+from binsparse.blocks.types import DType, index_type, value_type
 from binsparse.containers.base import Compression
 from binsparse.errors import OptionError
 from binsparse.formats import dialects
 from binsparse.formats.dialects.profiles import DEFAULT, Profile, profile
+from binsparse.model.header import Header
 from binsparse.model.layouts import FormatLike, Layout, resolve
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.model.symmetry import parse_structure
@@ -164,25 +165,12 @@ class SaveOptions:
             return self
         return replace(self, attrs=None, transpose=False, spares_dense=True)
 
-    def suited_to(self, raw: RawTensor) -> SaveOptions:
-        is_spared = self.spares_dense and raw.layout.all_dense
+    def suited_to(self, header: Header) -> SaveOptions:
+        is_spared = self.spares_dense and header.layout.all_dense
         return SaveOptions(compression=self.compression) if is_spared else self
 
-    def keeps_arrays(self, raw: RawTensor) -> bool:
-        """Whether the arrays, if they are in order, are to be written just as they are."""
-        return (
-            self.dtype is None
-            and (self.index_dtype is None or all(a.dtype == self.index_dtype for a in raw.indices))
-            and self.iso in (None, raw.element.iso)
-            and not self.folds
-            and not raw.structure
-            and self.profile is DEFAULT
-            and self.layout(raw) == raw.layout
-            and is_storable(raw.dtype)
-        )
-
-    def layout(self, raw: RawTensor) -> Layout:
-        format = raw.layout if self.format is None else self.format
+    def layout(self, tensor: RawTensor | Header) -> Layout:
+        format = tensor.layout if self.format is None else self.format
         return self.profile.layout(
-            format if isinstance(format, Layout) else resolve(format, raw.ndim)
+            format if isinstance(format, Layout) else resolve(format, tensor.ndim)
         )

@@ -27,7 +27,6 @@ from binsparse.tree.stored import (
     CycleGuard,
     DatasetTensor,
     FileGroup,
-    ForeignTensor,
     StoredGroup,
     StoredPlain,
     StoredTensor,
@@ -118,7 +117,7 @@ def _contents(node: Node, path: str, guard: CycleGuard) -> Iterator[Item]:
                     and isinstance(tensor, StoredTensor)
                     and isinstance(child, FileGroup)
                 ):
-                    ndim = tensor.outline.ndim  # The tensor's own labels are listed by kind.
+                    ndim = tensor.header.ndim  # The tensor's own labels are listed by kind.
                     own = (name for name in child.keys() if not parse_member(name, ndim))
                     yield from ((f"{path}{key}/{name}", None) for name in own)
                     continue
@@ -128,9 +127,8 @@ def _contents(node: Node, path: str, guard: CycleGuard) -> Iterator[Item]:
 
 def _tensor_contents(tensor: StoredTensor, path: str) -> Iterator[Item]:
     """Labels are listed without their axis, since the draft may be transposed."""
-    yield from ((f"{path}@{name}", None) for name in tensor.outline.attrs)
-    if isinstance(tensor, ForeignTensor):
-        yield from ((f"{path}{name}", None) for name in tensor.matrix.beside())
+    yield from ((f"{path}@{name}", None) for name in tensor.header.attrs)
+    yield from ((f"{path}{name}", None) for name in tensor.lazy.beside())
     with suppress(FormatError):  # Labels that cannot be read are no loss.
         axes = tensor.labels()
         yield from ((f"{path}{LABELS}/{kind}", None) for kinds in axes for kind in kinds)

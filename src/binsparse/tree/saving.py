@@ -2,42 +2,24 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from binsparse import containers
-from binsparse.adapters.arrays import raw_of
-from binsparse.adapters.request import Blocks, Unsaved, outline_of
+from binsparse.adapters.arrays import lazy_of
 from binsparse.adapters.tensor import labels_of
 from binsparse.containers.base import split_path
 from binsparse.errors import ConversionError, OptionError, listing, located, note
-from binsparse.formats.base import Embedded, Foreign, Labels, Output
+from binsparse.formats.base import Foreign, Labels, Output
 from binsparse.formats.dialects.profiles import DEFAULT
-from binsparse.model.layouts import Layout
-from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.loading import scan_is_ordered
-from binsparse.ops.reshaping import reformat
-from binsparse.ops.structure import expand
-from binsparse.ops.views import SingleView, View
-from binsparse.storage.staging import staging_folder
-from binsparse.tree.finding import root_of
+from binsparse.lazy.base import Lazy
+from binsparse.lazy.stored import Stored
+from binsparse.lazy.stream import Stream
 from binsparse.tree.objects import array_node, is_nested, node_of
-from binsparse.tree.open_file import OpenFile
-from binsparse.tree.options import ReadOptions, SaveOptions
-from binsparse.tree.preparing import prepare, with_attrs
-from binsparse.tree.streaming import (
-    is_small,
-    must_spill,
-    require_room,
-    stored_sample,
-    write_streamed,
-)
+from binsparse.tree.options import SaveOptions
+from binsparse.tree.ordering import ordered
 from binsparse.tree.targets import Target
-from binsparse.tree.tensor_writing import tensor_writer
 
 
 def save(
@@ -47,9 +29,9 @@ def save(
         if labels is not None and is_nested(obj):
             raise OptionError("labels= is for one tensor; a member can be a Tensor with labels")
         if target.format:
-            if is_nested(obj) or (source := raw_of(obj, options.dtype)) is None:
+            if is_nested(obj) or (source := lazy_of(obj, options.dtype)) is None:
                 raise target.needs_container(f"a {type(obj).__name__}")
-            found = labels_of(obj, source.shape, labels)
+            found = labels_of(obj, source.header.shape, labels)
             write_foreign(target, source, found, group, options)
             if any(found) and not target.format.has_labels:
                 note(f"{target.name}: {target.format.name} has no place for the labels")
@@ -66,7 +48,7 @@ def save(
 
 def write_foreign(
     target: Target,
-    source: Unsaved,
+    source: Lazy,
     labels: Labels,
     group: str | None,
     options: SaveOptions,
@@ -84,9 +66,8 @@ def write_foreign(
     kept = ["comment"] * format.has_comments
     if lost := [key for key in options.attrs or () if key not in kept]:
         raise target.needs_container(f"attrs {listing(lost)}")
-    sample = outline_of(source)
-    dense_structure = None
-    if options.layout(sample).all_dense and options.folds:
+    header, dense_structure = source.header, None
+    if options.layout(header).all_dense and options.folds:
         dense_structure, options = options.structure, replace(options, structure=None)
     if format.writes_names and group and place.exists():
         raise ConversionError(
@@ -96,75 +77,28 @@ def write_foreign(
     with target.staged(False, format.owns_folder) as path:
         compress = bool(options.compression)
         output = Output(path, target.name, group, compress, dense_structure, labels)
-        if format.embed:
-            format.embed(_embedded(format, source, options), output)
-        else:
-            assert format.write
-            with _as_wanted(format, source, options, path) as raw:
-                format.write(raw, output)
+        is_whole = not format.streams_as or dense_structure
+        whole = f"this {format.name} file is put together" if is_whole else None
+        with _stream(format, source, options, whole) as stream:
+            if format.write_stream:
+                format.write_stream(stream, output)
+            else:
+                assert format.write and stream.raw
+                format.write(stream.raw, output)
         let_go()
-    if lost := [key for key in sample.attrs if key not in kept]:
+    if lost := [key for key in header.attrs if key not in kept]:
         note(f"{target.name}: {format.name} has no place for the attrs {listing(lost)}")
 
 
-def _embedded(format: Foreign, source: Unsaved, options: SaveOptions) -> Embedded:
-    assert format.streams_as
-    if options.folds:
-        require_room(outline_of(source), options, "structure= is verified")
-        source = prepare(source, options)
-    outline = outline_of(source)
-    # SciPy copies pointers and indices that differ in type. Where the count is not even roughly
-    # known, each is given the narrowest signed type that holds it.
-    is_counted = not isinstance(source, Blocks) and not outline.layout.all_dense
-    options = replace(
-        options,
-        format=format.streams_as(options.layout(outline)),
-        structure="general",
-        iso=False,
-        index_dtype=outline.narrowest_signed_type() if is_counted else None,
-    )
-    return Embedded(stored_sample(outline, options), source.shape, tensor_writer(source, options))
-
-
-@contextmanager
-def _as_wanted(
-    format: Foreign, source: Unsaved, options: SaveOptions, draft: Path
-) -> Iterator[RawTensor]:
-    """The tensor as a format's `write` takes it. A large one stays in some file."""
-    outline = outline_of(source)
-    is_held = isinstance(source, RawTensor) and source.in_memory and not must_spill(source, options)
-    if not format.streams_as or options.folds:
-        require_room(outline, options, f"this {format.name} file is put together")
-    elif not is_held and (isinstance(source, Blocks) or not is_small(outline, options)):
-        options = options if format.has_structure else replace(options, structure="general")
-        with _streamable(format.streams_as, source, options, draft) as raw:
-            yield raw
-        return
-    raw = prepare(source, options)
-    if format.streams_as and not (raw.structure and format.has_structure):
-        raw = reformat(expand(raw), format.streams_as(raw.layout))
-    yield raw
-
-
-@contextmanager
-def _streamable(
-    streams_as: Callable[[Layout], Layout], source: Unsaved, options: SaveOptions, draft: Path
-) -> Iterator[RawTensor]:
-    layout = streams_as(options.layout(outline_of(source)))
-    options = replace(options, format=layout, compression=None)
-    with ExitStack() as closing:
-        view = closing.enter_context(source.opened()) if isinstance(source, View) else None
-        raw = view.outline if type(view) is SingleView else source
-        if isinstance(raw, RawTensor) and options.keeps_arrays(raw) and scan_is_ordered(raw):
-            yield with_attrs(raw, options)
-            return
-        path, container = draft.with_name("sorted"), containers.default()
-        if options.scratch:  # A folder that the next such save clears, if this one is killed.
-            name = os.path.join(options.scratch, draft.parent.name)
-            path = Path(closing.enter_context(staging_folder(name, options.scratch)).draft)
-        with container.edit(path, os.fspath(path)) as root:
-            write_streamed(source, options, root)
-        file = closing.enter_context(OpenFile.open(path, ReadOptions(check="structure")))
-        tensor = root_of(file).tensor
-        assert tensor
-        yield tensor.raw
+def _stream(
+    format: Foreign, source: Lazy, options: SaveOptions, whole: str | None
+) -> AbstractContextManager[Stream]:
+    if format.streams_as:
+        options = replace(options, format=format.streams_as(options.layout(source.header)))
+        if not format.has_structure:
+            if options.folds:  # It is verified, though it cannot be stored.
+                with ordered(source, options) as verified:
+                    assert verified.raw
+                    source = Stored.of(verified.raw)
+            options = replace(options, structure="general")
+    return ordered(source, options, whole)

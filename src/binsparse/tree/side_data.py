@@ -7,8 +7,8 @@ from binsparse.ops.labels import Labels
 from binsparse.tree.labels import LABELS, as_members
 from binsparse.tree.nodes import Node
 from binsparse.tree.stored import (
+    BinsparseTensor,
     CatalogueGroup,
-    ForeignTensor,
     StoredGroup,
     StoredNode,
     StoredTensor,
@@ -42,13 +42,13 @@ def labels_and_beside(node: Node, ndim: int, has_labels: bool) -> tuple[Labels, 
     labels: Labels | None = None
     try:
         labels = tensor.labels()
-    except BinsparseError:  # Unsound labels must not stop a conversion that has no use for them.
-        if has_labels and isinstance(tensor, ForeignTensor):
+    except BinsparseError:  # Bad labels must not stop a conversion that has no use for them.
+        if has_labels and not isinstance(tensor, BinsparseTensor):
             raise
     taken = labels if labels and has_labels else ()
-    if isinstance(tensor, ForeignTensor):
+    if not isinstance(tensor, BinsparseTensor):
         loses_labels = labels is None or (any(labels) and not has_labels)
-        return taken, [*[LABELS] * loses_labels, *tensor.matrix.beside()]
+        return taken, [*[LABELS] * loses_labels, *tensor.lazy.beside()]
     if not isinstance(node, StoredGroup):
         return taken, []
     beside: list[Key] = [*node.keys(), *_attributes(node)]

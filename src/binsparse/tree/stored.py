@@ -15,20 +15,29 @@ from binsparse.blocks.types import Array
 from binsparse.containers.base import Dataset, Group, HeaderText, numpy_type, read_plain
 from binsparse.containers.headers import KEY, TREE_KEY, plain_attrs
 from binsparse.containers.text import as_text
-from binsparse.errors import BinsparseError, FormatError, LimitError, decoding, listing, note
+from binsparse.errors import (
+    BinsparseError,
+    FormatError,
+    LimitError,
+    decoding,
+    listing,
+    located,
+    note,
+)
 from binsparse.formats import dialects
-from binsparse.formats.base import NO_MAIN, Catalogue, Matrix, dense_tensor, widened
+from binsparse.formats.base import NO_MAIN, Catalogue, dense_tensor
 from binsparse.formats.dialects.draft import find_header, read_draft
 from binsparse.formats.problem import axis_names
+from binsparse.lazy.stored import Stored
+from binsparse.lazy.transposed import Transposed
+from binsparse.model.header import Header
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.labels import EVERY_AXIS, NAMES, Labels, LazyLabels, misfit, per_axis
 from binsparse.ops.loading import read
 from binsparse.ops.reshaping import dense_array
-from binsparse.ops.views import ParsedView, SingleView, has_room_for
 from binsparse.runtime import limits
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.memory import reserve
-from binsparse.runtime.sizes import SIZES
 from binsparse.tree import literals
 from binsparse.tree.labels import LABELS, parse_member
 from binsparse.tree.nodes import GroupNode, Node, PlainNode, TensorNode, ValueNode
@@ -88,72 +97,69 @@ class StoredPlain(StoredNode, PlainNode):
 
 
 class StoredTensor(StoredNode, TensorNode):
-    """Its header is parsed on first use."""
+    """A tensor of another format. Nothing is read until its first use."""
 
-    #: The kind of file, for users.
-    kind: str
+    #: Set for one that goes beside a matrix, whose format, type and structure are not meant for it.
+    is_side_data = False
 
-    @abstractmethod
-    def _open(self) -> RawTensor: ...
+    def __init__(self, file: OpenFile, path: Path, kind: str, source: Stored) -> None:
+        """`kind` names the kind of file, for users."""
+        super().__init__(file, path)
+        self.kind, self._source = kind, source
 
     @property
     def tensor(self) -> StoredTensor:
         return self
 
     @cached_property
+    def lazy(self) -> Stored:
+        """A copy, so that what it parses or opens lasts no longer than this node."""
+        name = located(self.file.name, "/".join(self.path))
+        return replace(self._source, open=name(self._source.open))
+
+    @property
     def raw(self) -> RawTensor:
+        return self.lazy.raw
+
+    @property
+    def header(self) -> Header:
         with self.at():
-            return self._open()
+            return self.lazy.header
 
-    @property
-    def outline(self) -> RawTensor:
-        """What can be known without holding its entries."""
-        return self.raw
-
-    @property
-    def parsed_bytes(self) -> int:
-        """What it holds in memory, where its format cannot be read in parts."""
-        raw = self.__dict__.get("raw")
-        return raw.nbytes if raw and raw.in_memory else 0
-
-    @abstractmethod
-    def _read_labels(self) -> Labels: ...
+    def _read_labels(self) -> Labels:
+        return self.lazy.read_labels()
 
     def labels(self, axes: Container[int] = EVERY_AXIS) -> Labels:
         with self.at():
             found = self._read_labels()
             labels = per_axis(found, len(found), axes)
-            if any(labels) and (cause := misfit(labels, self.outline.shape)):
+            if any(labels) and (cause := misfit(labels, self.header.shape)):
                 raise FormatError(cause)
         return labels
 
-    @cached_property
-    def _views(self) -> tuple[SingleView, SingleView]:
-        view = SingleView(self.raw)
-        return view, view.transposed()
-
-    def view(self, is_transposed: bool = False) -> SingleView:
-        """Without the labels."""
-        return self._views[is_transposed]
-
     def write(self, group: Group, options: SaveOptions) -> None:
+        if self.is_side_data:
+            options = SaveOptions(compression=options.compression)
         with self.at():
-            view = self.view(options.transpose)
-            raw, options = self._as_copied(view.outline, options.suited_to(view.outline))
-            if raw.structure and options.structure is None:
+            source = Transposed(self.lazy) if options.transpose else self.lazy
+            options = self._copy_options(source.header, options.suited_to(source.header))
+            if source.header.structure and options.structure is None:
                 options = replace(options, structure="general")
                 note(
                     "both triangles are stored, which every reader takes; "
                     "structure='keep' (--structure keep) stores one",
                     is_loss=False,
                 )
-            tensor_writer(view if isinstance(view, ParsedView) else raw, options)(group)
-        for cached in ("raw", "_views", "translated"):  # Each array may hold a file open.
+            tensor_writer(source, options)(group)
+        for cached in ("lazy", "translated"):  # Each array may hold a file open.
             self.__dict__.pop(cached, None)
 
-    @abstractmethod
-    def _as_copied(self, raw: RawTensor, options: SaveOptions) -> tuple[RawTensor, SaveOptions]:
-        """What this kind of source adds to a conversion."""
+    def _copy_options(self, header: Header, options: SaveOptions) -> SaveOptions:
+        """A list of entries becomes a compressed matrix, unless its pointers would dwarf it."""
+        if options.format is not None or header.ndim != 2 or not header.layout.is_coordinate:
+            return options
+        fits = [size <= max(MOST_ROWS_PER_ENTRY * header.count, FEW_ROWS) for size in header.shape]
+        return replace(options, format="CSR" if fits[0] else "CSC" if fits[1] else "COOR")
 
 
 def _array(node: Node) -> Array | None:
@@ -172,19 +178,18 @@ def _array(node: Node) -> Array | None:
 
 
 class BinsparseTensor(StoredTensor):
-    def __init__(self, file: OpenFile, path: Path, group: Group, header: HeaderText) -> None:
-        super().__init__(file, path)
-        self.kind, self.group, self.header = group.kind, group, header
+    def __init__(self, file: OpenFile, path: Path, group: Group, text: HeaderText) -> None:
+        StoredNode.__init__(self, file, path)
+        self.kind, self.group, self.text = group.kind, group, text
+
+    @cached_property
+    def lazy(self) -> Stored:
+        return Stored.of(self.translated.raw)
 
     @cached_property
     def translated(self) -> dialects.TranslatedTensor:
         with self.at():
-            return dialects.translate(
-                read_draft(self.group, self.header), self.file.options.dialect
-            )
-
-    def _open(self) -> RawTensor:
-        return self.translated.raw
+            return dialects.translate(read_draft(self.group, self.text), self.file.options.dialect)
 
     def _read_labels(self) -> Labels:
         beside, ndim = StoredGroup(self.file, self.path, self.group), self.raw.ndim
@@ -209,7 +214,7 @@ class BinsparseTensor(StoredTensor):
     @property
     def is_problem(self) -> bool:
         """Whether the C library wrote it as a SuiteSparse problem, whose texts name its axes."""
-        return b'"role"' in self.header.data and self.translated.draft.is_problem
+        return b'"role"' in self.text.data and self.translated.draft.is_problem
 
     def _problem_labels(self, beside: StoredGroup) -> Labels:
         def text(name: str) -> Array | None:
@@ -219,64 +224,18 @@ class BinsparseTensor(StoredTensor):
 
         return axis_names(self.raw.shape, text)
 
-    def _as_copied(self, raw: RawTensor, options: SaveOptions) -> tuple[RawTensor, SaveOptions]:
-        return replace(raw, attrs={**native_attrs(self.group), **raw.attrs}), options
+    def _copy_options(self, header: Header, options: SaveOptions) -> SaveOptions:
+        """The container's own attributes come along."""
+        native = {k: v for k, v in native_attrs(self.group).items() if k not in header.attrs}
+        return replace(options, attrs={**native, **(options.attrs or {})}) if native else options
 
 
-class ForeignTensor(StoredTensor):
-    def __init__(self, file: OpenFile, path: Path, kind: str, matrix: Matrix) -> None:
-        super().__init__(file, path)
-        self.kind, self.matrix = kind, matrix
-
-    def _open(self) -> RawTensor:
-        return self.matrix.open()
-
-    def _read_labels(self) -> Labels:
-        return self.matrix.labels()
-
-    @property
-    def outline(self) -> RawTensor:
-        return self.raw if "raw" in self.__dict__ else self._unparsed or self.raw
-
-    @property
-    def is_large_text(self) -> bool:
-        with self.at():
-            return self.matrix.nbytes() > SIZES.large_text_bytes
-
-    @cached_property
-    def _unparsed(self) -> RawTensor | None:
-        outline, stream = self.matrix.outline, self.matrix.stream
-        with self.at():
-            return outline() if outline else stream(lambda *_: None) if stream else None
-
-    def view(self, is_transposed: bool = False) -> SingleView:
-        stream = self.matrix.stream
-        if not stream or "raw" in self.__dict__ or has_room_for(self.matrix.nbytes()):
-            return super().view(is_transposed)
-        view = ParsedView(self.outline, lambda: self.raw, stream)
-        return view.transposed() if is_transposed else view
-
-    def _as_copied(self, raw: RawTensor, options: SaveOptions) -> tuple[RawTensor, SaveOptions]:
-        raw = widened(raw)
-        if options.format is not None or raw.ndim != 2 or not raw.layout.is_coordinate:
-            return raw, options
-        fits = [size <= max(MOST_ROWS_PER_ENTRY * raw.count, FEW_ROWS) for size in raw.shape]
-        return raw, replace(options, format="CSR" if fits[0] else "CSC" if fits[1] else "COOR")
-
-
-class SideTensor(ForeignTensor):
-    """One that goes beside a matrix, whose format, type and structure are not meant for it."""
-
-    def write(self, group: Group, options: SaveOptions) -> None:
-        super().write(group, SaveOptions(compression=options.compression))
-
-
-class DatasetTensor(ForeignTensor):
+class DatasetTensor(StoredTensor):
     """A plain dataset of numbers."""
 
     def __init__(self, file: OpenFile, path: Path, dataset: Dataset) -> None:
         fields = file.options.complex_fields
-        super().__init__(file, path, file.kind, Matrix(lambda: dense_tensor(dataset, fields)))
+        super().__init__(file, path, file.kind, Stored(lambda: dense_tensor(dataset, fields)))
         self.dataset = dataset
 
 
@@ -394,7 +353,7 @@ class CatalogueGroup(FileGroup):
         matrix = self.catalogue.matrices.get(name) or self.catalogue.unlisted[name]
         # The empty name keeps these apart from the container's own members.
         return self.file.tensor_at(
-            ("", *path), lambda: ForeignTensor(self.file, path, self.kind, matrix)
+            ("", *path), lambda: StoredTensor(self.file, path, self.kind, matrix)
         )
 
 

@@ -23,8 +23,8 @@ from binsparse.tree.nodes import GroupNode, Node
 from binsparse.tree.open_file import OpenFile
 from binsparse.tree.options import ReadOptions, SaveOptions
 from binsparse.tree.overwriting import refuse_loss
+from binsparse.tree.reopening import release
 from binsparse.tree.stored import CatalogueGroup, StoredGroup
-from binsparse.tree.stored_view import release
 from binsparse.tree.tree_header import Key
 from binsparse.tree.writing import write_contents, write_members
 

@@ -11,11 +11,11 @@ from binsparse.blocks.views import BooleanSource
 from binsparse.errors import FormatError, LimitError, location, note
 from binsparse.formats import dialects
 from binsparse.formats.dialects.draft import Draft, read_draft
+from binsparse.lazy.scanning import Scanner
 from binsparse.model.descriptor import find_typed, parse_layout
 from binsparse.model.layouts import NAMED
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import read, read_levels, size_problems
-from binsparse.ops.scanning import Scanner
 from binsparse.tree.finding import container_root, descend
 from binsparse.tree.nodes import Node
 from binsparse.tree.open_file import OpenFile
@@ -90,7 +90,7 @@ def _verify_dataset(node: StoredPlain | DatasetTensor) -> None:
 def _tensor_problems(node: BinsparseTensor, where: str) -> list[str]:
     problems: list[str] = []
     with _noting(problems):
-        draft = read_draft(node.group, node.header)
+        draft = read_draft(node.group, node.text)
         problems = draft.departures
         try:
             raw = dialects.translate(draft, node.file.options.dialect).raw

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from numbers import Integral
@@ -10,36 +11,61 @@ from typing import Any
 import numpy as np
 
 from binsparse.adapters.arrays import whole
-from binsparse.blocks.types import Array, DType, exactly, signed_type, unmasked
-from binsparse.containers.base import split_path
+from binsparse.blocks.types import INT64, Array, DType, exactly, index_type, signed_type, unmasked
+from binsparse.containers.base import Group, split_path
 from binsparse.containers.headers import plain_attrs
 from binsparse.errors import ConversionError, OptionError, located, warn_unsaved
+from binsparse.lazy.disk_sort import DiskSorter
+from binsparse.model.header import Header
 from binsparse.model.layouts import Layout, resolve
-from binsparse.model.levels import Element
+from binsparse.model.level_builder import LevelBuilder
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.building import empty
 from binsparse.ops.labels import NAMES, fitted_labels, parse_labels
 from binsparse.ops.reshaping import reformat
+from binsparse.ops.stacking import require_alike
 from binsparse.ops.structure import expand
 from binsparse.runtime import limits
-from binsparse.tree.appending import Appender
-from binsparse.tree.disk_sort import DiskSorter
-from binsparse.tree.entry_writing import write_entries
 from binsparse.tree.nodes import Node
 from binsparse.tree.objects import label_nodes
 from binsparse.tree.options import SaveOptions
+from binsparse.tree.ordering import by_entries, require_disk
 from binsparse.tree.targets import Target
+from binsparse.tree.tensor_writing import BinsparseSink
 from binsparse.tree.tree_header import Key
+
+
+class _WriterSink(BinsparseSink):
+    """The size of the leading axis may be open, so that its indices' type cannot follow from it."""
+
+    is_open = False
+
+    def index_type(self, name: str, largest: int) -> DType:
+        if name != "indices_0" or not self.is_open:
+            return super().index_type(name, largest)
+        asked = self.options.index_dtype
+        return INT64 if asked is None or str(asked) == "smallest" else index_type(asked, 0, name)
 
 
 class Writer:
     """What `binsparse.writer` gives to its `with` block."""
 
-    def __init__(self, appender: Appender, name: str) -> None:
-        self._appender, self._name = appender, name
-        self._options = replace(appender.options, progress=False)
+    def __init__(
+        self, group: Group, header: Header, rows: int | None, options: SaveOptions, name: str
+    ) -> None:
+        """`rows` is the size of the leading stored axis, if that is declared."""
+        self._header, self._rows, self._name = header, rows, name
+        self._options = replace(options, progress=False)
+        self._builder = LevelBuilder(header.layout, header.stored_shape, header.fill_or_zero)
         self._refusal: str | None = None
         self._sorter: DiskSorter | None = None
+        self._sink = _WriterSink(group, options)
+        self._sink.is_open = rows is None
+        is_sized = header.layout.all_dense and rows is not None
+        self._sink.start(header, {"values": math.prod(header.shape)} if is_sized else {})
+
+    def _shape(self, rows: Any) -> tuple[Any, ...]:
+        return self._header.layout.to_logical([rows, *self._header.stored_shape[1:]])
 
     def append(self, block: Any) -> None:
         """Add the next rows (columns, for CSC), as an array of any supported library.
@@ -50,11 +76,11 @@ class Writer:
             self._check_usable()
             if self._sorter:
                 raise OptionError("append does not mix with add")
-            _refuse_triplets(block, self._appender.sample.ndim)
+            _refuse_triplets(block, self._header.ndim)
             raw = self._fitted(expand(whole(block)))
-            self._appender.check(raw)
+            self._check(raw)
             self._refusal = "an earlier block could not be written"
-            self._appender.append(raw)
+            self._sink.append(self._builder.add_rows(raw))
             self._refusal = None
 
     def add(self, coords: Any, values: Any) -> None:
@@ -66,32 +92,61 @@ class Writer:
             coords: The indices of `n` entries, with shape `(ndim, n)`.
             values: Their `n` values, or one for all.
         """
-        appender = self._appender
         with self._options.call(), located(self._name):
             self._check_usable()
-            if appender.rows:
+            if self._builder.rows:
                 raise OptionError("add does not mix with append")
-            layout, dtype = appender.sample.layout, appender.sample.dtype
-            shape = layout.to_logical([appender.declared, *appender.inner])
+            layout, dtype, shape = self._header.layout, self._header.dtype, self._shape(self._rows)
             columns, values = _entries(coords, values, shape, dtype)
             stored = layout.to_stored(columns)
-            appender.check_rows(int(stored[0].max(initial=-1)) + 1)
+            self._check_rows(int(stored[0].max(initial=-1)) + 1)
             self._sorter = self._sorter or DiskSorter(len(shape), dtype)
             self._refusal = "earlier entries could not be set aside"
             self._sorter.add(stored, values)
             self._refusal = None
 
-    def _finish(self, named_rows: int) -> None:
+    def _check(self, block: RawTensor) -> None:
+        """Refuse a block before any of it is written."""
+        (added, *inner), done = block.stored_shape, self._builder.rows
+        if tuple(inner) != self._header.stored_shape[1:]:
+            wanted = self._shape("any")
+            raise ConversionError(f"a block of shape {block.shape} does not fit shape {wanted}")
+        if done + added > (limits.EXTENT if self._rows is None else self._rows):
+            raise ConversionError(
+                f"a block of {added} after {done} overruns the leading size of {self._rows}"
+            )
+        require_alike(block, self._header)
+        self._check_rows(done + added)
+        for name, array in block.arrays.items():
+            if name.startswith("pointers"):
+                before = self._builder.counts[name.replace("pointers_to", "indices")]
+                self._sink.index_type(name, before + int(array[-1]))
+
+    def _check_rows(self, rows: int) -> None:
+        if self._header.layout.levels[0].sparse:
+            dtype = self._sink.index_type("indices_0", max((self._rows or 0) - 1, 0))
+            index_type(dtype, rows - 1 + self._options.profile.index_headroom, "indices_0")
+
+    def _finish(self, named_rows: int) -> tuple[int, ...]:
+        """Return the final shape."""
         self._check_usable()
+        rows = self._builder.rows
         if sorter := self._sorter:
-            reached = sorter.largest[0] + 1 if sorter.count else 0
-            rows = self._appender.declared or max(reached, named_rows)
-            write_entries(self._appender, sorter.sorted(None), sorter.count, rows)
+            rows = self._rows or max(sorter.largest[0] + 1 if sorter.count else 0, named_rows)
+        elif self._rows not in (None, rows):
+            raise ConversionError(f"the leading size is {self._rows}, but {rows} were appended")
+        header = replace(self._header, shape=self._shape(rows))
+        self._check_rows(rows)
+        require_disk(header, self._options)
+        if sorter:
+            self._sink.extend(by_entries(header, sorter.sorted), sorter.count)
         else:
-            self._appender.finish()
+            self._sink.append(self._builder.add_rows(empty(header, header.layout, self._shape(0))))
+        return self._sink.finish(header.shape).shape
 
     def _close(self) -> None:
         self._refusal = "the writer is closed"
+        self._sink.close()
         if self._sorter:
             self._sorter.close()
 
@@ -100,14 +155,14 @@ class Writer:
             raise OptionError(self._refusal)
 
     def _fitted(self, raw: RawTensor) -> RawTensor:
-        sample = self._appender.sample
-        if raw.ndim != sample.ndim:
-            raise ConversionError(f"a block has {raw.ndim} axes, not {sample.ndim}")
-        values = raw.element._with(exactly(raw.element.values, sample.dtype))
+        header = self._header
+        if raw.ndim != header.ndim:
+            raise ConversionError(f"a block has {raw.ndim} axes, not {header.ndim}")
+        values = raw.element._with(exactly(raw.element.values, header.dtype))
         # A dense block has no fill of its own, so it sheds what equals the writer's.
-        fill = sample.fill if raw.layout.all_dense else raw.fill
-        fill = None if fill is None else exactly(fill, sample.dtype)
-        return reformat(replace(raw.with_arrays(element=values), fill=fill), sample.layout)
+        fill = header.fill if raw.layout.all_dense else raw.fill
+        fill = None if fill is None else exactly(fill, header.dtype)
+        return reformat(replace(raw.with_arrays(element=values), fill=fill), header.layout)
 
 
 def _entries(
@@ -155,8 +210,8 @@ def _refuse_triplets(block: object, ndim: int) -> None:
             )
 
 
-def _sample(layout: Layout, shape: Sequence[int | None], dtype: DType, **header: Any) -> RawTensor:
-    """A block of no rows."""
+def _checked_shape(layout: Layout, shape: Sequence[int | None]) -> tuple[int, ...]:
+    """With 0 for an open size."""
     leading, *inner = layout.to_stored(shape)
     for size in [leading or 0, *inner]:
         if not isinstance(size, Integral) or not 0 <= int(size) <= limits.EXTENT:
@@ -164,8 +219,8 @@ def _sample(layout: Layout, shape: Sequence[int | None], dtype: DType, **header:
                 f"shape {tuple(shape)} must be sizes, with None only for axis {layout.order[0]}, "
                 "along which this format's blocks are joined"
             )
-    sizes = layout.to_logical([0, *(int(size or 0) for size in inner)])
-    return empty(RawTensor(Element(np.empty(0, dtype)), layout, **header), layout, sizes)
+    limits.check_rank(len(shape))
+    return tuple(int(size or 0) for size in shape)
 
 
 def _check_labels(labels: Any, shape: Sequence[int | None]) -> None:
@@ -204,25 +259,23 @@ def writing(
             if fill_value is None
             else exactly(np.asarray(unmasked(fill_value)).reshape(()), dtype)
         )
-        sample = _sample(layout, shape, dtype, fill=fill, attrs=plain_attrs(options.attrs or {}))
+        attrs = plain_attrs(options.attrs or {})
+        header = Header(_checked_shape(layout, shape), dtype, layout, 0, fill=fill, attrs=attrs)
         sizes = [None if size is None else int(size) for size in shape]
         _check_labels(labels, sizes)
     options, beside = target.with_scratch(options), dict[Key, Node]()
     with target.tensor_slot(group, beside) as slot:
         with replace(options, progress=False).call(), located(target.name):
-            appender = Appender(slot, sample, sizes, options)
-        with appender:
-            handle = Writer(appender, target.name)
-            try:
-                yield handle
-                with options.call(), located(target.name):
-                    names = None if labels is None else labels[layout.order[0]]
-                    handle._finish(0 if names is None else len(names))
-                    if labels is not None:
-                        final = layout.to_logical([appender.rows, *appender.inner])
-                        beside |= label_nodes(fitted_labels(labels, final), ndim)
-            except GeneratorExit:
-                warn_unsaved(target.name)
-                raise
-            finally:
-                handle._close()
+            handle = Writer(slot, header, sizes[layout.order[0]], options, target.name)
+        try:
+            yield handle
+            with options.call(), located(target.name):
+                names = None if labels is None else labels[layout.order[0]]
+                final = handle._finish(0 if names is None else len(names))
+                if labels is not None:
+                    beside |= label_nodes(fitted_labels(labels, final), ndim)
+        except GeneratorExit:
+            warn_unsaved(target.name)
+            raise
+        finally:
+            handle._close()

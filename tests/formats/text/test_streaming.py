@@ -16,9 +16,7 @@ BANNER = "%%MatrixMarket matrix coordinate {} {}\n"
 @pytest.mark.parametrize("name", ["a.mtx", "a.tns", "a.tns.gz"])
 def test_a_stream_gives_the_same_matrix(name):
     bsp.save(name, random_csr(20, 30, 0.2), attrs={"comment": "kept"})
-    outline, batches = assert_streams_as_it_opens(name)
-    assert outline.sums_duplicates
-    assert batches > 5
+    assert assert_streams_as_it_opens(name)[1] > 5
 
 
 @pytest.mark.parametrize("field", ["pattern", "integer"])
@@ -28,7 +26,14 @@ def test_either_triangle_streams_as_the_lower(field, symmetry, mixes):
     pairs = [(1, n) if n % 2 or not mixes else (n, 1) for n in range(2, 40)]
     lines = "".join(f"{i} {j}{' 7' * (field != 'pattern')}\n" for i, j in pairs)
     Path("a.mtx").write_text(f"{BANNER.format(field, symmetry)}40 40 38\n{lines}")
-    assert assert_streams_as_it_opens("a.mtx")[0].sums_duplicates != mixes
+    assert assert_streams_as_it_opens("a.mtx")[0].structure.endswith("lower")
+
+
+def test_a_stream_refuses_an_entry_beside_its_mirror(tiny_blocks):
+    lines = "".join(f"{n} 1 7\n" for n in range(2, 40))
+    Path("a.mtx").write_text(f"{BANNER.format('real', 'symmetric')}40 40 39\n{lines}1 2 7\n")
+    with pytest.raises(bsp.FormatError, match=r"^a\.mtx: duplicate entry; the index \(1, 0\)"):
+        bsp.convert("a.mtx", "a.h5", memory=100)
 
 
 @pytest.mark.parametrize(

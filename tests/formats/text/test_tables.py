@@ -203,7 +203,7 @@ def test_a_late_name_among_indices(monkeypatch, tiny_pieces, caplog):
         ("a.csv", "i,j,v\ncrème,b,1\n".encode("cp1252"), "line 2: .*not UTF-8"),
         ("a.csv", "i,j,v\n".encode("utf-16"), "line 1: .*UTF-16"),
         ("a.csv", f"i,j,v\n0,0,{2**53 + 1}\n", "line 2: .*--field integer"),
-        ("a.parquet", "PAR1 and no more", "not sound Parquet"),
+        ("a.parquet", "PAR1 and no more", "not valid Parquet"),
     ],
     ids=lambda value: str(value)[-20:],
 )

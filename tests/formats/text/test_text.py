@@ -315,7 +315,7 @@ def test_progress_reaches_the_count_from_any_thread(tiny_pieces):
     content, progress = (REAL + "9 9 99\n" + "1 1 5\n" * 99).encode(), Mock()
     with within(Call(threads=3, progress=progress)):
         matrix_market.read(lambda: io.BytesIO(content), ReadOptions())
-        printing.write_entries(io.BytesIO(), [], np.ones(50))
+        printing.write_blocks(io.BytesIO(), [([], np.ones(50))], 50)
     assert sum(call.args[0] for call in progress.advance.call_args_list) == 99 + 50
 
 

@@ -13,11 +13,11 @@ from binsparse.adapters.request import Request
 from binsparse.blocks.reader import Reader
 from binsparse.blocks.types import DType, cast
 from binsparse.errors import LimitError
+from binsparse.lazy.scanning import Scanner
 from binsparse.model.layouts import Layout, coordinate_layout
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import read, read_levels
 from binsparse.ops.reshaping import reformat
-from binsparse.ops.scanning import Scanner
 from binsparse.runtime.sizes import SIZES
 
 

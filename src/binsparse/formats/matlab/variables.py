@@ -10,8 +10,8 @@ from functools import partial
 from binsparse.blocks.types import Array
 from binsparse.errors import note
 from binsparse.formats import problem
-from binsparse.formats.base import Catalogue, Labels, Matrix
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.formats.base import Catalogue, Labels
+from binsparse.lazy.stored import Stored
 from binsparse.ops.loading import read
 
 MAIN = "Problem.A"
@@ -25,7 +25,7 @@ Text = Callable[[], Array]
 def catalogue(contents: Iterable[tuple[str, problem.Part | None]]) -> Catalogue:
     """From everything that has a name, with None for what is neither a matrix nor text."""
     found = dict(contents)
-    matrices = {name: part for name, part in found.items() if isinstance(part, Matrix)}
+    matrices = {name: part for name, part in found.items() if isinstance(part, Stored)}
     labels: dict[str, dict[str, Text]] = {}
     owners = {name.replace(".", "_"): name for name in matrices} | {name: name for name in matrices}
     for name, part in found.copy().items():
@@ -33,7 +33,9 @@ def catalogue(contents: Iterable[tuple[str, problem.Part | None]]) -> Catalogue:
             labels.setdefault(owners[words[1]], {})[name] = part
             del found[name]
     for name, texts in labels.items():
-        matrices[name] = replace(matrices[name], labels=partial(_labels, matrices[name], texts))
+        matrices[name] = replace(
+            matrices[name], read_labels=partial(_labels, matrices[name], texts)
+        )
     fields: dict[str, problem.Part] = {}
     if MAIN in matrices:
         inside = (name for name in found if name.startswith("Problem.") and name != MAIN)
@@ -43,7 +45,7 @@ def catalogue(contents: Iterable[tuple[str, problem.Part | None]]) -> Catalogue:
     return Catalogue(matrices, MAIN, others.copy, beside_main=list(fields))
 
 
-def _labels(matrix: Matrix, texts: Mapping[str, Text]) -> Labels:
+def _labels(matrix: Stored, texts: Mapping[str, Text]) -> Labels:
     shape = matrix.open().shape
     found: list[dict[str, Array]] = [{} for _ in shape]
     for name, text in texts.items():
@@ -55,7 +57,7 @@ def _labels(matrix: Matrix, texts: Mapping[str, Text]) -> Labels:
     return found
 
 
-def _whole_problem(matrix: Matrix, fields: Mapping[str, problem.Part]) -> Matrix:
+def _whole_problem(matrix: Stored, fields: Mapping[str, problem.Part]) -> Stored:
     """The parts get the names that they have in the collection's archives, such as `G_1`."""
     parts: dict[str, problem.Part] = {}
     for path, part in sorted(fields.items(), key=lambda item: item[0].startswith("Problem.aux.")):
@@ -66,19 +68,19 @@ def _whole_problem(matrix: Matrix, fields: Mapping[str, problem.Part]) -> Matrix
     about = {
         name: parts.pop(name)
         for name in problem.METADATA
-        if name in parts and isinstance(parts[name], Matrix) == (name == "id")
+        if name in parts and isinstance(parts[name], Stored) == (name == "id")
     }
 
-    def metadata(_: RawTensor) -> dict[str, object]:
+    def metadata(_: object) -> dict[str, object]:
         return {
-            name: _number(part) if isinstance(part, Matrix) else "\n".join(part())
+            name: _number(part) if isinstance(part, Stored) else "\n".join(part())
             for name, part in about.items()
         }
 
     return problem.whole(matrix, parts, metadata)
 
 
-def _number(matrix: Matrix) -> object:
+def _number(matrix: Stored) -> object:
     values = read(matrix.open()).values().real.tolist()
     is_integer = len(values) == 1 and float(values[0]).is_integer()
     return int(values[0]) if is_integer else " ".join(map(str, values))

@@ -13,9 +13,10 @@ import numpy as np
 from binsparse.blocks.types import Array, DType
 from binsparse.errors import FormatError, decoding
 from binsparse.formats import problem
-from binsparse.formats.base import Catalogue, Foreign, Matrix, Probe, shape_of
+from binsparse.formats.base import Catalogue, Foreign, Probe, shape_of
 from binsparse.formats.matlab import variables
 from binsparse.formats.name_lists import text_array
+from binsparse.lazy.stored import Stored
 from binsparse.model.layouts import NAMED
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime.memory import reserve
@@ -103,7 +104,7 @@ def _contents(data: Bytes) -> Iterator[tuple[str, problem.Part]]:
             yield variable.name, partial(_text, data, variable)
         else:
             open_matrix = _open_sparse if variable.kind == SPARSE else _open_dense
-            yield variable.name, Matrix(partial(open_matrix, data, variable))
+            yield variable.name, Stored(partial(open_matrix, data, variable))
 
 
 def _recognises(probe: Probe) -> bool:

@@ -23,10 +23,11 @@ from binsparse.errors import (
     note,
 )
 from binsparse.formats import problem
-from binsparse.formats.base import Catalogue, Foreign, Matrix, Output, Probe, require_zero_fill
+from binsparse.formats.base import Catalogue, Foreign, Output, Probe, require_zero_fill
 from binsparse.formats.matlab import text_cells, variables
 from binsparse.formats.matlab.tags import CELL, LABEL_CELL, Variable, screen
 from binsparse.formats.name_lists import text_array
+from binsparse.lazy.stored import Stored
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import dense_array
 from binsparse.runtime.memory import reserve
@@ -80,7 +81,7 @@ class _Loader:
     def part(self, variable: Variable) -> problem.Part | None:
         if variable.text_class:
             return partial(self.text, variable)
-        return None if variable.dtype is None else Matrix(partial(self.open, variable))
+        return None if variable.dtype is None else Stored(partial(self.open, variable))
 
 
 def _catalogue(probe: Probe) -> Catalogue:

@@ -18,7 +18,6 @@ from binsparse.formats import problem
 from binsparse.formats.base import (
     Catalogue,
     Foreign,
-    Matrix,
     Probe,
     compressed_tensor,
     numbers,
@@ -26,6 +25,7 @@ from binsparse.formats.base import (
 )
 from binsparse.formats.matlab import variables
 from binsparse.formats.name_lists import text_array
+from binsparse.lazy.stored import Stored
 from binsparse.model.layouts import Layout, dense_layout
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
@@ -96,9 +96,9 @@ def _contents(
     kind = str(node.attribute("MATLAB_class")) if depth else "struct"
     inside: list[tuple[str, Group | Dataset | None]] = []
     if kind in CLASSES and isinstance(node, Dataset):
-        yield name, Matrix(partial(_open_dense, node, kind))
+        yield name, Stored(partial(_open_dense, node, kind))
     elif kind in CLASSES and isinstance(node, Group):
-        yield name, Matrix(partial(_open_sparse, node, kind))
+        yield name, Stored(partial(_open_sparse, node, kind))
     elif kind == "char" and isinstance(node, Dataset):
         yield name, partial(_text, node)
     elif kind == "cell" and isinstance(node, Dataset):

@@ -12,10 +12,11 @@ from typing import NamedTuple
 from binsparse.errors import FormatError, NoListingError, located, note
 from binsparse.formats import suitesparse
 from binsparse.formats.archives import ArchivePlace
-from binsparse.formats.base import Catalogue, Foreign, Labels, Matrix, Probe
+from binsparse.formats.base import Catalogue, Foreign, Labels, Probe
 from binsparse.formats.tenx import writer
 from binsparse.formats.tenx.names import read_list
 from binsparse.formats.text import matrix_market, streams
+from binsparse.lazy.stored import Stored
 from binsparse.ops.labels import LazyLabels
 from binsparse.storage.places import Place
 
@@ -98,9 +99,8 @@ def _samples(folder: Place, folders: tuple[str, ...] = ()) -> Iterator[Sample]:
             yield from _samples(folder.child(name), (*folders, name))
 
 
-def _labels(sample: Sample, matrix: Matrix) -> Labels:
-    assert matrix.outline
-    if len(shape := matrix.outline().shape) != 2:
+def _labels(sample: Sample, matrix: Stored) -> Labels:
+    if len(shape := matrix.header.shape) != 2:
         raise FormatError(f"{sample.matrix.basename} is a vector, so the lists cannot name it")
     for place in sample.borrowed:
         note(f"{place.name} is taken to name {sample.matrix.basename}", is_loss=False)
@@ -118,19 +118,19 @@ def _labels(sample: Sample, matrix: Matrix) -> Labels:
     )
 
 
-def _matrix(sample: Sample, probe: Probe) -> Matrix:
+def _matrix(sample: Sample, probe: Probe) -> Stored:
     at = located(sample.matrix.name)
     opened = probe.closing.enter_context(closing(at(sample.matrix.open)()))
     text = matrix_market.matrix(lambda: streams.decompressed(opened), probe.text)
+    assert text.read_header
     matrix = replace(
         text,
         open=at(text.open),
-        outline=text.outline and at(text.outline),
+        read_header=at(text.read_header),
         dense_symmetry=at(text.dense_symmetry),
-        stream=text.stream and at(text.stream),
         nbytes=at(text.nbytes),
     )
-    return replace(matrix, labels=partial(_labels, sample, matrix))
+    return replace(matrix, read_labels=partial(_labels, sample, matrix))
 
 
 def _recognises(probe: Probe) -> bool:
@@ -139,7 +139,7 @@ def _recognises(probe: Probe) -> bool:
 
 def _catalogue(probe: Probe) -> Catalogue:
     samples = list(_samples(folder := probe.opened.place))
-    matrices: dict[str, Matrix] = {}
+    matrices: dict[str, Stored] = {}
     for sample in samples:
         key = "/".join(filter(None, [*sample.folders, sample.name])) or "matrix"
         matrices[key] = _matrix(sample, probe)
@@ -156,7 +156,7 @@ FORMAT = Foreign(
     (".10x", "_bc_matrix"),
     _recognises,
     _catalogue,
-    writer.write,
+    write_stream=writer.write,
     has_comments=True,
     has_labels=True,
     streams_as=writer.layout_for,

@@ -10,12 +10,12 @@ from binsparse.formats.base import (
     Catalogue,
     Foreign,
     Labels,
-    Matrix,
     Probe,
     compressed_group,
     has_numbers,
     shape_of,
 )
+from binsparse.lazy.stored import Stored
 from binsparse.model.raw_tensor import RawTensor
 
 #: For each kind of label, where versions 3 and 2 keep it.
@@ -75,7 +75,7 @@ def _recognises(probe: Probe) -> bool:
 def _catalogue(probe: Probe) -> Catalogue:
     assert probe.root
     matrices = {
-        name: Matrix(partial(_open_group, group), partial(_group_labels, group))
+        name: Stored(partial(_open_group, group), partial(_group_labels, group))
         for name, group in _genomes(probe.root).items()
     }
     return Catalogue(matrices, "matrix", partial(_others, probe.root))

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
@@ -18,10 +16,9 @@ from binsparse.formats.base import Output, require_zero_fill
 from binsparse.formats.cell_labels import note_if_sideways
 from binsparse.formats.tenx.names import FEATURE_KINDS, parse
 from binsparse.formats.text import streams
-from binsparse.formats.text.printing import write_entries
+from binsparse.formats.text.matrix_market_writer import write_text
+from binsparse.lazy.stream import Stream
 from binsparse.model.layouts import NAMED, Layout
-from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.indexing import leading_blocks
 from binsparse.ops.labels import per_axis
 from binsparse.runtime.memory import reserve
 
@@ -35,34 +32,34 @@ UNWRITABLE = frozenset('\t\r\n"\0\ufeff')
 def layout_for(own: Layout) -> Layout:
     if own.ndim != 2:
         raise ConversionError(f"a 10x folder holds a matrix, not {own.ndim} axes")
-    return NAMED["CSC" if own.order[0] else "CSR"]
+    return NAMED["COOC" if own.order[0] else "COOR"]
 
 
 def owns_folder(folder: Path) -> bool:
     return set(os.listdir(folder)) <= {*FILES, ".DS_Store"}
 
 
-def write(raw: RawTensor, output: Output) -> None:
-    require_zero_fill(raw, "a 10x folder")
-    if raw.dtype.kind == "c":
+def write(stream: Stream, output: Output) -> None:
+    require_zero_fill(header := stream.header, "a 10x folder")
+    if header.dtype.kind == "c":
         raise ConversionError("a 10x folder cannot hold complex numbers; .mtx and .h5ad can")
     genes, cells = per_axis(output.labels, 2)
     note_if_sideways(output.name, genes=genes, cells=cells, expected="genes by cells")
-    features = {"names": _names(genes, "feature", raw.shape[0], output)}
-    features |= {"symbols": features["names"], "types": np.full(raw.shape[0], USUAL_TYPE)}
+    features = {"names": _names(genes, "feature", header.shape[0], output)}
+    features |= {"symbols": features["names"], "types": np.full(header.shape[0], USUAL_TYPE)}
     places = FEATURE_KINDS[3:] if genes.keys() >= set(FEATURE_KINDS[3:]) else ()
     features |= {kind: _text(genes[kind]) for kind in (*features, *places) if kind in genes}
-    barcodes = {"names": _names(cells, "cell", raw.shape[1], output)}
+    barcodes = {"names": _names(cells, "cell", header.shape[1], output)}
     output.path.mkdir()
     for name, given, kept in ((FEATURES, genes, features), (BARCODES, cells, barcodes)):
         _write_list(output, name, kept)
         if lost := [kind for kind in given if kind not in kept]:
             note(f"{output.name}: {name} has no place for the labels {listing(lost)}")
-    _write_matrix(raw, output)
+    _write_matrix(stream, output)
 
 
-def _file(output: Output, name: str) -> AbstractContextManager[IO[bytes]]:
-    return streams.writing(replace(output, path=output.path / name, name=name))
+def _member(output: Output, name: str) -> Output:
+    return replace(output, path=output.path / name, name=name)
 
 
 def _text(array: Array) -> Array:
@@ -95,18 +92,12 @@ def _write_list(output: Output, name: str, kinds: dict[str, Array]) -> None:
     if (changed := read_back != kinds["names"]).any():
         first = brief(columns[0][changed.argmax()])
         raise ConversionError(f"in {name}, names such as {first} would be taken for row numbers")
-    with _file(output, name) as file:
+    with streams.writing(_member(output, name)) as file:
         file.write("".join(f"{line}\n" for line in lines).encode())
 
 
-def _write_matrix(raw: RawTensor, output: Output) -> None:
+def _write_matrix(stream: Stream, output: Output) -> None:
     """Always general and with values, since Seurat and Scanpy take nothing else for counts."""
-    field, dtype = ("real", "float64") if raw.dtype.kind == "f" else ("integer", "int64")
-    with _file(output, MATRIX) as file:
-        file.write(f"%%MatrixMarket matrix coordinate {field} general\n".encode())
-        file.write(streams.comment_lines(raw.attrs.get("comment"), "%"))
-        file.write(f"{raw.shape[0]} {raw.shape[1]} {raw.count}\n".encode())
-        for start, block in leading_blocks(raw):
-            coordinates = [axis.astype(np.int64) for axis in block.coordinates()]
-            coordinates[raw.layout.order[0]] += start
-            write_entries(file, coordinates, exactly(block.values(), np.dtype(dtype)))
+    field, dtype = ("real", "float64") if stream.header.dtype.kind == "f" else ("integer", "int64")
+    blocks = ((axes, exactly(values, np.dtype(dtype))) for axes, values in stream.entries())
+    write_text(stream.header, f"{field} general", blocks, _member(output, MATRIX))

@@ -1,4 +1,4 @@
-"""What the text formats share: sizes, outlines, and summing repeated entries."""
+"""What the text formats share: sizes, headers, and summing repeated entries."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from binsparse.blocks.sources import Unread
 from binsparse.blocks.types import Array, DType, signed_type
 from binsparse.errors import FormatError
 from binsparse.formats.text.streams import Line, likely_size
 from binsparse.kernels.parsing import whole_number
+from binsparse.model.header import Header
 from binsparse.model.layouts import coordinate_layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
@@ -34,12 +34,10 @@ def entry_bytes(opened: Opened) -> int:
     return 2 * likely_size(opened)
 
 
-def outline_of(shape: Sequence[int], count: int, dtype: DType | None, **header: Any) -> RawTensor:
-    """A COO tensor whose arrays hold nothing. Without a `dtype`, it is a pattern."""
-    layout, index_type = coordinate_layout(len(shape)), signed_type(max(shape))
-    indices = [Unread(name, index_type, count) for name in layout.index_arrays()]
-    values = ones(count) if dtype is None else Element(Unread("values", dtype, count))
-    return RawTensor.of(layout, shape, indices, values, **header)
+def listed_header(shape: Sequence[int], count: int, dtype: DType | None, **others: Any) -> Header:
+    """Of a COO tensor. Without a `dtype`, it is a pattern."""
+    layout, iso = coordinate_layout(len(shape)), dtype is None
+    return Header(tuple(shape), np.dtype(dtype), layout, count, iso, **others)
 
 
 def ones(count: int) -> Element:

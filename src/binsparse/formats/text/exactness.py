@@ -10,9 +10,7 @@ from binsparse.blocks.types import Array, DType
 from binsparse.errors import ConversionError, FormatError, OptionError
 from binsparse.formats.base import TextOptions
 from binsparse.formats.text import streams
-from binsparse.formats.text.printing import value_blocks
 from binsparse.kernels.parsing import COMMENT
-from binsparse.model.raw_tensor import RawTensor
 
 FIELDS = {"real": "float64", "integer": "int64"}
 EXACT_IN_FLOAT = 2**53
@@ -50,8 +48,8 @@ def refuse_rounded_integers(lines: streams.Lines, line: int) -> None:
         line += piece.count(b"\n")
 
 
-def require_exact_in_floats(raw: RawTensor, kind: str) -> None:
-    if raw.dtype.kind in "iu" and any(map(reaches_inexact, value_blocks(raw))):
+def require_exact_in_floats(values: Array, kind: str) -> None:
+    if values.dtype.kind in "iu" and reaches_inexact(values):
         raise ConversionError(
             f"{kind} is read as float64, which would round these integers; "
             "dtype='float64' accepts that"

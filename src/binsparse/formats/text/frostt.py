@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+from binsparse.blocks.types import Array
 from binsparse.errors import ConversionError, FormatError
 from binsparse.formats.base import (
     Catalogue,
@@ -16,9 +19,9 @@ from binsparse.formats.text.exactness import (
     require_exact_in_floats,
 )
 from binsparse.formats.text.listed_tensor import Header, matrix
-from binsparse.formats.text.printing import entry_blocks, in_axis_order, write_blocks
+from binsparse.formats.text.printing import in_axis_order, write_blocks
 from binsparse.kernels.parsing import whole_number
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.lazy.stream import Stream
 
 SUFFIXES = streams.with_codecs(".tns")
 HEADER_NOTE = b"# size header: axes and entries, then the size of each axis"
@@ -51,22 +54,30 @@ def _read_header(lines: streams.Lines) -> Header:
     raise FormatError(f"line {number}: expected indices and a value, separated by blanks")
 
 
-def write(raw: RawTensor, output: Output) -> None:
-    require_zero_fill(raw, "FROSTT text")
-    if raw.ndim == 0 or raw.dtype.kind == "c":
+def write(stream: Stream, output: Output) -> None:
+    header = stream.header
+    require_zero_fill(header, "FROSTT text")
+    if header.ndim == 0 or header.dtype.kind == "c":
         raise ConversionError("FROSTT text cannot hold a scalar or complex values")
-    require_exact_in_floats(raw, "FROSTT text")
-    implied = [0] * raw.ndim
-    for coordinates, _ in entry_blocks(raw):
-        implied = reach(implied, coordinates)
-    # Not every tool reads a size header, so it is written only where it is needed.
-    needs_header = tuple(implied) != raw.shape or not raw.count or (raw.ndim, raw.count) == (1, 2)
-    with streams.writing(output) as file:
-        file.write(streams.comment_lines(raw.attrs.get("comment"), "#"))
-        if needs_header:
-            extents = " ".join(map(str, raw.shape))
-            file.write(HEADER_NOTE + f"\n{raw.ndim} {raw.count}\n{extents}\n".encode())
-        write_blocks(file, entry_blocks(raw), raw.count)
+    implied, count = list(header.shape), header.count
+
+    def head() -> bytes:
+        """Not every tool reads a size header, so it is written only where it is needed."""
+        text = streams.comment_lines(header.attrs.get("comment"), "#")
+        if tuple(implied) == header.shape and count and (header.ndim, count) != (1, 2):
+            return text
+        extents = " ".join(map(str, header.shape))
+        return text + HEADER_NOTE + f"\n{header.ndim} {count}\n{extents}\n".encode()
+
+    def blocks() -> Iterator[tuple[list[Array], Array]]:
+        implied[:] = [0] * header.ndim
+        for coordinates, values in stream.entries():
+            require_exact_in_floats(values, "FROSTT text")
+            implied[:] = reach(implied, coordinates)
+            yield coordinates, values
+
+    with streams.writing_under(head, output) as file:
+        count = write_blocks(file, blocks(), count)
 
 
 def _recognises(probe: Probe) -> bool:
@@ -78,5 +89,11 @@ def _catalogue(probe: Probe) -> Catalogue:
 
 
 FORMAT = Foreign(
-    "FROSTT", SUFFIXES, _recognises, _catalogue, write, has_comments=True, streams_as=in_axis_order
+    "FROSTT",
+    SUFFIXES,
+    _recognises,
+    _catalogue,
+    write_stream=write,
+    has_comments=True,
+    streams_as=in_axis_order,
 )

@@ -9,17 +9,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from binsparse.blocks.sources import Unread
 from binsparse.blocks.types import Array, DType, signed_type
 from binsparse.errors import FormatError
-from binsparse.formats.base import Catalogue, Foreign, Matrix, Probe, TakeEntries
+from binsparse.formats.base import Catalogue, Foreign, Probe
 from binsparse.formats.text import streams
-from binsparse.formats.text.entries import into_lower, ones, outline_of, sizes
+from binsparse.formats.text.entries import into_lower, listed_header, ones, sizes
 from binsparse.formats.text.fortran import Cards, FieldFormat
 from binsparse.formats.text.records import Grammar
+from binsparse.lazy.stored import Parse, Parsed, Stored
+from binsparse.model.header import Header
 from binsparse.model.layouts import NAMED
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.raw_tensor import Entries, RawTensor
 from binsparse.ops.structure import check_triangle
 from binsparse.storage.places import Opened
 
@@ -114,11 +115,11 @@ class _Reader:
         if self.has_upper and self.has_lower:
             raise FormatError(f"a {self.symmetry} matrix lists one triangle, but this has both")
 
-    def stream(self, take: TakeEntries) -> RawTensor:
+    def parse(self) -> Parse:
         """All rows come before any value, so a second reader goes ahead to the values."""
         pointers, ahead = self._pointers(self.shape[1], self.count), _Reader(self.opened)
         ahead._skip_to_values()
-        structure, format = self.outline().structure, self.formats[:3][-1]
+        structure, format = self.header().structure, self.formats[:3][-1]
         # Each batch ends with a line of rows and with a line of values.
         step = math.lcm(self.formats[1].per_line, format.per_line)
         step *= -(-ENTRIES_AT_ONCE // step)
@@ -133,20 +134,15 @@ class _Reader:
                 upper = np.less(*coordinates)
                 coordinates, element = into_lower(structure, coordinates, element, upper)
                 check_triangle(structure, coordinates, np.broadcast_to(element.values, count))
-            take(coordinates, element)
+            yield Entries(coordinates, element)
         if not self.sides:
             ahead.cards.expect_end()
-        header = {"structure": structure, "attrs": self.attrs, "sums_duplicates": True}
-        return outline_of(self.shape, self.count, self.dtype, **header)
+        return self.header()
 
-    def outline(self) -> RawTensor:
-        index_type = signed_type(max(self.count + 1, *self.shape))
-        arrays = [Unread("", index_type, size) for size in (self.shape[1] + 1, self.count)]
-        values = Unread("values", self.dtype, self.count) if self.dtype else ones(self.count)
+    def header(self) -> Header:
         structure = self.symmetry and f"{self.symmetry}_lower"
-        return RawTensor.of(
-            NAMED["CSC"], self.shape, arrays, values, structure=structure, attrs=self.attrs
-        )
+        header = listed_header(self.shape, self.count, self.dtype, structure=structure)
+        return replace(header, layout=NAMED["CSC"], attrs=self.attrs)
 
     def beside(self) -> Iterator[tuple[str, object]]:
         """The right-hand sides, starting guesses and solutions, each as the columns of a matrix."""
@@ -160,7 +156,7 @@ class _Reader:
         format, height = self.formats[-1], self.shape[0]
         if storage == b"m":
             sparse = self._columns((height, int(width)), int(count or 0), dtype, format)
-            yield "b", Matrix(lambda: sparse)
+            yield "b", Stored(lambda: sparse)
         parts = {"b": storage == b"f", "guess": guess == b"g", "x": solution == b"x"}
         for name in filter(parts.get, parts):
             yield (
@@ -181,12 +177,12 @@ def _catalogue(probe: Probe) -> Catalogue:
         return dict(_Reader(probe.opened).beside())
 
     return Catalogue.single(
-        Matrix(
+        Parsed(
             lambda: _Reader(probe.opened).matrix(),
-            outline=lambda: _Reader(probe.opened).outline(),
+            read_header=lambda: _Reader(probe.opened).header(),
             beside=beside,
-            stream=lambda take: _Reader(probe.opened).stream(take),
-            nbytes=lambda: 2 * _Reader(probe.opened).outline().nbytes,
+            parse=lambda: _Reader(probe.opened).parse(),
+            nbytes=lambda: 2 * _Reader(probe.opened).header().nbytes,
         )
     )
 

@@ -13,20 +13,19 @@ from binsparse.formats.base import (
     Catalogue,
     Foreign,
     Labels,
-    Matrix,
     Probe,
-    TakeEntries,
     TextOptions,
 )
 from binsparse.formats.text import streams
-from binsparse.formats.text.entries import entry_bytes, outline_of, reach
+from binsparse.formats.text.entries import entry_bytes, listed_header, reach
 from binsparse.formats.text.libsvm_writer import by_rows, write
 from binsparse.formats.text.records import Grammar, line_fault, records, shown
 from binsparse.kernels.pairs import Rows, parse_pairs
 from binsparse.kernels.parsing import NUMBER
+from binsparse.lazy.stored import Parse, Parsed, header_of
 from binsparse.model.layouts import NAMED
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.raw_tensor import Entries, RawTensor
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import reserve
 from binsparse.runtime.threads import ordered_map
@@ -115,20 +114,20 @@ class _Reader:
             sums_duplicates=True,
         )
 
-    def stream(self, take: TakeEntries) -> RawTensor:
+    def parse(self) -> Parse:
         height, width, count = 0, [0], 0
         for rows in self._parts():
             numbers = np.arange(height, height := height + rows.ends.size)
             width, count = reach(width, [rows.indices]), count + rows.values.size
             if rows.values.size:
                 lengths = np.diff(rows.ends, prepend=0)
-                take([numbers.repeat(lengths), rows.indices], Element(rows.values))
+                yield Entries([numbers.repeat(lengths), rows.indices], Element(rows.values))
         dtype = np.dtype("float64")
-        return outline_of([height, *width], count, dtype, attrs=self.attrs, sums_duplicates=True)
+        return listed_header([height, *width], count, dtype, attrs=self.attrs)
 
     def labels(self) -> Labels:
         if self._labels is None:
-            self.stream(lambda *_: None)
+            header_of(self.parse())
         return [self._labels or {}, {}]
 
 
@@ -151,15 +150,21 @@ def _recognises(probe: Probe) -> bool:
 def _catalogue(probe: Probe) -> Catalogue:
     reader = _Reader(probe.opened, probe.text)
     return Catalogue.single(
-        Matrix(
+        Parsed(
             reader.read,
             reader.labels,
-            stream=reader.stream,
+            parse=reader.parse,
             nbytes=lambda: 2 * entry_bytes(probe.opened),
         )
     )
 
 
 FORMAT = Foreign(
-    "LIBSVM", SUFFIXES, _recognises, _catalogue, write, has_labels=True, streams_as=by_rows
+    "LIBSVM",
+    SUFFIXES,
+    _recognises,
+    _catalogue,
+    write_stream=write,
+    has_labels=True,
+    streams_as=by_rows,
 )

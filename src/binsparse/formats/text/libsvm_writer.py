@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +15,8 @@ from binsparse.formats.base import Output, require_zero_fill
 from binsparse.formats.text import printing, streams
 from binsparse.formats.text.exactness import require_exact_in_floats
 from binsparse.kernels.printing import print_entries
+from binsparse.lazy.stream import Stream
 from binsparse.model.layouts import NAMED, Layout
-from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.indexing import leading_blocks
 from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import ordered_map
 
@@ -23,7 +24,7 @@ AS_PAIRS = bytes.maketrans(b" \n", b": ")
 
 
 def by_rows(layout: Layout) -> Layout:
-    return NAMED["CSR"] if layout.ndim == 2 else layout
+    return NAMED["COOR"] if layout.ndim == 2 else layout
 
 
 def _heads(targets: Array, queries: Array | None) -> list[bytes]:
@@ -33,25 +34,49 @@ def _heads(targets: Array, queries: Array | None) -> list[bytes]:
     return [*map(b" qid:".join, zip(heads, printing.spelled(queries), strict=True))]
 
 
-def _lines(block: RawTensor, targets: Array, queries: Array | None, span: tuple[int, int]) -> bytes:
-    rows, (pointers, indices) = slice(*span), block.indices
-    pointers = pointers[span[0] : span[1] + 1].astype(np.int64)
-    part = slice(pointers[0], pointers[-1])
-    values = printing.printable(np.broadcast_to(block.element.values, block.count)[part])
-    text = bytes(print_entries([indices[part].astype(np.int64)], values.copy(), base=1))
+class _Part(NamedTuple):
+    """Rows `start` to `stop` begin in it. Its first entries may continue the row before."""
+
+    start: int
+    stop: int
+    rows: Array
+    columns: Array
+    values: Array
+
+
+def _text(targets: Array, queries: Array | None, part: _Part) -> bytes:
+    """Each row starts with the line end of the one before."""
+    values = np.require(printing.printable(part.values), None, ["C", "A"])
+    text = bytes(print_entries([part.columns.astype(np.int64)], values, base=1))
     # With the text moved on by one byte, each pair starts with the blank before it.
     starts = np.r_[0, np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1]
-    pairs, cuts = b" " + text.translate(AS_PAIRS), starts[pointers - pointers[0]].tolist()
-    heads = _heads(targets[rows], None if queries is None else queries[rows])
-    lines = zip(heads, pairwise(cuts), strict=True)
-    return b"".join([head + pairs[start:stop] + b"\n" for head, (start, stop) in lines])
+    cuts = starts[part.rows.searchsorted(np.arange(part.start, part.stop + 1))].tolist()
+    pairs, own = b" " + text.translate(AS_PAIRS), slice(part.start, part.stop)
+    heads = _heads(targets[own], None if queries is None else queries[own])
+    lines = [head + pairs[a:b] for head, (a, b) in zip(heads, pairwise(cuts), strict=True)]
+    return b"\n".join(lines if part.start == 0 else [pairs[: cuts[0]], *lines])
 
 
-def write(raw: RawTensor, output: Output) -> None:
-    if raw.ndim != 2 or raw.dtype.kind == "c" or not raw.shape[0]:
+def _parts(stream: Stream, widths: list[int]) -> Iterator[_Part]:
+    """Each has a bounded number of rows and of entries. `widths` gets that of each block."""
+    step, start, nothing = SIZES.print_entries, 0, np.empty(0, np.int64)
+    for (rows, columns), values in stream.entries():
+        require_exact_in_floats(values, "LIBSVM text")
+        widths.append(int(columns.max()) + 1)
+        while rows.size:
+            stop = min(int(rows[:step][-1]) + 1, start + step)
+            taken = int(rows[:step].searchsorted(stop))
+            yield _Part(start, stop, rows[:taken], columns[:taken], values[:taken])
+            start, rows, columns, values = stop, rows[taken:], columns[taken:], values[taken:]
+    for first in range(start, height := stream.header.shape[0], step):
+        yield _Part(first, min(first + step, height), nothing, nothing, nothing)
+
+
+def write(stream: Stream, output: Output) -> None:
+    header = stream.header
+    if header.ndim != 2 or header.dtype.kind == "c" or not header.shape[0]:
         raise ConversionError("LIBSVM text holds only a matrix of real numbers, with a row or more")
-    require_zero_fill(raw, "LIBSVM text")
-    require_exact_in_floats(raw, "LIBSVM text")
+    require_zero_fill(header, "LIBSVM text")
     labels = output.labels[0] if output.labels else {}
     kept = {
         kind: labels[kind]
@@ -61,19 +86,11 @@ def write(raw: RawTensor, output: Output) -> None:
     printing.note_lost_labels(output, "LIBSVM", [kept, ()])
     if "targets" not in kept:
         note(f"{output.name}: the rows have no targets, so each is given 0", is_loss=False)
-    targets, queries = kept.get("targets", np.broadcast_to(0, raw.shape[0])), kept.get("queries")
-    width = 0
+    targets, widths = kept.get("targets", np.broadcast_to(0, header.shape[0])), [0]
     with streams.writing(output) as file:
-        for start, block in leading_blocks(raw):
-            pointers, indices = block.indices
-            width = max(width, int(indices.max()) + 1 if indices.size else 0)
-            marks = pointers.searchsorted(np.arange(0, block.count, SIZES.print_entries))
-            cuts = sorted({0, *marks.tolist(), block.shape[0]})
-            own = targets[start:], None if queries is None else queries[start:]
-            pad = start + block.shape[0] == raw.shape[0] and width < raw.shape[1]
-            last = cuts.pop() if pad else None
-            file.writelines(ordered_map(partial(_lines, block, *own), pairwise(cuts)))
-            if last is not None:
-                # Every reader takes the width from the largest index.
-                file.write(_lines(block, *own, (cuts[-1], last))[:-1] + b" %d:0\n" % raw.shape[1])
-                note(f"{output.name}: a zero in the last column keeps the shape", is_loss=False)
+        text = partial(_text, targets, kept.get("queries"))
+        file.writelines(ordered_map(text, _parts(stream, widths)))
+        if max(widths) < header.shape[1]:  # Every reader takes the width from the largest index.
+            file.write(b" %d:0" % header.shape[1])
+            note(f"{output.name}: a zero in the last column keeps the shape", is_loss=False)
+        file.write(b"\n")

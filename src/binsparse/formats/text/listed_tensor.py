@@ -7,14 +7,15 @@ from functools import partial
 from typing import NamedTuple
 
 from binsparse.blocks.types import Array
-from binsparse.formats.base import Matrix, Probe, TakeEntries
+from binsparse.formats.base import Probe
 from binsparse.formats.text import streams
 from binsparse.formats.text.body import Body
-from binsparse.formats.text.entries import entry_bytes, outline_of, reach, sorted_entries
+from binsparse.formats.text.entries import entry_bytes, listed_header, reach, sorted_entries
 from binsparse.formats.text.exactness import asked_type, reaches_inexact, refuse_rounded_integers
 from binsparse.formats.text.records import Grammar
+from binsparse.lazy.stored import Parse, Parsed, Stored
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.raw_tensor import Entries, RawTensor
 from binsparse.runtime import limits
 
 
@@ -47,19 +48,19 @@ class _Reader:
         self._admit(coordinates, values)
         return sorted_entries(self.shape, coordinates, Element(values), attrs=self.attrs)
 
-    def stream(self, take: TakeEntries) -> RawTensor:
+    def parse(self) -> Parse:
         count, dtype = 0, self.body.grammar.dtype
         for *coordinates, values in self.body.batches():
             self._admit(coordinates, values)
             count += values.size
-            take(coordinates, Element(values))
-        return outline_of(self.shape, count, dtype, attrs=self.attrs, sums_duplicates=True)
+            yield Entries(coordinates, Element(values))
+        return listed_header(self.shape, count, dtype, attrs=self.attrs)
 
 
-def matrix(probe: Probe, read_header: Callable[[streams.Lines], Header]) -> Matrix:
+def matrix(probe: Probe, read_header: Callable[[streams.Lines], Header]) -> Stored:
     reader = partial(_Reader, probe, read_header)
-    return Matrix(
+    return Parsed(
         lambda: reader().read(),
-        stream=lambda take: reader().stream(take),
+        parse=lambda: reader().parse(),
         nbytes=lambda: entry_bytes(probe.opened),
     )

@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import math
 import re
+from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import IO
 
 import numpy as np
 
-from binsparse.blocks.sources import Unread
 from binsparse.blocks.types import Array, DType
 from binsparse.errors import FormatError, OptionError
-from binsparse.formats.base import Catalogue, Foreign, Matrix, Probe, TakeEntries, TextOptions
+from binsparse.formats.base import Catalogue, Foreign, Probe, TextOptions
 from binsparse.formats.text import streams
 from binsparse.formats.text.body import Body
-from binsparse.formats.text.entries import into_lower, ones, outline_of, sizes, sorted_entries
-from binsparse.formats.text.matrix_market_writer import VECTOR_COMMENT, write
+from binsparse.formats.text.entries import into_lower, listed_header, ones, sizes, sorted_entries
+from binsparse.formats.text.matrix_market_writer import VECTOR_COMMENT, layout_for, write
 from binsparse.formats.text.records import Grammar, shown
 from binsparse.kernels.parsing import COMMENT
+from binsparse.lazy.disk_sort import without_duplicates
+from binsparse.lazy.stored import Parse, Parsed
+from binsparse.model.header import Header
 from binsparse.model.layouts import NAMED, Layout, coordinate_layout
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.raw_tensor import Entries, RawTensor
 from binsparse.ops.sorting import group_starts, sort_order
 from binsparse.ops.structure import check_triangle, mirror
 
@@ -57,7 +60,7 @@ BANNER_WORDS = {
 
 
 @dataclass
-class Header:
+class Banner:
     shape: tuple[int, ...]
     #: The number of lines of entries.
     count: int
@@ -115,7 +118,7 @@ def _commented_type(lines: streams.Lines, dtype: DType | None) -> DType | None:
     return dtype
 
 
-def read_header(lines: streams.Lines, options: TextOptions) -> Header:
+def read_header(lines: streams.Lines, options: TextOptions) -> Banner:
     words = _read_banner(lines, options)
     dtype, symmetry, is_dense = (
         FIELDS[words["field"]],
@@ -142,88 +145,91 @@ def read_header(lines: streams.Lines, options: TextOptions) -> Header:
         ]
         if marks and shape[1:] == (1,):
             lines.comments.remove(marks[0])
-            return Header(shape[:1], count, is_dense, dtype, None, is_column=True)
-        return Header(shape, count, is_dense, dtype, None)
+            return Banner(shape[:1], count, is_dense, dtype, None, is_column=True)
+        return Banner(shape, count, is_dense, dtype, None)
     if shape != (shape[0], shape[0]):
         raise FormatError(f"line {line.number}: a {symmetry} matrix must be square, not {shape}")
     if is_dense:
         count = shape[0] * (shape[0] + (-1 if symmetry == "skew-symmetric" else 1)) // 2
     if symmetry == "hermitian" and (dtype is None or dtype.kind != "c"):
         symmetry = "symmetric"
-    return Header(shape, count, is_dense, dtype, f"{symmetry.replace('-', '_')}_lower")
+    return Banner(shape, count, is_dense, dtype, f"{symmetry.replace('-', '_')}_lower")
 
 
 def _start(
     open_stream: Callable[[], IO[bytes]], options: TextOptions
-) -> tuple[Header, Body, dict[str, str]]:
+) -> tuple[Banner, Body, dict[str, str]]:
     lines = streams.Lines(open_stream())
-    header = read_header(lines, options)
-    extents = () if header.is_dense else header.shape + (1,) * header.is_column
-    grammar = Grammar(extents, header.dtype, options.index_base)
-    return header, Body(open_stream, lines.number + 1, grammar, header.count), lines.attrs()
+    banner = read_header(lines, options)
+    extents = () if banner.is_dense else banner.shape + (1,) * banner.is_column
+    grammar = Grammar(extents, banner.dtype, options.index_base)
+    return banner, Body(open_stream, lines.number + 1, grammar, banner.count), lines.attrs()
 
 
-def _entries(header: Header, columns: list[Array]) -> tuple[list[Array], Element]:
-    element = Element(columns[-1]) if header.dtype else ones(columns[0].size)
-    return columns[: len(header.shape)], element
+def _entries(banner: Banner, columns: list[Array]) -> tuple[list[Array], Element]:
+    element = Element(columns[-1]) if banner.dtype else ones(columns[0].size)
+    return columns[: len(banner.shape)], element
 
 
 def read(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> RawTensor:
-    header, body, attrs = _start(open_stream, options)
+    banner, body, attrs = _start(open_stream, options)
     columns = body.read()
-    if header.is_dense:
-        values = _unfold(header, columns[0])
-        return RawTensor.of(header.layout, header.shape, [], values, attrs=attrs)
-    coordinates, element = _entries(header, columns)
-    if header.structure:
-        _refuse_skew_diagonal(header.structure, coordinates, element, body, 0)
+    if banner.is_dense:
+        values = _unfold(banner, columns[0])
+        return RawTensor.of(banner.layout, banner.shape, [], values, attrs=attrs)
+    coordinates, element = _entries(banner, columns)
+    if banner.structure:
+        _refuse_skew_diagonal(banner.structure, coordinates, element, body, 0)
         if (upper := np.less(*coordinates)).any():
-            coordinates, element = into_lower(header.structure, coordinates, element, upper)
+            coordinates, element = into_lower(banner.structure, coordinates, element, upper)
             _refuse_mirrors(coordinates, upper, body)
     return sorted_entries(
-        header.shape, coordinates, element, structure=header.structure, attrs=attrs
+        banner.shape, coordinates, element, structure=banner.structure, attrs=attrs
     )
 
 
-def _stream(
-    open_stream: Callable[[], IO[bytes]], options: TextOptions, take: TakeEntries
-) -> RawTensor:
-    header, body, attrs = _start(open_stream, options)
-    if header.is_dense:
-        raw = read(open_stream, options)
-        take(raw.coordinates(), raw.element)
-        return outline_of(header.shape, raw.count, raw.dtype, attrs=attrs)
-    done, has_upper, has_lower = 0, False, False
+def _header(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Header:
+    banner, _, attrs = _start(open_stream, options)
+    header = listed_header(banner.shape, banner.count, banner.dtype, attrs=attrs)
+    if banner.is_dense:
+        return replace(header, layout=banner.layout, count=math.prod(banner.shape))
+    return replace(header, structure=banner.structure)
+
+
+def _parse(
+    open_stream: Callable[[], IO[bytes]], options: TextOptions, checks: bool = True
+) -> Parse:
+    banner, body, _ = _start(open_stream, options)
+    header, done, has_upper, has_lower = _header(open_stream, options), 0, False, False
+    if banner.is_dense and banner.structure:
+        yield read(open_stream, options).entries()
+        return header
     for columns in body.batches():
-        coordinates, element = _entries(header, columns)
-        if header.structure:
-            _refuse_skew_diagonal(header.structure, coordinates, element, body, done)
+        coordinates, element = _entries(banner, columns)
+        if banner.is_dense:
+            positions = np.arange(done, done + element.count)
+            coordinates = list(np.unravel_index(positions, banner.shape, "F"))
+        if banner.structure:
+            _refuse_skew_diagonal(banner.structure, coordinates, element, body, done)
             upper = np.less(*coordinates)
             has_upper |= bool(upper.any())
             has_lower |= bool(np.greater(*coordinates).any())
-            coordinates, element = into_lower(header.structure, coordinates, element, upper)
+            coordinates, element = into_lower(banner.structure, coordinates, element, upper)
         done += element.count
-        take(coordinates, element)
-    is_signed_pattern = not header.dtype and str(header.structure).startswith("skew")
-    return outline_of(
-        header.shape,
-        done,
-        FIELDS["real"] if is_signed_pattern else header.dtype,
-        structure=header.structure,
-        attrs=attrs,
-        # Where the triangles mix, a repeat may be an entry and its mirror, which is in doubt.
-        sums_duplicates=not (has_upper and has_lower),
-    )
+        yield Entries(coordinates, element)
+    if checks and has_upper and has_lower:  # A duplicate may be an entry and its mirror.
+        deque(without_duplicates(header, _parse(open_stream, options, checks=False)), 0)
+    return header
 
 
-def _unfold(header: Header, values: Array) -> Array:
-    if not header.structure:
+def _unfold(banner: Banner, values: Array) -> Array:
+    if not banner.structure:
         return values
-    size = header.shape[0]
-    columns, rows = np.triu_indices(size, int(header.structure.startswith("skew")))
-    check_triangle(header.structure, [rows, columns], values)
+    size = banner.shape[0]
+    columns, rows = np.triu_indices(size, int(banner.structure.startswith("skew")))
+    check_triangle(banner.structure, [rows, columns], values)
     by_column = np.zeros((size, size), values.dtype)
-    by_column[rows, columns] = mirror(header.structure, values)
+    by_column[rows, columns] = mirror(banner.structure, values)
     by_column[columns, rows] = values
     return by_column.ravel()
 
@@ -250,32 +256,17 @@ def _refuse_mirrors(lower: list[Array], was_upper: Array, body: Body) -> None:
         )
 
 
-def matrix(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Matrix:
-    def outline() -> RawTensor:
-        header, _, attrs = _start(open_stream, options)
-        if header.is_dense:
-            assert header.dtype
-            values = Unread("values", header.dtype, math.prod(header.shape))
-            return RawTensor.of(header.layout, header.shape, [], values, attrs=attrs)
-        return outline_of(
-            header.shape, header.count, header.dtype, structure=header.structure, attrs=attrs
-        )
-
+def matrix(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Parsed:
     def dense_symmetry() -> str | None:
-        header, _, _ = _start(open_stream, options)
-        return header.structure if header.is_dense else None
+        banner, _, _ = _start(open_stream, options)
+        return banner.structure if banner.is_dense else None
 
-    def nbytes() -> int:
-        """Zero for a dense array, which is best read whole."""
-        raw = outline()
-        return 0 if raw.layout.all_dense else raw.nbytes
-
-    return Matrix(
+    return Parsed(
         partial(read, open_stream, options),
-        outline=outline,
         dense_symmetry=dense_symmetry,
-        stream=partial(_stream, open_stream, options),
-        nbytes=nbytes,
+        parse=partial(_parse, open_stream, options),
+        nbytes=lambda: _header(open_stream, options).nbytes,
+        read_header=partial(_header, open_stream, options),
     )
 
 
@@ -295,8 +286,8 @@ FORMAT = Foreign(
     SUFFIXES,
     _recognises,
     _catalogue,
-    write,
+    write_stream=write,
     has_comments=True,
-    streams_as=lambda layout: layout,
+    streams_as=layout_for,
     has_structure=True,
 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,67 +12,84 @@ from binsparse.errors import ConversionError
 from binsparse.formats.base import Output, require_zero_fill
 from binsparse.formats.text import streams
 from binsparse.formats.text.printing import (
-    entry_blocks,
+    as_listed,
     printable,
     printed_type,
-    value_blocks,
     write_blocks,
 )
-from binsparse.model.layouts import NAMED
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.lazy.stream import Stream
+from binsparse.model.header import Header
+from binsparse.model.layouts import NAMED, Layout
+from binsparse.model.levels import Element
 from binsparse.model.symmetry import SYMMETRIES, objection, parse_structure, symmetry_of
-from binsparse.ops.loading import read
 from binsparse.ops.reshaping import dense_array, from_dense_array
-from binsparse.ops.structure import asymmetry, expand, is_mirror, mirror
+from binsparse.ops.structure import asymmetry, both_triangles, is_mirror, mirror
 
 FIELDS = {"f": "real", "i": "integer", "u": "unsigned-integer", "c": "complex"}
 #: SciPy and most others refuse the object `vector`, so one is written as a column with this mark.
 VECTOR_COMMENT = b"%%Binsparse vector"
 
+Blocks: TypeAlias = Iterable[tuple[Sequence[Array], Array | None]]
 
-def write(raw: RawTensor, output: Output) -> None:
-    if raw.ndim not in (1, 2):
-        raise ConversionError(f"Matrix Market cannot hold {raw.ndim} axes; .tns and Binsparse can")
-    require_zero_fill(raw, "Matrix Market")
-    sizes = [*raw.shape, 1][:2]
-    blocks: Iterable[tuple[Sequence[Array], Array | None]]
-    if raw.layout.all_dense:
-        array = printable(dense_array(read(raw)))
+
+def layout_for(own: Layout) -> Layout:
+    return NAMED["DMATC"] if own.all_dense and own.ndim == 2 else as_listed(own)
+
+
+def write(stream: Stream, output: Output) -> None:
+    header, structure = stream.header, stream.header.structure
+    if header.ndim not in (1, 2):
+        raise ConversionError(
+            f"Matrix Market cannot hold {header.ndim} axes; .tns and Binsparse can"
+        )
+    require_zero_fill(header, "Matrix Market")
+    blocks: Blocks
+    if not header.layout.all_dense:
+        # Binsparse allows a diagonal under a skew structure, and Matrix Market does not.
+        is_skew = str(structure).startswith("skew")
+        if is_skew and any(values[np.equal(*axes)].any() for axes, values in stream.entries()):
+            structure = None
+        field = _field(stream, can_be_pattern=not is_skew)
+        listed = _listed(stream, expands=not structure)
+        blocks = ((axes, None if field == "pattern" else values) for axes, values in listed)
+    elif output.dense_structure:
+        assert stream.raw
+        array = printable(dense_array(stream.raw))
         values, structure = _dense_values(array, output.dense_structure)
-        form, field, count = "array", FIELDS[values.dtype.kind], values.size
-        blocks = [([], values)]
+        field, blocks = FIELDS[values.dtype.kind], [([], values)]
     else:
-        raw = expand(read(raw)) if _has_skew_diagonal(raw) else raw
-        form, field, structure, count = "coordinate", _field(raw), raw.structure, raw.count
-        sizes.append(count)
-        blocks = ((axes, None if field == "pattern" else values) for axes, values in _listed(raw))
+        field, blocks = _field(stream, False), (([], values) for values in stream.values())
     symmetry = symmetry_of(structure).replace("_", "-") if structure else "general"
-    with streams.writing(output) as file:
-        file.write(f"%%MatrixMarket matrix {form} {field} {symmetry}\n".encode())
-        if raw.ndim == 1:
-            file.write(VECTOR_COMMENT + b"\n")
-        file.write(streams.comment_lines(raw.attrs.get("comment"), "%"))
-        file.write(f"{' '.join(map(str, sizes))}\n".encode())
-        write_blocks(file, blocks, count)
+    write_text(header, f"{field} {symmetry}", blocks, output)
 
 
-def _has_skew_diagonal(raw: RawTensor) -> bool:
-    """Binsparse allows a diagonal under a skew structure, and Matrix Market does not."""
-    if not raw.structure or symmetry_of(raw.structure) != "skew_symmetric":
-        return False
-    return any(values[np.equal(*axes)].any() for axes, values in _listed(raw))
+def write_text(header: Header, kind: str, blocks: Blocks, output: Output) -> None:
+    """`kind` is the banner's field and symmetry."""
+    count, is_dense = header.count, header.layout.all_dense
+
+    def head() -> bytes:
+        banner = f"%%MatrixMarket matrix {'array' if is_dense else 'coordinate'} {kind}\n"
+        sizes = [*header.shape, 1][:2] + ([] if is_dense else [count])
+        return (
+            banner.encode()
+            + (VECTOR_COMMENT + b"\n") * (header.ndim == 1)
+            + streams.comment_lines(header.attrs.get("comment"), "%")
+            + f"{' '.join(map(str, sizes))}\n".encode()
+        )
+
+    with streams.writing_under(head, output) as file:
+        count = write_blocks(file, blocks, count)
 
 
-def _field(raw: RawTensor) -> str:
+def _field(stream: Stream, can_be_pattern: bool) -> str:
     """A pattern is read back as float ones, so iso integers are written out to keep their type."""
-    blocks = value_blocks(raw)
-    ones = raw.dtype.kind == "b" or (raw.element.iso and raw.dtype.kind == "f")
-    skew = raw.structure and symmetry_of(raw.structure) == "skew_symmetric"
-    if ones and not skew and all((values == 1).all() for values in blocks):
+    dtype = stream.header.dtype
+    ones = dtype.kind == "b" or (stream.header.iso and dtype.kind == "f")
+    if ones and can_be_pattern and all((values == 1).all() for values in stream.values()):
         return "pattern"
-    if raw.dtype == np.uint64 and any(printed_type(values) == np.uint64 for values in blocks):
+    if dtype == np.uint64 and any(printed_type(values) == np.uint64 for values in stream.values()):
         return FIELDS["u"]
-    return FIELDS[printed_type(np.empty(0, raw.dtype)).kind]
+    return FIELDS[printed_type(np.empty(0, dtype)).kind]
 
 
 def _dense_values(array: Array, request: str | None) -> tuple[Array, str | None]:
@@ -90,13 +107,17 @@ def _dense_values(array: Array, request: str | None) -> tuple[Array, str | None]
     return array.ravel("F"), None
 
 
-def _listed(raw: RawTensor) -> Iterable[tuple[list[Array], Array]]:
-    """Matrix Market lists the lower triangle."""
-    for coordinates, values in entry_blocks(replace(raw, structure=None)):
-        if raw.structure and raw.structure.endswith("upper"):
+def _listed(stream: Stream, expands: bool) -> Iterable[tuple[list[Array], Array]]:
+    """Matrix Market lists the lower triangle, or else both."""
+    structure = stream.header.structure
+    for coordinates, values in stream.entries():
+        if structure and expands:
+            coordinates, element = both_triangles(structure, coordinates, Element(values))
+            values = element.values
+        elif structure and structure.endswith("upper"):
             coordinates, values = coordinates[::-1], printable(values)
-            values = np.where(np.equal(*coordinates), values, mirror(raw.structure, values))
+            values = np.where(np.equal(*coordinates), values, mirror(structure, values))
         yield (
-            coordinates if raw.ndim == 2 else [*coordinates, np.zeros_like(coordinates[0])],
+            coordinates if len(coordinates) == 2 else [*coordinates, np.zeros_like(coordinates[0])],
             values,
         )

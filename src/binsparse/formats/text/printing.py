@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise, starmap
@@ -10,15 +10,11 @@ from typing import IO
 
 import numpy as np
 
-from binsparse.blocks.runs import Runs
-from binsparse.blocks.sources import as_source
-from binsparse.blocks.types import INT32, INT64, Array, DType, signed_type
+from binsparse.blocks.types import INT32, INT64, Array, DType
 from binsparse.errors import listing, note
 from binsparse.formats.base import Output
 from binsparse.kernels.printing import print_entries
 from binsparse.model.layouts import Layout, coordinate_layout, dense_layout
-from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.indexing import leading_blocks
 from binsparse.ops.labels import axis_word
 from binsparse.runtime.call import current, within
 from binsparse.runtime.progress import SILENT
@@ -55,33 +51,15 @@ def note_lost_labels(output: Output, format: str, kept: Sequence[Container[str]]
         note(f"{output.name}: {format} has no place for the labels {listing(lost)}")
 
 
+def as_listed(layout: Layout) -> Layout:
+    """A layout with the same entries in the same order, from which they can be printed."""
+    listed = dense_layout if layout.all_dense else coordinate_layout
+    return replace(listed(layout.ndim), transpose=layout.transpose).named()
+
+
 def in_axis_order(layout: Layout) -> Layout:
-    """A layout with the same entries, whose first axis varies slowest."""
-    if layout.order == tuple(range(layout.ndim)):
-        return layout
-    return dense_layout(layout.ndim) if layout.all_dense else coordinate_layout(layout.ndim)
-
-
-def entry_blocks(raw: RawTensor) -> Iterator[tuple[list[Array], Array]]:
-    """The coordinates and values of a sorted tensor without a structure, a block at a time."""
-    axis = raw.layout.order[0]
-    for start, block in leading_blocks(raw):
-        coordinates = block.coordinates()
-        if start:
-            coordinates[axis] = np.add(coordinates[axis], start, dtype=signed_type(raw.shape[axis]))
-        yield coordinates, np.broadcast_to(block.element.values, block.count)
-
-
-def value_blocks(raw: RawTensor) -> Iterator[Array]:
-    """The stored values alone, of which an iso tensor has one."""
-    source = as_source(raw.element.values, "values")
-    for start in range(0, source.size, SIZES.block_entries):
-        yield source.gather(Runs.span(start, min(start + SIZES.block_entries, source.size)))
-
-
-def write_entries(file: IO[bytes], indices: Sequence[Array], values: Array | None) -> None:
-    """A line for each entry: its indices, counted from 1, and its value if there are values."""
-    write_blocks(file, [(indices, values)], len(indices[0] if values is None else values))
+    """The same, but the first axis varies slowest."""
+    return as_listed(replace(layout, transpose=None))
 
 
 def write_blocks(
@@ -89,9 +67,12 @@ def write_blocks(
     blocks: Iterable[tuple[Sequence[Array], Array | None]],
     count: int,
     printer: Printer = partial(print_entries, base=1),  # noqa: B008
-) -> None:
-    """`write_entries`, for `count` entries in all."""
-    progress = current().progress
+) -> int:
+    """A line for each of about `count` entries: its indices from 1, and any value.
+
+    Returns their true number.
+    """
+    progress, total = current().progress, 0
 
     def make(indices: Sequence[Array], values: Array | None, part: slice) -> bytes | memoryview:
         index_type = INT32 if all(axis.dtype == INT32 for axis in indices) else INT64
@@ -107,3 +88,5 @@ def write_blocks(
             size = len(indices[0] if values is None else values)
             parts = [*starmap(slice, pairwise([*range(0, size, SIZES.print_entries), size]))]
             file.writelines(ordered_map(partial(make, indices, values), parts, backlog=2))
+            total += size
+    return total

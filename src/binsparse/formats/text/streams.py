@@ -5,8 +5,9 @@ from __future__ import annotations
 import bz2
 import codecs
 import lzma
+import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import IO, Any, NamedTuple
 
 from isal import igzip
@@ -16,7 +17,7 @@ from binsparse.formats.base import Output
 from binsparse.kernels.parsing import COMMENT, count_entries
 from binsparse.runtime import limits
 from binsparse.runtime.sizes import SIZES
-from binsparse.storage.places import Opened
+from binsparse.storage.places import LocalPlace, Opened
 
 HEAD_BYTES = 1 << 14
 COMMENT_MARKS = (b"%", b"#")
@@ -89,6 +90,21 @@ def writing(output: Output) -> Iterator[IO[bytes]]:
         else:
             with codec.open(file, "wb") as packed:
                 yield packed
+
+
+@contextmanager
+def writing_under(head: Callable[[], bytes], output: Output) -> Iterator[IO[bytes]]:
+    """For text whose head may turn out otherwise than expected. The body is then moved."""
+    with writing(output) as file:
+        file.write(expected := head())
+        yield file
+    if (final := head()) != expected:
+        draft = output.path.rename(output.path.with_name(f"{output.path.name}.body"))
+        with closing(LocalPlace(draft).open()) as opened, writing(output) as file:
+            (body := decompressed(opened)).read(len(expected))
+            file.write(final)
+            shutil.copyfileobj(body, file, 1 << 20)
+        draft.unlink()
 
 
 def comment_lines(comment: object, mark: str) -> bytes:

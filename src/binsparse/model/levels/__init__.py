@@ -1,13 +1,12 @@
-"""The three kinds of level, and the two ways to stack them."""
+"""The three kinds of level, and stacking them over named arrays."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from binsparse.model.layouts import LevelKind
-from binsparse.model.levels.base import Level, Parent, SortedEntries
+from binsparse.model.levels.base import Level, Parent
 from binsparse.model.levels.dense import Dense
 from binsparse.model.levels.element import Element
 from binsparse.model.levels.sparse import Sparse, SparseCOO, SparseList, sparse_level
@@ -17,18 +16,10 @@ __all__ = [
     "Element",
     "Level",
     "Parent",
-    "SortedEntries",
     "Sparse",
     "SparseCOO",
     "SparseList",
 ]
-
-
-def build_levels(kinds: Sequence[LevelKind], entries: SortedEntries) -> Level:
-    if not kinds:
-        return Element._build(entries)
-    level = Sparse if kinds[0].sparse else Dense
-    return level._build(entries, kinds[0].rank, partial(build_levels, kinds[1:]))
 
 
 def assemble(

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -17,29 +17,7 @@ from binsparse.blocks.reader import Reader
 from binsparse.blocks.runs import Runs
 from binsparse.blocks.sources import Source
 from binsparse.blocks.types import Array, unmasked
-from binsparse.blocks.writer import ArrayWriter
 from binsparse.errors import OptionError
-from binsparse.model.layouts import LevelKind
-
-
-class SortedEntries(NamedTuple):
-    """Distinct entries in stored order, on their way down through the levels being built."""
-
-    shape: Sequence[int]
-    columns: Sequence[Array]
-    #: One value for each entry or, if `is_iso`, one for the `total`.
-    values: Array
-    is_iso: bool
-    total: int
-    fill: Array
-    #: The axes that the levels above have taken, and the positions that they end with.
-    depth: int = 0
-    positions: int = 1
-    #: Each entry's position. None at the root, which has only one.
-    parents: Array | None = None
-
-
-ChildBuilder = Callable[[SortedEntries], "Level"]
 
 
 class Level(ABC):
@@ -52,19 +30,12 @@ class Level(ABC):
         yield self
 
     @abstractmethod
-    def _describe(self) -> dict[str, Any]:
-        """This level's part of the descriptor's `custom` object."""
-
-    @abstractmethod
     def _arrays(self, depth: int) -> dict[str, Any]:
         """The arrays to write, by name, from here down."""
 
     @abstractmethod
     def _size_problems(self, positions: int, depth: int) -> Iterator[str]:
         """Where the arrays' lengths do not fit together. Reads nothing."""
-
-    @abstractmethod
-    def _write(self, writer: ArrayWriter, depth: int) -> None: ...
 
     @abstractmethod
     def _read(self, reader: Reader, depth: int) -> Level:
@@ -79,8 +50,8 @@ class Level(ABC):
         """Extend the coordinates of each position to those of each stored value."""
 
     @abstractmethod
-    def _values_before(self, position: int) -> int:
-        """How many values the positions before this one hold."""
+    def _values_before(self, positions: Array) -> Array:
+        """For each of these ascending positions, how many values lie before it."""
 
     def _sort_keys(self, depth: int) -> Iterator[tuple[str, list[Array], tuple[int, ...], int]]:
         """For each sparse level: its last array's name; columns that no two of its entries share
@@ -108,10 +79,6 @@ class Parent(Level):
     def _chain(self) -> Iterator[Level]:
         yield self
         yield from self.level._chain() if isinstance(self.level, Level) else [self.level]
-
-    def _describe(self) -> dict[str, Any]:
-        kind = LevelKind(self._is_sparse, len(self.shape))
-        return {"level_desc": kind.word, "rank": kind.rank, "level": self.level._describe()}
 
     def _sort_keys(self, depth: int) -> Iterator[tuple[str, list[Array], tuple[int, ...], int]]:
         return self.level._sort_keys(depth + len(self.shape))

@@ -11,9 +11,7 @@ import numpy as np
 from binsparse.blocks.reader import Reader
 from binsparse.blocks.runs import Runs
 from binsparse.blocks.types import Array, signed_type
-from binsparse.blocks.writer import ArrayWriter
-from binsparse.model.levels.base import ChildBuilder, Level, Parent, SortedEntries, extents_of
-from binsparse.runtime.memory import reserve
+from binsparse.model.levels.base import Level, Parent, extents_of
 
 
 class Dense(Parent):
@@ -29,25 +27,11 @@ class Dense(Parent):
     def __init__(self, level: Level, shape: int | Sequence[int]) -> None:
         self.level, self.shape = level, extents_of(shape)
 
-    @classmethod
-    def _build(cls, entries: SortedEntries, rank: int, build_child: ChildBuilder) -> Level:
-        axes = slice(entries.depth, entries.depth + rank)
-        shape, parents = entries.shape[axes], entries.parents
-        positions = entries.positions * math.prod(shape)
-        reserve(positions if entries.total else 0, f"a dense level of shape {list(shape)}")
-        for column, extent in zip(entries.columns[axes], shape, strict=True):
-            parents = column if parents is None else parents.astype(np.int64) * extent + column
-        below = entries._replace(depth=axes.stop, positions=positions, parents=parents)
-        return cls(build_child(below), shape)
-
     def _arrays(self, depth: int) -> dict[str, Any]:
         return self.level._arrays(depth + len(self.shape))
 
     def _size_problems(self, positions: int, depth: int) -> Iterator[str]:
         return self.level._size_problems(positions * math.prod(self.shape), depth + len(self.shape))
-
-    def _write(self, writer: ArrayWriter, depth: int) -> None:
-        self.level._write(writer, depth + len(self.shape))
 
     def _read(self, reader: Reader, depth: int) -> Level:
         return Dense(self.level._read(reader, depth + len(self.shape)), self.shape)
@@ -76,8 +60,8 @@ class Dense(Parent):
             positions *= extent
         return self.level._enumerate(prefix, positions)
 
-    def _values_before(self, position: int) -> int:
-        return self.level._values_before(position * math.prod(self.shape))
+    def _values_before(self, positions: Array) -> Array:
+        return self.level._values_before(positions * math.prod(self.shape))
 
     def _summary(self) -> str:
         return self._title()

@@ -7,15 +7,11 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from binsparse.blocks.reader import Reader
 from binsparse.blocks.runs import Runs
 from binsparse.blocks.sources import as_source
 from binsparse.blocks.types import Array, check_cast
-from binsparse.blocks.writer import ArrayWriter
-from binsparse.model.levels.base import Level, SortedEntries, as_array, preview
-from binsparse.runtime.memory import reserve
+from binsparse.model.levels.base import Level, as_array, preview
 
 
 class Element(Level):
@@ -42,22 +38,8 @@ class Element(Level):
         """The number of entries."""
         return int(self.values.size) if self._iso_count is None else self._iso_count
 
-    @classmethod
-    def _build(cls, entries: SortedEntries) -> Element:
-        if entries.positions == entries.total:
-            return cls(entries.values, count=entries.total if entries.is_iso else None)
-        # Under a dense level, the positions without an entry hold the fill.
-        size = entries.positions * entries.fill.itemsize
-        reserve(size, f"a dense array of shape {list(entries.shape)}")
-        padded = np.full(entries.positions, entries.fill)
-        padded[entries.parents] = entries.values
-        return cls(padded)
-
     def _with(self, values: Any) -> Element:
         return Element(values, count=self._iso_count)
-
-    def _describe(self) -> dict[str, Any]:
-        return {"level_desc": "element"}
 
     def _arrays(self, depth: int) -> dict[str, Any]:
         return {"values": self.values}
@@ -68,9 +50,6 @@ class Element(Level):
             yield f"array {name!r} is iso, so it needs 1 value, but it has {self.values.size}"
         if self.count != positions:
             yield f"array {name!r} stands for {self.count} values, but the layout has {positions}"
-
-    def _write(self, writer: ArrayWriter, depth: int) -> None:
-        writer.write_values(self.values, self.count)
 
     def _read(self, reader: Reader, depth: int) -> Level:
         source, dtype = as_source(self.values, "values"), reader.value_dtype
@@ -87,8 +66,8 @@ class Element(Level):
     def _enumerate(self, prefix: list[Array], positions: int) -> list[Array]:
         return prefix
 
-    def _values_before(self, position: int) -> int:
-        return position
+    def _values_before(self, positions: Array) -> Array:
+        return positions
 
     def _summary(self) -> str:
         return f"Element {'iso ' if self.iso else ''}{self.values.dtype} {preview(self.values)}"

@@ -9,22 +9,18 @@ import numpy as np
 
 from binsparse.blocks.checks import IndexCheck, PointerCheck, PointersBetween, pointers_between
 from binsparse.blocks.reader import Reader
-from binsparse.blocks.runs import Runs, group_starts
-from binsparse.blocks.sources import Source, as_source, item_at
+from binsparse.blocks.runs import Runs
+from binsparse.blocks.sources import Source, as_source
 from binsparse.blocks.types import Array, signed_type
-from binsparse.blocks.writer import ArrayWriter
 from binsparse.errors import FormatError, OptionError
 from binsparse.model.levels.base import (
-    ChildBuilder,
     Level,
     Parent,
-    SortedEntries,
     as_array,
     extents_of,
     preview,
 )
 from binsparse.model.levels.element import Element
-from binsparse.runtime.memory import reserve
 
 
 class Sparse(Parent):
@@ -48,20 +44,6 @@ class Sparse(Parent):
     def _sources(self, depth: int) -> list[Source]:
         return [as_source(column, f"indices_{depth + k}") for k, column in enumerate(self._columns)]
 
-    @classmethod
-    def _build(cls, entries: SortedEntries, rank: int, build_child: ChildBuilder) -> Level:
-        axes = slice(entries.depth, entries.depth + rank)
-        columns, owners, parents = entries.columns[axes], entries.parents, None
-        if axes.stop < len(entries.shape):  # Entries that agree this far share one position.
-            starts = group_starts(columns if owners is None else [owners, *columns])
-            heads = np.flatnonzero(starts)
-            columns = [column[heads] for column in columns]
-            owners = None if owners is None else owners[heads]
-            parents = np.cumsum(starts, dtype=signed_type(entries.total)) - 1
-        pointers = None if owners is None else _pointers(owners, entries.positions, columns[0])
-        below = entries._replace(depth=axes.stop, positions=columns[0].size, parents=parents)
-        return sparse_level(build_child(below), entries.shape[axes], columns, pointers)
-
     def _arrays(self, depth: int) -> dict[str, Any]:
         arrays = {f"pointers_to_{depth}": self.pointers} if depth else {}
         arrays |= {f"indices_{depth + k}": column for k, column in enumerate(self._columns)}
@@ -73,6 +55,10 @@ class Sparse(Parent):
         elif depth and self.pointers.size != positions + 1:
             name = as_source(self.pointers, f"pointers_to_{depth}").name
             yield f"array {name!r} has {self.pointers.size} items, but {positions + 1} are needed"
+        elif depth and self.pointers.dtype.kind in "iu":
+            if self._count > np.iinfo(self.pointers.dtype).max:
+                name = as_source(self.pointers, f"pointers_to_{depth}").name
+                yield f"array {name!r}: {self.pointers.dtype} pointers cannot reach {self._count}"
         first, *others = self._sources(depth)
         for other in others:
             if other.size != first.size:
@@ -88,13 +74,6 @@ class Sparse(Parent):
             )
         else:
             yield from self.level._size_problems(first.size, depth + len(self.shape))
-
-    def _write(self, writer: ArrayWriter, depth: int) -> None:
-        if depth:
-            writer.write_pointers(f"pointers_to_{depth}", self.pointers)
-        for axis, column in enumerate(self._columns, depth):
-            writer.write_indices(f"indices_{axis}", column, axis)
-        self.level._write(writer, depth + len(self.shape))
 
     def _read(self, reader: Reader, depth: int) -> Level:
         pointers, between = self._read_pointers(reader, depth) if depth else (None, None)
@@ -181,9 +160,12 @@ class Sparse(Parent):
             prefix = [np.repeat(column, lengths) for column in prefix]
         return self.level._enumerate([*prefix, *self._columns], self._count)
 
-    def _values_before(self, position: int) -> int:
-        # The pointer may be unchecked. This only sizes blocks, whose reading does check it.
-        return self.level._values_before(min(max(item_at(self.pointers, position), 0), self._count))
+    def _values_before(self, positions: Array) -> Array:
+        distinct, which = np.unique(positions, return_inverse=True)
+        pointers = as_source(self.pointers, "").gather(Runs.of(distinct)).astype(np.int64)
+        # They are unchecked. This only sizes blocks, whose reading does check them.
+        rising = np.maximum.accumulate(pointers.clip(0, self._count))
+        return self.level._values_before(rising[which])
 
     def _summary(self) -> str:
         pointers = "" if self.pointers is None else f" pointers={preview(self.pointers)}"
@@ -243,20 +225,3 @@ def sparse_level(
     if len(shape) == 1:
         return SparseList(child, shape[0], columns[0], pointers)
     return SparseCOO(child, shape, columns, pointers)
-
-
-def _pointers(owners: Array, positions: int, column: Array) -> Array:
-    dtype = np.promote_types(column.dtype, signed_type(owners.size))
-    reserve(
-        (positions + 1) * (dtype.itemsize + 16),
-        f"pointers for {positions:,} rows (COO, DCSR and CSF need none)",
-    )
-    if 8 * owners.size < positions:  # Searching for each position would take far longer.
-        lengths: Array = np.diff(owners.astype(np.intp), prepend=-1, append=positions)
-        return np.repeat(np.arange(owners.size + 1, dtype=dtype), lengths)
-    if owners.size < 8 * positions:  # Counting beats searching, unless the rows are long.
-        pointers = np.zeros(positions + 1, dtype)
-        np.cumsum(np.bincount(owners.astype(np.intp), minlength=positions), out=pointers[1:])
-        return pointers
-    keys = np.arange(positions + 1, dtype=np.promote_types(owners.dtype, signed_type(positions)))
-    return owners.searchsorted(keys).astype(dtype, copy=False)

@@ -11,10 +11,11 @@ import numpy as np
 
 from binsparse.blocks.types import INT32, INT64, Array
 from binsparse.errors import FormatError, brief, note
-from binsparse.formats.base import Foreign, Labels, Probe, TakeEntries
+from binsparse.formats.base import Foreign, Labels, Probe
 from binsparse.formats.text import streams
 from binsparse.formats.text.entries import entry_bytes
 from binsparse.formats.text.exactness import asked_type, reaches_inexact, rounding_fault
+from binsparse.formats.text.printing import as_listed
 from binsparse.formats.text.records import Grammar, line_fault
 from binsparse.formats.text.streams import Piece
 from binsparse.formats.text.tables import doubts, writing
@@ -24,6 +25,7 @@ from binsparse.formats.text.tables.sniffing import is_numeral, sniff
 from binsparse.formats.text.tables.syntax import BLANKS, COLONS, Fields, Row, without_attributes
 from binsparse.formats.text.tables.table import Part, Table, catalogue
 from binsparse.kernels.parsing import count_entries, parse_entries, whole_number
+from binsparse.lazy.stored import Parse
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
 from binsparse.runtime.threads import ordered_map
@@ -112,9 +114,9 @@ class TextTable(Table):
     def read(self) -> RawTensor:
         return self._settled(super().read)
 
-    def stream(self, take: TakeEntries) -> RawTensor:
+    def parse(self) -> Parse:
         self._settle()
-        return super().stream(take)
+        return super().parse()
 
     def labels(self) -> Labels:
         self._settle()
@@ -250,7 +252,7 @@ FORMAT = Foreign(
     SUFFIXES,
     _recognises,
     lambda probe: catalogue(TextTable(probe)),
-    writing.write_text,
+    write_stream=writing.write_text,
     has_labels=True,
-    streams_as=lambda layout: layout,
+    streams_as=as_listed,
 )

@@ -13,12 +13,13 @@ from binsparse.blocks.types import Array, signed_type
 from binsparse.containers import checksum
 from binsparse.errors import FormatError, decoding, require
 from binsparse.formats.base import Foreign, Output, Probe
+from binsparse.formats.text.printing import as_listed
 from binsparse.formats.text.tables import writing
 from binsparse.formats.text.tables.columns import Column, choose
 from binsparse.formats.text.tables.names import Coded
 from binsparse.formats.text.tables.table import Part, Table, catalogue
+from binsparse.lazy.stream import Stream
 from binsparse.model.descriptor import parse_shape
-from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
 from binsparse.runtime.call import current
 
@@ -28,7 +29,7 @@ AXES_KEY = b"binsparse.axes"
 #: Parquet has checksums for its pages, but none for its metadata.
 AXES_CHECKSUM_KEY = b"binsparse.axes_crc32"
 ROWS_AT_ONCE = 1 << 18
-UNSOUND = "not sound Parquet"
+INVALID = "not valid Parquet"
 
 
 def _packages() -> tuple[Any, Any]:
@@ -56,7 +57,7 @@ def _fields(schema: Any, are_chosen: bool) -> list[tuple[Any, Column]]:
 class ParquetTable(Table):
     def __init__(self, probe: Probe) -> None:
         arrow, parquet = _packages()
-        with decoding(UNSOUND):
+        with decoding(INVALID):
             self.file = parquet.ParquetFile(
                 probe.opened.file.stream(),
                 pre_buffer=False,
@@ -88,7 +89,7 @@ class ParquetTable(Table):
 
     def parts(self) -> Iterator[Part]:
         done, rank = 0, len(self.named)
-        with decoding(UNSOUND):
+        with decoding(INVALID):
             for batch in self.file.iter_batches(
                 ROWS_AT_ONCE, columns=self.headings, use_threads=False
             ):
@@ -130,17 +131,17 @@ def _indices(column: Any, first_row: int) -> Array:
     return ids.astype(signed_type(int(ids.max(initial=0)) + 1))
 
 
-def write(raw: RawTensor, output: Output) -> None:
-    arrow, parquet = _packages()
-    axes = writing.axes_of(raw, output, "Parquet")
+def write(stream: Stream, output: Output) -> None:
+    (arrow, parquet), header = _packages(), stream.header
+    axes = writing.axes_of(header, output, "Parquet")
     with decoding("a name cannot be written"):
         names = [None if axis.names is None else arrow.array(axis.names, "string") for axis in axes]
     types = [arrow.int64() if known is None else known.type for known in names]
-    types.append(arrow.from_numpy_dtype(raw.dtype))
+    types.append(arrow.from_numpy_dtype(header.dtype))
     schema = arrow.schema(zip([*(axis.heading for axis in axes), "value"], types, strict=True))
     declared = {
         axis.heading: {"size": size} | ({} if axis.names is None else {"names": axis.names})
-        for axis, size in zip(axes, raw.shape, strict=True)
+        for axis, size in zip(axes, header.shape, strict=True)
     }
     metadata, coverage = json.dumps(declared), writing.Coverage(axes)
     with parquet.ParquetWriter(
@@ -149,7 +150,7 @@ def write(raw: RawTensor, output: Output) -> None:
         compression="gzip" if output.compress else "snappy",
         write_page_checksum=True,
     ) as file:
-        for coordinates, values in coverage.watch(writing.listed_entries(raw)):
+        for coordinates, values in coverage.watch(writing.listed_entries(stream)):
             ids = [
                 indices.astype(np.int64) if known is None else known.take(indices)
                 for indices, known in zip(coordinates, names, strict=True)
@@ -159,7 +160,7 @@ def write(raw: RawTensor, output: Output) -> None:
             crc = str(checksum.of_document(declared))
             file.add_key_value_metadata({AXES_KEY: metadata, AXES_CHECKSUM_KEY: crc})
         else:  # Readers refuse a footer that is much larger.
-            coverage.note_losses(raw.shape, output)
+            coverage.note_losses(header.shape, output)
 
 
 def _recognises(probe: Probe) -> bool:
@@ -172,7 +173,7 @@ FORMAT = Foreign(
     SUFFIXES,
     _recognises,
     lambda probe: catalogue(ParquetTable(probe)),
-    write,
+    write_stream=write,
     has_labels=True,
-    streams_as=lambda layout: layout,
+    streams_as=as_listed,
 )

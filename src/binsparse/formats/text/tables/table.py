@@ -10,12 +10,13 @@ import numpy as np
 
 from binsparse.blocks.types import INT32, Array, DType
 from binsparse.errors import OptionError, brief, note
-from binsparse.formats.base import Catalogue, Labels, Matrix, Probe, TakeEntries
-from binsparse.formats.text.entries import ones, outline_of, reach, sorted_entries
+from binsparse.formats.base import Catalogue, Labels, Probe
+from binsparse.formats.text.entries import listed_header, ones, reach, sorted_entries
 from binsparse.formats.text.tables.columns import Choice, Column
 from binsparse.formats.text.tables.names import Coded, Names
+from binsparse.lazy.stored import Parse, Parsed, header_of
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.raw_tensor import Entries, RawTensor
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import reserve
 
@@ -93,16 +94,17 @@ class Table(ABC):
         element = ones(joined[0].size) if self.dtype is None else Element(joined.pop())
         return sorted_entries(self.shape, joined, element, attrs=self.attrs, base=0)
 
-    def stream(self, take: TakeEntries) -> RawTensor:
+    def parse(self) -> Parse:
         count = 0
         for coordinates, values in self._entries():
             count += coordinates[0].size
-            take(coordinates, ones(coordinates[0].size) if values is None else Element(values))
-        return outline_of(self.shape, count, self.dtype, attrs=self.attrs, sums_duplicates=True)
+            element = ones(coordinates[0].size) if values is None else Element(values)
+            yield Entries(coordinates, element)
+        return listed_header(self.shape, count, self.dtype, attrs=self.attrs)
 
     def labels(self) -> Labels:
         if self._labels is None and any(self.named):
-            self.stream(lambda *_: None)
+            header_of(self.parse())
         return self._labels or [{} for _ in self.named]
 
     def unused(self) -> list[str]:
@@ -114,5 +116,5 @@ class Table(ABC):
 
 
 def catalogue(table: Table) -> Catalogue:
-    matrix = Matrix(table.read, table.labels, stream=table.stream, nbytes=table.nbytes)
+    matrix = Parsed(table.read, table.labels, parse=table.parse, nbytes=table.nbytes)
     return Catalogue({"": matrix}, "", table.unused)

@@ -15,7 +15,8 @@ from binsparse.formats.base import Output, require_zero_fill
 from binsparse.formats.text import printing, streams
 from binsparse.formats.text.tables.names import guarded
 from binsparse.kernels.printing import print_entries
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.lazy.stream import Stream
+from binsparse.model.header import Header
 from binsparse.ops.labels import axis_word
 
 Blocks = Iterable[tuple[list[Array], Array]]
@@ -31,26 +32,26 @@ class Axis(NamedTuple):
         return self.word if self.names is None else f"{self.word}_name"
 
 
-def axes_of(raw: RawTensor, output: Output, format: str) -> list[Axis]:
-    if not raw.ndim or raw.dtype.kind == "c":
+def axes_of(header: Header, output: Output, format: str) -> list[Axis]:
+    if not header.ndim or header.dtype.kind == "c":
         raise ConversionError(f"{format} cannot hold a scalar or complex values")
-    require_zero_fill(raw, format)
+    require_zero_fill(header, format)
     axes = []
-    for number, labels in enumerate(output.labels or [{}] * raw.ndim):
-        word = axis_word(number, raw.ndim)
+    for number, labels in enumerate(output.labels or [{}] * header.ndim):
+        word = axis_word(number, header.ndim)
         names = [*map(str, labels["names"].tolist())] if "names" in labels else None
         if names and len(set(names)) < len(names):
             note(f"{output.name}: some {word} names are repeated, so indices stand in for them")
             names = None
         axes.append(Axis(word, names))
-    printing.note_lost_labels(output, format, [["names"]] * raw.ndim)
+    printing.note_lost_labels(output, format, [["names"]] * header.ndim)
     return axes
 
 
-def listed_entries(raw: RawTensor) -> Blocks:
+def listed_entries(stream: Stream) -> Blocks:
     """A dense array's zeros are no entries."""
-    for coordinates, values in printing.entry_blocks(raw):
-        if raw.layout.all_dense:
+    for coordinates, values in stream.entries():
+        if stream.header.layout.all_dense:
             coordinates, values = [axis[values != 0] for axis in coordinates], values[values != 0]
         yield coordinates, values
 
@@ -109,13 +110,14 @@ def _lines(
     return b"\n".join(map(separator.join, rows)) + b"\n"
 
 
-def write_text(raw: RawTensor, output: Output) -> None:
+def write_text(stream: Stream, output: Output) -> None:
+    header = stream.header
     is_tsv = output.name.lower().endswith(streams.with_codecs(".tsv"))
-    axes, separator = axes_of(raw, output, "TSV" if is_tsv else "CSV"), b"\t" if is_tsv else b","
+    axes, separator = axes_of(header, output, "TSV" if is_tsv else "CSV"), b"\t" if is_tsv else b","
     names = [None if a.names is None else np.array([*map(_quoted, a.names)], object) for a in axes]
     coverage = Coverage(axes)
     with streams.writing(output) as file:
         file.write(separator.join([*(axis.heading.encode() for axis in axes), b"value\n"]))
-        blocks = coverage.watch(listed_entries(raw))
-        printing.write_blocks(file, blocks, raw.count, partial(_lines, separator, names))
-    coverage.note_losses(raw.shape, output)
+        blocks = coverage.watch(listed_entries(stream))
+        printing.write_blocks(file, blocks, header.count, partial(_lines, separator, names))
+    coverage.note_losses(header.shape, output)

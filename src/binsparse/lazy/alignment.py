@@ -94,10 +94,12 @@ def _joined_names(distinct: Sequence[Axis], join: str, word: str) -> Array:
         if own.size and names.size and (own.dtype.kind == "U") != (names.dtype.kind == "U"):
             raise ConversionError(f"{axis.source}: {word} names cannot mix text and numbers")
         if join == "outer":
-            added = own[NameIndex(names).find(own) < 0]
-            names = np.concatenate([part for part in (names, added) if part.size] or [names])
+            names = names if names.size else own
         elif not (names := names[index.find(names) >= 0]).size:
             raise ConversionError(f"{axis.source}: it has no {word} name that all before it have")
+    if join == "outer" and names.size:
+        names = np.concatenate([axis.kinds[NAMES] for axis in distinct if axis.size])
+        return names[np.sort(np.unique(names, return_index=True)[1])]
     return names
 
 
@@ -140,7 +142,7 @@ def _by_name(axes: Sequence[Axis], join: str, word: str) -> LinedUp:
         kind: items[firsts] for kind, items in joined_kinds([a.kinds for a in donors], word).items()
     }
     moves = {
-        key: None if np.array_equal(own, np.arange(names.size)) else own
+        key: None if own.size == names.size and (own == np.arange(own.size)).all() else own
         for key, own in places.items()
     }
     return LinedUp(names.size, kinds, [moves[id(axis.kinds)] for axis in axes])

@@ -11,7 +11,7 @@ from binsparse.blocks.sources import Source
 from binsparse.blocks.types import Array
 from binsparse.kernels.picking import ColumnPicker, rows_of
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.raw_tensor import Entries, RawTensor
 from binsparse.ops.loading import read_levels
 from binsparse.runtime.memory import reserve
 
@@ -25,7 +25,7 @@ def can_pick(raw: RawTensor) -> bool:
     return is_plain and in_a_file and raw.stored_shape[1] <= MOST_COLUMNS
 
 
-def pick(raw: RawTensor, columns: Array) -> tuple[list[Array], Element] | None:
+def pick(raw: RawTensor, columns: Array) -> Entries | None:
     """The entries with these indices on the second stored axis. None if the file needs sorting."""
     picker, (pointer_source, index_source) = ColumnPicker(columns, raw.stored_shape[1]), raw.indices
     reserve(pointer_source.size * pointer_source.dtype.itemsize, "the pointers")
@@ -58,4 +58,4 @@ def pick(raw: RawTensor, columns: Array) -> tuple[list[Array], Element] | None:
     if reader.unordered or not entries:
         return None
     _, major, minor, values = entries
-    return list(raw.layout.to_logical([major, minor])), Element(values)
+    return Entries(list(raw.layout.to_logical([major, minor])), Element(values))

@@ -11,12 +11,13 @@ import numpy as np
 
 from binsparse.blocks.runs import Runs
 from binsparse.blocks.types import Array, signed_type
+from binsparse.lazy.base import Lazy
+from binsparse.model.header import Header
 from binsparse.model.layouts import DENSE, Layout, LevelKind, coordinate_layout, dense_layout
 from binsparse.model.levels import Dense, Level, Parent, Sparse
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.indexing import Pick
+from binsparse.ops.keys import Pick
 from binsparse.ops.reshaping import reformat
-from binsparse.ops.views import View, even_stretches
 from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import ordered_map
 
@@ -28,29 +29,29 @@ BLOCKS_IN_ORDER = 4
 
 
 def _shard(rows: int, size: int, drop_last: bool, index: int, count: int) -> tuple[int, int]:
-    """A span of the pass. With `drop_last`, every shard has as many batches as the others."""
+    """A range of the pass. With `drop_last`, every shard has as many batches as the others."""
     start, stop = rows * index // count, rows * (index + 1) // count
     return start, start + rows // count // size * size if drop_last else stop
 
 
-def _in_order(view: View, size: int, start: int, stop: int) -> Iterator[Pick]:
-    firsts = [
-        first + part.start
-        for first, last, entries in view.stretches(0, BLOCKS_IN_ORDER)
-        for part in even_stretches(last - first, entries, SIZES.shuffle_entries)
-    ]
-    cuts = np.clip(firsts, start, stop)
-    cuts = np.unique(np.append(start + (cuts - start) // size * size, stop)).tolist()
-    return map(range, cuts, cuts[1:])
+def _in_order(source: Lazy, size: int, start: int, stop: int) -> Iterator[Pick]:
+    cuts = source.any_cuts(0, BLOCKS_IN_ORDER * SIZES.block_entries)
+    rows = max(SIZES.shuffle_entries * source.header.shape[0] // max(int(cuts.before[-1]), 1), 1)
+    for _, last in cuts.bounds(min(rows, MOST_BUFFER_ROWS)):
+        # Only whole batches are read, except at the end.
+        last = stop if last >= stop else last - (last - start) % size
+        if last > start:
+            yield range(start, start := last)
 
 
-def _shuffled(view: View, size: int, start: int, stop: int, seed: int) -> Iterator[Pick]:
-    rows = view.outline.shape[0]
-    cuts = view.runs(max(rows // FEWEST_RUNS, 1))
+def _shuffled(source: Lazy, size: int, start: int, stop: int, seed: int) -> Iterator[Pick]:
+    rows, count = source.header.shape[0], max(source.header.count, 1)
+    step = rows * source.shortest_read() // count if source.cuts(0, count) else rows
+    cuts = np.append(np.arange(0, rows, max(min(step, rows // FEWEST_RUNS), 1)), rows)
     order = np.random.default_rng([seed]).permutation(cuts.size - 1)
     runs = Runs(cuts[:-1][order], cuts[1:][order])
     in_pass = Runs(runs.offsets, runs.offsets + runs.lengths)
-    most = min(SIZES.shuffle_entries * rows // max(view.outline.count, 1), MOST_BUFFER_ROWS)
+    most = min(SIZES.shuffle_entries * rows // count, MOST_BUFFER_ROWS)
     # Buffers of one size, since a short last one would mix poorly.
     batches = -(-(stop - start) // size)
     buffers = -(-batches // max(most // size, 1))
@@ -63,18 +64,18 @@ def _shuffled(view: View, size: int, start: int, stop: int, seed: int) -> Iterat
         yield np.sort(Runs(taken.starts + shift, taken.stops + shift).positions())
 
 
-def _by_rows(outline: RawTensor) -> tuple[Layout, Layout]:
+def _by_rows(header: Header) -> tuple[Layout, Layout]:
     """A layout in which rows can be taken in any order, and that of a batch."""
-    if outline.layout.all_dense:
-        return dense_layout(outline.ndim), dense_layout(outline.ndim)
-    rest = [LevelKind(True, outline.ndim - 1)] if outline.ndim > 1 else []
+    if header.layout.all_dense:
+        return dense_layout(header.ndim), dense_layout(header.ndim)
+    rest = [LevelKind(True, header.ndim - 1)] if header.ndim > 1 else []
     layout = Layout((DENSE, *rest)).named()
-    return layout, layout if outline.ndim == 2 else coordinate_layout(outline.ndim)
+    return layout, layout if header.ndim == 2 else coordinate_layout(header.ndim)
 
 
-def _read(view: View, rows: Pick) -> tuple[Pick, RawTensor]:
-    part = view.select([rows, *map(range, view.outline.shape[1:])])
-    return rows, reformat(part, _by_rows(view.outline)[0])
+def _read(source: Lazy, rows: Pick) -> tuple[Pick, RawTensor]:
+    part = source.select([rows, *map(range, source.header.shape[1:])])
+    return rows, reformat(part, _by_rows(source.header)[0])
 
 
 def _split(root: Parent, order: Array, size: int) -> Iterator[tuple[int, Level]]:
@@ -94,17 +95,17 @@ def _split(root: Parent, order: Array, size: int) -> Iterator[tuple[int, Level]]
 
 
 def batches(
-    view: View, size: int, seed: int | None, drop_last: bool, shard: tuple[int, int]
+    source: Lazy, size: int, seed: int | None, drop_last: bool, shard: tuple[int, int]
 ) -> Generator[tuple[Array, RawTensor], None, None]:
     """A seed shuffles."""
-    start, stop = _shard(view.outline.shape[0], size, drop_last, *shard)
+    start, stop = _shard(source.header.shape[0], size, drop_last, *shard)
     plan = (
-        _in_order(view, size, start, stop)
+        _in_order(source, size, start, stop)
         if seed is None
-        else _shuffled(view, size, start, stop, seed)
+        else _shuffled(source, size, start, stop, seed)
     )
-    rng, layout = np.random.default_rng([seed or 0, *shard]), _by_rows(view.outline)[1]
-    with closing(ordered_map(partial(_read, view), plan, 1)) as buffers:
+    rng, layout = np.random.default_rng([seed or 0, *shard]), _by_rows(source.header)[1]
+    with closing(ordered_map(partial(_read, source), plan, 1)) as buffers:
         for rows, buffer in buffers:
             order = np.arange(len(rows)) if seed is None else rng.permutation(len(rows))
             numbers = rows.start + order if isinstance(rows, range) else rows[order]

@@ -1,7 +1,7 @@
 """Turning the rows of a matrix that outgrows memory into columns, with no sorting.
 
-Each stretch of rows is transposed in memory and set aside. A column is then its pieces from each
-stretch, end to end.
+Each block of rows is transposed in memory and set aside. A column is then its pieces from each
+block, end to end.
 """
 
 from __future__ import annotations
@@ -14,79 +14,69 @@ import numpy as np
 from binsparse.blocks.runs import Runs
 from binsparse.blocks.types import Array, signed_type
 from binsparse.kernels.moving import copy_runs
+from binsparse.lazy.base import Cuts, Lazy, fits_in_memory
+from binsparse.lazy.disk_sort import MOST_SORTING_THREADS, Columns, groups_of
 from binsparse.model.layouts import NAMED
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import reformat
-from binsparse.ops.views import View
 from binsparse.runtime.call import silently
 from binsparse.runtime.memory import aligned_empty, working_memory
+from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import ordered_map, thread_count
 from binsparse.storage.scratch import ScratchFile
-from binsparse.tree.disk_sort import MOST_SORTING_THREADS, Entries, groups_of
 
-#: More at a time would leave the cache, so stretches grow only to keep their number down.
-USUAL_ENTRIES, USUAL_STRETCHES = 1 << 22, 128
+#: More at a time would leave the cache, so blocks grow only to keep their number down.
+USUAL_ENTRIES, USUAL_BLOCKS = 1 << 22, 128
 
 
 class DiskTransposer:
-    def __init__(self, view: View, axis: int) -> None:
+    def __init__(self, source: Lazy, axis: int) -> None:
         """`axis` is to lead. It is called the columns here, and the other one the rows."""
-        self.view, self.axis, outline = view, axis, view.outline
-        self.columns, self.threads = outline.shape[axis], min(thread_count(), MOST_SORTING_THREADS)
-        self.index_type = signed_type(max(outline.shape[1 - axis], self.columns))
-        # Each thread holds a stretch in both orders, and reading and writing hold three more.
+        self.source, self.axis, header = source, axis, source.header
+        self.columns, self.threads = header.shape[axis], min(thread_count(), MOST_SORTING_THREADS)
+        self.index_type = signed_type(max(header.shape[1 - axis], self.columns))
+        # Each thread holds a block in both orders, and reading and writing hold three more.
         # Each thread's heap also keeps about one that has been freed.
-        width = (3 * self.threads + 5) * (self.index_type.itemsize + outline.dtype.itemsize)
-        usual = max(USUAL_ENTRIES, 8 * self.columns, outline.count // USUAL_STRETCHES)
+        width = (3 * self.threads + 5) * (self.index_type.itemsize + header.dtype.itemsize)
+        usual = max(USUAL_ENTRIES, 8 * self.columns, header.count // USUAL_BLOCKS)
         self.most = max(min(working_memory() // width, usual), 1)
         self.count = 0
         self._file = ScratchFile()
-        #: For each stretch, the offsets of its pointers, indices and values.
+        #: For each block, the offsets of its pointers, indices and values.
         self._spills: list[list[int]] = []
 
-    @property
-    def pays_off(self) -> bool:
-        """Each stretch has a pointer for every column."""
-        return 4 * self.columns <= self.most and self.view.streams_along(1 - self.axis)
+    def plan(self) -> Cuts | None:
+        """The blocks of rows, unless their pointers, one for every column, would outweigh them."""
+        if 4 * self.columns > self.most:
+            return None
+        cuts = self.source.cuts(1 - self.axis, min(self.most, SIZES.block_entries))
+        if not cuts or not fits_in_memory(self.source.header, cuts.largest):
+            return None
+        return cuts.merged(self.most, self.most)
 
     def close(self) -> None:
         self._file.close()
 
-    def _spans(self) -> Iterator[tuple[int, int]]:
-        first = load = 0
-        for start, stop, entries in self.view.stretches(1 - self.axis):
-            if load and load + max(entries, stop - start) > self.most:
-                yield first, start
-                first, load = start, 0
-            load += max(entries, stop - start)
-        yield first, self.view.outline.shape[1 - self.axis]
-
-    def _flip(self, stretch: tuple[int, RawTensor]) -> list[Array]:
-        flipped = reformat(stretch[1], NAMED["CSC" if self.axis else "CSR"])
+    def _flip(self, block: tuple[int, RawTensor]) -> list[Array]:
+        flipped = reformat(block[1], NAMED["CSC" if self.axis else "CSR"])
         pointers, rows = flipped.indices
         rows = rows.astype(self.index_type, copy=False)
-        rows += stretch[0]
+        rows += block[0]
         return [pointers.astype(np.int64), rows, flipped.values()]
 
-    def read_source(self) -> None:
-        def read(span: tuple[int, int]) -> tuple[int, RawTensor]:
-            return span[0], self.view.span(1 - self.axis, *span)
-
-        self._totals = np.zeros(self.columns + 1, np.int64)
-        # One thread reads, and in order, which is what verifies the checksums.
-        with (
-            silently() as progress,
-            closing(ordered_map(read, list(self._spans()), 1)) as stretches,
-        ):
-            progress.stage("reading", self.view.outline.count)
-            with closing(ordered_map(self._flip, stretches, self.threads)) as flipped:
+    def read_source(self, cuts: Cuts) -> None:
+        self._totals, bounds = np.zeros(self.columns + 1, np.int64), list(cuts.bounds())
+        with silently() as progress, closing(self.source.blocks(1 - self.axis, bounds)) as read:
+            progress.stage("reading", self.source.header.count)
+            blocks = zip(cuts.positions.tolist(), read, strict=False)
+            with closing(ordered_map(self._flip, blocks, self.threads)) as flipped:
                 for arrays in flipped:
                     self._spills.append(list(map(self._file.append, arrays)))
                     self._totals += arrays[0]
                     progress.advance(arrays[1].size)
         self.count = int(self._totals[-1])
 
-    def _merged(self, task: tuple[int, int, Array]) -> Entries:
+    def _merged(self, task: tuple[int, int, Array]) -> Columns:
         first, stop, spills = task
         pointers = np.empty((len(spills), stop - first + 1), np.int64)
         self._file.gather_into(
@@ -98,7 +88,7 @@ class DiskTransposer:
         staged = (pointers + (slices.offsets - slices.starts)[:, np.newaxis]).T
         pieces = staged[:-1].ravel(), staged[1:].ravel()
         entries = [np.repeat(np.arange(first, stop, dtype=self.index_type), lengths.sum(0))]
-        for field, dtype in ((1, self.index_type), (2, self.view.outline.dtype)):
+        for field, dtype in ((1, self.index_type), (2, self.source.header.dtype)):
             staging = aligned_empty(slices.total, dtype)
             offsets = spills[:, field] + slices.starts * dtype.itemsize
             self._file.gather_into(offsets, slices.lengths, staging)
@@ -115,7 +105,7 @@ class DiskTransposer:
             else:
                 yield from ((n, min(n + step, stop), spills) for n in range(first, stop, step))
 
-    def sorted(self) -> Generator[Entries, None, None]:
+    def sorted(self) -> Generator[Columns, None, None]:
         """Blocks that follow each other, none of them empty."""
         with closing(ordered_map(self._merged, self._tasks(), self.threads)) as blocks:
             yield from (entries for entries in blocks if entries[0].size)

@@ -7,7 +7,7 @@ that is split in the same way, by its next bits or its next index.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass
@@ -17,7 +17,11 @@ from itertools import groupby
 import numpy as np
 
 from binsparse.blocks.types import Array, DType, signed_type
+from binsparse.errors import FormatError
 from binsparse.kernels.moving import partition
+from binsparse.model.header import Header
+from binsparse.model.levels import Element
+from binsparse.model.raw_tensor import Entries
 from binsparse.ops.building import summed
 from binsparse.runtime.memory import aligned_empty, working_memory
 from binsparse.runtime.sizes import SIZES
@@ -34,7 +38,7 @@ SORTING_COPIES = 4
 MOST_SORTING_THREADS = 4
 
 #: An array for each axis, then the values.
-Entries = list[Array]
+Columns = list[Array]
 #: Is given the indices of a repeated entry, and raises.
 Refusal = Callable[[tuple[int, ...]], None]
 
@@ -63,7 +67,7 @@ class DiskSorter:
         self.dtype, self.axis, self.low = dtype, axis, low
         self.memory = working_memory()
         self.count, self.largest = 0, [0] * ndim
-        self._pending: list[Entries] = []
+        self._pending: list[Columns] = []
         self._buffered = self._kept_bytes = 0
         self._spills: list[_Spill] = []
         self._file, self._spiller = ScratchFile(), Workers()
@@ -119,7 +123,7 @@ class DiskSorter:
     def _shift(self) -> int:
         return max((self.largest[self.axis] - self.low).bit_length() - SIZES.bucket_bits, 0)
 
-    def _spill(self, batches: list[Entries], shift: int) -> None:
+    def _spill(self, batches: list[Columns], shift: int) -> None:
         bounds, columns = partition(batches, self.axis, self.low, shift, 1 << SIZES.bucket_bits)
         batches.clear()
         self._kept_bytes += sum(column.nbytes for column in columns)
@@ -129,7 +133,7 @@ class DiskSorter:
             offsets, dtypes = list(map(self._file.append, columns)), [c.dtype for c in columns]
             self._spills.append(_Spill(bounds, shift, offsets=offsets, stored_types=dtypes))
 
-    def _fetch(self, slices: Sequence[tuple[_Spill, int, int]]) -> Entries:
+    def _fetch(self, slices: Sequence[tuple[_Spill, int, int]]) -> Columns:
         size = sum(stop - start for _, start, stop in slices)
         entries = [aligned_empty(size, t) for t in (*map(signed_type, self.largest), self.dtype)]
         filled = 0
@@ -151,7 +155,7 @@ class DiskSorter:
                     out[:] = stored
         return entries
 
-    def sorted(self, refuse: Refusal | None) -> Generator[Entries, None, None]:
+    def sorted(self, refuse: Refusal | None = None) -> Generator[Columns, None, None]:
         """Blocks that follow each other, none of them empty. Repeats are summed or refused."""
         if self._pending:
             self._set_aside()
@@ -170,7 +174,7 @@ class DiskSorter:
             spans = zip(self._spills, tables[:, group].tolist(), strict=True)
             return [(spill, start, stop) for spill, (start, stop) in spans if start < stop]
 
-        def sort(group: tuple[int, int]) -> Entries:
+        def sort(group: tuple[int, int]) -> Columns:
             *columns, values = self._fetch(slices(group))
             return summed(columns, values, refuse)
 
@@ -190,7 +194,7 @@ class DiskSorter:
         shift: int,
         most: int,
         refuse: Refusal | None,
-    ) -> Iterator[Entries]:
+    ) -> Iterator[Columns]:
         pieces = (
             self._fetch([(spill, first, min(first + most, stop))])
             for spill, start, stop in slices
@@ -219,3 +223,16 @@ def groups_of(totals: Array, most: int) -> Iterator[tuple[int, int]]:
         stop = max(int(totals.searchsorted(done + most, "right")) - 1, first + 1)
         yield first, stop
         done = int(totals[stop])
+
+
+def without_duplicates(header: Header, blocks: Iterable[Entries]) -> Iterator[Entries]:
+    """For a file in which a duplicate has no meaning. Only sorting can find one anywhere."""
+
+    def refuse(index: tuple[int, ...]) -> None:
+        raise FormatError(f"duplicate entry; the index {index} is repeated")
+
+    with closing(DiskSorter(header.ndim, header.dtype)) as sorter:
+        for entries in blocks:
+            sorter.add(entries.coordinates, entries.values)
+        for *coordinates, values in sorter.sorted(refuse):
+            yield Entries(coordinates, Element(values))

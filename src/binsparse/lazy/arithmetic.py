@@ -1,0 +1,103 @@
+"""Sums and products of a stored tensor, a block at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import DTypeLike
+
+from binsparse.blocks.types import Array
+from binsparse.lazy.base import Lazy
+from binsparse.ops.reshaping import dense_array
+from binsparse.runtime.memory import reserve
+from binsparse.runtime.sizes import SIZES
+
+
+def _slabs(source: Lazy) -> Iterator[tuple[slice, Array]]:
+    """Dense blocks of the leading stored axis, for a tensor without zeros to pass over."""
+    extent, *inner = source.header.stored_shape
+    step = max(SIZES.block_entries // max(math.prod(inner), 1), 1)
+    for start in range(0, extent, step):
+        stop = min(start + step, extent)
+        yield (
+            slice(start, stop),
+            dense_array(source.block(source.header.layout.order[0], start, stop)),
+        )
+
+
+def total(source: Lazy, axis: int | tuple[int, ...] | None, dtype: DTypeLike | None) -> Array:
+    """NumPy's `sum` with `keepdims=True`."""
+    header = source.header
+    axes = normalize_axis_tuple(range(header.ndim) if axis is None else axis, header.ndim)
+    shape = [1 if number in axes else extent for number, extent in enumerate(header.shape)]
+    result_type = np.zeros(0, header.dtype).sum(dtype=dtype).dtype
+    # Adding one by one loses the precision that NumPy keeps by adding in pairs.
+    wide = np.result_type(result_type, np.float64) if result_type.kind in "fc" else result_type
+    reserve(math.prod(shape) * (wide.itemsize + 8), "the sums")
+    sums, leading = np.zeros(shape, wide), header.layout.order[0]
+    if header.layout.all_dense:
+        for rows, slab in _slabs(source):
+            place = (*[slice(None)] * leading, slice(None) if leading in axes else rows)
+            sums[place] += slab.astype(result_type, copy=False).sum(axes, wide, keepdims=True)
+        return sums.astype(result_type)
+    has_fill = header.fill_or_zero != 0
+    stored = np.zeros(sums.size if has_fill else 0, np.int64)
+
+    for coordinates, element in source.entries():
+        values = np.broadcast_to(element.values.astype(result_type).astype(wide), element.count)
+        places = np.zeros(element.count, np.intp)
+        for number in sorted(set(range(header.ndim)) - set(axes)):
+            places = places * shape[number] + coordinates[number]
+        np.add.at(sums.reshape(-1), places, values)
+        if has_fill:
+            np.add.at(stored, places, 1)
+    if has_fill:
+        unstored = math.prod(header.shape[number] for number in axes) - stored
+        filled = np.flatnonzero(unstored)
+        fill = header.fill_or_zero.astype(result_type)
+        sums.reshape(-1)[filled] += unstored[filled].astype(wide) * fill
+    return sums.astype(result_type)
+
+
+def product(source: Lazy, other: Array, axis: int) -> Array:
+    """A matrix's product with the dense matrix `other`, whose rows follow the matrix's `axis`."""
+    import scipy.sparse
+
+    header, kept = source.header, 1 - axis
+    dtype = np.result_type(header.dtype, other.dtype)
+    reserve(header.shape[kept] * other.shape[1] * dtype.itemsize, "the product")
+    result = np.zeros((header.shape[kept], other.shape[1]), dtype)
+    if header.layout.all_dense or header.fill_or_zero != 0:
+        for part, slab in _slabs(source):
+            slab = slab if axis else slab.T
+            if header.layout.order[0] == kept:
+                result[part] = slab @ other
+            else:
+                result += slab @ other[part]
+        return result
+
+    for entries in source.entries():
+        if (rows := entries.coordinates[kept]).size:
+            first, stop = int(rows.min()), int(rows.max()) + 1
+            listed = entries.values, (rows - first, entries.coordinates[axis])
+            block = scipy.sparse.coo_array(listed, shape=(stop - first, len(other)))
+            result[first:stop] += (block @ other).reshape(stop - first, other.shape[1])
+    return result
+
+
+def sparse_product(source: Lazy, other: Any) -> Any:
+    """`source @ other`, for a matrix whose fill value is zero and a SciPy matrix."""
+    import scipy.sparse
+
+    axis, other, parts = source.best_axis, scipy.sparse.csr_array(other), []
+    for start, stop in source.any_cuts(axis, SIZES.block_entries).bounds():
+        entries = (block := source.block(axis, start, stop)).entries()
+        matrix = scipy.sparse.csr_array((entries.values, entries.coordinates), shape=block.shape)
+        parts.append(matrix @ (other[start:stop] if axis else other))
+        if axis:
+            parts = [sum(parts[1:], parts[0])]
+    return scipy.sparse.vstack(parts, format="csr")

@@ -1,0 +1,298 @@
+"""Tensors joined along an axis, each of which is read only when a part of it is needed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+import numpy as np
+
+from binsparse.blocks.types import Array, DType, same_bits, signed_type, value_type, widened
+from binsparse.errors import ConversionError, LimitError, OptionError, located
+from binsparse.lazy.alignment import Axis, LinedUp, joined_kinds, line_up
+from binsparse.lazy.base import Cuts, Lazy, fits_in_memory
+from binsparse.model.header import Header
+from binsparse.model.layouts import NAMED, Layout, coordinate_layout, dense_layout
+from binsparse.model.raw_tensor import Entries, RawTensor
+from binsparse.ops.building import build, empty
+from binsparse.ops.indexing import between, locate, shifted
+from binsparse.ops.keys import Pick
+from binsparse.ops.labels import EVERY_AXIS, Labels, axis_word
+from binsparse.ops.reshaping import reformat, without_fill
+from binsparse.ops.stacking import stack
+from binsparse.runtime import limits
+from binsparse.runtime.call import current, silently, stepwise
+
+
+@dataclass(frozen=True)
+class Member:
+    source: Lazy
+    #: Where it begins on the joined axis.
+    start: int
+    #: For each axis, the place of each of its indices or -1; or None where nothing moves.
+    places: tuple[Array | None, ...]
+
+    def has_gaps(self, shape: Sequence[int]) -> bool:
+        """Whether the join has names that this source lacks."""
+        tables = zip(self.places, shape, strict=True)
+        return any(own is not None and np.count_nonzero(own >= 0) < n for own, n in tables)
+
+
+def _moved(entries: Entries, places: Sequence[Array | None]) -> Entries:
+    for axis, table in enumerate(places):
+        if table is not None:
+            moved = list(entries.coordinates)
+            moved[axis] = table.astype(signed_type(int(table.max(initial=0))))[moved[axis]]
+            entries = Entries(moved, entries.element)
+            entries = entries if (kept := moved[axis] >= 0).all() else entries.take(kept)
+    return entries
+
+
+def _moved_in_rows(part: RawTensor, places: Array, shape: Sequence[int]) -> RawTensor:
+    """The shortcut for a compressed matrix whose rows stay where they are."""
+    dtype, (pointers, indices) = signed_type(max(part.count, *shape)), part.indices
+    indices, values = places.astype(dtype).take(indices.astype(np.intp)), part.values()
+    if (places < 0).any():
+        kept = np.flatnonzero(indices >= 0)
+        pointers, indices, values = kept.searchsorted(pointers), indices[kept], values[kept]
+    pointers = pointers.astype(dtype)
+    if (np.diff(places[places >= 0]) < 0).any():
+        import scipy.sparse
+
+        matrix = scipy.sparse.csr_array((values, indices, pointers), part.layout.to_stored(shape))
+        matrix.sort_indices()
+        indices, values = matrix.indices.astype(dtype, copy=False), matrix.data
+    return RawTensor.of(part.layout, shape, [pointers, indices], values, fill=part.fill)
+
+
+def _promoted(values: Array, dtype: DType) -> Array:
+    promoted = values.astype(dtype, copy=False)
+    if values.dtype.kind in "iu" and dtype.kind in "fc" and values.itemsize == 8:
+        doubtful = np.abs(promoted) >= 2.0**53
+        for own, other in zip(values[doubtful].tolist(), promoted[doubtful].tolist(), strict=True):
+            if own != other:
+                raise ConversionError(f"the sources' common type, {dtype}, would round {own}")
+    return promoted
+
+
+class Joined(Lazy):
+    name = "a concat"
+
+    def __init__(
+        self, members: Sequence[Member], axis: int, header: Header, shared_labels: Labels
+    ) -> None:
+        self.members, self.axis, self.header = members, axis, header
+        self.shared_labels = shared_labels
+        self._starts = np.array([member.start for member in members])
+        self.can_reopen = all(member.source.can_reopen for member in members)
+
+    @property
+    def best_axis(self) -> int:
+        return self.axis
+
+    def shortest_read(self) -> int:
+        longest = max(member.source.shortest_read() for member in self.members)
+        return longest if self.axis == 0 else longest * len(self.members)
+
+    def labels(self, axes: Container[int] = EVERY_AXIS) -> Labels:
+        labels, axis = list(self.shared_labels), self.axis
+        if axis in axes:
+            sources = [member.source for member in self.members]
+            sources = [source for source in sources if source.header.shape[axis]] or sources
+            parts = [source.labels([axis])[axis] for source in sources]
+            labels[axis] = joined_kinds(parts, axis_word(axis, self.header.ndim))
+        return labels
+
+    def _shares(self, pick: Pick) -> Iterator[tuple[Member, Pick]]:
+        """The members that hold some of these indices of the joined axis, and their own numbers."""
+        first, last = self._starts.searchsorted([pick[0], pick[-1]], "right")
+        for member in self.members[first - 1 : last]:
+            stop = member.start + member.source.header.shape[self.axis]
+            if len(own := between(pick, member.start, stop)):
+                yield member, shifted(own, -member.start)
+
+    def _part(self, member: Member, picks: list[Pick]) -> RawTensor:
+        shape, header = [len(pick) for pick in picks], self.header
+        tables: list[Array | None] = [None] * len(shape)
+        for axis, places in enumerate(member.places):
+            if places is not None:
+                is_wanted, table = locate(places.clip(0), picks[axis])
+                table = np.where(is_wanted & (places >= 0), table, -1)
+                needed = np.flatnonzero(table >= 0)
+                # Picking pays only if it leaves most behind, or spares reading other rows.
+                is_few = 8 * needed.size < places.size or axis == member.source.best_axis
+                picks[axis] = needed if is_few else range(places.size)
+                tables[axis] = table[needed] if is_few else table
+        part = member.source.select(picks)
+        with located(member.source.name):
+            values = part.element._with(_promoted(part.element.values, header.dtype))
+        part = replace(part.with_arrays(element=values), fill=header.fill)
+        if all(table is None for table in tables):
+            return part
+        if part.layout.all_dense:
+            part = reformat(part, header.layout)
+        major, *minor = part.layout.to_stored(tables)
+        if part.layout.is_compressed and major is None and minor[0] is not None:
+            return _moved_in_rows(part, minor[0], shape)
+        return build(header, header.layout, shape, *_moved(part.entries(), tables))
+
+    def select(self, picks: Sequence[Pick]) -> RawTensor:
+        axis, header = self.axis, self.header
+        if not len(picks[axis]):
+            return empty(header, header.layout, [len(pick) for pick in picks])
+        parts = [
+            self._part(member, [*picks[:axis], own, *picks[axis + 1 :]])
+            for member, own in self._shares(picks[axis])
+        ]
+        return stack(header, parts, axis)
+
+    def cuts(self, axis: int, entries: int) -> Cuts | None:
+        header = self.header
+        if header.layout.all_dense and axis == self.axis == header.layout.order[0]:
+            if all(self._cuts_of(member, axis, entries) for member in self.members):
+                return Cuts.even(header.shape[axis], header.count, entries)
+        if axis != self.axis:
+            return self._cuts_across(axis, entries)
+        positions, before = [np.zeros(1, np.int64)], [np.zeros(1, np.int64)]
+        for member in self.members:
+            if not (cuts := self._cuts_of(member, axis, entries)):
+                return None
+            if cuts.positions[-1]:
+                positions.append(cuts.positions[1:] + member.start)
+                before.append(cuts.before[1:] + before[-1][-1])
+        if len(positions) == 1:
+            return Cuts.even(0, 0, entries)
+        return Cuts(np.concatenate(positions), np.concatenate(before))
+
+    def _cuts_of(self, member: Member, axis: int, entries: int) -> Cuts | None:
+        """A source that cannot be cut may still be small enough to be a block."""
+        source = member.source
+        return (source.any_cuts if fits_in_memory(source.header) else source.cuts)(axis, entries)
+
+    def _cuts_across(self, axis: int, entries: int) -> Cuts | None:
+        # Each block takes a read of every source, so many sources call for larger blocks.
+        entries *= min(-(-len(self.members) // 16), 16)
+        found = []
+        for member in self.members:
+            cuts = member.source.cuts(axis, max(entries // len(self.members), 1))
+            if not cuts or member.places[axis] is not None:
+                return None
+            found.append(cuts)
+        even = Cuts.even(self.header.shape[axis], self.header.count, entries)
+        if self.header.layout.all_dense or not even.positions[-1]:
+            return even
+        positions = np.unique(np.concatenate([cuts.positions for cuts in (even, *found)]))
+        before = sum(np.interp(positions, *cuts) for cuts in found)
+        return Cuts(positions, np.ceil(before).astype(np.int64)).merged(entries)
+
+    def entries(self) -> Iterator[Entries]:
+        header, progress = self.header, current().progress
+        if header.layout.all_dense and any(m.has_gaps(header.shape) for m in self.members):
+            yield from super().entries()
+            return
+        progress.stage("reading", header.count)
+        dtype = signed_type(header.shape[self.axis])
+        for member in self.members:
+            source = member.source
+            for entries in stepwise(source.entries, silently):
+                progress.advance(entries.element.count)
+                with located(source.name):
+                    element = entries.element._with(_promoted(entries.element.values, header.dtype))
+                entries = Entries(list(entries.coordinates), element)
+                if source.header.layout.all_dense and not header.layout.all_dense:
+                    entries = without_fill(entries, header.fill_or_zero)
+                axes = (entries := _moved(entries, member.places)).coordinates
+                axes[self.axis] = np.add(axes[self.axis], member.start, dtype=dtype)
+                yield entries
+
+
+def _common_fill(members: Sequence[Member], shape: Sequence[int], dtype: DType) -> Array | None:
+    """A dense source needs none, unless the join has positions that it lacks."""
+    sources = [
+        member.source
+        for member in members
+        if not member.source.header.layout.all_dense or member.has_gaps(shape)
+    ] or [members[0].source]
+    first = sources[0].header.fill_or_zero.astype(dtype)
+    for source in sources:
+        with located(source.name):
+            fill = _promoted(source.header.fill_or_zero.reshape(1), dtype)[0]
+            if not (fill == first or same_bits(np.asarray(fill), first)):
+                raise ConversionError(
+                    f"its fill value is {fill}, and that of {sources[0].name} is {first}"
+                )
+    return None if sources[0].header.fill is None else first
+
+
+def _layout(headers: Sequence[Header], axis: int) -> Layout:
+    """Led by the joined axis, unless every source is a compressed matrix that the other leads."""
+    ndim, first = headers[0].ndim, headers[0].layout
+    if first.is_compressed and all(one.layout.stores_like(first) for one in headers):
+        return first.named()
+    order = (axis, *(other for other in range(ndim) if other != axis))
+    if all(one.layout.all_dense for one in headers):
+        return replace(dense_layout(ndim), transpose=order).named()
+    return replace(NAMED["CSR"] if ndim == 2 else coordinate_layout(ndim), transpose=order).named()
+
+
+def _header(members: Sequence[Member], axis: int, shape: Sequence[int]) -> Header:
+    headers = [member.source.header for member in members]
+    layout = _layout(headers, axis)
+    dtype = value_type(np.result_type(*{widened(one.dtype) for one in headers}))
+    count = math.prod(shape) if layout.all_dense else sum(one.most_entries for one in headers)
+    if layout.is_compressed and layout.to_stored(shape)[0] > max(16 * count, 1 << 26):
+        layout = replace(NAMED["COOR"], transpose=layout.order).named()  # Pointers would dwarf it.
+    attrs = {
+        key: value
+        for key, value in headers[0].attrs.items()
+        if all(key in one.attrs and one.attrs[key] == value for one in headers)
+    }
+    is_counted = layout.all_dense or (
+        all(one.nnz is not None and not one.layout.all_dense for one in headers)
+        and all(own is None or (own >= 0).all() for member in members for own in member.places)
+    )
+    fill = _common_fill(members, shape, dtype)
+    return Header(tuple(shape), dtype, layout, count, fill=fill, attrs=attrs, is_counted=is_counted)
+
+
+def concatenate(given: Iterator[Lazy], axis: int, join: str) -> Joined:
+    """Each source is looked at once, as it comes, so that its file need not stay open."""
+    sources: list[Lazy] = []
+    seen: dict[tuple[object, ...], dict[str, Array]] = {}
+    axes: list[list[Axis]] = []
+    for source in given:
+        header = source.header
+        with located(source.name):
+            if sources and header.ndim != len(axes):
+                raise ConversionError(
+                    f"it has {header.ndim} axes, and {sources[0].name} has {len(axes)}"
+                )
+            if not -header.ndim <= axis < header.ndim:
+                raise ConversionError(f"it has {header.ndim} axes, so none is number {axis}")
+        axis, axes = axis % header.ndim, axes or [[] for _ in header.shape]
+        for number, kinds in enumerate(source.labels(set(range(header.ndim)) - {axis})):
+            kinds = {} if number == axis else kinds
+            key = tuple((kind, items.dtype, items.tobytes()) for kind, items in kinds.items())
+            axes[number].append(
+                Axis(source.name, header.shape[number], seen.setdefault(key, kinds))
+            )
+        sources.append(source.detached())
+    if not sources:
+        raise OptionError("concat needs at least one source")
+    *starts, extent = accumulate((own.size for own in axes[axis]), initial=0)
+    if extent > limits.EXTENT:
+        raise LimitError(
+            f"the joined axis would have {extent:,} indices, over the limit of 2^63 - 1"
+        )
+    lined_up = [
+        LinedUp(extent, {}, [None] * len(sources))
+        if number == axis
+        else line_up(own, join, axis_word(number, len(axes)))
+        for number, own in enumerate(axes)
+    ]
+    places = zip(*(one.places for one in lined_up), strict=True)
+    members = list(map(Member, sources, starts, places))
+    header = _header(members, axis, [one.size for one in lined_up])
+    return Joined(members, axis, header, [one.kinds for one in lined_up])

@@ -1,0 +1,210 @@
+"""Reading part of a stored tensor along its leading axis, or all of it a block at a time."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from binsparse.blocks.checks import check_bounds
+from binsparse.blocks.reader import NOWHERE, Reader
+from binsparse.blocks.runs import Runs
+from binsparse.blocks.sources import as_source, item_at
+from binsparse.blocks.types import Array, signed_type
+from binsparse.errors import FormatError
+from binsparse.lazy.base import Cuts, fits_in_memory
+from binsparse.model.levels import Element, Sparse
+from binsparse.model.raw_tensor import Entries, RawTensor
+from binsparse.ops.loading import check_sizes, read, scan_is_ordered
+from binsparse.ops.structure import expanded
+from binsparse.runtime.caching import cached_property
+from binsparse.runtime.call import current
+from binsparse.runtime.memory import allowance, reserve
+from binsparse.runtime.sizes import SIZES
+
+
+class Scanner:
+    """Addresses a tensor by its root's *slots*: a dense root's rows, or a sparse root's entries."""
+
+    def __init__(self, raw: RawTensor, memo: dict[str, Array | None] | None = None) -> None:
+        """`memo` keeps what a scan found, for another opening of the same tensor."""
+        check_sizes(raw)
+        self._memo = {} if memo is None else memo
+        self.raw, self.root, self._leading = raw, raw.root, raw.root._leading()
+        self.extent = self.root.shape[0]
+        self.slot_count, self._row_width = self.root._slots()
+
+    @property
+    def seekable(self) -> bool:
+        """Whether a leading index can be found without a scan."""
+        return not self._leading or self._fences is not None
+
+    @property
+    def _fences(self) -> Array | None:
+        if "fences" not in self._memo:
+            self._memo["fences"] = self._scan_leading()
+        return self._memo["fences"]
+
+    def _scan_leading(self) -> Array | None:
+        """One pass over the leading indices, since a binary search cannot notice disorder."""
+        leading = self._leading
+        assert leading
+        fences = np.empty(-(-self.slot_count // SIZES.fence_items), np.int64)
+        edges: dict[int, tuple[int, int]] = {}
+        falls = []
+
+        def inspect(start: int, blocks: Sequence[Array]) -> None:
+            (block,) = blocks
+            check_bounds(block, self.extent, leading.name, start)
+            falls.append((block[1:] < block[:-1]).any())
+            edges[start] = int(block[0]), int(block[-1])
+            first = -(-start // SIZES.fence_items)
+            posts = block[first * SIZES.fence_items - start :: SIZES.fence_items]
+            fences[first : first + posts.size] = posts
+
+        Reader(NOWHERE).read([leading], None, inspect)
+        seams = pairwise(edge for _, edge in sorted(edges.items()))
+        return None if any(falls) or any(b[0] < a[1] for a, b in seams) else fences
+
+    def _first_slots(self, indices: Array) -> Array:
+        """The first slot whose leading index is not below each of these."""
+        fences = self._fences
+        assert self._leading and fences is not None
+        if not fences.size or not indices.size:
+            return np.zeros_like(indices)
+        windows = np.maximum(fences.searchsorted(indices) - 1, 0)
+        needed, which = np.unique(windows, return_inverse=True)
+        starts = needed * SIZES.fence_items
+        runs = Runs(starts, np.minimum(starts + SIZES.fence_items, self.slot_count))
+        found = self._leading.gather(runs.merged()).astype(np.int64).searchsorted(indices)
+        slots: Array = (starts - runs.offsets)[which] + found
+        return slots
+
+    def slots(self, rows: Runs) -> Runs:
+        """The slots that hold ascending runs of the leading axis."""
+        if not self._leading:
+            return rows.merged()
+        return Runs(*np.split(self._first_slots(np.concatenate(rows)), 2)).merged()
+
+    def _values_before(self, slots: Array) -> Array:
+        if not self.raw.count:  # Empty axes may lie under others whose product overflows.
+            return np.zeros_like(slots)
+        return self.root.level._values_before(slots * self._row_width)
+
+    def _take(self, slots: Runs) -> RawTensor:
+        level = self.root._take_slots(slots)
+        try:
+            return read(replace(self.raw, level=level, structure=None))
+        except FormatError as error:
+            raise FormatError(f"{error} (counting within the part that was read)") from None
+
+    def rows(self, rows: Runs) -> RawTensor:
+        """Ascending runs of the leading axis, renumbered from 0. A structure is not expanded."""
+        slots = self.slots(rows)
+        if slots.starts.size and self.raw.nbytes > allowance():
+            ends = np.array([slots.starts[0], slots.stops[-1]])
+            values = np.ptp(self._values_before(ends)) * (slots.total / np.ptp(ends))
+            reserve(int(values * self.raw.nbytes / max(self.raw.count, 1)), "the slice")
+        part = self._take(slots)
+        return replace(part, level=part.root._renumbered(rows))
+
+    def _slot_cuts(self, start: int, stop: int, entries: int) -> Cuts:
+        """Blocks of at most `entries` values, or else of one slot. Only a few pointers are read."""
+        slots = np.array([start, stop], np.int64)
+        most_slots = max(max(entries, SIZES.block_entries) // max(self._row_width, 1), 1)
+        if not self.raw.count and stop - start > SIZES.block_entries**2:
+            return Cuts(slots, slots * 0)  # A huge dense axis over an empty one has nothing to cut.
+        while True:
+            before, lengths = self._values_before(slots), np.diff(slots)
+            # Quarters are found first, and then joined, so that the blocks come out nearly full.
+            excess = np.maximum(4 * np.diff(before) / entries, lengths / most_slots)
+            if not (large := np.flatnonzero((excess > 1) & (lengths > 1))).size:
+                return Cuts(slots, before).merged(entries, most_slots)
+            # A little finer than needed, since the entries are seldom quite even.
+            steps = np.ceil(lengths[large] / (1.05 * excess[large] + 1)).astype(np.int64)
+            slots = np.unique(
+                np.concatenate([slots, *map(np.arange, slots[large], slots[large + 1], steps)])
+            )
+
+    def cuts(self, entries: int, start: int = 0, stop: int | None = None) -> Cuts:
+        """Of a range of the leading axis, if that is seekable."""
+        stop = self.extent if stop is None else stop
+        if not self._leading:
+            return self._slot_cuts(start, stop, entries)
+        first, last = self._first_slots(np.array([start, stop])).tolist()
+        slots = self._slot_cuts(first, last, entries).positions[1:-1]
+        rows = np.unique(self._leading.gather(Runs.of(slots))).astype(np.int64)
+        rows = np.r_[start, rows[rows > start], stop]
+        return Cuts(rows, self._values_before(self._first_slots(rows)))
+
+    @cached_property
+    def _blocks(self) -> Cuts:
+        """Of the slots. A block holds whole rows if it can, so that no duplicate lies in two."""
+        if not self._leading or not self.seekable:
+            return self._slot_cuts(0, self.slot_count, SIZES.block_entries)
+        rows, before = self.cuts(SIZES.block_entries)
+        return Cuts(self._first_slots(rows), before)
+
+    @property
+    def finds_duplicates(self) -> bool:
+        """Whether `entries` refuses or sums every one."""
+        return self.seekable and fits_in_memory(self.raw.header, self._blocks.largest)
+
+    def entries(self) -> Iterator[Entries]:
+        """Checked blocks of entries, with those that a structure implies."""
+        raw, progress = self.raw, current().progress
+        fits = fits_in_memory(raw.header, self._blocks.largest)
+        if not fits:
+            scan_is_ordered(raw)  # Part of a row cannot be checked alone.
+        progress.stage("scanning", raw.count)
+        for entries in self._whole_slots() if fits else self._from_values():
+            yield expanded(raw.structure, entries)
+            progress.advance(entries.element.count)
+
+    def _whole_slots(self) -> Iterator[Entries]:
+        axis, dtype = self.raw.layout.order[0], signed_type(self.extent)
+        for start, stop in self._blocks.bounds():
+            entries = self._take(Runs.span(start, stop).merged()).entries()
+            if not self._leading:
+                entries.coordinates[axis] = np.add(entries.coordinates[axis], start, dtype=dtype)
+            yield entries
+
+    def _from_values(self) -> Iterator[Entries]:
+        """Finds the coordinates from the last level upwards, however long the rows are."""
+        raw = self.raw
+        *levels, _ = raw.level._chain()
+        for first in range(0, raw.count, SIZES.block_entries):
+            stop = min(first + SIZES.block_entries, raw.count)
+            positions, columns = np.arange(first, stop), list[Array]()
+            for level in reversed(levels):
+                if not isinstance(level, Sparse):
+                    for extent in reversed(level.shape):
+                        positions, column = np.divmod(positions, extent)
+                        columns.append(column)
+                    continue
+                for indices in reversed(level._columns):
+                    items, start = _between(indices, positions)
+                    columns.append(items[positions - start].astype(np.int64))
+                if level.pointers is not None:
+                    positions = _parents(level.pointers, positions)
+            element = raw.element._take(Runs.span(first, stop), 0)
+            assert isinstance(element, Element)
+            yield Entries(list(raw.layout.to_logical(columns[::-1])), element)
+
+
+def _between(array: object, positions: Array) -> tuple[Array, int]:
+    """An array from the first of some ascending positions to the last, and that first one."""
+    start = int(positions[0])
+    return as_source(array, "").read(start, int(positions[-1]) + 1), start
+
+
+def _parents(pointers: Array, positions: Array) -> Array:
+    every = range(pointers.size)
+    ends = [bisect_right(every, n, key=partial(item_at, pointers)) - 1 for n in positions[[0, -1]]]
+    items, start = _between(pointers, np.array(ends))
+    parents: Array = items.astype(np.int64).searchsorted(positions, "right") + (start - 1)
+    return parents

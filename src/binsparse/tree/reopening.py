@@ -1,0 +1,206 @@
+"""A tensor in a file, which is opened whenever a part of it is needed."""
+
+from __future__ import annotations
+
+import copy
+import os
+import weakref
+from collections import deque
+from collections.abc import Container, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from binsparse.errors import ConversionError, OptionError, location
+from binsparse.lazy.base import Cuts, Lazy
+from binsparse.lazy.stored import Parsed
+from binsparse.model.raw_tensor import Entries, RawTensor
+from binsparse.ops.keys import Pick
+from binsparse.ops.labels import EVERY_AXIS, Labels, per_axis
+from binsparse.ops.loading import check_sizes
+from binsparse.runtime.call import current, stepwise
+from binsparse.runtime.sizes import SIZES
+from binsparse.storage.places import LocalPlace
+from binsparse.tree.finding import Address, choose, find
+from binsparse.tree.open_file import OpenFile, replaced
+from binsparse.tree.options import ReadOptions
+from binsparse.tree.side_data import labels_and_beside, passed_over
+from binsparse.tree.stored import StoredTensor
+
+
+def _close(file: OpenFile) -> None:
+    if file.process == os.getpid():
+        file.close()
+
+
+class _Owner:
+    """Closes a file once nobody holds this."""
+
+    def __init__(self, file: OpenFile) -> None:
+        weakref.finalize(self, _close, file)
+
+
+class _Held(NamedTuple):
+    node: StoredTensor
+    #: Keeps the file open, unless a user closes it.
+    owner: object
+
+
+# No lock guards these, since a fork could copy it held. A deque's own operations are atomic.
+_open: deque[weakref.ref[Reopened]] = deque()
+_parsed: deque[weakref.ref[Reopened]] = deque()
+
+
+class Reopened(Lazy):
+    """Gives each use the options and the name of its file, and opens that again if need be."""
+
+    def __init__(self, node: StoredTensor, owner: object) -> None:
+        """`owner` keeps the node's file open."""
+        with node.at():
+            self.header = node.lazy.header
+            self._is_parsed = node.lazy.in_memory or isinstance(node.lazy, Parsed)
+        self.name = location(node.file.name, "/".join(node.path))
+        self._address, self._memo = Address.of(node), node.lazy.memo
+        self.can_reopen = self._address is not None
+        self._held: _Held | None = _Held(node, owner)
+        #: The tensor that this was detached from, whose file serves for as long as it is open.
+        self._lender: weakref.ref[Reopened] | None = None
+        self._process = os.getpid()
+
+    @classmethod
+    def at(
+        cls,
+        source: Any,
+        group: str | None,
+        options: ReadOptions,
+        left_out: dict[object, None] | None,
+    ) -> Reopened:
+        """The one matrix that a file or its group stands for. All else there joins `left_out`."""
+        file = OpenFile.open(source, options)
+        with ExitStack() as on_failure, file.at(()):
+            on_failure.callback(file.close)
+            chosen = choose(asked := find(file, group), needs_matrix=True)
+            node = chosen.tensor
+            assert isinstance(node, StoredTensor)
+            with node.at():
+                lazy = cls(node, _Owner(file))
+                if not lazy._is_parsed:
+                    check_sizes(node.lazy.raw)
+                if left_out is not None:
+                    beside = labels_and_beside(chosen, lazy.header.ndim, has_labels=True)[1]
+                    left_out |= dict.fromkeys([*passed_over(asked, chosen), *beside])
+            on_failure.pop_all()
+        return lazy
+
+    def __getstate__(self) -> dict[str, Any]:
+        if not self.can_reopen:
+            raise ConversionError(
+                "only a tensor that was opened for reading by path or URL can be pickled"
+            )
+        return self.__dict__ | {"_held": None, "_lender": None, "_inherited": None}
+
+    def detached(self) -> Lazy:
+        if not self.can_reopen:
+            return self
+        other = copy.copy(self)
+        other._lender = weakref.ref(self) if self._held else self._lender
+        return other
+
+    def _hold(self) -> _Held:
+        address, held = self._address, self._held
+        if address and self._process != os.getpid():
+            # A descriptor survives a fork, but a connection or a library's thread does not.
+            self._process, self._inherited, self._lender = os.getpid(), held, None
+            if not isinstance(address.place, LocalPlace) or (held and held.node.file.is_closed):
+                self._address = address = replace(address, place=address.place.reconnected())
+                held = self._held = None
+        if held:
+            return held
+        lender = self._lender() if self._lender else None
+        if lender and (held := lender._held) and not held.node.file.is_closed:
+            return held
+        assert address
+        node = address.open()
+        node.lazy.memo = self._memo
+        held = _Held(node, _Owner(node.file))
+        if not current().is_task:
+            self._held, is_folder = held, not node.file.opened.data and not self._is_parsed
+            for _ in range(len(self.header.arrays) if is_folder else 1):
+                self._queue(_open, SIZES.open_files)
+        return held
+
+    def _queue(self, tensors: deque[weakref.ref[Reopened]], most: int) -> None:
+        """Let go of the files that have waited longest. One in use closes after that use."""
+        if not self.can_reopen or not self._held or not isinstance(self._held.owner, _Owner):
+            return
+        tensors.append(weakref.ref(self))
+        with suppress(IndexError):
+            while len(tensors) > most:
+                if (oldest := tensors.popleft()()) and oldest is not self:
+                    oldest._held = None
+
+    @contextmanager
+    def in_use(self, held: _Held | None = None) -> Iterator[StoredTensor]:
+        outer, held = current(), held or self._hold()
+        node, file = held.node, held.node.file
+        file.check_open()
+        with file.options.call(outer) as call, node.at():
+            if node.is_stale:
+                raise OptionError("this tensor has been replaced or deleted")
+            file.add_readers(call)
+            file.record_read(call, node.path)
+            try:
+                # No stamp shows an edit inside a folder.
+                if not file.opened.data and node.lazy.header.shape != self.header.shape:
+                    raise replaced(file.name)
+                yield node
+            finally:
+                if self._is_parsed and self.header.nbytes > SIZES.parsed_bytes:
+                    self._queue(_parsed, 1)
+                file.check_unchanged()
+
+    def labels(self, axes: Container[int] = EVERY_AXIS) -> Labels:
+        wanted = [axis for axis in range(self.header.ndim) if axis in axes]
+        with self.in_use() as node:
+            return per_axis(node.labels(wanted) if wanted else (), self.header.ndim)
+
+    def select(self, picks: Sequence[Pick]) -> RawTensor:
+        with self.in_use() as node:
+            return node.lazy.select(picks)
+
+    def load(self, shared: bool = False) -> RawTensor:
+        with self.in_use() as node:
+            return node.lazy.load(shared)
+
+    @contextmanager
+    def in_file(self) -> Iterator[RawTensor | None]:
+        with self.in_use() as node, node.lazy.in_file() as raw:
+            yield raw
+
+    def entries(self) -> Iterator[Entries]:
+        held = self._hold()
+        return stepwise(held.node.lazy.entries, partial(self.in_use, held))
+
+    def cuts(self, axis: int, entries: int) -> Cuts | None:
+        header = self.header
+        if max(header.most_entries, *header.shape) <= min(entries, SIZES.block_entries):
+            return Cuts.even(header.shape[axis], header.most_entries, entries)
+        if self._is_parsed:  # It would be parsed again if other files took its turn.
+            return None
+        with self.in_use() as node:
+            return node.lazy.cuts(axis, entries)
+
+    def shortest_read(self) -> int:
+        if self._is_parsed or self.header.count <= SIZES.run_entries:
+            return max(self.header.count, SIZES.run_entries)
+        with self.in_use() as node:
+            is_remote = node.file.opened.place.fewest_readers > 1
+            return max(node.lazy.shortest_read(), SIZES.remote_run_entries * is_remote)
+
+
+def release(location: str) -> None:
+    """Close a file where we opened it unasked, since Windows does not replace an open one."""
+    for tensor in filter(None, (reference() for reference in [*_open, *_parsed])):
+        if tensor._held and tensor._held.node.file.location == location:
+            tensor._held = None
