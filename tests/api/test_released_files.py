@@ -1,11 +1,15 @@
 """Files that a release wrote must open in every later one. Never rewrite the samples."""
 
+import shutil
+
+import h5py
 import numpy as np
 import pytest
 import scipy.sparse
-from support import PROJECT, assert_identical, assert_same
+from support import PROJECT, assert_identical, assert_same, flip_in
 
 import binsparse as bsp
+from binsparse.runtime.sizes import SIZES
 
 MATRIX = scipy.sparse.csr_array([[1.5, 0, 2], [0, 0, 0], [2, 0, -0.25]])
 CUBE = bsp.Tensor(
@@ -58,3 +62,36 @@ def test_the_labelled_samples(suffix):
         None,
         [7, 8, 9],
     )
+
+
+@pytest.mark.parametrize("suffix", [".bsp.h5", ".bsp.npz", ".bspnpy", ".zarr"])
+def test_the_samples_with_tables_of_checksums(monkeypatch, suffix):
+    """They were written with blocks of 16 bytes, to keep them small."""
+    pytest.importorskip("zarr" if suffix == ".zarr" else "h5py")
+    monkeypatch.setattr(SIZES, "one_checksum_bytes", 32)
+    expected, path = (
+        np.arange(1.0, 25).reshape(6, 4),
+        PROJECT / f"spec/samples/0.3.0/blocks{suffix}",
+    )
+    assert bsp.validate(path) == []
+    assert_same(bsp.load(path), expected)
+    (shutil.copytree if path.is_dir() else shutil.copyfile)(path, path.name)
+    if suffix != ".zarr":  # Its own chunk is the whole array.
+        flip_in(path.name, expected[-1, -1].tobytes())
+        assert_same((X := bsp.concat([path.name]))[:2], expected[:2])
+        with pytest.raises(bsp.FormatError, match="checksum"):
+            X[5]
+
+
+def test_a_file_without_tables_is_verified_before_a_copy_and_then_gets_them(tiny_blocks):
+    bsp.save("a.h5", A := np.arange(1.0, 25).reshape(6, 4))
+    with h5py.File("a.h5", "a") as file:
+        del file["values_crc32"]
+    bsp.convert("a.h5", "b.h5")
+    with h5py.File("b.h5") as file:
+        assert file["values_crc32"].size == 13
+    flip_in("a.h5", A[0, 0].tobytes() + A[0, 1].tobytes())
+    one_row = bsp.Tensor.from_array(A[:1])
+    for copy in (bsp.concat(["a.h5"]), bsp.concat([one_row, "a.h5"])):
+        with pytest.raises(bsp.FormatError, match="checksum"):
+            bsp.save("c.h5", copy)
