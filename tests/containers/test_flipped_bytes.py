@@ -1,8 +1,11 @@
-"""With any one byte changed, a file gives the same object or a `FormatError`."""
+"""With any one byte changed, every read of a file gives the same values or a `FormatError`."""
 
+import importlib.util
+import io
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +13,7 @@ import pytest
 import scipy.sparse
 
 import binsparse as bsp
+from binsparse.runtime.sizes import SIZES
 
 # A short run tries each byte of one sample and some of the others'. A long run tries every bit of
 # every byte, and all eight at once.
@@ -22,6 +26,11 @@ SAMPLES = {
     "gzip": (np.arange(3.0), {"compression": "gzip"}),
     "zstd": (np.arange(3.0), {"compression": "zstd"}),
 }
+PANEL = bsp.Tensor.from_array(np.ones((2, 1)), labels=(["d", "e"], None))
+
+
+def dense(part):
+    return part.toarray() if scipy.sparse.issparse(part) else part
 
 
 def contents(value):
@@ -40,19 +49,80 @@ def overwrite(file, at, byte):
         opened.write(bytes([byte]))
 
 
-def flip_each_byte(path, step):
-    expected, refused = contents(bsp.load(path, to="tensor")), 0
+def copied(X, **options):
+    bsp.save(target := io.BytesIO(), X, **options)
+    return [bsp.load(io.BytesIO(target.getvalue()))]
+
+
+def with_dask(X):
+    return [X.read(to="dask").blocks[-1, 0].compute(scheduler="synchronous")]
+
+
+#: Each reads only a part, or all of it in parts.
+PARTIAL_READERS = [
+    lambda X: [X[1:3]],
+    lambda X: [X[[5, 0]]],
+    lambda X: [X[:, [1]]],
+    lambda X: [X[4, 2]],
+    lambda X: [X.T[1:3, 2:5]],
+    lambda X: [X @ np.arange(4.0)],
+    lambda X: [next(X.blocks(2))],
+    lambda X: [block for _, block in X.batches(4, drop_last=True)],
+    lambda X: [block for _, block in X.batches(3, shuffle=True, seed=0, shard=(1, 2))],
+    lambda X: copied(bsp.concat([X, PANEL], axis=1, join="inner")),
+    *[with_dask] * bool(importlib.util.find_spec("dask")),
+]
+
+
+def whole(path):
+    return contents(bsp.load(path, to="tensor"))
+
+
+def in_parts(path):
+    """What each partial reader gives, or None where it refuses."""
+    found = []
+    for read in PARTIAL_READERS:
+        found.append(None)
+        with bsp.open(path) as file, suppress(bsp.FormatError):
+            found[-1] = [dense(part).tolist() for part in read(file["/"])]
+    return found
+
+
+def flip_each_byte(path, step, read):
+    expected, refused = read(path), 0
+    assert read is whole or None not in expected
     for file in filter(Path.is_file, [Path(path), *Path(path).rglob("*")]):
         for at, byte in [*enumerate(file.read_bytes())][::step]:
             for mask in [*(1 << bit for bit in range(8)), 255] if IS_LONG_RUN else [1 << at % 3]:
                 overwrite(file, at, byte ^ mask)
                 print(f"{file}: byte {at} ^ {mask}", flush=True)
                 try:
-                    assert contents(bsp.load(path, to="tensor")) == expected
+                    for found, right in zip(read(path), expected, strict=True):
+                        assert found == right or (found is None and read is in_parts)
+                        refused += found != right
                 except bsp.FormatError:
                     refused += 1
             overwrite(file, at, byte)
     assert refused
+
+
+def run_flips(path, step, reader):
+    """In a process of its own, so that a crash or a hang is a failure that names the byte."""
+    with open("progress", "w") as progress:
+        try:
+            command = [sys.executable, __file__, path, str(1 if IS_LONG_RUN else step), reader]
+            subprocess.run(
+                command, stdout=progress, timeout=9000 if IS_LONG_RUN else 300, check=True
+            )
+        except subprocess.SubprocessError as error:
+            pytest.fail(f"{error} at {Path('progress').read_text().splitlines()[-1:]}")
+
+
+@pytest.mark.parametrize("format", ["CSR", "COO"])
+def test_each_byte_through_every_partial_reader(tiny_blocks, path, format):
+    bsp.save(path, np.arange(24.0).reshape(6, 4) % 7, format=format, labels=([*"abcdef"], None))
+    step = {"CSR": 1, "COO": 13}[format] * {".h5": 1, ".zarr": 97}.get(Path(path).suffix, 7)
+    run_flips(path, step, "in_parts")
 
 
 @pytest.mark.parametrize("sample", SAMPLES)
@@ -64,16 +134,10 @@ def test_each_byte_in_turn(path, sample):
         pytest.skip("this container has no zstd")
     bsp.save(path, value, **options)
     step = 11 if sample != "triangle" else 5 if path.endswith(".zarr") else 1  # Zarr is slow.
-    # In a process of its own, so that a crash or a hang is a failure that names the byte.
-    with open("progress", "w") as progress:
-        try:
-            command = [sys.executable, __file__, path, str(1 if IS_LONG_RUN else step)]
-            subprocess.run(
-                command, stdout=progress, timeout=3000 if IS_LONG_RUN else 300, check=True
-            )
-        except subprocess.SubprocessError as error:
-            pytest.fail(f"{error} at {Path('progress').read_text().splitlines()[-1:]}")
+    run_flips(path, step, "whole")
 
 
 if __name__ == "__main__":
-    flip_each_byte(sys.argv[1], int(sys.argv[2]))
+    if sys.argv[3] == "in_parts":
+        SIZES.one_checksum_bytes, SIZES.block_entries = 32, 3
+    flip_each_byte(sys.argv[1], int(sys.argv[2]), globals()[sys.argv[3]])
