@@ -119,7 +119,9 @@ def run_flips(path, step, reader):
 
 
 @pytest.mark.parametrize("format", ["CSR", "COO"])
-def test_each_byte_through_every_partial_reader(tiny_blocks, path, format):
+def test_each_byte_through_every_partial_reader(monkeypatch, path, format):
+    monkeypatch.setattr(SIZES, "checksum_bytes", 32)
+    monkeypatch.setattr(SIZES, "one_checksum_bytes", 32)
     bsp.save(path, np.arange(24.0).reshape(6, 4) % 7, format=format, labels=([*"abcdef"], None))
     step = {"CSR": 1, "COO": 13}[format] * {".h5": 1, ".zarr": 97}.get(Path(path).suffix, 7)
     run_flips(path, step, "in_parts")
