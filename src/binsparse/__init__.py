@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from binsparse.adapters.tensor import Tensor as Tensor
-    from binsparse.api.concat import concat as concat
-    from binsparse.api.convert import convert as convert
     from binsparse.api.handles import File as File
-    from binsparse.api.info import Info as Info
-    from binsparse.api.info import info as info
     from binsparse.api.lazy_tensor import LazyTensor as LazyTensor
-    from binsparse.api.load import load as load
-    from binsparse.api.open import open as open
-    from binsparse.api.save import save as save
-    from binsparse.api.validate import validate as validate
-    from binsparse.api.writer import Writer as Writer
-    from binsparse.api.writer import writer as writer
+    from binsparse.api.reading import Info as Info
+    from binsparse.api.reading import concat as concat
+    from binsparse.api.reading import info as info
+    from binsparse.api.reading import load as load
+    from binsparse.api.reading import open as open
+    from binsparse.api.reading import validate as validate
+    from binsparse.api.writing import Writer as Writer
+    from binsparse.api.writing import convert as convert
+    from binsparse.api.writing import save as save
+    from binsparse.api.writing import writer as writer
     from binsparse.errors import BinsparseError as BinsparseError
     from binsparse.errors import ConversionError as ConversionError
     from binsparse.errors import DeviceError as DeviceError
@@ -36,13 +36,10 @@ __version__ = "0.3.0"
 
 # Each name is imported on first use, so that `binsparse --help` loads neither NumPy nor h5py.
 _HOMES = {
-    **{verb: f"api.{verb}" for verb in ("convert", "info", "load", "save", "validate", "writer")},
-    "concat": "api.concat",
-    "open": "api.open",
+    **dict.fromkeys(("load", "open", "concat", "info", "Info", "validate"), "api.reading"),
+    **dict.fromkeys(("save", "writer", "Writer", "convert"), "api.writing"),
     "File": "api.handles",
-    "Info": "api.info",
     "LazyTensor": "api.lazy_tensor",
-    "Writer": "api.writer",
     "Tensor": "adapters.tensor",
     **dict.fromkeys(("Dense", "Element", "SparseCOO", "SparseList"), "model.levels"),
     **dict.fromkeys(("BinsparseError", "ConversionError", "FormatError", "LimitError"), "errors"),

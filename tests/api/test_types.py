@@ -11,7 +11,7 @@ from support import PROJECT
 
 import binsparse as bsp
 from binsparse import adapters
-from binsparse.api import choices, load
+from binsparse.api import choices, reading
 from binsparse.model.symmetry import STRUCTURES
 
 PROGRAM = """
@@ -45,4 +45,4 @@ def test_the_annotations_keep_up_with_the_code():
     assert set(typing.get_args(choices.Library)) == set(adapters.LIBRARIES)
     assert set(typing.get_args(typing.get_args(choices.Structure)[0])) > set(STRUCTURES)
     keywords = set(inspect.signature(bsp.load).parameters) - {"source", "to", "keys"}
-    assert set(load._Options.__annotations__) == keywords
+    assert set(reading._Options.__annotations__) == keywords

@@ -1,0 +1,320 @@
+"""The verbs that read: `load`, `open`, `concat`, `info` and `validate`."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal, TypedDict, Unpack, overload
+
+from numpy.typing import DTypeLike, NDArray
+
+from binsparse import adapters
+from binsparse.adapters import request_for
+from binsparse.adapters.arrays import whole
+from binsparse.adapters.request import Request
+from binsparse.adapters.tensor import Tensor
+from binsparse.api.choices import Check, Compression, Library, Mode, Structure
+from binsparse.api.handles import File
+from binsparse.api.lazy_tensor import LazyTensor
+from binsparse.errors import OptionError, listing, located, note, shows_remarks
+from binsparse.lazy.alignment import JOINS
+from binsparse.lazy.base import Lazy
+from binsparse.lazy.joined import concatenate
+from binsparse.lazy.stored import Stored
+from binsparse.model.layouts import FormatLike
+from binsparse.tree import describing, loading, validating
+from binsparse.tree.describing import ArrayInfo as ArrayInfo
+from binsparse.tree.describing import Info as Info
+from binsparse.tree.options import ReadOptions, SaveOptions
+from binsparse.tree.reopening import Reopened
+
+
+class _Options(TypedDict, total=False):
+    group: str | None
+    format: FormatLike | None
+    dtype: DTypeLike | None
+    index_dtype: DTypeLike | None
+    device: Any
+    mmap: bool
+    check: Check
+    max_bytes: int | None
+    threads: int | None
+    progress: bool
+    dialect: str | None
+    index_base: int
+    field: str | None
+    symmetry: str | None
+    complex_fields: Sequence[str] | None
+    columns: Sequence[str | int] | None
+    storage_options: Mapping[str, Any] | None
+
+
+@overload
+def load(source: Any, *, to: Literal["tensor"], **options: Unpack[_Options]) -> Tensor: ...
+@overload
+def load(source: Any, *, to: Literal["numpy"], **options: Unpack[_Options]) -> NDArray[Any]: ...
+@overload
+def load(
+    source: Any,
+    *,
+    to: Library = ...,
+    keys: Iterable[str | int] | None = ...,
+    **options: Unpack[_Options],
+) -> Any: ...
+def load(
+    source: Any,
+    *,
+    group: str | None = None,
+    to: Library = "scipy",
+    keys: Iterable[str | int] | None = None,
+    format: FormatLike | None = None,
+    dtype: DTypeLike | None = None,
+    index_dtype: DTypeLike | None = None,
+    device: Any = None,
+    mmap: bool = False,
+    check: Check = True,
+    max_bytes: int | None = None,
+    threads: int | None = None,
+    progress: bool = False,
+    dialect: str | None = None,
+    index_base: int = 1,
+    field: str | None = None,
+    symmetry: str | None = None,
+    complex_fields: Sequence[str] | None = None,
+    columns: Sequence[str | int] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Any:
+    """Read a tensor, or a nested object, from any kind of file that we know.
+
+    Args:
+        source: A path, a URL, a binary file object, or an open h5py or Zarr group.
+        group: The group, MATLAB variable or AnnData matrix to read.
+        to: "scipy", "numpy", "cupy", "torch", "sparse", "dask" or "tensor".
+        keys: Read only these members of a nested object, as a dict.
+        format: Convert to this format.
+        dtype: Cast the values. Rounding is allowed; overflow is an error.
+        index_dtype: The type of pointers and indices, or "smallest".
+        device: The GPU, for `to="cupy"` and `to="torch"`.
+        mmap: Map uncompressed local arrays copy-on-write instead of reading them.
+        check: "structure" skips only the checksums. False trusts the file's indices.
+        max_bytes: The most memory to decode into; by default, what the process may use.
+        threads: By default one a core, up to 16, and at least 8 for a URL.
+        progress: Show a progress bar if standard error is a terminal.
+        dialect: Overrides the guess of which implementation wrote the file.
+        index_base: 0 for a text file whose indices count from 0.
+        field: Overrides a Matrix Market banner's field, such as with "real".
+        symmetry: Overrides a Matrix Market banner's symmetry, such as with "general".
+        complex_fields: The real and imaginary fields of a compound type, if unusually named.
+        columns: In a table of entries, the column of each axis and then perhaps that of the
+            values, by name or by position from 0.
+        storage_options: For fsspec, with a URL.
+
+    Examples:
+        >>> import binsparse as bsp, scipy.sparse
+        >>> bsp.save("eye.bsp.h5", scipy.sparse.eye_array(3, format="csr"))
+        >>> bsp.load("eye.bsp.h5").format
+        'csr'
+    """
+    request = request_for(
+        to, device, format=format, dtype=dtype, index_dtype=index_dtype, mmap=mmap, check=check
+    )
+    options = ReadOptions(
+        dialect,
+        index_base,
+        field,
+        symmetry,
+        complex_fields,
+        storage_options,
+        check,
+        max_bytes,
+        threads,
+        progress,
+        columns,
+    )
+    return loading.load(source, group, keys, options, request)
+
+
+def open(
+    source: Any,
+    mode: Mode = "r",
+    *,
+    to: Library = "scipy",
+    device: Any = None,
+    format: FormatLike | None = None,
+    structure: Structure = None,
+    iso: bool | None = None,
+    dtype: DTypeLike | None = None,
+    index_dtype: DTypeLike | None = None,
+    compression: Compression = None,
+    check: Check = True,
+    max_bytes: int | None = None,
+    threads: int | None = None,
+    dialect: str | None = None,
+    index_base: int = 1,
+    field: str | None = None,
+    symmetry: str | None = None,
+    complex_fields: Sequence[str] | None = None,
+    columns: Sequence[str | int] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> File:
+    """Open a file as a mapping of groups and lazy tensors, reading nothing yet.
+
+    The keywords from `format` to `compression` are those of `save`, for what is assigned. The
+    others are those of `load`, for what is read.
+
+    Args:
+        source: As for `load`.
+        mode: "r" reads. "w" starts anew and "a" changes what is there; both commit everything
+            together when the `with` block ends well, and otherwise nothing.
+        check: "structure" skips the checksums. Indices are always checked.
+
+    Examples:
+        >>> import binsparse as bsp, scipy.sparse
+        >>> with bsp.open("run.h5", "w") as f:
+        ...     f["X"] = scipy.sparse.eye_array(1000, format="csr")
+        >>> with bsp.open("run.h5") as f:
+        ...     f["X"][10:20].shape
+        (10, 1000)
+    """
+    reading = ReadOptions(
+        dialect,
+        index_base,
+        field,
+        symmetry,
+        complex_fields,
+        storage_options,
+        check,
+        max_bytes,
+        threads,
+        columns=columns,
+    )
+    options = SaveOptions.of(format, structure, iso, dtype, index_dtype, compression)
+    return File._open(
+        source, mode, reading, request_for(to, device, check=check or "structure"), options
+    )
+
+
+def concat(
+    sources: Iterable[Any],
+    axis: int = 0,
+    *,
+    group: str | None = None,
+    join: Literal["exact", "inner", "outer"] = "exact",
+    storage_options: Mapping[str, Any] | None = None,
+) -> LazyTensor:
+    """Join tensors along an axis, without reading their arrays.
+
+    The result needs no `with`: it opens its files as it reads them, a few at a time. The sources
+    may differ in kind, format and type, and value types promote as NumPy's do.
+
+    Args:
+        sources: Paths, URLs, lazy tensors and arrays.
+        axis: The one along which they follow each other.
+        group: What to read from each path or URL, as for `load`.
+        join: For the other axes. "exact" demands the same names in the same order, "inner" keeps
+            those that all have, and "outer" keeps all, in order of first appearance.
+        storage_options: For fsspec, with URLs.
+
+    Examples:
+        >>> import binsparse as bsp, scipy.sparse
+        >>> A = scipy.sparse.eye_array(2)
+        >>> bsp.save("a.bsp.h5", A, labels=(None, ["x", "y"]))
+        >>> bsp.save("b.bsp.h5", A, labels=(None, ["y", "z"]))
+        >>> X = bsp.concat(["a.bsp.h5", "b.bsp.h5"], join="outer")
+        >>> X.shape, X.labels[1].tolist()
+        ((4, 3), ['x', 'y', 'z'])
+    """
+    if isinstance(sources, str | bytes | os.PathLike | Mapping) or hasattr(sources, "dtype"):
+        raise OptionError(f"sources must be a list, not one {type(sources).__name__}")
+    if join not in JOINS:
+        raise OptionError(f"join must be one of {', '.join(JOINS)}, not {join!r}")
+    options = ReadOptions(storage_options=storage_options)
+    # As with `load`, the rest of a file is no loss to a program. The command's users are told.
+    left_out = dict[object, None]() if shows_remarks() else None
+    open_file = partial(Reopened.at, group=group, options=options, left_out=left_out)
+    lazies = (_lazy(source, number, open_file) for number, source in enumerate(sources))
+    joined = concatenate(lazies, operator.index(axis), join)
+    if left_out:
+        note(f"only matrices and their labels are joined, not {listing(left_out)}", is_loss=False)
+    return LazyTensor(joined, Request())
+
+
+def _lazy(source: Any, number: int, open_file: Callable[[Any], Lazy]) -> Lazy:
+    if isinstance(source, LazyTensor):
+        return source._lazy
+    if not adapters.for_array(source):
+        return open_file(source)
+    with located(name := f"sources[{number}]"):
+        labels = source._all_labels() if isinstance(source, Tensor) else ()
+        return Stored.of(whole(source), labels, name)
+
+
+def info(
+    source: Any,
+    *,
+    group: str | None = None,
+    recursive: bool = False,
+    dialect: str | None = None,
+    index_base: int = 1,
+    field: str | None = None,
+    symmetry: str | None = None,
+    complex_fields: Sequence[str] | None = None,
+    columns: Sequence[str | int] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Info:
+    """Describe what `load` would give, without reading the arrays.
+
+    Only files with no header to go by, such as .tns, tables and version 5 MATLAB, are read whole.
+
+    Args:
+        source: As for `load`, as are the keywords not listed here.
+        recursive: List everything in the file or group, whoever wrote it. What cannot be read
+            is listed as such.
+
+    Examples:
+        >>> import binsparse as bsp, scipy.sparse
+        >>> bsp.save("eye.bsp.h5", scipy.sparse.eye_array(3, format="csc"))
+        >>> found = bsp.info("eye.bsp.h5")
+        >>> found.shape, found.format, found.count
+        ((3, 3), 'CSC', 3)
+    """
+    return describing.describe(
+        source,
+        group,
+        recursive,
+        ReadOptions(
+            dialect, index_base, field, symmetry, complex_fields, storage_options, columns=columns
+        ),
+    )
+
+
+def validate(
+    source: Any,
+    *,
+    group: str | None = None,
+    dialect: str | None = None,
+    threads: int | None = None,
+    progress: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+) -> list[str]:
+    """List every departure from the specification, including those that `load` forgives.
+
+    Every tensor in the file or group is read through in little memory, checksums included. The
+    arguments are those of `load`.
+
+    Returns:
+        One line for each problem, naming the file; none for a file that follows the
+        specification.
+
+    Examples:
+        >>> import binsparse as bsp, scipy.sparse
+        >>> bsp.save("eye.bsp.h5", scipy.sparse.eye_array(3, format="csr"))
+        >>> bsp.validate("eye.bsp.h5")
+        []
+    """
+    options = ReadOptions(
+        dialect, storage_options=storage_options, threads=threads, progress=progress
+    )
+    return validating.validate(source, group, options)
