@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from binsparse.errors import OptionError
-from binsparse.formats.dialects import c, cpp, finch, finch_older, ivirshup, pypi, standard
+from binsparse.formats.dialects import finch, finch_older, references, standard
 from binsparse.formats.dialects.draft import Dialect, Draft
 from binsparse.model.descriptor import bind
 from binsparse.model.raw_tensor import RawTensor
@@ -16,10 +16,10 @@ DIALECTS = {
     for dialect in [
         *finch_older.DIALECTS,
         finch.DIALECT,
-        *cpp.DIALECTS,
-        *c.DIALECTS,
-        ivirshup.DIALECT,
-        pypi.DIALECT,
+        *references.CPP,
+        *references.C,
+        references.PROTOTYPE,
+        references.PYPI,
         standard.DIALECT,
     ]
 }
