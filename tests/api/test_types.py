@@ -12,7 +12,7 @@ from support import PROJECT
 import binsparse as bsp
 from binsparse import adapters
 from binsparse.api import choices, reading
-from binsparse.model.symmetry import STRUCTURES
+from binsparse.model.layouts import STRUCTURES
 
 PROGRAM = """
 from typing import assert_type

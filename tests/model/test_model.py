@@ -11,7 +11,7 @@ from binsparse import Dense, Element, SparseCOO, SparseList, Tensor
 from binsparse.kernels import counting_sort
 from binsparse.model.layouts import NAMED
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops import sorting
+from binsparse.ops import building
 from binsparse.ops.structure import expand
 from binsparse.runtime.sizes import SIZES
 
@@ -236,9 +236,9 @@ def test_a_tensor_changed_after_it_was_built_is_checked_again(tiny_blocks):
 def test_every_way_of_sorting_agrees(rng):
     columns, values = list(rng.integers(0, 6, (2, 40))), rng.integers(-9, 9, 40)
     for extent in (6, 2**30, 2**60):
-        order = sorting.sort_order(columns, (extent, extent))
+        order = building.sort_order(columns, (extent, extent))
         np.testing.assert_array_equal(order, np.lexsort(columns[::-1]))
-    (rows, minor), sums = sorting.sort_plainly(columns, values, (6, 6))
+    (rows, minor), sums = building.sort_plainly(columns, values, (6, 6))
     pointers, quick_minor, quick_sums = counting_sort.compress((6, 6), *columns, values)
     np.testing.assert_array_equal(pointers, rows.searchsorted(np.arange(7)))
     np.testing.assert_array_equal([quick_minor, quick_sums], [minor, sums])

@@ -26,7 +26,7 @@ from binsparse.ops.indexing import select, shifted
 from binsparse.ops.keys import Pick
 from binsparse.ops.labels import EVERY_AXIS, Labels
 from binsparse.ops.loading import read
-from binsparse.ops.stacking import require_alike, stack
+from binsparse.ops.reshaping import require_alike, stack
 from binsparse.ops.structure import expand
 from binsparse.runtime.call import Call, current, holds_h5py_lock, wait_for_h5py, within
 from binsparse.runtime.sizes import SIZES

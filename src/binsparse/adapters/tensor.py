@@ -21,10 +21,9 @@ from binsparse.errors import BinsparseError, ConversionError, FormatError, Optio
 from binsparse.lazy.base import Lazy
 from binsparse.model.descriptor import describe
 from binsparse.model.header import Header
-from binsparse.model.layouts import FormatLike, parse_transpose, resolve
+from binsparse.model.layouts import FormatLike, objection, parse_structure, parse_transpose, resolve
 from binsparse.model.levels import Level
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.model.symmetry import objection, parse_structure
 from binsparse.ops.labels import Labels, fitted_labels, names_of, with_names
 from binsparse.ops.loading import size_problems
 from binsparse.ops.reshaping import logical_entries, reformat, with_index_type, with_value_type

@@ -19,9 +19,8 @@ import numpy as np
 from isal import isal_zlib
 
 from binsparse.blocks.runs import Runs
-from binsparse.blocks.sources import ChunkedSource, MemorySource, Source
+from binsparse.blocks.sources import ChunkedSource, MemorySource, Source, SourceView
 from binsparse.blocks.types import Array, DType
-from binsparse.blocks.views import SourceView
 from binsparse.errors import FormatError, brief
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.call import current

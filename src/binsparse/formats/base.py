@@ -12,8 +12,15 @@ import numpy as np
 
 from binsparse.blocks.checks import PointerCheck
 from binsparse.blocks.reader import NOWHERE, Reader
-from binsparse.blocks.sources import MemorySource, Source, as_source, item_at
-from binsparse.blocks.views import BooleanSource, CastSource, PrefixSource
+from binsparse.blocks.sources import (
+    BooleanSource,
+    CastSource,
+    MemorySource,
+    PrefixSource,
+    Source,
+    as_source,
+    item_at,
+)
 from binsparse.containers.base import Dataset, Group, complex_fields, read_plain
 from binsparse.errors import ConversionError, FormatError, brief
 from binsparse.lazy.stored import Stored

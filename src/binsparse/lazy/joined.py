@@ -20,8 +20,7 @@ from binsparse.ops.building import build, empty
 from binsparse.ops.indexing import between, locate, shifted
 from binsparse.ops.keys import Pick
 from binsparse.ops.labels import EVERY_AXIS, Labels, axis_word
-from binsparse.ops.reshaping import reformat, without_fill
-from binsparse.ops.stacking import stack
+from binsparse.ops.reshaping import reformat, stack, without_fill
 from binsparse.runtime import limits
 from binsparse.runtime.call import current, silently, stepwise
 

@@ -1,7 +1,8 @@
-"""Reading part of a stored tensor along its leading axis, or all of it a block at a time."""
+"""Reading part of a stored tensor: some rows, a few columns, or all of it a block at a time."""
 
 from __future__ import annotations
 
+import threading
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,18 +14,22 @@ import numpy as np
 from binsparse.blocks.checks import check_bounds
 from binsparse.blocks.reader import NOWHERE, Reader
 from binsparse.blocks.runs import Runs
-from binsparse.blocks.sources import as_source, item_at
+from binsparse.blocks.sources import Source, as_source, item_at
 from binsparse.blocks.types import Array, signed_type
 from binsparse.errors import FormatError
+from binsparse.kernels.picking import ColumnPicker, rows_of
 from binsparse.lazy.base import Cuts, fits_in_memory
 from binsparse.model.levels import Element, Sparse
 from binsparse.model.raw_tensor import Entries, RawTensor
-from binsparse.ops.loading import check_sizes, read, scan_is_ordered
+from binsparse.ops.loading import check_sizes, read, read_levels, scan_is_ordered
 from binsparse.ops.structure import expanded
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import allowance, reserve
 from binsparse.runtime.sizes import SIZES
+
+# The picker has a table of the columns, and the pointers are held whole.
+MOST_COLUMNS = 1 << 27
 
 
 class Scanner:
@@ -208,3 +213,45 @@ def _parents(pointers: Array, positions: Array) -> Array:
     items, start = _between(pointers, np.array(ends))
     parents: Array = items.astype(np.int64).searchsorted(positions, "right") + (start - 1)
     return parents
+
+
+def can_pick(raw: RawTensor) -> bool:
+    in_a_file = all(isinstance(array, Source) for array in raw.indices)
+    is_plain = raw.layout.is_compressed and not raw.structure and not raw.element.iso
+    return is_plain and in_a_file and raw.stored_shape[1] <= MOST_COLUMNS
+
+
+def pick_columns(raw: RawTensor, columns: Array) -> Entries | None:
+    """The entries with these indices on the second stored axis. None if the file needs sorting."""
+    picker, (pointer_source, index_source) = ColumnPicker(columns, raw.stored_shape[1]), raw.indices
+    reserve(pointer_source.size * pointer_source.dtype.itemsize, "the pointers")
+    (pointers,) = Reader().read([pointer_source], None, None)
+    found: dict[int, tuple[Array, Array, Array]] = {}
+    entries: list[Array] = []
+    sizes: list[int] = []
+
+    def take_indices(start: int, block: Array) -> None:
+        offsets = picker.positions(block)
+        positions = offsets + start
+        found[start] = positions, rows_of(pointers, positions), block[offsets]
+        sizes.append(offsets.size)
+        reserve(48 * sum(sizes), "the slice")
+
+    def take_values(start: int, block: Array) -> None:
+        with joining:  # All the indices have been read by now.
+            if not entries:
+                entries.extend(
+                    map(np.concatenate, zip(*map(found.get, sorted(found)), strict=True))
+                )
+                entries.append(np.empty(entries[0].size, raw.dtype))
+        positions, *_, values = entries
+        first, last = positions.searchsorted([start, start + block.size])
+        values[first:last] = block[positions[first:last] - start]
+
+    joining = threading.Lock()
+    reader = Reader(NOWHERE, taps={index_source: take_indices, raw.element.values: take_values})
+    read_levels(raw.with_arrays([pointers, index_source]), reader)
+    if reader.unordered or not entries:
+        return None
+    _, major, minor, values = entries
+    return Entries(list(raw.layout.to_logical([major, minor])), Element(values))

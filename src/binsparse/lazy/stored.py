@@ -12,10 +12,9 @@ import numpy as np
 
 from binsparse.blocks.runs import Runs
 from binsparse.blocks.types import Array
-from binsparse.lazy import picking
 from binsparse.lazy.base import Cuts, Lazy, has_room_for
 from binsparse.lazy.disk_sort import without_duplicates
-from binsparse.lazy.scanning import Scanner
+from binsparse.lazy.scanning import Scanner, can_pick, pick_columns
 from binsparse.model.header import Header
 from binsparse.model.layouts import coordinate_layout
 from binsparse.model.levels import Element
@@ -25,8 +24,7 @@ from binsparse.ops.indexing import assemble, between, select, select_entries, sh
 from binsparse.ops.keys import Pick, as_listed
 from binsparse.ops.labels import EVERY_AXIS, Labels, per_axis
 from binsparse.ops.loading import read, scan_is_ordered
-from binsparse.ops.reshaping import copied
-from binsparse.ops.stacking import stack
+from binsparse.ops.reshaping import copied, stack
 from binsparse.ops.structure import expand, expanded
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.memory import reserve
@@ -162,11 +160,11 @@ class Stored(Lazy):
     def _pick_columns(self, picks: Sequence[Pick]) -> Entries | None:
         """One pass over all rows is quickest for a few columns of most of them."""
         raw = self.raw
-        if not picking.can_pick(raw):
+        if not can_pick(raw):
             return None
         (rows, columns), (height, width) = raw.layout.to_stored(picks), raw.stored_shape
         is_few = 2 * len(columns) < width and 2 * len(rows) > height
-        return picking.pick(raw, as_listed(columns)) if is_few else None
+        return pick_columns(raw, as_listed(columns)) if is_few else None
 
     def _assembled(self, blocks: Iterable[Entries], picks: Sequence[Pick]) -> RawTensor:
         raw, shape = self.raw, [len(pick) for pick in picks]

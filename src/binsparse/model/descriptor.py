@@ -6,15 +6,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from binsparse.blocks.reader import Reader
-from binsparse.blocks.sources import Source
+from binsparse.blocks.sources import BooleanSource, ComplexSource, Source
 from binsparse.blocks.types import Array, DataType, DType, disk_type, exactly
-from binsparse.blocks.views import BooleanSource, ComplexSource
 from binsparse.errors import ConversionError, FormatError, LimitError, brief
 from binsparse.model.header import Header
-from binsparse.model.layouts import NAMED, Layout, is_count, parse_custom
+from binsparse.model.layouts import NAMED, Layout, is_count, objection, parse_custom
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.model.symmetry import objection
 from binsparse.runtime import limits
 
 VERSION = "0.1.0"

@@ -1,4 +1,4 @@
-"""Layouts: a stack of level kinds with an axis order. A named format is a row in a table."""
+"""Layouts, which are stacks of level kinds with an axis order, and the structures that they allow."""
 
 from __future__ import annotations
 
@@ -7,12 +7,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias, TypeGuard, TypeVar
 
+from binsparse.blocks.types import DType
 from binsparse.errors import ConversionError, FormatError, OptionError, brief
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.limits import check_rank
 
 Item = TypeVar("Item")
 FormatLike: TypeAlias = str | Mapping[str, Any]
+
+SYMMETRIES = ("symmetric", "hermitian", "skew_symmetric")
+STRUCTURES = tuple(f"{symmetry}_{half}" for symmetry in SYMMETRIES for half in ("lower", "upper"))
 
 
 class LevelKind(NamedTuple):
@@ -198,3 +202,32 @@ def resolve(format: FormatLike, ndim: int) -> Layout:
             "'COO', 'CSF' and 'dense' suit any rank"
         )
     return layout
+
+
+def symmetry_of(structure: str) -> str:
+    return structure.rpartition("_")[0]
+
+
+def parse_structure(name: str) -> str:
+    """A user's name for a structure. A bare symmetry means its lower triangle."""
+    tidy = str(name).strip().lower().replace("-", "_")
+    if tidy in SYMMETRIES:
+        return f"{tidy}_lower"
+    if tidy not in STRUCTURES:
+        raise OptionError(f"unknown structure {name!r}; use 'auto' or {', '.join(STRUCTURES)}")
+    return tidy
+
+
+def objection(structure: object, shape: Sequence[int], dtype: DType, layout: Layout) -> str | None:
+    """Why a tensor of this shape, type and layout cannot have the structure."""
+    if not isinstance(structure, str) or structure not in STRUCTURES:
+        return f"unknown structure {brief(structure)}"
+    if len(shape) != 2 or shape[0] != shape[1]:
+        return f"structure {structure} needs a square matrix, not shape {list(shape)}"
+    if not layout.ends_sparse:
+        return f"structure {structure} needs a sparse format; a dense level stores both triangles"
+    if symmetry_of(structure) == "hermitian" and dtype.kind != "c":
+        return f"structure {structure} needs complex values, not {dtype}"
+    if symmetry_of(structure) == "skew_symmetric" and dtype.kind in "ub":
+        return f"structure {structure} needs signed values, not {dtype}"
+    return None

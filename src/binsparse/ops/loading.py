@@ -11,8 +11,7 @@ from binsparse.blocks.sources import Source, as_source
 from binsparse.blocks.types import cast
 from binsparse.errors import FormatError
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.building import build
-from binsparse.ops.sorting import first_repeat
+from binsparse.ops.building import build, first_repeat
 from binsparse.ops.structure import check_triangle, keeps_to_triangle
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import reserve

@@ -9,10 +9,16 @@ import numpy as np
 
 from binsparse.blocks.types import Array, same_bits
 from binsparse.errors import ConversionError, FormatError
-from binsparse.model.layouts import NAMED, Layout
+from binsparse.model.layouts import (
+    NAMED,
+    SYMMETRIES,
+    Layout,
+    objection,
+    parse_structure,
+    symmetry_of,
+)
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import Entries, RawTensor
-from binsparse.model.symmetry import SYMMETRIES, objection, parse_structure, symmetry_of
 from binsparse.ops.building import build
 
 

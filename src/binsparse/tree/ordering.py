@@ -25,10 +25,9 @@ from binsparse.lazy.disk_sort import Columns, DiskSorter
 from binsparse.lazy.disk_transpose import DiskTransposer
 from binsparse.lazy.stream import Stream, is_repeated
 from binsparse.model.header import Header
-from binsparse.model.layouts import Layout
+from binsparse.model.layouts import Layout, symmetry_of
 from binsparse.model.level_builder import LevelBuilder, Piece
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.model.symmetry import symmetry_of
 from binsparse.ops.building import empty
 from binsparse.ops.reshaping import (
     reformat,

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from binsparse.blocks.reader import NOWHERE, Reader
-from binsparse.blocks.views import BooleanSource
+from binsparse.blocks.sources import BooleanSource
 from binsparse.errors import FormatError, LimitError, location, note
 from binsparse.formats import dialects
 from binsparse.formats.dialects.draft import Draft, read_draft

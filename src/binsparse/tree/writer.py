@@ -22,8 +22,7 @@ from binsparse.model.level_builder import LevelBuilder
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.building import empty
 from binsparse.ops.labels import NAMES, fitted_labels, parse_labels
-from binsparse.ops.reshaping import reformat
-from binsparse.ops.stacking import require_alike
+from binsparse.ops.reshaping import reformat, require_alike
 from binsparse.ops.structure import expand
 from binsparse.runtime import limits
 from binsparse.tree.nodes import Node

@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from binsparse.blocks.sources import item_at
-from binsparse.blocks.views import PrefixSource
+from binsparse.blocks.sources import PrefixSource, item_at
 from binsparse.containers.headers import KEY
 from binsparse.errors import FormatError
 from binsparse.formats.dialects.draft import Dialect, Draft

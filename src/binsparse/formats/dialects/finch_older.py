@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from binsparse.blocks.sources import item_at
-from binsparse.blocks.views import CastSource
+from binsparse.blocks.sources import CastSource, item_at
 from binsparse.errors import FormatError
 from binsparse.formats.dialects.draft import Dialect, Draft
 from binsparse.formats.dialects.finch import finch_layout, finish, is_finch, level_tree

@@ -6,9 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from binsparse.blocks.sources import MemorySource
+from binsparse.blocks.sources import CastSource, MemorySource
 from binsparse.blocks.types import INTEGERS
-from binsparse.blocks.views import CastSource
 from binsparse.formats.dialects.draft import Dialect, Draft
 from binsparse.model.descriptor import VERSION
 

@@ -8,9 +8,8 @@ from typing import TypeGuard
 
 import numpy as np
 
-from binsparse.blocks.sources import MemorySource, Source
+from binsparse.blocks.sources import BooleanSource, MemorySource, Source
 from binsparse.blocks.types import INTEGERS, Array
-from binsparse.blocks.views import BooleanSource
 from binsparse.containers.base import Dataset, Group
 from binsparse.containers.hdf5.groups import Hdf5Group
 from binsparse.errors import FormatError, decoding

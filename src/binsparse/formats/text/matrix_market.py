@@ -12,6 +12,7 @@ from typing import IO
 
 import numpy as np
 
+from binsparse.blocks.runs import group_starts
 from binsparse.blocks.types import Array, DType
 from binsparse.errors import FormatError, OptionError
 from binsparse.formats.base import Catalogue, Foreign, Probe, TextOptions
@@ -27,7 +28,7 @@ from binsparse.model.header import Header
 from binsparse.model.layouts import NAMED, Layout, coordinate_layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import Entries, RawTensor
-from binsparse.ops.sorting import group_starts, sort_order
+from binsparse.ops.building import sort_order
 from binsparse.ops.structure import check_triangle, mirror
 
 BANNER = re.compile(rb"\s*%%?\s*matrixmarket\b", re.IGNORECASE)

@@ -19,9 +19,15 @@ from binsparse.formats.text.printing import (
 )
 from binsparse.lazy.stream import Stream
 from binsparse.model.header import Header
-from binsparse.model.layouts import NAMED, Layout
+from binsparse.model.layouts import (
+    NAMED,
+    SYMMETRIES,
+    Layout,
+    objection,
+    parse_structure,
+    symmetry_of,
+)
 from binsparse.model.levels import Element
-from binsparse.model.symmetry import SYMMETRIES, objection, parse_structure, symmetry_of
 from binsparse.ops.reshaping import dense_array, from_dense_array
 from binsparse.ops.structure import asymmetry, both_triangles, is_mirror, mirror
 

@@ -6,9 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from binsparse.model.layouts import LevelKind
-from binsparse.model.levels.base import Level, Parent
-from binsparse.model.levels.dense import Dense
-from binsparse.model.levels.element import Element
+from binsparse.model.levels.base import Dense, Element, Level, Parent
 from binsparse.model.levels.sparse import Sparse, SparseCOO, SparseList, sparse_level
 
 __all__ = [

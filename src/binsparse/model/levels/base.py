@@ -1,22 +1,25 @@
-"""What every level does for its own axes and arrays, before it calls its child for the rest.
+"""What every level does, and the two that store no indices.
 
-A level's arrays are NumPy arrays once it has been read. Before that they are sources in a
-file, and after a read onto a GPU they are the device's arrays.
+A level handles its own axes and arrays, and calls its child for the rest. Its arrays are NumPy
+arrays once it has been read. Before that they are sources in a file, and after a read onto a GPU
+they are the device's arrays.
 """
 
 from __future__ import annotations
 
+import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from binsparse.blocks.reader import Reader
 from binsparse.blocks.runs import Runs
-from binsparse.blocks.sources import Source
-from binsparse.blocks.types import Array, unmasked
+from binsparse.blocks.sources import Source, as_source
+from binsparse.blocks.types import Array, check_cast, signed_type, unmasked
 from binsparse.errors import OptionError
 
 
@@ -119,3 +122,121 @@ def preview(array: Any) -> str:
         return f"<{array.size} items>"
     shown = [*array[:3], "...", *array[-2:]] if array.size > 6 else list(array)
     return f"[{' '.join(map(str, shown))}]"
+
+
+class Element(Level):
+    """The values: position `p` is `values[p]`.
+
+    Args:
+        values: One value for each position.
+        count: Makes the level iso: `values` holds one value, which `count` positions share.
+    """
+
+    shape = ()
+
+    def __init__(self, values: Any, *, count: int | None = None) -> None:
+        self.values = as_array(values, float)
+        self._iso_count = None if count is None else operator.index(count)
+
+    @property
+    def iso(self) -> bool:
+        """Whether one stored value stands for every entry."""
+        return self._iso_count is not None
+
+    @property
+    def count(self) -> int:
+        """The number of entries."""
+        return int(self.values.size) if self._iso_count is None else self._iso_count
+
+    def _with(self, values: Any) -> Element:
+        return Element(values, count=self._iso_count)
+
+    def _arrays(self, depth: int) -> dict[str, Any]:
+        return {"values": self.values}
+
+    def _size_problems(self, positions: int, depth: int) -> Iterator[str]:
+        name = as_source(self.values, "values").name
+        if self.iso and self.values.size != 1:
+            yield f"array {name!r} is iso, so it needs 1 value, but it has {self.values.size}"
+        if self.count != positions:
+            yield f"array {name!r} stands for {self.count} values, but the layout has {positions}"
+
+    def _read(self, reader: Reader, depth: int) -> Level:
+        source, dtype = as_source(self.values, "values"), reader.value_dtype
+        if dtype is None or dtype == source.dtype:
+            return self._with(*reader.read([source], None, None))
+        return self._with(*reader.read([source], dtype, lambda _, got: check_cast(got[0], dtype)))
+
+    def _take(self, runs: Runs, depth: int) -> Level:
+        source = as_source(self.values, "values")
+        if self.iso:
+            return Element(source.gather(Runs.span(0, 1)), count=runs.total)
+        return Element(source.gather(runs))
+
+    def _enumerate(self, prefix: list[Array], positions: int) -> list[Array]:
+        return prefix
+
+    def _values_before(self, positions: Array) -> Array:
+        return positions
+
+    def _summary(self) -> str:
+        return f"Element {'iso ' if self.iso else ''}{self.values.dtype} {preview(self.values)}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Element, count=self._iso_count), (self.values,)
+
+
+class Dense(Parent):
+    """Each position has every index of the next axes, in row-major order.
+
+    Args:
+        level: The child.
+        shape: The size of this level's axis, or of each of its axes.
+    """
+
+    _is_sparse = False
+
+    def __init__(self, level: Level, shape: int | Sequence[int]) -> None:
+        self.level, self.shape = level, extents_of(shape)
+
+    def _arrays(self, depth: int) -> dict[str, Any]:
+        return self.level._arrays(depth + len(self.shape))
+
+    def _size_problems(self, positions: int, depth: int) -> Iterator[str]:
+        return self.level._size_problems(positions * math.prod(self.shape), depth + len(self.shape))
+
+    def _read(self, reader: Reader, depth: int) -> Level:
+        return Dense(self.level._read(reader, depth + len(self.shape)), self.shape)
+
+    def _take(self, runs: Runs, depth: int) -> Level:
+        below = runs.scaled(math.prod(self.shape))
+        return Dense(self.level._take(below, depth + len(self.shape)), self.shape)
+
+    def _slots(self) -> tuple[int, int]:
+        return self.shape[0], math.prod(self.shape[1:])
+
+    def _leading(self) -> None:
+        return None
+
+    def _take_slots(self, slots: Runs) -> Parent:
+        child = self.level._take(slots.scaled(self._slots()[1]), len(self.shape))
+        return Dense(child, (slots.total, *self.shape[1:]))
+
+    def _renumbered(self, rows: Runs) -> Parent:
+        return self
+
+    def _enumerate(self, prefix: list[Array], positions: int) -> list[Array]:
+        for extent in self.shape:
+            axis = np.tile(np.arange(extent, dtype=signed_type(extent)), positions)
+            prefix = [*(np.repeat(column, extent) for column in prefix), axis]
+            positions *= extent
+        return self.level._enumerate(prefix, positions)
+
+    def _values_before(self, positions: Array) -> Array:
+        return self.level._values_before(positions * math.prod(self.shape))
+
+    def _summary(self) -> str:
+        return self._title()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dense, (self.level, self.shape)

@@ -13,14 +13,7 @@ from binsparse.blocks.runs import Runs
 from binsparse.blocks.sources import Source, as_source
 from binsparse.blocks.types import Array, signed_type
 from binsparse.errors import FormatError, OptionError
-from binsparse.model.levels.base import (
-    Level,
-    Parent,
-    as_array,
-    extents_of,
-    preview,
-)
-from binsparse.model.levels.element import Element
+from binsparse.model.levels.base import Element, Level, Parent, as_array, extents_of, preview
 
 
 class Sparse(Parent):
