@@ -23,7 +23,7 @@ from support import (
 import binsparse as bsp
 from binsparse.blocks import types
 from binsparse.blocks.sources import Source
-from binsparse.containers.sources import ContiguousSource
+from binsparse.containers.arrays import ContiguousSource
 from binsparse.formats.text import matrix_market
 from binsparse.runtime.sizes import SIZES
 

@@ -9,7 +9,7 @@ from support import assert_same, random_case, random_csr, read_raw, rngs
 
 import binsparse as bsp
 from binsparse.blocks import types
-from binsparse.containers.sources import ContiguousSource
+from binsparse.containers.arrays import ContiguousSource
 from binsparse.runtime.sizes import SIZES
 
 

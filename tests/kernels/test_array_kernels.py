@@ -13,7 +13,7 @@ from support import INTEGERS, rngs
 
 from binsparse import kernels
 from binsparse.errors import FormatError
-from binsparse.kernels import checks, counting_sort, moving, picking, shuffle
+from binsparse.kernels import checks, counting_sort, moving
 from binsparse.runtime.call import Call, within
 from binsparse.storage.scratch import ScratchFile
 
@@ -56,8 +56,8 @@ def test_shuffling(rng):
 
     def there_and_back():
         planes, out = np.empty((width, count), np.uint8), np.empty(wanted, items.dtype)
-        constants = shuffle.shuffle(items, planes)
-        shuffle.unshuffle(planes.ravel(), out)
+        constants = moving.shuffle(items, planes)
+        moving.unshuffle(planes.ravel(), out)
         return constants, planes, out
 
     _, planes, out = both(there_and_back)
@@ -96,7 +96,7 @@ def test_picking(rng):
         )
         % extent
     )
-    found = both(lambda: picking.ColumnPicker(columns, extent).positions(indices))
+    found = both(lambda: moving.ColumnPicker(columns, extent).positions(indices))
     np.testing.assert_equal(found, np.flatnonzero(np.isin(indices, columns)))
 
 
@@ -211,5 +211,5 @@ def test_finding_rows(rng):
     lengths = rng.integers(0, 4, 30)
     pointers = np.cumsum([0, *lengths]).astype(rng.choice(INTEGERS))
     positions = np.flatnonzero(rng.random(lengths.sum()) < rng.choice([0, 0.2, 1]))
-    found = both(lambda: picking.rows_of(pointers, positions))
+    found = both(lambda: moving.rows_of(pointers, positions))
     np.testing.assert_equal(found, np.repeat(np.arange(30), lengths)[positions])

@@ -9,8 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from binsparse import kernels
-from binsparse.kernels.pairs import parse_pairs
-from binsparse.kernels.parsing import count_entries, parse_entries
+from binsparse.kernels.parsing import count_entries, parse_entries, parse_pairs
 from binsparse.kernels.printing import print_entries
 
 needs_native = pytest.mark.skipif(not kernels.native, reason="the extension is not built")

@@ -16,8 +16,8 @@ from numpy.lib import format as npy_format
 from binsparse.blocks.checksums import Checksum, little_endian, verify
 from binsparse.blocks.sources import Source
 from binsparse.blocks.types import Array, DType
+from binsparse.containers.arrays import ContiguousSource, native
 from binsparse.containers.base import Dataset
-from binsparse.containers.sources import ContiguousSource, native
 from binsparse.errors import FormatError, decoding
 from binsparse.runtime.call import current
 from binsparse.storage.file_bytes import Bytes, bytes_of

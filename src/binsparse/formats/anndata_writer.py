@@ -15,10 +15,10 @@ from binsparse.blocks.checksums import ArraySink, ChecksumSink
 from binsparse.blocks.sources import Sink
 from binsparse.blocks.types import Array, DType, disk_type, signed_type
 from binsparse.containers import checksum
+from binsparse.containers.arrays import ChunkSink
 from binsparse.containers.base import Compression
 from binsparse.containers.hdf5 import opening, writing
 from binsparse.containers.hdf5.groups import Hdf5Group
-from binsparse.containers.sinks import ChunkSink
 from binsparse.containers.text import as_text
 from binsparse.errors import ConversionError, brief, listing, note
 from binsparse.formats.base import Output, require_zero_fill

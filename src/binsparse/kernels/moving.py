@@ -1,4 +1,4 @@
-"""Moving the items of arrays: into buckets by the high bits of a key, or out of runs."""
+"""Moving the items of arrays: into buckets, out of runs, out of chosen columns, or byte by byte."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from binsparse import kernels
 from binsparse.errors import FormatError
-from binsparse.runtime.memory import Array, aligned_empty
+from binsparse.runtime.memory import Array, aligned_empty, scratch
 
 
 def _check(fitted: bool) -> None:
@@ -76,3 +76,50 @@ def read_runs(descriptor: int, offsets: Array, sizes: Array, out: Array) -> bool
     except OSError:
         return False
     return filled == data.nbytes
+
+
+class ColumnPicker:
+    def __init__(self, columns: Array, extent: int) -> None:
+        self.is_chosen = np.zeros(extent, bool)
+        self.is_chosen[columns] = True
+        self.bits = np.packbits(self.is_chosen, bitorder="little")
+        if kernels.native:
+            self.sieve = np.zeros(kernels.native.SIEVE_BYTES, bool)
+            self.sieve[columns.astype(np.int64) % self.sieve.size] = True
+
+    def positions(self, indices: Array) -> Array:
+        """Of the chosen ones among contiguous indices that are in range."""
+        if not kernels.native:
+            return np.flatnonzero(self.is_chosen[indices])
+        found = scratch("positions", indices.size, np.int64)
+        return found[: kernels.native.pick(indices, self.bits, self.sieve, found)].copy()
+
+
+def rows_of(pointers: Array, positions: Array) -> Array:
+    """Of rising int64 positions, under checked pointers."""
+    if not kernels.native:
+        return pointers.searchsorted(positions.astype(pointers.dtype), "right") - 1
+    kernels.native.find_rows(pointers, positions, rows := np.empty_like(positions))
+    return rows
+
+
+def shuffle(items: Array, planes: Array) -> list[int | None]:
+    """Fill a row of `planes` for each byte of an item. Gives the value of each constant row."""
+    words = np.require(items, requirements=["C", "A"]).view(f"u{items.itemsize}")
+    if kernels.native:
+        bits = kernels.native.shuffle(words, planes)
+    else:
+        planes[:] = words.view(np.uint8).reshape(-1, words.itemsize).T
+        bits = np.bitwise_or.reduce(words), np.bitwise_and.reduce(words)
+    ever, always = np.array(bits, words.dtype).view(np.uint8).reshape(2, -1).tolist()
+    return [one if one == other else None for one, other in zip(ever, always, strict=True)]
+
+
+def unshuffle(planes: Array, out: Array) -> None:
+    """Fill the contiguous `out` with the first items of a shuffled chunk, given as flat bytes."""
+    if kernels.native:
+        kernels.native.unshuffle(planes, out)
+        return
+    items = out.view(np.uint8).reshape(out.size, out.itemsize)
+    for byte, plane in enumerate(planes.reshape(out.itemsize, -1)):
+        items[:, byte] = plane[: out.size]

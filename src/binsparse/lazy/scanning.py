@@ -17,7 +17,7 @@ from binsparse.blocks.runs import Runs
 from binsparse.blocks.sources import Source, as_source, item_at
 from binsparse.blocks.types import Array, signed_type
 from binsparse.errors import FormatError
-from binsparse.kernels.picking import ColumnPicker, rows_of
+from binsparse.kernels.moving import ColumnPicker, rows_of
 from binsparse.lazy.base import Cuts, fits_in_memory
 from binsparse.model.levels import Element, Sparse
 from binsparse.model.raw_tensor import Entries, RawTensor

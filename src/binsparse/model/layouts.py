@@ -1,4 +1,4 @@
-"""Layouts, which are stacks of level kinds with an axis order, and the structures that they allow."""
+"""Layouts, each a stack of level kinds with an axis order, and the structures that they allow."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from binsparse.blocks.runs import Runs, group_starts
 from binsparse.blocks.types import Array, signed_type
-from binsparse.kernels.picking import ColumnPicker
+from binsparse.kernels.moving import ColumnPicker
 from binsparse.model.header import Header
 from binsparse.model.layouts import DENSE, coordinate_layout
 from binsparse.model.levels import Element

@@ -19,9 +19,8 @@ from itertools import chain, islice
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from binsparse.runtime.call import current, within
+from binsparse.runtime.call import SILENT, current, within
 from binsparse.runtime.memory import keeping_scratch
-from binsparse.runtime.progress import SILENT
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

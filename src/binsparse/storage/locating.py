@@ -17,11 +17,7 @@ def place_of(source: Any, storage_options: Mapping[str, Any] | None = None) -> P
     if isinstance(source, str) and re.match(r"(\w+::)*[a-zA-Z][\w+.-]+://", source):
         if source.startswith("file://"):
             return LocalPlace(urls.local_path(source))
-        from binsparse.storage import (
-            connection,
-            remote,
-            web,  # They build on this module.
-        )
+        from binsparse.storage import connection, remote, web
 
         server = connection.Connection(source, storage_options)
         return (web.WebPlace if server.is_web else remote.RemotePlace)(server)

@@ -14,10 +14,10 @@ from h5py._objects import phil
 
 from binsparse.blocks.sources import Source
 from binsparse.blocks.types import Array, DType
+from binsparse.containers.arrays import GAP_BYTES, EncodedSource
 from binsparse.containers.hdf5 import gzip, zstd
-from binsparse.containers.sources import GAP_BYTES, EncodedSource
 from binsparse.errors import BinsparseError, FormatError, decoding
-from binsparse.kernels.shuffle import unshuffle
+from binsparse.kernels.moving import unshuffle
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.memory import scratch
 from binsparse.storage.file_bytes import Bytes, bytes_of

@@ -14,10 +14,10 @@ from h5py import h5a, h5d, h5s, h5t, h5z
 from binsparse.blocks.sources import Source
 from binsparse.blocks.types import TYPES, Array, DType
 from binsparse.containers import checksum
+from binsparse.containers.arrays import ContiguousSource, SlabSource
 from binsparse.containers.base import Dataset, Group
 from binsparse.containers.hdf5 import zstd
 from binsparse.containers.hdf5.chunks import DEFLATE, OWN_PIPELINES, SHUFFLE, DirectChunks
-from binsparse.containers.sources import ContiguousSource, SlabSource
 from binsparse.containers.text import LONGEST, as_text
 from binsparse.errors import FormatError, MissingPackageError, decoding
 from binsparse.runtime.caching import cached_property

@@ -16,7 +16,7 @@ from isal import isal_zlib
 
 from binsparse.blocks.types import Array
 from binsparse.errors import FormatError, LimitError
-from binsparse.kernels.shuffle import shuffle
+from binsparse.kernels.moving import shuffle
 from binsparse.runtime.memory import scratch
 
 ZLIB_HEADER = b"\x78\x01"

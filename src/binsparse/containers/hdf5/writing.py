@@ -15,10 +15,10 @@ from h5py._objects import phil
 from binsparse.blocks.checksums import ArraySink, little_endian
 from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum
+from binsparse.containers.arrays import ChunkSink
 from binsparse.containers.base import Compression
 from binsparse.containers.hdf5 import gzip, zstd
 from binsparse.containers.hdf5.datasets import STANDARD_TYPES, write_checksum
-from binsparse.containers.sinks import ChunkSink
 from binsparse.containers.text import ascii_bytes
 from binsparse.errors import ConversionError
 from binsparse.runtime.call import current

@@ -6,7 +6,7 @@ import numpy as np
 
 from binsparse.blocks.types import Array
 from binsparse.errors import FormatError
-from binsparse.kernels.shuffle import shuffle
+from binsparse.kernels.moving import shuffle
 from binsparse.runtime.memory import scratch
 
 FILTER = 32015

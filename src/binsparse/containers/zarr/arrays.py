@@ -10,9 +10,8 @@ from binsparse.blocks.checksums import crc32, verify
 from binsparse.blocks.sources import Source
 from binsparse.blocks.types import Array
 from binsparse.containers import checksum
+from binsparse.containers.arrays import ChunkSink, SlabSource
 from binsparse.containers.base import Dataset, Group
-from binsparse.containers.sinks import ChunkSink
-from binsparse.containers.sources import SlabSource
 from binsparse.containers.zarr.library import has_chunk
 from binsparse.errors import FormatError
 from binsparse.runtime.caching import cached_property

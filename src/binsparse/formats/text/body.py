@@ -13,9 +13,8 @@ from binsparse.errors import FormatError, LimitError
 from binsparse.formats.text.records import Grammar, check_lines, records
 from binsparse.formats.text.streams import Lines
 from binsparse.kernels.parsing import count_entries, parse_entries
-from binsparse.runtime.call import current
+from binsparse.runtime.call import Progress, current
 from binsparse.runtime.memory import reserve
-from binsparse.runtime.progress import Progress
 from binsparse.runtime.threads import ordered_map
 
 

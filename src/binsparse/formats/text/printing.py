@@ -16,8 +16,7 @@ from binsparse.formats.base import Output
 from binsparse.kernels.printing import print_entries
 from binsparse.model.layouts import Layout, coordinate_layout, dense_layout
 from binsparse.ops.labels import axis_word
-from binsparse.runtime.call import current, within
-from binsparse.runtime.progress import SILENT
+from binsparse.runtime.call import SILENT, current, within
 from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import ordered_map
 
