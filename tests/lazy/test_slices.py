@@ -20,7 +20,6 @@ from support import (
 
 import binsparse as bsp
 from binsparse import kernels
-from binsparse.lazy import scanning
 from binsparse.storage import file_bytes
 
 

@@ -10,8 +10,14 @@ import click
 
 import binsparse
 from binsparse.cli import options
-from binsparse.cli.display import file_name, showing_notes
-from binsparse.cli.targets import refuse_taken, report, size_on_disk, split_paths
+from binsparse.cli.display import (
+    file_name,
+    refuse_taken,
+    report,
+    showing_notes,
+    size_on_disk,
+    split_paths,
+)
 
 
 @click.command()

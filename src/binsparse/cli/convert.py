@@ -13,8 +13,16 @@ import click
 
 import binsparse
 from binsparse.cli import options
-from binsparse.cli.display import FAILURES, fail, file_name, showing_notes
-from binsparse.cli.targets import refuse_taken, report, size_on_disk, split_paths
+from binsparse.cli.display import (
+    FAILURES,
+    fail,
+    file_name,
+    refuse_taken,
+    report,
+    showing_notes,
+    size_on_disk,
+    split_paths,
+)
 
 KNOWN_SUFFIX = re.compile(
     r"(\.bsp)?\.(mtx|mm|tns|tar|tgz|zip|10x|npz|npy|mat|h5|hdf5|h5ad|h5mu|nc4?|pt|pth|zarr|bspnpy"

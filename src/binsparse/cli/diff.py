@@ -8,8 +8,7 @@ import click
 
 import binsparse
 from binsparse.cli import options
-from binsparse.cli.display import file_name, inert, say, shape_text
-from binsparse.cli.sole_matrix import matrix_in
+from binsparse.cli.display import file_name, inert, matrix_in, say, shape_text
 
 if TYPE_CHECKING:
     from binsparse.cli.comparison import Differences

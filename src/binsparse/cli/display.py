@@ -1,12 +1,16 @@
-"""Printing, such that text from a file stays text."""
+"""What the commands share: finding the matrix, checking targets, and printing that stays text."""
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 import click
 
@@ -82,3 +86,54 @@ def showing_notes() -> Iterator[None]:
         log.setLevel(level)
     for note in notes:
         say(dim(f"note: {inert(note)}"), error=True)
+
+
+def matrix_in(opened: Mapping[Any, Any], file: str, group: str | None) -> Any:
+    """The lazy tensor at `group`, or the only one in it."""
+    found = opened[group or "/"]
+    members = found if isinstance(found, Mapping) else {group: found}
+    matrices = [key for key in members if hasattr(members[key], "blocks")]
+    if len(matrices) == 1:
+        return members[matrices[0]]
+    names = ", ".join(map(repr, [*(matrices or members)][:20])) or "nothing"
+    raise binsparse.ConversionError(
+        f"{file_name(file)}: it holds {names}; choose a matrix with --group"
+    )
+
+
+def split_paths(paths: Sequence[str]) -> tuple[Sequence[str], str]:
+    if len(paths) < 2:
+        raise click.UsageError("give a source and a target")
+    if "-" in paths:
+        raise click.UsageError("standard input and output are not used; name a file, or ./-")
+    return paths[:-1], paths[-1]
+
+
+def size_on_disk(path: str) -> int:
+    if os.path.isdir(path):
+        return sum(file.stat().st_size for file in Path(path).rglob("*") if file.is_file())
+    return os.path.getsize(path) if os.path.exists(path) else 0
+
+
+def _is_taken(target: str, group: str | None) -> bool:
+    if "://" not in target and not (group and os.path.exists(target)):
+        return os.path.exists(target)
+    try:
+        with binsparse.open(target) as file:
+            return not group or group in file
+    except FileNotFoundError:
+        return False
+    except binsparse.FormatError:
+        return True
+
+
+def refuse_taken(target: str, group: str | None) -> None:
+    if _is_taken(target, group):
+        what = f"Already has the group {group!r}" if group else "Already exists"
+        raise FileExistsError(errno.EEXIST, f"{what}; --force overwrites it", target)
+
+
+def report(source: str, read: int, target: str, written: int, started: float) -> None:
+    sizes = [f" ({byte_size(size)})" if size else "" for size in (read, written)]
+    names = [inert(file_name(name)) for name in (source, target)]
+    say(f"{names[0]}{sizes[0]} -> {names[1]}{sizes[1]} in {time.perf_counter() - started:.2f} s")

@@ -10,8 +10,7 @@ import click
 
 import binsparse
 from binsparse.cli import options
-from binsparse.cli.display import file_name, inert, say, shape_text
-from binsparse.cli.sole_matrix import matrix_in
+from binsparse.cli.display import file_name, inert, matrix_in, say, shape_text
 
 DEFAULT_PIXELS = 600
 WIDEST_IN_TERMINAL = 100

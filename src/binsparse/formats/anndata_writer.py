@@ -22,7 +22,7 @@ from binsparse.containers.hdf5.groups import Hdf5Group
 from binsparse.containers.text import as_text
 from binsparse.errors import ConversionError, brief, listing, note
 from binsparse.formats.base import Output, require_zero_fill
-from binsparse.formats.cell_labels import note_if_sideways
+from binsparse.formats.name_lists import note_if_sideways
 from binsparse.lazy.stream import Stream, TensorSink
 from binsparse.model.header import Header
 from binsparse.model.layouts import NAMED, Layout

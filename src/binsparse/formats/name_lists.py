@@ -1,19 +1,22 @@
-"""Text files with a name on each line."""
+"""Lists of names: as text files, and whether they look like cells or genes."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from binsparse.blocks.types import Array
-from binsparse.errors import FormatError
+from binsparse.errors import FormatError, note
 from binsparse.formats.text import streams
 from binsparse.runtime.memory import reserve
 from binsparse.storage.places import Opened
 
 # What Python needs for a short string and its place in a list.
 STRING_BYTES = 64
+
+BARCODE = re.compile(r"[ACGT]{12}")
 
 
 def read_lines(opened: Opened) -> list[str]:
@@ -37,3 +40,15 @@ def text_array(texts: Sequence[str]) -> Array:
     width = max(max(map(len, texts), default=0), 1)
     reserve(4 * width * len(texts), "the names")
     return np.array(texts, f"U{width}")
+
+
+def note_if_sideways(
+    target: str, genes: Mapping[str, Array], cells: Mapping[str, Array], expected: str
+) -> None:
+    """10x and AnnData are each other's transpose, and neither's reader would notice a mix-up."""
+    has_barcodes = any(BARCODE.search(str(name)) for name in genes.get("names", ())[:1])
+    if "symbols" not in genes and ("symbols" in cells or has_barcodes):
+        note(
+            f"{target}: its readers expect {expected}, and the labels suggest the reverse; "
+            "transpose=True (--transpose) swaps the axes"
+        )

@@ -1,4 +1,4 @@
-"""Lines of numbers, or of index:value pairs, from text to arrays. Every text ends in a line feed."""
+"""Lines of numbers or index:value pairs, from text to arrays. Every text ends in a line feed."""
 
 from __future__ import annotations
 

@@ -20,8 +20,8 @@ from binsparse.tree import literals
 from binsparse.tree.labels import LABELS, as_members
 from binsparse.tree.nodes import GroupNode, Node, PlainNode, TensorNode, ValueNode
 from binsparse.tree.options import SaveOptions
-from binsparse.tree.tensor_writing import tensor_writer
 from binsparse.tree.tree_header import Key
+from binsparse.tree.writing import tensor_writer
 
 
 class OpenGroup:

@@ -43,8 +43,8 @@ from binsparse.tree.labels import LABELS, parse_member
 from binsparse.tree.nodes import GroupNode, Node, PlainNode, TensorNode, ValueNode
 from binsparse.tree.open_file import OpenFile, Path
 from binsparse.tree.options import SaveOptions
-from binsparse.tree.tensor_writing import tensor_writer
 from binsparse.tree.tree_header import TENSOR_ARRAY, Key, TreeHeader, member_of
+from binsparse.tree.writing import tensor_writer
 
 # Links can make a few groups stand for astronomically many.
 MOST_REVISITS = 100_000

@@ -30,8 +30,8 @@ from binsparse.tree.objects import label_nodes
 from binsparse.tree.options import SaveOptions
 from binsparse.tree.ordering import by_entries, require_disk
 from binsparse.tree.targets import Target
-from binsparse.tree.tensor_writing import BinsparseSink
 from binsparse.tree.tree_header import Key
+from binsparse.tree.writing import BinsparseSink
 
 
 class _WriterSink(BinsparseSink):

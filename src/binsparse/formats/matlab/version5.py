@@ -1,8 +1,11 @@
-"""MATLAB files up to version 7, through SciPy."""
+"""MATLAB files up to version 7, through SciPy, except for cells of text, at which it is slow."""
 
 from __future__ import annotations
 
 import re
+import struct
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -24,8 +27,17 @@ from binsparse.errors import (
 )
 from binsparse.formats import problem
 from binsparse.formats.base import Catalogue, Foreign, Output, Probe, require_zero_fill
-from binsparse.formats.matlab import text_cells, variables
-from binsparse.formats.matlab.tags import CELL, LABEL_CELL, Variable, screen
+from binsparse.formats.matlab import variables
+from binsparse.formats.matlab.tags import (
+    CELL,
+    CHAR,
+    COMPRESSED,
+    LABEL_CELL,
+    MATRIX,
+    Variable,
+    byte_order,
+    screen,
+)
 from binsparse.formats.name_lists import text_array
 from binsparse.lazy.stored import Stored
 from binsparse.model.raw_tensor import RawTensor
@@ -33,9 +45,61 @@ from binsparse.ops.reshaping import dense_array
 from binsparse.runtime.memory import reserve
 from binsparse.storage.file_bytes import Bytes
 
+INT8, INT32, UINT32, UTF8 = 1, 5, 6, 16
+#: By the type of a tag. The wide ones also have the file's byte order.
+ENCODINGS = {1: "latin-1", 2: "latin-1", 4: "utf-16{}", 16: "utf-8", 17: "utf-16{}", 18: "utf-32{}"}
+
 VERSION_5 = (b"\x00\x01IM", b"\x01\x00MI")
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,62}")
 LARGEST_VARIABLE = 2**31 - 1
+
+
+def _tagged(kind: int, data: bytes) -> bytes:
+    if len(data) >= 2**31:
+        raise ConversionError("a version 5 MATLAB file cannot hold labels of 2 GB or more")
+    return struct.pack("=2I", kind, len(data)) + data + bytes(-len(data) % 8 * (kind != COMPRESSED))
+
+
+def _array(kind: int, rows: int, columns: int, name: str, contents: Iterable[bytes]) -> bytes:
+    head = struct.pack("=8I", UINT32, 8, kind, 0, INT32, 8, rows, columns)
+    return _tagged(MATRIX, b"".join([head, _tagged(INT8, name.encode()), *contents]))
+
+
+def _encode_texts(name: str, texts: Sequence[str], compress: bool) -> bytes:
+    """A column, in this machine's byte order as SciPy's files are."""
+    items = (_array(CHAR, bool(t), len(t), "", [_tagged(UTF8, t.encode())]) for t in texts)
+    cell = _array(CELL, len(texts), 1, name, items)
+    return _tagged(COMPRESSED, zlib.compress(cell, 1)) if compress else cell
+
+
+def _parts(data: bytes, order: str) -> Iterator[tuple[int, bytes]]:
+    offset, tag = 0, struct.Struct(f"{order}2I")
+    while offset < len(data):
+        kind, size = tag.unpack_from(data, offset)
+        if kind >> 16:  # Up to four bytes share the tag.
+            yield kind & 0xFFFF, data[offset + 4 : offset + 4 + (kind >> 16)]
+            size = 0
+        elif offset + 8 + size > len(data):
+            raise FormatError("a variable is truncated")
+        else:
+            yield kind, data[offset + 8 : offset + 8 + size]
+        offset += 8 + size + -size % 8
+
+
+def _decode_texts(file: Bytes, variable: Variable) -> list[str]:
+    top, order = variable.path.top, byte_order(file)
+    reserve(4 * variable.decoded_bytes, f"variable {top!r}")
+    kind, body = next(_parts(bytes(file.read(*variable.extent)), order))
+    if kind == COMPRESSED:
+        _, body = next(_parts(zlib.decompressobj().decompress(body, variable.decoded_bytes), order))
+    texts = []
+    for number, (_, item) in enumerate([*_parts(body, order)][3:], 1):
+        (_, flags), (_, shape), _, (kind, text), *_ = *_parts(item, order), *[(0, bytes(8))] * 4
+        item_class, rows = struct.unpack(f"{order}2I", flags[:4] + shape[:4])
+        if item_class & 0xFF != CHAR or rows > 1 or kind not in ENCODINGS:
+            raise FormatError(f"variable {top!r}: item {number} is not one line of text")
+        texts.append(text.decode(ENCODINGS[kind].format("le" if order == "<" else "be")))
+    return texts
 
 
 class _Loader:
@@ -72,7 +136,7 @@ class _Loader:
     def text(self, variable: Variable) -> Array:
         with decoding(f"variable {variable.path.top!r} cannot be read"):
             if variable.text_class == LABEL_CELL:
-                return text_array(text_cells.decode(self.data, variable))
+                return text_array(_decode_texts(self.data, variable))
             items = self.value(variable).ravel("F")
             if variable.text_class == CELL:
                 return text_array(["\n".join(item.flat) for item in items])
@@ -157,7 +221,7 @@ def write(raw: RawTensor, output: Output) -> None:
         except (scipy.io.matlab.MatWriteError, OverflowError) as error:
             raise ConversionError(f"a version 5 MATLAB file cannot hold this: {error}") from error
         for name, texts in cells.items():
-            file.write(text_cells.encode(name, texts, output.compress))
+            file.write(_encode_texts(name, texts, output.compress))
         file.seek(0)
         file.write(b"MATLAB 5.0 MAT-file".ljust(116))  # SciPy's text has the time of day.
 

@@ -13,7 +13,7 @@ from binsparse.blocks.types import Array, exactly
 from binsparse.containers.text import as_text
 from binsparse.errors import ConversionError, brief, listing, note
 from binsparse.formats.base import Output, require_zero_fill
-from binsparse.formats.cell_labels import note_if_sideways
+from binsparse.formats.name_lists import note_if_sideways
 from binsparse.formats.tenx.names import FEATURE_KINDS, parse
 from binsparse.formats.text import streams
 from binsparse.formats.text.matrix_market_writer import write_text

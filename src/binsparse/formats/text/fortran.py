@@ -12,7 +12,7 @@ import numpy as np
 from binsparse.blocks.types import Array
 from binsparse.errors import FormatError
 from binsparse.formats.text import streams
-from binsparse.formats.text.records import Grammar, shown
+from binsparse.formats.text.body import Grammar, shown
 from binsparse.kernels.parsing import NUMBER, parse_entries
 from binsparse.runtime.memory import reserve
 

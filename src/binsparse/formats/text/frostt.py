@@ -14,10 +14,7 @@ from binsparse.formats.base import (
     require_zero_fill,
 )
 from binsparse.formats.text import streams
-from binsparse.formats.text.entries import reach, sizes
-from binsparse.formats.text.exactness import (
-    require_exact_in_floats,
-)
+from binsparse.formats.text.entries import reach, require_exact_in_floats, sizes
 from binsparse.formats.text.listed_tensor import Header, matrix
 from binsparse.formats.text.printing import in_axis_order, write_blocks
 from binsparse.kernels.parsing import whole_number

@@ -13,9 +13,9 @@ from binsparse.blocks.types import Array, DType, signed_type
 from binsparse.errors import FormatError
 from binsparse.formats.base import Catalogue, Foreign, Probe
 from binsparse.formats.text import streams
+from binsparse.formats.text.body import Grammar
 from binsparse.formats.text.entries import into_lower, listed_header, ones, sizes
 from binsparse.formats.text.fortran import Cards, FieldFormat
-from binsparse.formats.text.records import Grammar
 from binsparse.lazy.stored import Parse, Parsed, Stored
 from binsparse.model.header import Header
 from binsparse.model.layouts import NAMED

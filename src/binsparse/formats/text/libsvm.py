@@ -17,9 +17,9 @@ from binsparse.formats.base import (
     TextOptions,
 )
 from binsparse.formats.text import streams
+from binsparse.formats.text.body import Grammar, line_fault, records, shown
 from binsparse.formats.text.entries import entry_bytes, listed_header, reach
 from binsparse.formats.text.libsvm_writer import by_rows, write
-from binsparse.formats.text.records import Grammar, line_fault, records, shown
 from binsparse.kernels.parsing import NUMBER, Rows, parse_pairs
 from binsparse.lazy.stored import Parse, Parsed, header_of
 from binsparse.model.layouts import NAMED

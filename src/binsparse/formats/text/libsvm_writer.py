@@ -13,7 +13,7 @@ from binsparse.blocks.types import Array
 from binsparse.errors import ConversionError, note
 from binsparse.formats.base import Output, require_zero_fill
 from binsparse.formats.text import printing, streams
-from binsparse.formats.text.exactness import require_exact_in_floats
+from binsparse.formats.text.entries import require_exact_in_floats
 from binsparse.kernels.printing import print_entries
 from binsparse.lazy.stream import Stream
 from binsparse.model.layouts import NAMED, Layout

@@ -9,10 +9,16 @@ from typing import NamedTuple
 from binsparse.blocks.types import Array
 from binsparse.formats.base import Probe
 from binsparse.formats.text import streams
-from binsparse.formats.text.body import Body
-from binsparse.formats.text.entries import entry_bytes, listed_header, reach, sorted_entries
-from binsparse.formats.text.exactness import asked_type, reaches_inexact, refuse_rounded_integers
-from binsparse.formats.text.records import Grammar
+from binsparse.formats.text.body import Body, Grammar
+from binsparse.formats.text.entries import (
+    asked_type,
+    entry_bytes,
+    listed_header,
+    reach,
+    reaches_inexact,
+    refuse_rounded_integers,
+    sorted_entries,
+)
 from binsparse.lazy.stored import Parse, Parsed, Stored
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import Entries, RawTensor

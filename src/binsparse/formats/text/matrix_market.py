@@ -17,10 +17,9 @@ from binsparse.blocks.types import Array, DType
 from binsparse.errors import FormatError, OptionError
 from binsparse.formats.base import Catalogue, Foreign, Probe, TextOptions
 from binsparse.formats.text import streams
-from binsparse.formats.text.body import Body
+from binsparse.formats.text.body import Body, Grammar, shown
 from binsparse.formats.text.entries import into_lower, listed_header, ones, sizes, sorted_entries
 from binsparse.formats.text.matrix_market_writer import VECTOR_COMMENT, layout_for, write
-from binsparse.formats.text.records import Grammar, shown
 from binsparse.kernels.parsing import COMMENT
 from binsparse.lazy.disk_sort import without_duplicates
 from binsparse.lazy.stored import Parse, Parsed

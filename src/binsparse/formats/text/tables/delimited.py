@@ -13,14 +13,12 @@ from binsparse.blocks.types import INT32, INT64, Array
 from binsparse.errors import FormatError, brief, note
 from binsparse.formats.base import Foreign, Labels, Probe
 from binsparse.formats.text import streams
-from binsparse.formats.text.entries import entry_bytes
-from binsparse.formats.text.exactness import asked_type, reaches_inexact, rounding_fault
+from binsparse.formats.text.body import Grammar, line_fault
+from binsparse.formats.text.entries import asked_type, entry_bytes, reaches_inexact, rounding_fault
 from binsparse.formats.text.printing import as_listed
-from binsparse.formats.text.records import Grammar, line_fault
 from binsparse.formats.text.streams import Piece
-from binsparse.formats.text.tables import doubts, writing
-from binsparse.formats.text.tables.columns import choose, is_own_names
-from binsparse.formats.text.tables.names import Coded, unguarded
+from binsparse.formats.text.tables import sniffing, writing
+from binsparse.formats.text.tables.columns import Coded, choose, is_own_names, unguarded
 from binsparse.formats.text.tables.sniffing import is_numeral, sniff
 from binsparse.formats.text.tables.syntax import BLANKS, COLONS, Fields, Row, without_attributes
 from binsparse.formats.text.tables.table import Part, Table, catalogue
@@ -58,9 +56,9 @@ class TextTable(Table):
         dtype = None if choice.value is None else asked_type(options)
         super().__init__(probe, sample.columns, choice, dtype)
         if not options.columns and not place.has_suffix(*EDGE_SUFFIXES) and len(choice.ids) == 2:
-            doubts.refuse_lookalikes(sample, choice, place, is_tabular)
+            sniffing.refuse_lookalikes(sample, choice, place, is_tabular)
         if is_tabular:
-            doubts.check_spreadsheet(sample, choice, place)
+            sniffing.check_spreadsheet(sample, choice, place)
         self.by_arrow = is_tabular and len(self.syntax.separator) == 1
         self.is_own = [is_own_names(sample.columns[n].heading) for n in choice.ids]
         self.syntax = replace(self.syntax, keeps_blanks=any(self.is_own))
@@ -91,7 +89,7 @@ class TextTable(Table):
             count += 0 if self.named[0] else len(part.ids[0])
             yield part
         if not self.probe.text.columns and not any(self.named):
-            doubts.refuse_size_line(self.sample, count)
+            sniffing.refuse_size_line(self.sample, count)
 
     def _settled(self, attempt: Callable[[], Result]) -> Result:
         """With `columns=`, one name among an axis's numbers makes names of them all."""

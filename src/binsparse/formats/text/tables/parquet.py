@@ -15,8 +15,7 @@ from binsparse.errors import FormatError, decoding, require
 from binsparse.formats.base import Foreign, Output, Probe
 from binsparse.formats.text.printing import as_listed
 from binsparse.formats.text.tables import writing
-from binsparse.formats.text.tables.columns import Column, choose
-from binsparse.formats.text.tables.names import Coded
+from binsparse.formats.text.tables.columns import Coded, Column, choose
 from binsparse.formats.text.tables.table import Part, Table, catalogue
 from binsparse.lazy.stream import Stream
 from binsparse.model.descriptor import parse_shape

@@ -13,7 +13,7 @@ import numpy as np
 
 from binsparse.errors import FormatError, decoding, require
 from binsparse.formats.text.streams import Piece
-from binsparse.formats.text.tables.names import Coded
+from binsparse.formats.text.tables.columns import Coded
 from binsparse.runtime import limits
 
 BLANKS = ""

@@ -12,8 +12,7 @@ from binsparse.blocks.types import INT32, Array, DType
 from binsparse.errors import OptionError, brief, note
 from binsparse.formats.base import Catalogue, Labels, Probe
 from binsparse.formats.text.entries import listed_header, ones, reach, sorted_entries
-from binsparse.formats.text.tables.columns import Choice, Column
-from binsparse.formats.text.tables.names import Coded, Names
+from binsparse.formats.text.tables.columns import Choice, Coded, Column, Names
 from binsparse.lazy.stored import Parse, Parsed, header_of
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import Entries, RawTensor

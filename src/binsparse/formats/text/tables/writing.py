@@ -13,7 +13,7 @@ from binsparse.blocks.types import Array
 from binsparse.errors import ConversionError, brief, note
 from binsparse.formats.base import Output, require_zero_fill
 from binsparse.formats.text import printing, streams
-from binsparse.formats.text.tables.names import guarded
+from binsparse.formats.text.tables.columns import guarded
 from binsparse.kernels.printing import print_entries
 from binsparse.lazy.stream import Stream
 from binsparse.model.header import Header
