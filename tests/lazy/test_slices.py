@@ -20,6 +20,7 @@ from support import (
 
 import binsparse as bsp
 from binsparse import kernels
+from binsparse.lazy import stored
 from binsparse.storage import file_bytes
 
 
@@ -289,6 +290,9 @@ def test_picking_columns_equals_scanning(tiny_blocks, either_kernels, rng):
     bsp.save("a.h5", A, format=format, index_dtype=rng.choice(["smallest", "int64"]))
     few = [rng.integers(-20, 20, 4), slice(9, 2, -2), 3][rng.integers(3)]
     key = (slice(1, None), few) if format == "CSR" else (few, slice(None))
-    with bsp.open("a.h5") as file, mock.patch.object(scanning, "pick", wraps=scanning.pick) as pick:
+    with (
+        bsp.open("a.h5") as file,
+        mock.patch.object(stored, "pick_columns", wraps=stored.pick_columns) as pick,
+    ):
         assert_same(file["/"][key], A.toarray()[key])
     assert pick.call_count == 1
