@@ -139,6 +139,12 @@ def _assemble(torch: Any, parts: OnDevice, shape: tuple[int, ...], wanted: Layou
     if layout.all_dense:
         stored = parts.values.reshape(layout.to_stored(shape))
         return stored.permute(layout.to_logical(range(len(shape))))
+    if wanted.stores_like(NAMED["CSC"]) and not layout.is_compressed:
+        # torch's own conversion coalesces, which on a GPU turns -0.0 into 0.0.
+        flipped = replace(parts, layout=replace(layout, transpose=layout.order[::-1]))
+        by_row = _assemble(torch, flipped, shape[::-1], NAMED["CSR"])
+        arrays = [by_row.crow_indices(), by_row.col_indices()]
+        return _compressed(torch, wanted, arrays, by_row.values(), shape)
     if layout.is_compressed:
         tensor = _compressed(torch, layout, parts.indices, parts.values, shape)
     else:
