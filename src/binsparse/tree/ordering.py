@@ -20,7 +20,7 @@ import numpy as np
 from binsparse.blocks.types import INT64, DType, cast, widened
 from binsparse.containers.headers import plain_attrs
 from binsparse.errors import LimitError
-from binsparse.lazy.base import Bounds, Lazy, fits_in_memory
+from binsparse.lazy.base import COPIES, Bounds, Lazy, fits_in_memory
 from binsparse.lazy.disk_sort import Columns, DiskSorter
 from binsparse.lazy.disk_transpose import DiskTransposer
 from binsparse.lazy.stream import Stream, is_repeated
@@ -40,6 +40,7 @@ from binsparse.ops.structure import expand, fold
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import working_memory
 from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.threads import thread_count
 from binsparse.tree.options import SaveOptions
 
 # The target need not lie on the scratch folder's disk, so only the absurd is refused.
@@ -176,7 +177,10 @@ def _row_blocks(source: Lazy, layout: Layout) -> Callable[[], Iterator[Bounds]] 
         width = min(width or 0, most)  # The source's own cuts allow for its dense levels.
     if width is None or width > most or header.structure:
         return None
-    cuts = source.cuts(layout.order[0], SIZES.block_entries)
+    # Each core needs a few chunks of a block to compress, or to fetch from a GPU.
+    room = working_memory() // (4 * COPIES * (8 * header.ndim + header.dtype.itemsize))
+    entries = max(min(SIZES.block_entries * (thread_count() // 2), room), SIZES.block_entries)
+    cuts = source.cuts(layout.order[0], entries)
     if not cuts or not fits_in_memory(header, cuts.largest):
         return None
     return partial(cuts.bounds, most // width if width else None)
