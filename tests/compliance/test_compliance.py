@@ -26,7 +26,6 @@ import binsparse as bsp
 from binsparse.compliance.binsparse_to_binsparse import binsparse_to_binsparse
 from binsparse.compliance.binsparse_to_npy import binsparse_to_npy
 from binsparse.compliance.npy_to_binsparse import npy_to_binsparse
-from binsparse.model.layouts import NAMED
 
 PEER = os.environ.get("BINSPARSE_PYPI_PYTHON")
 needs_peer = pytest.mark.skipif(not PEER, reason="BINSPARSE_PYPI_PYTHON is not set")

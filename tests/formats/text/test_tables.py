@@ -12,7 +12,6 @@ from support.text import assert_streams_as_it_opens, labels_of, load_text, save_
 
 import binsparse as bsp
 from binsparse.formats.text.tables import parquet, sniffing
-from binsparse.model.layouts import NAMED
 
 arrow = pytest.importorskip("pyarrow")
 arrow_csv, arrow_parquet = map(pytest.importorskip, ("pyarrow.csv", "pyarrow.parquet"))
