@@ -43,6 +43,7 @@ TINY = {
     "counting_sort_entries": 1,
     "entries_for_a_thread": 2,
     "bucket_bits": 2,
+    "padded_bytes": 0,
 }
 
 

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from binsparse.model.levels import Element as Element
     from binsparse.model.levels import SparseCOO as SparseCOO
     from binsparse.model.levels import SparseList as SparseList
+    from binsparse.ops.labels import AxisTable as AxisTable
 
 __version__ = "0.3.0"
 
@@ -41,6 +42,7 @@ _HOMES = {
     "File": "api.handles",
     "LazyTensor": "api.lazy_tensor",
     "Tensor": "adapters.tensor",
+    "AxisTable": "ops.labels",
     **dict.fromkeys(("Dense", "Element", "SparseCOO", "SparseList"), "model.levels"),
     **dict.fromkeys(("BinsparseError", "ConversionError", "FormatError", "LimitError"), "errors"),
     **dict.fromkeys(
@@ -49,6 +51,7 @@ _HOMES = {
 }
 # `open` is left out, so that `import *` does not hide the built-in.
 __all__ = [
+    "AxisTable",
     "BinsparseError",
     "ConversionError",
     "Dense",

@@ -140,7 +140,7 @@ def named(*names, **options):
     [
         (named("y", "x"), "exact", "its column 0 is named 'y', and that of a.h5 'x'; join="),
         (named("x"), "exact", "it has 1 column names, and a.h5 has 2"),
-        (np.ones((1, 3)), "exact", "its column size is 3, and that of a.h5 is 2"),
+        (np.ones((1, 3)), "exact", "it has no column names to line it up by"),
         (np.ones(2), "exact", "it has 1 axes"),
         (np.ones((1, 2)), "inner", "it has no column names"),
         (named("x", "x"), "outer", "repeated column names cannot be lined up: 'x'"),
@@ -255,9 +255,9 @@ def test_other_labels_that_differ_get_a_note(caplog, join):
     for name, weights in (("a.h5", [1.0, np.nan]), ("b.h5", [2.0, np.nan])):
         bsp.save(name, named("x", "y"))
         bsp.save(name, np.array(weights), group="labels/column_weights")
-    bsp.concat(["a.h5", "a.h5"], join=join)
+    assert bsp.concat(["a.h5", "a.h5"], join=join).annotations[1]["weights"][0] == 1
     assert not caplog.text
-    bsp.concat(["a.h5", "b.h5"], join=join)
+    assert bsp.concat(["b.h5", "a.h5"], join=join).annotations[1]["weights"][0] == 2
     assert "differ in the labels 'column_weights'" in caplog.text
 
 

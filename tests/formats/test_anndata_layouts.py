@@ -21,8 +21,13 @@ def test_release_0_6_has_tables_of_records(index, text, caplog):
         file["obs"] = np.array([("é".encode(), 1), (b"b", 2)], [(index, text), ("n", "i4")])
         file["var"] = np.array([("g",), ("h",)], [("index", "S1")])
         file["obsm"] = np.zeros(2, [("X_pca", "f4", 3)])
-    assert labels_of("a.h5ad") == {"row_names": ["é", "b"], "column_names": ["g", "h"]}
-    assert caplog.messages == ["a.h5ad: not carried over to out.h5: 'obsm/X_pca', 'obs/n'"]
+    assert labels_of("a.h5ad") == {
+        "row_names": ["é", "b"],
+        "column_names": ["g", "h"],
+        "row_n": [1, 2],
+        "row_X_pca": [[0, 0, 0]] * 2,
+    }
+    assert not caplog.messages
 
 
 def add_tables(group, **columns):
@@ -38,10 +43,10 @@ def test_a_sole_modality_is_the_default(caplog):
         file["obsm/rna"], file["mod/rna/X"] = [True, True], np.eye(2)
         gaps = {"types/codes": [0, -1], "types/categories": ["x"]}
         add_tables(file["mod/rna"], symbols=["G", "H"], **gaps)
-    assert labels_of("a.h5mu")["column_symbols"] == ["G", "H"]
-    assert caplog.messages == [
-        "a.h5mu: not carried over to out.h5: 'obsm/rna', 'mod/rna/var/types'"
-    ]
+    bsp.convert("a.h5mu", "out.h5")
+    genes = bsp.load("out.h5", to="tensor").annotations[1]
+    assert (genes["symbols"].tolist(), genes["types"].tolist()) == (["G", "H"], ["x", None])
+    assert caplog.messages == ["a.h5mu: not carried over to out.h5: 'obsm/rna'"]
     with h5py.File("a.h5mu", "r+") as file:
         file["mod/adt/X"] = np.ones((2, 1))
     with pytest.raises(bsp.FormatError, match="'mod/adt/X', 'mod/rna/X'; choose"):

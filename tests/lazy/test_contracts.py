@@ -60,6 +60,8 @@ LAZY_TENSORS = {
     "joined rows": lambda: bsp.concat([saved("a.h5", MATRIX[:5]), DENSE[5:5], DENSE[5:]]),
     "joined columns": lambda: bsp.concat([saved("a.h5", MATRIX[:, :5]), MATRIX[:, 5:]], axis=1),
     "joined by name": by_names,
+    "selected": lambda: saved("a.h5", scipy.sparse.vstack([MATRIX] * 2)).select(range(12, 24)),
+    "reordered": lambda: saved("a.h5", MATRIX[::-1, ::-1]).select(*[np.arange(12)[::-1]] * 2),
     "Dask": lambda: pytest.importorskip("dask.array").from_array(MATRIX, (5, 7), asarray=False),
 }
 
@@ -158,3 +160,20 @@ def test_a_container_keeps_and_verifies_arrays(tiny_blocks, container, size, is_
             read(size - 1, size)
     if size > 100:
         assert_same(read(5, 20), items[5:20])
+
+
+@pytest.mark.parametrize("target", SINKS)
+def test_a_sink_takes_unsigned_indices_and_verifies_iso(tiny_blocks, target):
+    if target.endswith(".parquet"):
+        pytest.importorskip("pyarrow")
+    X = saved("a.h5", format="COO", index_dtype="smallest")
+    bsp.save(target, X)
+    with pytest.raises(bsp.ConversionError, match="iso needs one value"):
+        bsp.save(target, X, iso=True)
+    assert_same(bsp.load(target, dtype="float64"), DENSE)
+
+
+def test_boolean_duplicates_add_up_before_they_are_widened(tiny_blocks):
+    coordinates = np.random.default_rng(0).integers(0, 5, (2, 60))
+    scipy.sparse.save_npz("a.npz", A := scipy.sparse.coo_array((np.ones(60, bool), coordinates)))
+    assert bsp.concat(["a.npz"]).sum() == A.toarray().sum() < 60

@@ -88,7 +88,7 @@ def test_a_tall_matrix_is_read_in_bounded_batches():
     batches.close()
 
 
-@pytest.mark.parametrize("target", ["b.libsvm", "b.csv", "b.tns", "b.h5ad", "b.h5"])
+@pytest.mark.parametrize("target", ["b.libsvm", "b.csv", "b.tns", "b.h5"])
 def test_one_long_row_is_written_in_parts(monkeypatch, target):
     for name in ("block_entries", "print_entries", "hdf5_chunk_items"):
         monkeypatch.setattr(SIZES, name, 5000)

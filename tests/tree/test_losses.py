@@ -113,14 +113,14 @@ def by_group(path):
 )
 def test_stale_labels_are_dropped_with_a_note(labelled, caplog, replace):
     replace(labelled)
-    assert "do not fit the new one, and are dropped" in caplog.text
+    assert "went with the old tensor" in caplog.text
     assert bsp.info(labelled, recursive=True).members == ()
 
 
-def test_labels_that_still_fit_are_kept_with_a_note(labelled, caplog):
+def test_labels_that_still_fit_belong_to_the_old_tensor(labelled, caplog):
     bsp.save(labelled, A * 2, group="/")
-    assert "are kept" in caplog.text
-    assert bsp.load(labelled, group="labels/row_names").tolist() == GENES
+    assert "went with the old tensor" in caplog.text
+    assert bsp.load(labelled, to="tensor").labels == (None, None)
 
 
 def test_the_sole_matrix_of_a_file_is_transposed_with_its_labels(labelled):

@@ -32,6 +32,7 @@ def write_h5ad():
     with h5py.File("a.h5ad", "a") as file:
         file["obs/depth"] = np.arange(4)
         file.copy("X", "layers/counts")
+        file.copy("obs", "uns/table")  # No conversion keeps this.
 
 
 @pytest.mark.parametrize(
@@ -45,24 +46,24 @@ def write_h5ad():
 )
 def test_anndata_keeps_its_annotations(action):
     write_h5ad()
-    refused(action, "obs/depth")
+    refused(action, "uns/table")
 
 
 @needs_posix
 def test_other_ways_to_name_the_source():
     write_h5ad()
     os.symlink("a.h5ad", "link.h5ad")
-    refused(lambda: bsp.convert("link.h5ad", "a.h5ad"), "layers/counts")
+    refused(lambda: bsp.convert("link.h5ad", "a.h5ad"), "uns/table")
     with open("a.h5ad", "rb") as file:
-        refused(lambda: bsp.convert(file, "link.h5ad"), "layers/counts")
+        refused(lambda: bsp.convert(file, "link.h5ad"), "uns/table")
     with h5py.File("a.h5ad") as file:
-        refused(lambda: bsp.convert(file, "a.h5ad"), "layers/counts")
+        refused(lambda: bsp.convert(file, "a.h5ad"), "uns/table")
 
 
 def test_the_command_says_so():
     write_h5ad()
     result = CliRunner().invoke(main, "convert a.h5ad a.h5ad --compress --force")
-    assert (result.exit_code, "would lose 'layers/counts'" in result.output) == (2, True)
+    assert (result.exit_code, "would lose 'uns/table'" in result.output) == (2, True)
     bsp.save("a.png.h5", A)
     os.rename("a.png.h5", "a.png")
     assert CliRunner().invoke(main, "spy a.png a.png --force").exit_code == 2

@@ -24,7 +24,15 @@ from binsparse.model.header import Header
 from binsparse.model.layouts import FormatLike, objection, parse_structure, parse_transpose, resolve
 from binsparse.model.levels import Level
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.labels import Labels, fitted_labels, names_of, with_names
+from binsparse.ops.labels import (
+    AxisTable,
+    Labels,
+    names_of,
+    per_axis,
+    read_all,
+    require_fit,
+    with_given,
+)
 from binsparse.ops.loading import size_problems
 from binsparse.ops.reshaping import logical_entries, reformat, with_index_type, with_value_type
 
@@ -48,7 +56,7 @@ class Described(ABC):
     def _readable_labels(self) -> Labels:
         """Labels that a file got wrong must not keep its tensor from being saved."""
         try:
-            return self._all_labels()
+            return read_all(self._all_labels(), tolerates_damage=True)
         except FormatError as error:
             note(f"{error}, so the labels are left out")
             return ()
@@ -57,6 +65,11 @@ class Described(ABC):
     def labels(self) -> tuple[Array | None, ...]:
         """For each axis, a NumPy array of its names, or None."""
         return names_of(self._all_labels(), self.ndim)
+
+    @property
+    def annotations(self) -> tuple[AxisTable, ...]:
+        """For each axis, its columns besides the names, such as a cell's type."""
+        return tuple(map(AxisTable, per_axis(self._all_labels(), self.ndim), self.shape))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -139,6 +152,7 @@ class Tensor(Described):
         fill_value: The value of unstored positions, if not zero.
         attrs: JSON data to keep beside the descriptor.
         labels: For each axis, its names or None.
+        annotations: For each axis a mapping of columns, a DataFrame or None, as for `save`.
 
     Examples:
         >>> from binsparse import Dense, Element, SparseList, Tensor
@@ -162,6 +176,7 @@ class Tensor(Described):
         fill_value: Any = None,
         attrs: Mapping[str, Any] | None = None,
         labels: Sequence[ArrayLike | None] | None = None,
+        annotations: Sequence[Any] | None = None,
     ) -> None:
         raw = RawTensor.over(level)
         layout = raw.layout
@@ -182,8 +197,7 @@ class Tensor(Described):
         if problems := size_problems(raw):
             raise ConversionError(f"the levels do not fit together: {problems[0]}")
         self._raw = arrays.checked(raw)
-        if labels is not None:
-            self._labels = fitted_labels(labels, raw.shape)
+        self._labels = labels_of(None, raw.shape, labels, annotations)
 
     def __reduce__(self) -> tuple[Any, ...]:
         raw = self._raw
@@ -227,14 +241,15 @@ class Tensor(Described):
         *,
         dtype: DTypeLike | None = None,
         labels: Sequence[ArrayLike | None] | None = None,
+        annotations: Sequence[Any] | None = None,
     ) -> Tensor:
         """From an array of any supported library, which is left unchanged.
 
         Duplicates are summed and explicit zeros are kept. `dtype` casts the values, and `labels`
-        gives each axis its names or None.
+        and `annotations` are as for `save`.
         """
         tensor = cls._of(arrays.whole(obj, dtype))
-        tensor._labels = labels_of(obj, tensor.shape, labels)
+        tensor._labels = labels_of(obj, tensor.shape, labels, annotations)
         return tensor
 
     @property
@@ -271,17 +286,22 @@ class Tensor(Described):
         return f"{self._headline()}\n{self.level!r}"
 
 
-def labels_of(array: object, shape: Sequence[int], given: Any) -> Labels:
-    """The array's own, and those of `labels=`."""
+def labels_of(
+    array: object, shape: Sequence[int], labels: Any = None, annotations: Any = None
+) -> Labels:
+    """The array's own, and those that a user gives."""
     own = array._readable_labels() if isinstance(array, Described) else ()
-    return own if given is None else with_names(own, fitted_labels(given, shape))
+    if labels is None and annotations is None:
+        return own
+    require_fit(found := with_given(own, len(shape), labels, annotations), shape)
+    return found
 
 
 def labelled(array: Delivered, read_labels: Callable[[], Labels]) -> Delivered:
     """Only a `Tensor` has a place for them. A fault in them waits until they are asked for."""
     if isinstance(array, Tensor):
         try:
-            array._labels = read_labels()
+            array._labels = read_all(read_labels())
         except BinsparseError as error:
             array._label_fault = copy.copy(error)  # Without the frames that its traceback holds.
     return array

@@ -19,17 +19,18 @@ from binsparse.adapters.tensor import Described, Tensor, labelled
 from binsparse.api.choices import Library
 from binsparse.blocks.reader import HOST, Lane, Reader
 from binsparse.blocks.types import Array, DType, cast, unmasked, value_type
-from binsparse.errors import ConversionError, OptionError, located
+from binsparse.errors import ConversionError, OptionError, brief, located
 from binsparse.lazy import arithmetic
 from binsparse.lazy.base import Cuts, Lazy
-from binsparse.lazy.batches import batches
+from binsparse.lazy.batches import Batches, Pass
+from binsparse.lazy.selection import Selection
 from binsparse.lazy.transposed import Transposed
 from binsparse.model.header import Header
 from binsparse.model.layouts import FormatLike
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.indexing import index
-from binsparse.ops.keys import Key, parse_key
-from binsparse.ops.labels import NAMES, Labels, NameIndex, UnknownNameError, axis_word
+from binsparse.ops.keys import Key, Pick, parse_key
+from binsparse.ops.labels import NAMES, Labels, NameIndex, UnknownNameError, axis_word, cached
 from binsparse.ops.loading import read_levels
 from binsparse.ops.reshaping import dense_array
 from binsparse.runtime.caching import cached_property
@@ -74,7 +75,7 @@ class LazyTensor(Described):
 
     @cached_property
     def _labels(self) -> Labels:
-        return self._lazy.labels()
+        return list(map(cached, self._lazy.labels()))
 
     def _all_labels(self) -> Labels:
         return self._labels
@@ -101,6 +102,35 @@ class LazyTensor(Described):
     def T(self) -> LazyTensor:  # noqa: N802
         """With its axes reversed, and their labels. Nothing is read."""
         return LazyTensor(Transposed(self._lazy), self._request)
+
+    def select(self, *picks: Any) -> LazyTensor:
+        """Every combination of the picks, with its labels and annotations. No value is read.
+
+        Args:
+            picks: One for each leading axis: None for all of it, a slice, positions, a mask or
+                names. Order and repeats are kept.
+
+        Examples:
+            >>> import binsparse as bsp, numpy
+            >>> bsp.save("a.bsp.h5", numpy.eye(3), labels=(None, ["x", "y", "z"]))
+            >>> bsp.concat(["a.bsp.h5"]).select([True, False, True], ["z", "x"])[...]
+            array([[0., 1.],
+                   [1., 0.]])
+        """
+        if len(picks) > self.ndim:
+            raise IndexError(f"there are {len(picks)} picks for a tensor of {self.ndim} axes")
+        parsed: list[Pick] = [range(size) for size in self.shape]
+        for axis, pick in enumerate(picks):
+            if isinstance(pick, np.ma.MaskedArray) and pick.dtype == bool:
+                pick = pick.filled(False)  # A comparison with a missing value does not hold.
+            if pick is not None and not isinstance(pick, slice) and np.ndim(pick) != 1:
+                raise IndexError(
+                    f"the pick for axis {axis} must be None, a slice, or a list of positions, "
+                    f"Booleans or names, not {brief(pick)}"
+                )
+            key = (*[slice(None)] * axis, slice(None) if pick is None else unmasked(pick))
+            parsed[axis] = parse_key(key, self.shape, self._find_names).picks[axis]
+        return LazyTensor(Selection(self._lazy, parsed), self._request)
 
     @property
     def attrs(self) -> Mapping[str, Any]:
@@ -280,11 +310,14 @@ class LazyTensor(Described):
         seed: int | None = None,
         drop_last: bool = False,
         shard: tuple[int, int] = (0, 1),
+        start: int = 0,
         to: Library | None = None,
         dtype: DTypeLike | None = None,
         device: Any = None,
-    ) -> Iterator[tuple[Array, Any]]:
+    ) -> Batches:
         """Iterate once over the rows, as pairs of row numbers and those rows in that order.
+
+        The iterator's `len` is the number of batches that it gives in all.
 
         Args:
             size: The rows in a batch.
@@ -292,6 +325,7 @@ class LazyTensor(Described):
             seed: Repeats a shuffle. Give each pass its own.
             drop_last: Leave out a short last batch, and give all shards equally many batches.
             shard: (index, count). Shards that have the same seed split one pass between them.
+            start: Resume a pass: skip this many of its batches, without reading them.
             to: As for `read`.
             dtype: As for `read`.
             device: As for `read`.
@@ -303,17 +337,22 @@ class LazyTensor(Described):
             raise OptionError(f"shard must be (index, count), with an index from 0, not {shard!r}")
         if seed is not None and operator.index(seed) < 0:
             raise OptionError(f"seed must be 0 or more, not {seed}")
+        if operator.index(start) < 0:
+            raise OptionError(f"start must be 0 or more, not {start}")
         if shuffle and seed is None:
+            if start:
+                raise OptionError("a shuffled pass can be resumed only with its seed")
             if shard[1] > 1:
                 raise OptionError("shuffled shards need one seed, or else they would overlap")
             seed = int(np.random.default_rng().integers(2**63))
         index, count = map(int, shard)
-        parts = batches(self._lazy, int(size), seed if shuffle else None, drop_last, (index, count))
-        return self._delivered(parts, request)
+        plan = Pass(self._lazy, int(size), seed if shuffle else None, drop_last, (index, count))
+        left = max(plan.count - int(start), 0)
+        return Batches(self._delivered(plan.batches(int(start)), request), left)
 
     def _delivered(
         self, parts: Generator[tuple[Array, RawTensor], None, None], request: Request
-    ) -> Iterator[tuple[Array, Any]]:
+    ) -> Generator[tuple[Array, Any], None, None]:
         def labels_of(rows: Array) -> Labels:
             return parse_key(rows, self.shape).labels(self._labels)
 

@@ -21,9 +21,10 @@ from binsparse.api.lazy_tensor import LazyTensor
 from binsparse.errors import OptionError, listing, located, note, shows_remarks
 from binsparse.lazy.alignment import JOINS
 from binsparse.lazy.base import Lazy
-from binsparse.lazy.joined import concatenate
+from binsparse.lazy.joined import Keys, concatenate
 from binsparse.lazy.stored import Stored
 from binsparse.model.layouts import FormatLike
+from binsparse.ops.labels import as_names
 from binsparse.tree import describing, loading, validating
 from binsparse.tree.describing import ArrayInfo as ArrayInfo
 from binsparse.tree.describing import Info as Info
@@ -202,6 +203,8 @@ def concat(
     *,
     group: str | None = None,
     join: Literal["exact", "inner", "outer"] = "exact",
+    keys: Sequence[str | int] | None = None,
+    name_separator: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> LazyTensor:
     """Join tensors along an axis, without reading their arrays.
@@ -215,6 +218,8 @@ def concat(
         group: What to read from each path or URL, as for `load`.
         join: For the other axes. "exact" demands the same names in the same order, "inner" keeps
             those that all have, and "outer" keeps all, in order of first appearance.
+        keys: One for each source. They become the categorical annotation `source`.
+        name_separator: Each name on the joined axis gets this and its source's key after it.
         storage_options: For fsspec, with URLs.
 
     Examples:
@@ -235,9 +240,15 @@ def concat(
     left_out = dict[object, None]() if shows_remarks() else None
     open_file = partial(Reopened.at, group=group, options=options, left_out=left_out)
     lazies = (_lazy(source, number, open_file) for number, source in enumerate(sources))
-    joined = concatenate(lazies, operator.index(axis), join)
+    if name_separator is not None and (keys is None or not isinstance(name_separator, str)):
+        raise OptionError("name_separator is a string, and goes with keys=")
+    named = None if keys is None else Keys(as_names(keys, "keys"), name_separator)
+    joined = concatenate(lazies, operator.index(axis), join, named)
     if left_out:
-        note(f"only matrices and their labels are joined, not {listing(left_out)}", is_loss=False)
+        note(
+            f"only matrices and their annotations are joined, not {listing(left_out)}",
+            is_loss=False,
+        )
     return LazyTensor(joined, Request())
 
 

@@ -31,6 +31,7 @@ def save(
     compression: Compression = None,
     attrs: Mapping[str, Any] | None = None,
     labels: Sequence[ArrayLike | None] | None = None,
+    annotations: Sequence[Any] | None = None,
     compat: str | None = None,
     memory: int | str | None = None,
     scratch: str | os.PathLike[str] | None = None,
@@ -55,6 +56,9 @@ def save(
         compression: "gzip", which every HDF5 reader takes; "zstd", which loads faster; or None.
         attrs: JSON data to keep beside the descriptor.
         labels: For each axis, its names or None. By default, those that `obj` has.
+        annotations: For each axis a mapping of columns, a DataFrame or None. They join those that
+            `obj` has, and a column that is None is dropped. A DataFrame's index, unless it is a
+            plain range, gives the labels if none are given.
         compat: "finch" writes what Finch.jl's reader demands. A version, such as "0.1",
             states that version, and adds no `transpose` to a custom format.
         memory: The working memory, in bytes or such as "256MB". Beyond it, work spills to disk.
@@ -85,7 +89,7 @@ def save(
         threads=threads,
         progress=progress,
     )
-    saving.save(Target.of(target, storage_options), obj, group, options, labels)
+    saving.save(Target.of(target, storage_options), obj, group, options, labels, annotations)
 
 
 @contextmanager
@@ -101,6 +105,7 @@ def writer(
     compression: Compression = None,
     attrs: Mapping[str, Any] | None = None,
     labels: Sequence[ArrayLike | None] | None = None,
+    annotations: Sequence[Any] | None = None,
     compat: str | None = None,
     memory: int | str | None = None,
     scratch: str | os.PathLike[str] | None = None,
@@ -122,6 +127,8 @@ def writer(
         compression: As for `save`.
         attrs: As for `save`.
         labels: As for `save`. They are read when the `with` ends, so a list may grow until then.
+            By default, those that the blocks have.
+        annotations: As for `save`, and as for `labels`.
         compat: As for `save`.
         memory: As for `save`. `Writer.add` sorts within it.
         scratch: As for `save`.
@@ -152,7 +159,7 @@ def writer(
         progress=progress,
     )
     yield from writing(
-        Target.of(target, storage_options), group, shape, fill_value, labels, options
+        Target.of(target, storage_options), group, shape, fill_value, (labels, annotations), options
     )
 
 

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import os
+import re
 import time
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import click
 
 import binsparse
 from binsparse.cli import options
+from binsparse.cli.convert import stem
 from binsparse.cli.display import (
     file_name,
     refuse_taken,
     report,
+    selected,
     showing_notes,
     size_on_disk,
     split_paths,
+    warn,
 )
 
 
@@ -29,6 +35,8 @@ from binsparse.cli.display import (
     default="exact",
     help="For the other axis: demand the same names, keep the common ones, or keep all (exact).",
 )
+@click.option("--keys", is_flag=True, help="Add the annotation 'source', with each file's stem.")
+@click.option("--name-separator", help="Put this and the stem after each name. Implies --keys.")
 @options.group
 @options.storing
 @options.threads
@@ -36,6 +44,10 @@ def concat(
     paths: tuple[str, ...],
     axis: int,
     join: Any,
+    keys: bool,
+    name_separator: str | None,
+    keep_rows: str | None,
+    keep_columns: str | None,
     group: str | None,
     target_group: str | None,
     transpose: bool,
@@ -61,7 +73,17 @@ def concat(
     started, read = time.perf_counter(), sum(map(size_on_disk, sources))
     keywords["compression"] = keywords["compression"] or ("gzip" if compress else None)
     with showing_notes():
-        joined = binsparse.concat(sources, axis, group=group, join=join)
+        if sources == sorted(sources) and (natural := sorted(sources, key=_natural)) != sources:
+            first, second = next(p for p in zip(sources, natural, strict=True) if p[0] != p[1])
+            warn(
+                "the sources are joined as they are listed: "
+                f"{file_name(first)} comes before {file_name(second)}"
+            )
+        stems = _stems(sources) if keys or name_separator is not None else None
+        joined = binsparse.concat(
+            sources, axis, group=group, join=join, keys=stems, name_separator=name_separator
+        )
+        joined = selected(joined, (keep_rows, keep_columns))
         result = joined.T if transpose else joined
         binsparse.save(target, result, group=target_group, progress=True, **keywords)
     report(
@@ -71,3 +93,21 @@ def concat(
         size_on_disk(target),
         started,
     )
+
+
+def _natural(path: str) -> list[int | str]:
+    """The order in which 2 comes before 10, as it does not in a shell's pattern."""
+    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]+)", path))]
+
+
+def _stems(sources: Sequence[str]) -> list[str]:
+    """Where files have one name, as Cell Ranger's do, their folders tell them apart."""
+    paths = [Path(os.path.abspath(file_name(source))) for source in sources]
+    stems = [stem(source) for source in sources]
+    if len(set(stems)) == len(set(paths)):
+        return stems
+    top = os.path.commonpath(paths)
+    return [
+        (path.parent.relative_to(top) / own).as_posix()
+        for path, own in zip(paths, stems, strict=True)
+    ]

@@ -17,11 +17,14 @@ from binsparse.cli.display import (
     FAILURES,
     fail,
     file_name,
+    matrix_in,
     refuse_taken,
     report,
+    selected,
     showing_notes,
     size_on_disk,
     split_paths,
+    warn,
 )
 
 KNOWN_SUFFIX = re.compile(
@@ -87,6 +90,10 @@ def convert(
         click.get_current_context().exit(2)
 
 
+def stem(source: str) -> str:
+    return KNOWN_SUFFIX.sub("", os.path.basename(os.path.abspath(file_name(source))))
+
+
 def _is_folder(target: str) -> bool:
     named_as_file = target.rstrip("/\\").lower().endswith(FOLDER_CONTAINERS)
     return not named_as_file and (target.endswith(("/", os.sep)) or os.path.isdir(target))
@@ -95,9 +102,24 @@ def _is_folder(target: str) -> bool:
 def _convert(source: str, target: str, force: bool, keywords: dict[str, Any]) -> tuple[int, int]:
     if not force:
         refuse_taken(target, keywords["target_group"])
-    read = size_on_disk(source)
-    binsparse.convert(source, target, progress=True, **keywords)
+    read, keywords = size_on_disk(source), dict(keywords)
+    if any(files := (keywords.pop("keep_rows"), keywords.pop("keep_columns"))):
+        _convert_part(source, target, files, keywords)
+    else:
+        binsparse.convert(source, target, progress=True, **keywords)
     return read, size_on_disk(target)
+
+
+def _convert_part(
+    source: str, target: str, files: Sequence[str | None], keywords: dict[str, Any]
+) -> None:
+    reading = {name: keywords.pop(name) for name in options.READING}
+    with binsparse.open(source, check=keywords.pop("check"), **reading) as opened:
+        part = selected(matrix_in(opened, source, keywords.pop("group")), files)
+        part = part.T if keywords.pop("transpose") else part
+        if len(opened) > ("labels" in opened) + ("X" in opened):
+            warn(f"{file_name(source)}: only the matrix and its annotations are kept")
+        binsparse.save(target, part, group=keywords.pop("target_group"), progress=True, **keywords)
 
 
 def _convert_many(
@@ -110,8 +132,7 @@ def _convert_many(
     origins = {os.path.realpath(source).casefold(): source for source in sources}
     read = written = 0
     for source in sources:
-        stem = KNOWN_SUFFIX.sub("", os.path.basename(os.path.abspath(file_name(source))))
-        target = os.path.join(folder, f"{stem}.{suffix.lstrip('.')}")
+        target = os.path.join(folder, f"{stem(source)}.{suffix.lstrip('.')}")
         try:
             if (other := origins.setdefault(os.path.realpath(target).casefold(), source)) != source:
                 cause = f"Not converted, as {target} belongs to {file_name(other)}"

@@ -93,11 +93,11 @@ def _compare_labels(
             if left is not right:
                 remarks.append(f"only {file_name(files[left is None])} has {word} names")
         # Some formats have only text for names.
-        elif (places := (left.astype(str) != right.astype(str)).nonzero()[0]).size:
+        elif (places := (left.astype("T") != right.astype("T")).nonzero()[0]).size:
             at = places[0]
             differences.append(
                 f"{word} names differ in {places.size:,} of {left.size:,}, first at {at}: "
-                f"{left[at].item()!r} and {right[at].item()!r}"
+                f"{left.item(at)!r} and {right.item(at)!r}"
             )
     return differences, remarks
 

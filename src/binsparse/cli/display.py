@@ -137,3 +137,46 @@ def report(source: str, read: int, target: str, written: int, started: float) ->
     sizes = [f" ({byte_size(size)})" if size else "" for size in (read, written)]
     names = [inert(file_name(name)) for name in (source, target)]
     say(f"{names[0]}{sizes[0]} -> {names[1]}{sizes[1]} in {time.perf_counter() - started:.2f} s")
+
+
+def selected(tensor: Any, files: Sequence[str | None]) -> Any:
+    """The rows and columns that these files name."""
+    if not any(files):
+        return tensor
+    picks = [file and _positions(tensor, axis, file) for axis, file in enumerate(files)]
+    return tensor.select(*picks[: 1 + bool(files[1])])
+
+
+def _positions(tensor: Any, axis: int, file: str) -> list[int]:
+    word = ("row", "column")[axis]
+    if axis >= tensor.ndim or (names := tensor.labels[axis]) is None:
+        raise binsparse.ConversionError(f"{file}: the matrix has no {word} names to look up")
+    places: dict[str, int | None] = {}
+    for place, name in enumerate(map(str, names.tolist())):
+        places[name] = None if name in places else place
+    try:
+        lines = Path(file).read_text("utf-8-sig").split("\n")
+    except UnicodeError:
+        raise binsparse.FormatError(f"{file}: it is not UTF-8; save it as UTF-8") from None
+    positions = []
+    for number, line in enumerate(lines, 1):
+        spellings = line, line.strip(), line.strip().strip('"')
+        name = next((text for text in spellings if text in places), line.strip())
+        if not line.strip() or (name.startswith("#") and name not in places):
+            continue
+        if (position := places.get(name)) is None:
+            cause = "more than one" if name in places else "no"
+            raise binsparse.NotFoundError(
+                f"{file}: line {number}: {cause} {word} is named {name!r}"
+            )
+        positions.append(position)
+    if not positions:
+        raise binsparse.FormatError(f"{file}: it lists no names")
+    return positions
+
+
+def warn(message: str) -> None:
+    """Within `showing_notes`."""
+    import logging
+
+    logging.getLogger("binsparse").warning("%s", message)

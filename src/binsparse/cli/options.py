@@ -44,6 +44,7 @@ _TEXT = (
         help="The columns of a table of entries, by name or by position from 0.",
     ),
 )
+READING = ("index_base", "field", "symmetry", "columns", "dialect", "complex_fields")
 
 
 def reading(command: Command) -> Command:
@@ -76,6 +77,12 @@ _STORING = (
     click.option(
         "-t", "--transpose", is_flag=True, help="Swap rows and columns, with their labels."
     ),
+    click.option(
+        "--keep-rows",
+        metavar="NAMES.txt",
+        help="Keep the rows that this file names, one on a line, in its order. Before --transpose.",
+    ),
+    click.option("--keep-columns", metavar="NAMES.txt", help="The same for columns."),
     click.option(
         "-G", "--target-group", help="The group to add to TARGET, which is otherwise kept."
     ),

@@ -14,9 +14,9 @@ import numpy as np
 
 from binsparse.blocks.checksums import ArraySink, Checksum, ChecksumSink, Verified, verify
 from binsparse.blocks.sources import Sink, Source
+from binsparse.blocks.text import as_text
 from binsparse.blocks.types import Array, DType, disk_type
 from binsparse.containers import checksum
-from binsparse.containers.text import as_text
 from binsparse.errors import FormatError, OptionError, decoding
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import reserve

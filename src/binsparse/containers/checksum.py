@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+from itertools import chain
 
 import numpy as np
 from isal import isal_zlib
 
 from binsparse.blocks.checksums import crc32
+from binsparse.blocks.text import ascii_bytes
 from binsparse.blocks.types import Array
-from binsparse.containers.text import ascii_bytes
 
 ATTRIBUTE = "crc32"
 #: Kept with the array `values`, so that a tool which replaces the tensor cannot leave it stale.
@@ -44,6 +45,9 @@ def of_array(array: Array, running: int = 0) -> int:
         kept[:, -1] = True
         array = ended[kept]
     elif array.dtype.kind in "OUT":
-        items = [*map(str, array.shape), *array.ravel().tolist(), ""]
-        array = np.frombuffer("\0".join(items).encode(errors="replace"), np.uint8)
+        flat, step = array.ravel(), 1 << 16
+        parts = (flat[start : start + step].tolist() for start in range(0, flat.size, step))
+        for items in chain([[*map(str, array.shape)]], parts):
+            running = isal_zlib.crc32("\0".join([*items, ""]).encode(errors="replace"), running)
+        return int(running)
     return crc32(array.ravel(), running)

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container
+from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
+import numpy as np
+
+from binsparse.blocks import types
+from binsparse.blocks.text import compact_text, is_text
 from binsparse.blocks.types import Array, DType
 from binsparse.containers.base import Dataset, Group
-from binsparse.containers.text import as_text
 from binsparse.errors import ConversionError, FormatError, NoListingError, brief, note
 from binsparse.formats import anndata_writer
 from binsparse.formats.base import (
@@ -27,7 +32,9 @@ from binsparse.formats.base import (
 from binsparse.lazy.stored import Stored
 from binsparse.lazy.stream import Stream
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.labels import LazyLabels
+from binsparse.ops.columns import Categorical, Column, decoded, with_missing
+from binsparse.ops.labels import NAMES, Kinds, LazyKinds, LazyLabels, kind_of
+from binsparse.runtime import limits
 
 #: Where matrices live, and the tables that label their two axes.
 MATRICES = {"X": ("obs", "var"), "raw/X": ("obs", "raw/var"), "raw.X": ("obs", "raw.var")}
@@ -39,8 +46,8 @@ COLLECTIONS = {
     "varm": ("var", None),
     "raw/varm": ("raw/var", None),
 }
-#: The columns of a table that are labels, besides its index. They come from 10x.
-LABEL_COLUMNS = ("symbols", "types")
+#: The tables whose rows the arrays in these groups follow.
+EMBEDDINGS = {"obs": "obsm", "var": "varm", "raw/var": "raw/varm"}
 
 
 def _fields(node: Group | Dataset | None) -> dict[str, DType]:
@@ -96,51 +103,103 @@ def _open(node: Group | Dataset) -> RawTensor:
     return compressed_group(node, str(_sparse_format(node)), shape_of(shape))
 
 
-def _column(table: Group, name: str) -> Array:
+def _array(dataset: Dataset, what: str) -> Array:
+    array = dataset.read()
+    if is_text(array):
+        return compact_text(array, what)
+    if array.dtype.kind not in "biufc":
+        raise ConversionError(f"{what} hold {array.dtype}")
+    return array.astype(types.widened(array.dtype.newbyteorder("=")), copy=False)
+
+
+def _column(table: Group | Dataset, name: str) -> Column:
     """Categories are beside their codes from release 0.8 on, and apart from them in 0.7."""
-    if (column := table.get(name)) is None:
-        raise FormatError(f"the index {brief(name)} of {table.name!r} is missing")
-    if isinstance(column, Group) and column.has("categories"):
-        codes, known = column.dataset("codes").read(), column.dataset("categories").read()
-    elif isinstance(column, Group):
-        return column.dataset("values").read()
-    elif "categories" in column.attribute_names():
-        codes, known = column.read(), table.dataset(f"__categories/{name}").read()
+    what = "the names" if name == _index_name(table) else f"the items of {name!r}"
+    what += f" in {table.name!r}"
+    if isinstance(table, Dataset):
+        items = table.read_field(name)
+        return compact_text(items, what) if is_text(items) else items
+    if (column := table.find(name)) is None:
+        raise FormatError(f"the column {brief(name)} of {table.name!r} is missing")
+    if isinstance(column, Dataset):
+        if "categories" not in column.attribute_names():
+            return _array(column, what)
+        codes, known = column, table.dataset(f"__categories/{name}")
+        ordered = known.attribute("ordered")
+    elif column.has("categories"):
+        codes, ordered = column.dataset("codes"), column.attribute("ordered")
+        return _categorical(codes.read(), decoded(_column(column, "categories"))[0], ordered, what)
+    elif column.has("values") and column.has("mask"):
+        values, mask = _array(column.dataset("values"), what), column.dataset("mask").read()
+        if mask.shape != values.shape:
+            raise FormatError(f"{what} and their mask differ in shape")
+        return with_missing(values, mask.astype(bool))
     else:
-        return column.read()
-    if codes.dtype.kind not in "iu" or not ((codes >= 0) & (codes < len(known))).all():
-        raise FormatError(f"the index of {table.name!r} has codes without a category")
-    names: Array = known[codes]
+        raise ConversionError(
+            f"{what} have the encoding {brief(column.attribute('encoding-type'))}"
+        )
+    return _categorical(codes.read(), _array(known, what), ordered, what)
+
+
+def _categorical(codes: Array, categories: Array, ordered: object, what: str) -> Column:
+    try:
+        return Categorical.checked(codes, categories, bool(ordered))
+    except FormatError as error:
+        raise FormatError(f"{what}: {error}") from None
+
+
+def _names(table: Group | Dataset) -> Array:
+    names, missing = decoded(_column(table, _index_name(table)))
+    if missing.any():
+        raise FormatError(f"the index of {table.name!r} has codes without a category, or gaps")
+    return names if is_text(names) else names.astype(str)
+
+
+def _old_column(root: Group, table: Dataset, name: str) -> Column:
+    """Up to release 0.6, the categories are in `uns`."""
+    column, known = _column(table, name), root.find(f"uns/{name}_categories")
+    if not isinstance(known, Dataset):
+        return column
+    what = f"the categories of {name}"
+    return _categorical(np.asarray(column), np.atleast_1d(_array(known, what)), False, what)
+
+
+def _column_names(table: Group | Dataset) -> list[str]:
+    if isinstance(table, Dataset):
+        return [name for name in _fields(table) if name != _index_name(table)]
+    order = table.attribute("column-order")
+    listed = np.atleast_1d(np.array([] if order is None else order, object)).tolist()
+    names = [n.decode(errors="replace") if isinstance(n, bytes) else str(n) for n in listed]
+    with suppress(NoListingError):
+        # A slash in a column's name makes groups.
+        known = {"__categories", _index_name(table), *(name.partition("/")[0] for name in names)}
+        names += [name for name in table.names() if name not in known]
     return names
 
 
-def _text(names: Array, table: Group | Dataset) -> Array:
-    names = names if names.dtype.kind in "OSUT" else names.astype(str)
-    return as_text(names, f"the names in {table.name!r}")
+def _embeddings(root: Group, table: str) -> dict[str, Callable[[], Column]]:
+    """The dense arrays of `obsm` or `varm`, unless a column has their name."""
+    node, own = root.find(path := EMBEDDINGS.get(table, "/none")), root.find(table)
+    names = [*_fields(node)] + [
+        member.rpartition("/")[2]
+        for member in _members(root, path)
+        if isinstance(root.find(member), Dataset)
+    ]
+    taken = _column_names(own) if own and _is_table(own) else []
+    return {name: partial(_column, node, name) for name in names if node and name not in taken}
 
 
-def _label_columns(table: Group) -> dict[str, Array]:
-    """One that has gaps is left behind, like any other column."""
-    found = {}
-    for kind in filter(table.has, LABEL_COLUMNS):
-        mask = table.find(f"{kind}/mask")
-        with suppress(FormatError):
-            if kind != _index_name(table) and not (isinstance(mask, Dataset) and mask.read().any()):
-                found[kind] = _text(_column(table, kind), table)
-    return found
-
-
-def _index(root: Group, table: str | None) -> dict[str, Array]:
+def _kinds(root: Group, table: str | None) -> Kinds:
     node = root.find(table) if table else None
-    if node is None or not _is_table(node):
+    if not table or node is None or not _is_table(node):
         return {}
-    if isinstance(node, Dataset):
-        return {"names": _text(node.read_field(_index_name(node)), node)}
-    return {"names": _text(_column(node, _index_name(node)), node), **_label_columns(node)}
+    read = partial(_old_column, root, node) if isinstance(node, Dataset) else partial(_column, node)
+    readers = {name: partial(read, name) for name in _column_names(node)} | _embeddings(root, table)
+    return LazyKinds({NAMES: partial(_names, node)} | {kind_of(k): r for k, r in readers.items()})
 
 
-def _labels(root: Group, tables: tuple[str, str | None]) -> Labels:
-    return LazyLabels([partial(_index, root, table) for table in tables])
+def _labels(root: Group, tables: tuple[str | None, str | None]) -> Labels:
+    return LazyLabels([partial(_kinds, root, table) for table in tables])
 
 
 def _members(root: Group, path: str) -> list[str]:
@@ -165,16 +224,53 @@ def _matrices(root: Group) -> dict[str, Stored]:
     }
 
 
+def _unstructured(root: Group, path: str, lost: list[str]) -> dict[str, object]:
+    """The numbers, strings and arrays of `uns`. What is more than that joins `lost`."""
+    limits.check_nesting(path.count("/"))
+    found: dict[str, object] = {}
+    for member in _members(root, path):
+        node, name = root.find(member), member.rpartition("/")[2]
+        if isinstance(node, Group) and node.attribute("encoding-type") in (None, "dict"):
+            found[name] = _unstructured(root, member, lost)
+        elif node and _is_null(node):
+            found[name] = None
+        elif (
+            isinstance(node, Dataset) and node.dtype is not None and node.dtype.kind in "biufcOSUT"
+        ):
+            array = _array(node, f"the items of {member}")
+            found[name] = array if array.ndim else array.item() if is_text(array) else array[()]
+        else:
+            lost.append(member)
+    return found
+
+
+def _beside(root: Group, matrices: Mapping[str, Stored]) -> dict[str, object]:
+    """What goes with X, besides its annotations."""
+    found: dict[str, Any] = {}
+    for path, matrix in matrices.items():
+        collection, _, name = path.partition("/")
+        if path in ("raw/X", "raw.X"):
+            found["raw"] = replace(
+                matrix, read_labels=partial(_labels, root, (None, MATRICES[path][1]))
+            )
+        elif collection in COLLECTIONS and (
+            collection[-1] != "m" or isinstance(root.find(path), Group)
+        ):
+            found.setdefault(collection, {})[name] = matrix
+    return found | ({"uns": uns} if (uns := _unstructured(root, "uns", [])) else {})
+
+
 def _others(root: Group, matrices: Container[str]) -> list[str]:
-    listed = (path for collection in ("uns", *COLLECTIONS) for path in _members(root, collection))
-    others = [path for path in listed if path not in matrices]
-    others += [f"{name}/{field}" for name in ("obsm", "varm") for field in _fields(root.get(name))]
-    for name in ("obs", "var"):
-        if isinstance(table := root.get(name), Dataset):
-            others += [f"{name}/{field}" for field in _fields(table) if field != _index_name(table)]
-        elif table:
-            kept = _index_name(table), "__categories", *_label_columns(table)
-            others += [path for path in _members(root, name) if path.split("/")[1] not in kept]
+    """What no conversion keeps."""
+    _unstructured(root, "uns", others := list[str]())
+    kept = {
+        f"{EMBEDDINGS[table]}/{name}" for table in EMBEDDINGS for name in _embeddings(root, table)
+    }
+    for collection in COLLECTIONS:
+        for path in _members(root, collection):
+            is_dense_embedding = collection[-1] == "m" and isinstance(root.find(path), Dataset)
+            if path not in kept and (path not in matrices or is_dense_embedding):
+                others.append(path)
     return others
 
 
@@ -199,7 +295,9 @@ def _catalogue(probe: Probe) -> Catalogue:
     for path, modality in modalities.items():
         matrices |= {f"{path}/{name}": matrix for name, matrix in _matrices(modality).items()}
     if "X" in matrices:
-        return Catalogue(matrices, "X", others)
+        own = {path: one for path, one in matrices.items() if not path.startswith("mod/")}
+        matrices["X"] = replace(matrices["X"], beside=partial(_beside, root, own))
+        return Catalogue(matrices, "X", others, beside_main=[*own])
     if len(modalities) == 1 and (main := f"{next(iter(modalities))}/X") in matrices:
         return Catalogue(matrices, main, others, ("X",))
     # A sole layer stands in for X, but raw counts, an embedding or a graph does not.
@@ -220,5 +318,6 @@ FORMAT = Foreign(
     _catalogue,
     write_stream=_write,
     has_labels=True,
+    beside=(*anndata_writer.COLLECTIONS, "raw"),
     streams_as=anndata_writer.layout_for,
 )

@@ -13,30 +13,37 @@ import numpy as np
 
 from binsparse.blocks.checksums import ArraySink, ChecksumSink
 from binsparse.blocks.sources import Sink
+from binsparse.blocks.text import as_text, is_text
 from binsparse.blocks.types import Array, DType, disk_type, signed_type
 from binsparse.containers import checksum
 from binsparse.containers.arrays import ChunkSink
 from binsparse.containers.base import Compression
 from binsparse.containers.hdf5 import opening, writing
 from binsparse.containers.hdf5.groups import Hdf5Group
-from binsparse.containers.text import as_text
 from binsparse.errors import ConversionError, brief, listing, note
 from binsparse.formats.base import Output, require_zero_fill
 from binsparse.formats.name_lists import note_if_sideways
+from binsparse.lazy.base import Lazy
 from binsparse.lazy.stream import Stream, TensorSink
 from binsparse.model.header import Header
 from binsparse.model.layouts import NAMED, Layout
-from binsparse.ops.labels import per_axis
+from binsparse.ops.columns import Categorical, Column, Masked, as_categorical, filled
+from binsparse.ops.labels import NAMES, Kinds, annotation_of, per_axis, read_all
+from binsparse.ops.reshaping import dense_array
 from binsparse.runtime.memory import reserve
 
 INDEX = "_index"
 COLLECTIONS = ("layers", "obsm", "obsp", "uns", "varm", "varp")
 #: The encodings that are not at version 0.1.0.
-VERSIONS = dict.fromkeys(("array", "string-array", "dataframe"), "0.2.0")
+VERSIONS = dict.fromkeys(
+    ("array", "string-array", "dataframe", "categorical", "string", "numeric-scalar"), "0.2.0"
+)
 ENCODINGS = {"DMATR": "array", "CSR": "csr_matrix", "CSC": "csc_matrix"}
 #: What each of the names costs that AnnData reads into memory.
 NUMBER_BYTES, NUMBERS_AT_ONCE = 64, 1 << 16
-COMPRESSED_PATHS = {"pointers_to_1": "X/indptr", "indices_1": "X/indices", "values": "X/data"}
+COMPRESSED_PATHS = {"pointers_to_1": "indptr", "indices_1": "indices", "values": "data"}
+#: What scanpy calls the columns of a 10x matrix.
+SCANPY_COLUMNS = {"symbols": "gene_symbols", "types": "feature_types"}
 
 
 def layout_for(own: Layout) -> Layout:
@@ -47,9 +54,10 @@ def layout_for(own: Layout) -> Layout:
 
 def write(stream: Stream, output: Output) -> None:
     require_zero_fill(header := stream.header, "AnnData")
-    layout = header.layout
     cells, genes = per_axis(output.labels, 2)
     note_if_sideways(output.name, genes=genes, cells=cells, expected="cells by genes")
+    if genes.keys() >= SCANPY_COLUMNS.keys():
+        genes = {**genes} | {b: genes[a] for a, b in SCANPY_COLUMNS.items() if b not in genes}
     with opening.CONTAINER.edit(output.path, output.name) as root:
         assert isinstance(root, Hdf5Group)
         file = _encoded(h5py.Group(root.id), "anndata")
@@ -58,10 +66,82 @@ def write(stream: Stream, output: Output) -> None:
         for table, kinds, size in zip(("obs", "var"), (cells, genes), header.shape, strict=True):
             if lost := _write_table(file, table, kinds, size, output.compress):
                 note(f"{output.name}: AnnData's {table} has no place for {listing(lost)}")
-        if not layout.all_dense:
-            file.create_group("X").attrs["shape"] = header.shape
-        _MatrixSink(root, output.compress).write(stream)
-        _encoded(file["X"], ENCODINGS[layout.name])
+        _write_matrix(root, "X", stream, output)
+        if lost := _write_beside(root, header.shape, output):
+            note(f"{output.name}: AnnData has no place for {listing(lost)}")
+
+
+def _write_matrix(root: Hdf5Group, path: str, stream: Stream, output: Output) -> None:
+    file, header = h5py.Group(root.id), stream.header
+    if not header.layout.all_dense:
+        file.create_group(path).attrs["shape"] = header.shape
+    _MatrixSink(root, path, output.compress).write(stream)
+    _encoded(file[path], ENCODINGS[header.layout.name])
+
+
+def _is_name(name: object) -> bool:
+    return isinstance(name, str) and name not in ("", ".") and "/" not in name and "\0" not in name
+
+
+def _write_beside(root: Hdf5Group, shape: tuple[int, ...], output: Output) -> list[str]:
+    """Write the layers, graphs, raw counts and `uns`. Return what does not fit."""
+    (cells, genes), file, lost = shape, h5py.Group(root.id), list[str]()
+    shapes = {
+        "layers": shape,
+        "obsp": (cells, cells),
+        "varp": (genes, genes),
+        "obsm": (cells,),
+        "varm": (genes,),
+    }
+
+    def write_matrix(path: str, matrix: Any, wanted: tuple[int, ...]) -> bool:
+        header = matrix.header if isinstance(matrix, Lazy) else None
+        if not header or header.ndim != 2 or header.shape[: len(wanted)] != wanted or path in file:
+            return False
+        if header.fill_or_zero != 0 and not header.layout.all_dense:
+            return False
+        assert output.stream_of
+        file.require_group(path.rpartition("/")[0])
+        with output.stream_of(matrix) as stream:
+            _write_matrix(root, path, stream, output)
+        return True
+
+    for key, value in output.beside.items():
+        if key == "raw" and isinstance(value, Lazy) and write_matrix("raw/X", value, (cells,)):
+            _encoded(_encoded(file["raw"], "raw").create_group("varm"), "dict")
+            kinds = read_all(value.labels([1]))[1]
+            lost += _write_table(file["raw"], "var", kinds, value.header.shape[1], output.compress)
+        elif key == "raw" or not isinstance(value, dict):
+            lost.append(key)
+        elif key == "uns":
+            _write_unstructured(file[key], value, lost)
+        else:
+            for name, matrix in value.items():
+                if not (_is_name(name) and write_matrix(f"{key}/{name}", matrix, shapes[key])):
+                    lost.append(f"{key}/{name}")
+    return lost
+
+
+def _write_unstructured(group: Any, members: Mapping[str, object], lost: list[str]) -> None:
+    for name, value in members.items():
+        if isinstance(value, Lazy) and value.header.layout.all_dense:
+            value = dense_array(value.load())
+        elif isinstance(value, list) and {*map(type, value)} in ({str}, {int}, {float}, {bool}):
+            value = np.array(value)
+        if not _is_name(name):
+            lost.append(f"{group.name[1:]}/{name}")
+        elif isinstance(value, dict):
+            _write_unstructured(_encoded(group.create_group(name), "dict"), value, lost)
+        elif isinstance(value, np.ndarray):
+            _write_column(group, name, value, compress=False)
+        elif isinstance(value, str) and "\0" not in value:
+            _encoded(group.create_dataset(name, data=value, dtype=h5py.string_dtype()), "string")
+        elif value is None:
+            _encoded(group.create_dataset(name, data=h5py.Empty("f")), "null")
+        elif np.isscalar(value) and np.asarray(value).dtype.kind in "biufc":
+            _encoded(group.create_dataset(name, data=value), "numeric-scalar")
+        else:
+            lost.append(f"{group.name[1:]}/{name}")
 
 
 def _encoded(node: Any, encoding: str) -> Any:
@@ -70,14 +150,11 @@ def _encoded(node: Any, encoding: str) -> Any:
     return node
 
 
-def _write_table(
-    file: Any, name: str, kinds: Mapping[str, Array], size: int, compress: bool
-) -> list[str]:
+def _write_table(file: Any, name: str, kinds: Kinds, size: int, compress: bool) -> list[str]:
     """Gives the kinds of label that it cannot hold."""
     table = _encoded(file.create_group(name), "dataframe")
     if (index := kinds.get("names")) is not None:
-        is_text = index.dtype.kind in "OSUT"
-        _write_column(table, INDEX, index if is_text else index.astype(str), compress)
+        _write_column(table, INDEX, index if is_text(index) else index.astype(str), compress)
     else:  # AnnData itself numbers what has no names.
         reserve(NUMBER_BYTES * size, f"the names in {name}")
         packing = Compression.level if compress and size else None
@@ -87,29 +164,49 @@ def _write_table(
             numbers[start:stop] = np.arange(start, stop).astype("T")
         _encoded(numbers, "string-array")
     columns, lost = [], []
-    for kind, array in kinds.items():
-        if kind == "names":
+    for kind, column in kinds.items():
+        if kind == NAMES:
             continue
-        if kind in ("", ".", INDEX) or "/" in kind or array.dtype.kind not in "biufcOSUT":
-            lost.append(kind)
-        elif array.ndim > 1:
-            _write_column(file[f"{name}m"], kind, array, compress)
+        key = annotation_of(kind)
+        is_plain = not isinstance(column, np.ndarray) or column.dtype.kind in "biufcOSUT"
+        if not _is_name(key) or key == INDEX or not is_plain:
+            lost.append(key)
+        elif len(column.shape) > 1:
+            _write_column(file[f"{name}m"], key, filled(column), compress)
         else:
-            _write_column(table, kind, array, compress)
-            columns.append(kind)
+            _write_column(table, key, column, compress)
+            columns.append(key)
     table.attrs[INDEX] = INDEX
     table.attrs["column-order"] = np.array(columns, h5py.string_dtype())
     return lost
 
 
-def _write_column(group: Any, name: str, array: Array, compress: bool) -> None:
-    if is_text := array.dtype.kind in "OSUT":
-        array = (as_text(array) if array.dtype.kind == "S" else array).astype(h5py.string_dtype())
-        if bad := next((text for text in array.flat if "\0" in text), None):
+def _write_column(group: Any, name: str, array: Column, compress: bool) -> None:
+    if isinstance(array, Masked) and is_text(array.values):
+        array = as_categorical(
+            array
+        )  # Every release of AnnData reads missing strings in this form.
+    if isinstance(array, Categorical):
+        parts = _encoded(group.create_group(name), "categorical")
+        parts.attrs["ordered"] = array.ordered
+        _write_column(parts, "codes", array.codes, compress)
+        _write_column(parts, "categories", array.categories, compress)
+        return
+    if isinstance(array, Masked):
+        kind = "nullable-boolean" if array.values.dtype == bool else "nullable-integer"
+        parts = _encoded(group.create_group(name), kind)
+        _write_column(parts, "values", array.values, compress)
+        _write_column(parts, "mask", array.mask, compress)
+        return
+    if has_text := is_text(array):
+        array = (as_text(array) if array.dtype.kind == "S" else array).astype(object)
+        if "\0" in "".join(array.ravel().tolist()):
+            bad = next(text for text in array.flat if "\0" in text)
             raise ConversionError(f"AnnData cannot hold the NUL character in {brief(bad)}")
-    packing = Compression.level if compress and array.size else None
+        array = array.astype(h5py.string_dtype())
+    packing = Compression.level if compress and array.size and array.ndim else None
     dataset = group.create_dataset(name, data=array, compression=packing)
-    _encoded(dataset, "string-array" if is_text else "array")
+    _encoded(dataset, "string-array" if has_text else "array")
 
 
 class _LibrarySink(ChunkSink):
@@ -133,12 +230,12 @@ class _LibrarySink(ChunkSink):
 
 
 class _MatrixSink(TensorSink):
-    """Stores a matrix's arrays as X."""
+    """Stores a matrix's arrays as AnnData does."""
 
-    def __init__(self, root: Hdf5Group, compress: bool) -> None:
+    def __init__(self, root: Hdf5Group, path: str, compress: bool) -> None:
         super().__init__()
         self.root, self.compression = root, Compression() if compress else None
-        self.wants_sizes = not compress
+        self.path, self.wants_sizes = path, not compress
 
     def start(self, header: Header, sizes: dict[str, int]) -> None:
         super().start(replace(header, iso=False), sizes)
@@ -149,16 +246,21 @@ class _MatrixSink(TensorSink):
         return signed_type(max(largest, *header.shape, header.count if header.is_counted else 0))
 
     def remove(self, name: str) -> None:
-        for path in (COMPRESSED_PATHS[name], COMPRESSED_PATHS[name] + checksum.TABLE_SUFFIX):
+        array = f"{self.path}/{COMPRESSED_PATHS[name]}"
+        for path in (array, array + checksum.TABLE_SUFFIX):
             if self.root.find(path):
                 self.root.remove(path)
 
     def create(self, name: str, dtype: DType, size: int | None) -> Sink:
         compression = None if size == 0 else self.compression
         if self.header.layout.all_dense:  # AnnData takes no table of checksums beside X.
-            sink, create_table = self._dataset("X", dtype, self.header.shape, compression), None
+            sink, create_table = (
+                self._dataset(self.path, dtype, self.header.shape, compression),
+                None,
+            )
         else:
-            sink = self._dataset(path := COMPRESSED_PATHS[name], dtype, (size,), compression)
+            path = f"{self.path}/{COMPRESSED_PATHS[name]}"
+            sink = self._dataset(path, dtype, (size,), compression)
             create_table = partial(self.root.create_table, path)
         is_ours = not isinstance(sink, _LibrarySink)
         return ChecksumSink(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -23,6 +23,7 @@ from binsparse.blocks.sources import (
 )
 from binsparse.containers.base import Dataset, Group, complex_fields, read_plain
 from binsparse.errors import ConversionError, FormatError, brief
+from binsparse.lazy.base import Lazy
 from binsparse.lazy.stored import Stored
 from binsparse.lazy.stream import Stream
 from binsparse.model.descriptor import parse_shape
@@ -96,6 +97,9 @@ class Output:
     dense_structure: str | None = None
     #: Checked against the shape.
     labels: Labels = ()
+    #: What `Foreign.beside` asks for: lazy tensors, arrays, plain values and dicts of those.
+    beside: Mapping[str, object] = field(default_factory=dict)
+    stream_of: Callable[[Lazy], AbstractContextManager[Stream]] | None = None
 
 
 @dataclass(frozen=True)
@@ -115,6 +119,9 @@ class Foreign:
     has_comments: bool = False
     #: Whether `write` takes the labels, and itself notes those for which it has no place.
     has_labels: bool = False
+    #: The members beside a tensor that it has a place for. With any, it also takes categories
+    #: and missing values among the labels.
+    beside: tuple[str, ...] = ()
     #: With `write_stream`: the layout that it wants, given the tensor's own.
     streams_as: Callable[[Layout], Layout] | None = None
     #: With `streams_as`: whether a tensor that has a structure comes as it is.

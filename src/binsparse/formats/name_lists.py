@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
-
-import numpy as np
+from collections.abc import Mapping
 
 from binsparse.blocks.types import Array
 from binsparse.errors import FormatError, note
@@ -33,13 +31,6 @@ def read_lines(opened: Opened) -> list[str]:
             line = len(lines) + 1 + piece.count(b"\n", 0, error.start)
             raise FormatError(f"line {line} is not UTF-8; save the file as UTF-8") from None
     return lines
-
-
-def text_array(texts: Sequence[str]) -> Array:
-    """One long name widens them all."""
-    width = max(max(map(len, texts), default=0), 1)
-    reserve(4 * width * len(texts), "the names")
-    return np.array(texts, f"U{width}")
 
 
 def note_if_sideways(

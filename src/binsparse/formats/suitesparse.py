@@ -9,12 +9,13 @@ from dataclasses import replace
 from functools import partial
 
 from binsparse import formats
+from binsparse.blocks.text import text_array
 from binsparse.blocks.types import Array
 from binsparse.errors import FormatError, listing, located
 from binsparse.formats import problem
 from binsparse.formats.archives import MATRIX_MARKET, ArchivePlace
 from binsparse.formats.base import NO_MAIN, Catalogue, Foreign, Probe
-from binsparse.formats.name_lists import read_lines, text_array
+from binsparse.formats.name_lists import read_lines
 from binsparse.formats.text import matrix_market, streams
 from binsparse.lazy.stored import Stored
 

@@ -1,164 +1,169 @@
-"""Lining the sources of a join up on an axis that they share, by its names."""
+"""The names and annotations of a join: lined up on a shared axis, or end to end."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from binsparse.blocks.types import INT64, Array, DType
+from binsparse.blocks.text import is_text
+from binsparse.blocks.types import Array
 from binsparse.errors import ConversionError, brief, listing, note
-from binsparse.ops.labels import NAMES, NameIndex
+from binsparse.ops import columns
+from binsparse.ops.columns import Column
+from binsparse.ops.labels import NAMES, Kinds, LazyKinds, NameIndex
 
 JOINS = ("exact", "inner", "outer")
 
 
 class Axis(NamedTuple):
-    """As one source has it. Sources with the same labels share one dict."""
+    """As one source has it. Sources with the same names share one array."""
 
     source: str
     size: int
-    kinds: dict[str, Array]
+    names: Array | None
 
 
 class LinedUp(NamedTuple):
     size: int
-    kinds: dict[str, Array]
+    names: Array | None
     #: For each source, the place of each of its indices, or -1. None where nothing moves.
     places: list[Array | None]
 
 
-def _common_type(arrays: Sequence[Array]) -> DType:
-    """NumPy would make floats of signed and unsigned integers, and so merge large ids."""
-    dtype: DType = np.result_type(*{array.dtype for array in arrays})
-    if dtype.kind != "f" or any(array.dtype.kind == "f" for array in arrays):
-        return dtype
-    if all(int(array.max(initial=0)) < 2**63 for array in arrays):
-        return INT64
-    if all(array.min(initial=0) >= 0 for array in arrays):
-        return np.dtype("uint64")
-    raise ConversionError("no integer type holds the labels of all the sources")
-
-
-def _in_one_type(axes: Sequence[Axis]) -> list[Axis]:
-    distinct = {id(axis.kinds): axis.kinds for axis in axes}
-    numbered = {
-        key: kinds
-        for key, kinds in distinct.items()
-        if NAMES in kinds and kinds[NAMES].dtype.kind in "iu"
+def line_up(axes: Sequence[Axis], join: str, word: str) -> LinedUp:
+    named = {
+        id(axis.names): (axis.source, axis.names) for axis in axes[::-1] if axis.names is not None
     }
-    if numbered:
-        dtype = _common_type([kinds[NAMES] for kinds in numbered.values()])
-        distinct |= {key: own | {NAMES: own[NAMES].astype(dtype)} for key, own in numbered.items()}
-    return [axis._replace(kinds=distinct[id(axis.kinds)]) for axis in axes]
+    if not named or (
+        any(axis.names is None for axis in axes)
+        and all(_is_numbering(n) for _, n in named.values())
+    ):
+        for axis in axes:
+            if axis.size != axes[0].size:
+                raise ConversionError(
+                    f"{axis.source}: its {word} size is {axis.size:,}, "
+                    f"and that of {axes[0].source} is {axes[0].size:,}"
+                )
+        return LinedUp(axes[0].size, None, [None] * len(axes))
+    for axis in axes:
+        if axis.names is None:
+            raise ConversionError(
+                f"{axis.source}: it has no {word} names to line it up by, and other sources have; "
+                "give it some with labels="
+            )
+    distinct = {id(axis.names): named[id(axis.names)] for axis in axes}
+    if numbered := [own for _, own in distinct.values() if own.dtype.kind in "iu"]:
+        dtype = columns.common_type(numbered)
+        distinct = {
+            k: (s, own if is_text(own) else own.astype(dtype)) for k, (s, own) in distinct.items()
+        }
+    names = _joined_names([*distinct.values()], join, word)
+    moves: dict[int, Array | None] = dict.fromkeys(distinct)
+    if join != "exact" and len(distinct) > 1:
+        index = NameIndex(names)
+        for key, (_, own) in distinct.items():
+            places = index.find(own)
+            stays = own.size == names.size and (places == np.arange(own.size)).all()
+            moves[key] = None if stays else places
+    return LinedUp(names.size, names, [moves[id(axis.names)] for axis in axes])
 
 
-def _difference(first: Axis, other: Axis, word: str) -> str:
-    ours, theirs = first.kinds[NAMES], other.kinds[NAMES]
+def _is_numbering(names: Array) -> bool:
+    """AnnData calls rows without names "0", "1" and so on."""
+    return is_text(names) and names.tolist() == [*map(str, range(names.size))]
+
+
+def difference(theirs: Array, ours: Array, owner: str, word: str) -> str:
     if ours.size != theirs.size:
-        return f"it has {theirs.size:,} {word} names, and {first.source} has {ours.size:,}"
+        return f"it has {theirs.size:,} {word} names, and {owner} has {ours.size:,}"
     pairs = enumerate(zip(theirs.tolist(), ours.tolist(), strict=True))
     at, pair = next((at, pair) for at, pair in pairs if pair[0] != pair[1])
-    return f"its {word} {at} is named {brief(pair[0])}, and that of {first.source} {brief(pair[1])}"
+    return f"its {word} {at} is named {brief(pair[0])}, and that of {owner} {brief(pair[1])}"
 
 
-def _in_place(axes: Sequence[Axis], word: str) -> LinedUp:
-    named = [axis for axis in axes if NAMES in axis.kinds]
-    for axis in named:
-        if not np.array_equal(axis.kinds[NAMES], named[0].kinds[NAMES]):
-            raise ConversionError(
-                f"{axis.source}: {_difference(named[0], axis, word)}; "
-                "join='inner' or 'outer' (--join) lines them up by name"
-            )
-    for axis in axes:
-        if axis.size != axes[0].size:
-            raise ConversionError(
-                f"{axis.source}: its {word} size is {axis.size:,}, "
-                f"and that of {axes[0].source} is {axes[0].size:,}"
-            )
-    if named and (others := [axis.source for axis in axes if NAMES not in axis.kinds]):
-        note(f"{listing(others)}: no {word} names, so those of {named[0].source} are assumed")
-    return LinedUp(axes[0].size, (named or axes)[0].kinds, [None] * len(axes))
-
-
-def _joined_names(distinct: Sequence[Axis], join: str, word: str) -> Array:
-    names = distinct[0].kinds[NAMES]
-    for axis in distinct:
-        index = NameIndex(own := axis.kinds[NAMES])
+def _joined_names(distinct: Sequence[tuple[str, Array]], join: str, word: str) -> Array:
+    first, names = distinct[0]
+    for source, own in distinct:
+        if join == "exact":
+            if not columns.agree(own, names):
+                raise ConversionError(
+                    f"{source}: {difference(own, names, first, word)}; "
+                    "join='inner' or 'outer' (--join) lines them up by name"
+                )
+            continue
+        index = NameIndex(own)
         if (repeated := index.repeated()).size:
             raise ConversionError(
-                f"{axis.source}: repeated {word} names cannot be lined up: "
+                f"{source}: repeated {word} names cannot be lined up: "
                 f"{listing(np.unique(repeated).tolist())}"
             )
-        if own.size and names.size and (own.dtype.kind == "U") != (names.dtype.kind == "U"):
-            raise ConversionError(f"{axis.source}: {word} names cannot mix text and numbers")
+        if own.size and names.size and is_text(own) != is_text(names):
+            raise ConversionError(f"{source}: {word} names cannot mix text and numbers")
         if join == "outer":
             names = names if names.size else own
         elif not (names := names[index.find(names) >= 0]).size:
-            raise ConversionError(f"{axis.source}: it has no {word} name that all before it have")
-    if join == "outer" and names.size:
-        names = np.concatenate([axis.kinds[NAMES] for axis in distinct if axis.size])
-        return names[np.sort(np.unique(names, return_index=True)[1])]
+            raise ConversionError(f"{source}: it has no {word} name that all before it have")
+    if join == "outer" and len(distinct) > 1:
+        return columns.first_appearances(columns.concatenated([own for _, own in distinct]))[0]
     return names
 
 
-def line_up(axes: Sequence[Axis], join: str, word: str) -> LinedUp:
-    axes = _in_one_type(axes)
-    by_name = join != "exact" and any(NAMES in axis.kinds for axis in axes)
-    lined_up = _by_name(axes, join, word) if by_name else _in_place(axes, word)
-    distinct = {id(a.kinds): (a.kinds, own) for a, own in zip(axes, lined_up.places, strict=True)}
-    overruled = {
-        f"{word}_{kind}": None
-        for kinds, places in distinct.values()
-        for kind, items in kinds.items()
-        if kind != NAMES and not _agrees(items, places, lined_up.kinds.get(kind))
-    }
-    if overruled:
-        note(f"sources differ in the labels {listing(overruled)}, so the first one decides")
-    return lined_up
+def _all_kinds(parts: Sequence[Kinds]) -> list[str]:
+    return [*dict.fromkeys(kind for part in parts for kind in part if kind != NAMES)]
 
 
-def _agrees(items: Array, places: Array | None, joined: Array | None) -> bool:
-    if joined is None:
-        return False
-    if places is not None:
-        items, joined = items[places >= 0], joined[places[places >= 0]]
-    return np.array_equal(items, joined, equal_nan=items.dtype.kind == joined.dtype.kind == "f")
+def shared_kinds(parts: Sequence[Kinds], axis: LinedUp, word: str) -> LazyKinds:
+    """What goes with an index comes from the first source that has both it and that column."""
+
+    def read(kind: str) -> Column:
+        # `origins` says where each index lies among the `donors`, which begin with a gap.
+        donors: list[Column | int] = [1]
+        origins, size, differs = np.zeros(axis.size, np.int64), 1, False
+        result: Column | None = None
+        for part, places in zip(parts, axis.places, strict=True):
+            if kind not in part:
+                continue
+            column, own = (
+                part[kind],
+                np.arange(axis.size) if places is None else np.flatnonzero(places >= 0),
+            )
+            targets = own if places is None else places[own]
+            is_new = origins[targets] == 0
+            if result is not None and not differs:
+                differs = not columns.agree(result[targets[~is_new]], column[own[~is_new]])
+            if result is None or is_new.any():
+                donors.append(column[own[is_new]])
+                origins[targets[is_new]] = np.arange(size, size := size + int(is_new.sum()))
+                is_complete = int(origins.all())
+                result = columns.joined(donors[is_complete:])[origins - is_complete]
+        if differs:
+            note(f"sources differ in the labels '{word}_{kind}', so the first one decides")
+        assert result is not None
+        return result
+
+    names: dict[str, Any] = {} if axis.names is None else {NAMES: lambda: axis.names}
+    return LazyKinds({**names, **{kind: partial(read, kind) for kind in _all_kinds(parts)}})
 
 
-def _by_name(axes: Sequence[Axis], join: str, word: str) -> LinedUp:
-    for axis in axes:
-        if NAMES not in axis.kinds:
-            raise ConversionError(f"{axis.source}: it has no {word} names to line it up by")
-    distinct = list({id(axis.kinds): axis for axis in axes}.values())
-    index = NameIndex(names := _joined_names(distinct, join, word))
-    places = {id(axis.kinds): index.find(axis.kinds[NAMES]) for axis in distinct}
-    # What goes with a name comes from the first source that has the name.
-    donors = distinct if join == "outer" else distinct[:1]
-    donated = np.concatenate([places[id(axis.kinds)] for axis in donors])
-    firsts = NameIndex(donated).find(np.arange(names.size))
-    kinds = {
-        kind: items[firsts] for kind, items in joined_kinds([a.kinds for a in donors], word).items()
-    }
-    moves = {
-        key: None if own.size == names.size and (own == np.arange(own.size)).all() else own
-        for key, own in places.items()
-    }
-    return LinedUp(names.size, kinds, [moves[id(axis.kinds)] for axis in axes])
+def joined_kinds(parts: Sequence[Kinds], sizes: Sequence[int], word: str) -> dict[str, Any]:
+    """What reads each column end to end. A source that lacks an annotation has missing values."""
+    filled = [pair for pair in zip(parts, sizes, strict=True) if pair[1]]
+    pairs = filled or [*zip(parts, sizes, strict=True)]
 
+    def read(kind: str) -> Column:
+        return columns.joined([part.get(kind, size) for part, size in pairs])
 
-def joined_kinds(parts: Sequence[dict[str, Array]], word: str) -> dict[str, Array]:
-    """End to end, those that every part has in the same form."""
-    joined, lost = {}, []
-    parts = [part for part in parts if not part or any(map(len, part.values()))] or parts
-    for kind in dict.fromkeys(kind for part in parts for kind in part):
-        arrays = [part[kind] for part in parts if kind in part]
-        forms = {(array.dtype.kind in "biufc", array.shape[1:]) for array in arrays}
-        if len(arrays) == len(parts) and len(forms) == 1:
-            joined[kind] = np.concatenate(arrays, dtype=_common_type(arrays), casting="unsafe")
-        else:
-            lost.append(f"{word}_{kind}")
-    if lost:
-        note(f"not every source has the labels {listing(lost)} alike, so the join has none")
-    return joined
+    def read_names() -> Array | None:
+        names = [part.get(NAMES) for part, _ in pairs]
+        found = [own for own in names if own is not None]
+        if len(found) == len(names) and len(set(map(is_text, found))) == 1:
+            return columns.concatenated(found)
+        if found:
+            note(f"not every source has the labels '{word}_names' alike, so the join has none")
+        return None
+
+    readers = {NAMES: read_names} if any(NAMES in part for part, _ in pairs) else {}
+    return readers | {kind: partial(read, kind) for kind in _all_kinds([p for p, _ in pairs])}

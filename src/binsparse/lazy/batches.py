@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from binsparse.model.header import Header
 from binsparse.model.layouts import DENSE, Layout, LevelKind, coordinate_layout, dense_layout
 from binsparse.model.levels import Dense, Level, Parent, Sparse
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.keys import Pick
+from binsparse.ops.keys import Pick, as_listed
 from binsparse.ops.reshaping import reformat
 from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import ordered_map
@@ -26,6 +27,9 @@ MOST_BUFFER_ROWS = 1 << 20
 #: However small the tensor, so that each shard gets rows from all over it.
 FEWEST_RUNS = 256
 BLOCKS_IN_ORDER = 4
+
+#: Ascending rows that are read together, and the order in which they are given out.
+Buffer: TypeAlias = tuple[Pick, Array]
 
 
 def _shard(rows: int, size: int, drop_last: bool, index: int, count: int) -> tuple[int, int]:
@@ -73,9 +77,9 @@ def _by_rows(header: Header) -> tuple[Layout, Layout]:
     return layout, layout if header.ndim == 2 else coordinate_layout(header.ndim)
 
 
-def _read(source: Lazy, rows: Pick) -> tuple[Pick, RawTensor]:
-    part = source.select([rows, *map(range, source.header.shape[1:])])
-    return rows, reformat(part, _by_rows(source.header)[0])
+def _read(source: Lazy, buffer: Buffer) -> tuple[Buffer, RawTensor]:
+    part = source.select([buffer[0], *map(range, source.header.shape[1:])])
+    return buffer, reformat(part, _by_rows(source.header)[0])
 
 
 def _split(root: Parent, order: Array, size: int) -> Iterator[tuple[int, Level]]:
@@ -94,21 +98,60 @@ def _split(root: Parent, order: Array, size: int) -> Iterator[tuple[int, Level]]
         yield first, Dense(rows._take_entries(runs, 1, pointers), pointers.size - 1)
 
 
-def batches(
-    source: Lazy, size: int, seed: int | None, drop_last: bool, shard: tuple[int, int]
-) -> Generator[tuple[Array, RawTensor], None, None]:
-    """A seed shuffles."""
-    start, stop = _shard(source.header.shape[0], size, drop_last, *shard)
-    plan = (
-        _in_order(source, size, start, stop)
-        if seed is None
-        else _shuffled(source, size, start, stop, seed)
-    )
-    rng, layout = np.random.default_rng([seed or 0, *shard]), _by_rows(source.header)[1]
-    with closing(ordered_map(partial(_read, source), plan, 1)) as buffers:
-        for rows, buffer in buffers:
-            order = np.arange(len(rows)) if seed is None else rng.permutation(len(rows))
-            numbers = rows.start + order if isinstance(rows, range) else rows[order]
-            for first, level in _split(buffer.root, order, size):
-                yield numbers[first : first + size], reformat(replace(buffer, level=level), layout)
-            del buffer
+class Pass:
+    """One shard's pass over the rows. A seed shuffles."""
+
+    def __init__(
+        self, source: Lazy, size: int, seed: int | None, drop_last: bool, shard: tuple[int, int]
+    ) -> None:
+        self.source, self.size, self.seed, self.shard = source, size, seed, shard
+        self.start, self.stop = _shard(source.header.shape[0], size, drop_last, *shard)
+        self.count = -(-(self.stop - self.start) // size)
+
+    def _buffers(self, skipped: int) -> Iterator[Buffer]:
+        """All but the last hold whole batches. The first `skipped` rows are left out."""
+        source, size = self.source, self.size
+        if self.seed is None:
+            for rows in _in_order(source, size, self.start + skipped, self.stop):
+                yield rows, np.arange(len(rows))
+            return
+        rng = np.random.default_rng([self.seed, *self.shard])
+        for rows in _shuffled(source, size, self.start, self.stop, self.seed):
+            order = rng.permutation(len(rows))
+            if not skipped:
+                yield rows, order
+            elif skipped < order.size:
+                kept = np.sort(order[skipped:])
+                yield as_listed(rows)[kept], kept.searchsorted(order[skipped:])
+            skipped = max(skipped - order.size, 0)
+
+    def batches(self, start: int) -> Generator[tuple[Array, RawTensor], None, None]:
+        size, layout = self.size, _by_rows(self.source.header)[1]
+        plan = self._buffers(start * size)
+        with closing(ordered_map(partial(_read, self.source), plan, 1)) as buffers:
+            for (rows, order), buffer in buffers:
+                numbers = as_listed(rows)[order]
+                for first, level in _split(buffer.root, order, size):
+                    batch = reformat(replace(buffer, level=level), layout)
+                    yield numbers[first : first + size], batch
+                del buffer
+
+
+class Batches:
+    """An iterator that knows its length."""
+
+    def __init__(self, batches: Generator[tuple[Array, Any], None, None], count: int) -> None:
+        self._batches, self._count = batches, count
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> tuple[Array, Any]:
+        return next(self._batches)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def close(self) -> None:
+        """End the pass early, and stop the thread that reads ahead."""
+        self._batches.close()

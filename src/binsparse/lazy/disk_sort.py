@@ -225,8 +225,8 @@ def groups_of(totals: Array, most: int) -> Iterator[tuple[int, int]]:
         done = int(totals[stop])
 
 
-def without_duplicates(header: Header, blocks: Iterable[Entries]) -> Iterator[Entries]:
-    """For a file in which a duplicate has no meaning. Only sorting can find one anywhere."""
+def without_duplicates(header: Header, blocks: Iterable[Entries], sums: bool) -> Iterator[Entries]:
+    """Sum duplicates, or refuse them. Only sorting can find one anywhere."""
 
     def refuse(index: tuple[int, ...]) -> None:
         raise FormatError(f"duplicate entry; the index {index} is repeated")
@@ -234,5 +234,5 @@ def without_duplicates(header: Header, blocks: Iterable[Entries]) -> Iterator[En
     with closing(DiskSorter(header.ndim, header.dtype)) as sorter:
         for entries in blocks:
             sorter.add(entries.coordinates, entries.values)
-        for *coordinates, values in sorter.sorted(refuse):
+        for *coordinates, values in sorter.sorted(None if sums else refuse):
             yield Entries(coordinates, Element(values))

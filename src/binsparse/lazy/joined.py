@@ -3,26 +3,49 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
+from binsparse.blocks.text import compact_text
 from binsparse.blocks.types import Array, DType, same_bits, signed_type, value_type, widened
-from binsparse.errors import ConversionError, LimitError, OptionError, located
-from binsparse.lazy.alignment import Axis, LinedUp, joined_kinds, line_up
-from binsparse.lazy.base import Cuts, Lazy, fits_in_memory
+from binsparse.errors import ConversionError, LimitError, OptionError, located, note
+from binsparse.lazy.alignment import Axis, LinedUp, joined_kinds, line_up, shared_kinds
+from binsparse.lazy.base import Bounds, Cuts, Lazy, fits_in_memory
 from binsparse.model.header import Header
 from binsparse.model.layouts import NAMED, Layout, coordinate_layout, dense_layout
 from binsparse.model.raw_tensor import Entries, RawTensor
 from binsparse.ops.building import build, empty
+from binsparse.ops.columns import Categorical, Column, first_appearances
 from binsparse.ops.indexing import between, locate, shifted
 from binsparse.ops.keys import Pick
-from binsparse.ops.labels import EVERY_AXIS, Labels, axis_word
+from binsparse.ops.labels import EVERY_AXIS, NAMES, Kinds, Labels, LazyKinds, axis_word, per_axis
 from binsparse.ops.reshaping import reformat, stack, without_fill
 from binsparse.runtime import limits
 from binsparse.runtime.call import current, silently, stepwise
+from binsparse.runtime.threads import ordered_map, thread_count
+
+#: The annotation that says which source each index of the joined axis came from.
+SOURCE = "source"
+MOST_MOVING_THREADS = 4
+
+
+class Keys(NamedTuple):
+    #: One for each source.
+    keys: Array
+    name_separator: str | None
+
+
+def _with_suffix(kinds: Kinds, key: object, separator: str) -> Kinds:
+    def change(kind: str, column: Column) -> Column:
+        if kind != NAMES:
+            return column
+        return compact_text(np.strings.add(np.asarray(column).astype("T"), f"{separator}{key}"))
+
+    return LazyKinds.of(kinds, change)
 
 
 @dataclass(frozen=True)
@@ -80,10 +103,15 @@ class Joined(Lazy):
     name = "a concat"
 
     def __init__(
-        self, members: Sequence[Member], axis: int, header: Header, shared_labels: Labels
+        self,
+        members: Sequence[Member],
+        axis: int,
+        header: Header,
+        lined_up: Sequence[LinedUp],
+        keys: Keys | None,
     ) -> None:
         self.members, self.axis, self.header = members, axis, header
-        self.shared_labels = shared_labels
+        self.lined_up, self.keys = lined_up, keys
         self._starts = np.array([member.start for member in members])
         self.can_reopen = all(member.source.can_reopen for member in members)
 
@@ -96,13 +124,32 @@ class Joined(Lazy):
         return longest if self.axis == 0 else longest * len(self.members)
 
     def labels(self, axes: Container[int] = EVERY_AXIS) -> Labels:
-        labels, axis = list(self.shared_labels), self.axis
-        if axis in axes:
-            sources = [member.source for member in self.members]
-            sources = [source for source in sources if source.header.shape[axis]] or sources
-            parts = [source.labels([axis])[axis] for source in sources]
-            labels[axis] = joined_kinds(parts, axis_word(axis, self.header.ndim))
+        ndim = self.header.ndim
+        wanted = [axis for axis in range(ndim) if axis in axes]
+        found, labels = [m.source.labels(wanted) for m in self.members], per_axis((), ndim)
+        for axis in wanted:
+            parts, word = [own[axis] for own in found], axis_word(axis, ndim)
+            if axis == self.axis:
+                labels[axis] = self._end_to_end(parts, word)
+            else:
+                labels[axis] = shared_kinds(parts, self.lined_up[axis], word)
         return labels
+
+    def _end_to_end(self, parts: Sequence[Kinds], word: str) -> Kinds:
+        sizes = [member.source.header.shape[self.axis] for member in self.members]
+        if not self.keys:
+            return LazyKinds(joined_kinds(parts, sizes, word))
+        keys, separator = self.keys
+        if separator is not None:
+            parts = [
+                _with_suffix(*pair, separator) for pair in zip(parts, keys.tolist(), strict=True)
+            ]
+        categories, codes = first_appearances(keys)
+        source = Categorical.checked(codes, categories, False)
+        readers = joined_kinds(parts, sizes, word)
+        if SOURCE in readers:
+            note(f"keys= replaces the sources' own annotation {SOURCE!r}")
+        return LazyKinds(readers | {SOURCE: lambda: source[np.arange(keys.size).repeat(sizes)]})
 
     def _shares(self, pick: Pick) -> Iterator[tuple[Member, Pick]]:
         """The members that hold some of these indices of the joined axis, and their own numbers."""
@@ -146,6 +193,12 @@ class Joined(Lazy):
             for member, own in self._shares(picks[axis])
         ]
         return stack(header, parts, axis)
+
+    def blocks(self, axis: int, bounds: Iterable[Bounds]) -> Generator[RawTensor, None, None]:
+        """Moving indices to their places takes longer than writing them, so threads share that."""
+        moves = any(own is not None for member in self.members for own in member.places)
+        threads = min(thread_count(), MOST_MOVING_THREADS) if moves else 1
+        return ordered_map(lambda pair: self.block(axis, *pair), bounds, threads)
 
     def cuts(self, axis: int, entries: int) -> Cuts | None:
         header = self.header
@@ -256,10 +309,10 @@ def _header(members: Sequence[Member], axis: int, shape: Sequence[int]) -> Heade
     return Header(tuple(shape), dtype, layout, count, fill=fill, attrs=attrs, is_counted=is_counted)
 
 
-def concatenate(given: Iterator[Lazy], axis: int, join: str) -> Joined:
+def concatenate(given: Iterator[Lazy], axis: int, join: str, keys: Keys | None) -> Joined:
     """Each source is looked at once, as it comes, so that its file need not stay open."""
     sources: list[Lazy] = []
-    seen: dict[tuple[object, ...], dict[str, Array]] = {}
+    seen: dict[object, Array] = {}
     axes: list[list[Axis]] = []
     for source in given:
         header = source.header
@@ -271,22 +324,28 @@ def concatenate(given: Iterator[Lazy], axis: int, join: str) -> Joined:
             if not -header.ndim <= axis < header.ndim:
                 raise ConversionError(f"it has {header.ndim} axes, so none is number {axis}")
         axis, axes = axis % header.ndim, axes or [[] for _ in header.shape]
-        for number, kinds in enumerate(source.labels(set(range(header.ndim)) - {axis})):
-            kinds = {} if number == axis else kinds
-            key = tuple((kind, items.dtype, items.tobytes()) for kind, items in kinds.items())
-            axes[number].append(
-                Axis(source.name, header.shape[number], seen.setdefault(key, kinds))
-            )
+        needs_names = bool(keys and keys.name_separator is not None and header.shape[axis])
+        labels = source.labels({*range(header.ndim)} - (set() if needs_names else {axis}))
+        if needs_names and NAMES not in labels[axis]:
+            word = axis_word(axis, header.ndim)
+            raise ConversionError(f"{source.name}: it has no {word} names for name_separator=")
+        for number, kinds in enumerate(labels):
+            if (names := None if number == axis else kinds.get(NAMES)) is not None:
+                content = tuple(names.tolist()) if names.dtype.kind == "T" else names.tobytes()
+                names = seen.setdefault((names.dtype, content), names)
+            axes[number].append(Axis(source.name, header.shape[number], names))
         sources.append(source.detached())
     if not sources:
         raise OptionError("concat needs at least one source")
+    if keys and keys.keys.size != len(sources):
+        raise OptionError(f"there are {keys.keys.size} keys for {len(sources)} sources")
     *starts, extent = accumulate((own.size for own in axes[axis]), initial=0)
     if extent > limits.EXTENT:
         raise LimitError(
             f"the joined axis would have {extent:,} indices, over the limit of 2^63 - 1"
         )
     lined_up = [
-        LinedUp(extent, {}, [None] * len(sources))
+        LinedUp(extent, None, [None] * len(sources))
         if number == axis
         else line_up(own, join, axis_word(number, len(axes)))
         for number, own in enumerate(axes)
@@ -294,4 +353,4 @@ def concatenate(given: Iterator[Lazy], axis: int, join: str) -> Joined:
     places = zip(*(one.places for one in lined_up), strict=True)
     members = list(map(Member, sources, starts, places))
     header = _header(members, axis, [one.size for one in lined_up])
-    return Joined(members, axis, header, [one.kinds for one in lined_up])
+    return Joined(members, axis, header, lined_up, keys)

@@ -120,9 +120,11 @@ class Stored(Lazy):
 
     def entries(self) -> Iterator[Entries]:
         raw, scanner = self.raw, self._scanner
-        if raw.sums_duplicates or scanner.finds_duplicates or scan_is_ordered(raw):
+        # Booleans and narrow integers add up differently once a caller has widened them.
+        adds_up = raw.sums_duplicates and (raw.dtype.kind in "fc" or raw.dtype.itemsize == 8)
+        if adds_up or scanner.finds_duplicates or scan_is_ordered(raw):
             return scanner.entries()
-        return without_duplicates(raw.header, scanner.entries())
+        return without_duplicates(raw.header, scanner.entries(), raw.sums_duplicates)
 
     def select(self, picks: Sequence[Pick]) -> RawTensor:
         raw, shape = self.raw, tuple(map(len, picks))

@@ -10,8 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from binsparse.blocks.sources import Sink
-from binsparse.blocks.types import INT64, Array, DType, same_bits
-from binsparse.errors import ConversionError
+from binsparse.blocks.types import INT32, INT64, Array, DType, same_bits
 from binsparse.model.header import ArrayShape, Header
 from binsparse.model.level_builder import Piece, leaf_arrays
 from binsparse.model.raw_tensor import RawTensor
@@ -58,6 +57,7 @@ class Stream:
                 *columns, values = (
                     piece[n][start : start + step] for n in leaf_arrays(header.layout)
                 )
+                columns = [c if c.dtype in (INT32, INT64) else c.astype(INT64) for c in columns]
                 if header.layout.all_dense and lists_dense:
                     positions = np.arange(done, done := done + values.size)
                     columns = list(np.unravel_index(positions, header.stored_shape))
@@ -91,8 +91,6 @@ class _Spool:
 class TensorSink(ABC):
     """Appends pieces to a tensor's arrays. A subclass says where those are."""
 
-    #: Whether values that are expected to be iso must be, or else are written out.
-    demands_iso = False
     #: Whether an array is better written with its size known, at the risk of a second attempt.
     wants_sizes = True
 
@@ -184,15 +182,8 @@ class TensorSink(ABC):
     def _stays_iso(self, values: Array) -> bool:
         if values.size and not self.counts["values"]:
             self._iso_value = values[:1].copy()
-        if (
-            agree := same_bits(values[:1] if is_repeated(values) else values, self._iso_value)
-        ).all():
+        if same_bits(values[:1] if is_repeated(values) else values, self._iso_value).all():
             return True
-        if self.demands_iso:
-            raise ConversionError(
-                "iso needs one value throughout, "
-                f"but there are {self._iso_value[0]} and {values[agree.argmin()]}"
-            )
         self._open("values")
         self._write("values", np.broadcast_to(self._iso_value, self.counts["values"]))
         return False

@@ -140,8 +140,13 @@ class Matcher:
         repeated = entries.take(np.repeat(np.arange(keys.size), found.lengths))
         return repeated, self.order[found.positions()]
 
+    def moved(self, entries: Entries, axis: int) -> Entries:
+        """For one index array: the entries, with their positions in it as their indices."""
+        (axes, element), positions = self.match(entries, [axis])
+        return Entries([*axes[:axis], positions, *axes[axis + 1 :]], element)
 
-def _is_identity(places: Pick, size: int) -> bool:
+
+def is_identity(places: Pick, size: int) -> bool:
     if isinstance(places, range):
         return places == range(size)
     return places.size == size and bool((places.ravel() == np.arange(size)).all())
@@ -149,7 +154,7 @@ def _is_identity(places: Pick, size: int) -> bool:
 
 def reorder(raw: RawTensor, places: Sequence[Pick]) -> RawTensor:
     """Every combination of picks in which each index appears at least once."""
-    axes = [axis for axis in range(raw.ndim) if not _is_identity(places[axis], raw.shape[axis])]
+    axes = [axis for axis in range(raw.ndim) if not is_identity(places[axis], raw.shape[axis])]
     if not axes:
         return raw
     shape = [len(pick) for pick in places]
@@ -161,9 +166,7 @@ def reorder(raw: RawTensor, places: Sequence[Pick]) -> RawTensor:
         return replace(raw, level=raw.root._take_slots(Runs.of(as_listed(places[axes[0]]))))
     entries = raw.entries()
     for axis in axes:
-        matcher = Matcher([as_listed(places[axis])], [raw.shape[axis]])
-        entries, positions = matcher.match(entries, [axis])
-        entries.coordinates[axis] = positions
+        entries = Matcher([as_listed(places[axis])], [raw.shape[axis]]).moved(entries, axis)
     return assemble(raw, shape, entries)
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from binsparse.blocks.types import Array
-from binsparse.ops.labels import Labels, per_axis
+from binsparse.ops.labels import Kinds, Labels, per_axis, picked
 
 #: What a key asks of one axis: a slice, or an integer array (0-d for a plain integer).
 Pick: TypeAlias = range | Array
@@ -37,16 +37,22 @@ class Key:
         return tuple(self.arrange(sliced, self.array_shape, 1))
 
     def labels(self, labels: Labels) -> Labels:
-        """Those of the result. The axis of several arrays together has none."""
-        sliced, listed = [], []
+        """Those of the result. An axis along which several arrays vary together has none."""
+        sliced, rank = [], len(self.array_shape)
+        owners: list[list[Kinds]] = [[] for _ in range(rank)]
         for pick, kinds in zip(self.picks, per_axis(labels, len(self.picks)), strict=True):
-            picked = {kind: items[as_listed(pick)] for kind, items in kinds.items()}
             if isinstance(pick, range):
-                sliced.append(picked)
-            elif pick.ndim:
-                listed.append(picked)
-        is_plain = len(listed) == len(self.array_shape) == 1
-        return self.arrange(sliced, listed if is_plain else [{}] * len(self.array_shape), {})
+                sliced.append(picked(kinds, pick))
+                continue
+            # An array of one item belongs to the first axis of that length which has no other.
+            dimensions = range(rank - pick.ndim, rank)
+            varying = [n for n, size in zip(dimensions, pick.shape, strict=True) if size != 1]
+            free = [n for n in dimensions if self.array_shape[n] == 1 and not owners[n]]
+            for n in (
+                varying or free[:1] or [n for n in dimensions if rank == 1 == self.array_shape[n]]
+            ):
+                owners[n].append(picked(kinds, pick.ravel()) if len(varying) < 2 else {})
+        return self.arrange(sliced, [own[0] if len(own) == 1 else {} for own in owners], {})
 
 
 def _as_index(item: Any) -> Any:

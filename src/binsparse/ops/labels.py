@@ -1,19 +1,33 @@
-"""The names along a tensor's axes, and the other arrays that follow an axis with them."""
+"""The names and annotations of a tensor's axes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
-from functools import cache
+import re
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from binsparse.blocks.text import is_text, text_array
 from binsparse.blocks.types import Array
-from binsparse.errors import ConversionError, NotFoundError, OptionError, brief, listing
+from binsparse.errors import (
+    ConversionError,
+    FormatError,
+    NotFoundError,
+    OptionError,
+    brief,
+    listing,
+    note,
+    require,
+)
+from binsparse.ops.columns import Column, as_numpy, as_pandas, column_of
 from binsparse.runtime import limits
 
-#: For each axis, its arrays by kind, such as "names". It may be empty if there are none.
-Labels: TypeAlias = Sequence[dict[str, Array]]
+#: An axis's columns by kind: "names", and its annotations.
+Kinds: TypeAlias = Mapping[str, Any]
+#: The columns of each axis. It may be empty if there are none.
+Labels: TypeAlias = Sequence[Kinds]
 NAMES = "names"
 EVERY_AXIS = range(limits.RANK)
 
@@ -22,10 +36,36 @@ class UnknownNameError(NotFoundError, IndexError):
     pass
 
 
-class LazyLabels(Sequence[dict[str, Array]]):
-    """Reads an axis's only if they are asked for."""
+class LazyKinds(Mapping[str, Any]):
+    """Reads a column each time that it is asked for. Names may turn out to be None."""
 
-    def __init__(self, readers: Sequence[Callable[[], dict[str, Array]]]) -> None:
+    def __init__(self, readers: Mapping[str, Callable[[], Column | None]]) -> None:
+        self.readers = readers
+
+    @classmethod
+    def of(cls, kinds: Kinds, change: Callable[[str, Column], Column]) -> LazyKinds:
+        def read(kind: str) -> Column | None:
+            return None if (column := kinds[kind]) is None else change(kind, column)
+
+        return cls({kind: partial(read, kind) for kind in kinds})
+
+    def __getitem__(self, kind: str) -> Column | None:
+        return self.readers[kind]()
+
+    def __contains__(self, kind: object) -> bool:
+        return kind in self.readers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.readers)
+
+    def __len__(self) -> int:
+        return len(self.readers)
+
+
+class LazyLabels(Sequence[Kinds]):
+    """Lists an axis's columns only if they are asked for."""
+
+    def __init__(self, readers: Sequence[Callable[[], Kinds]]) -> None:
         self._readers = list(map(cache, readers))
 
     def __len__(self) -> int:
@@ -37,84 +77,201 @@ class LazyLabels(Sequence[dict[str, Array]]):
         return self._readers[axis]()
 
 
+def cached(kinds: Kinds) -> LazyKinds:
+    return LazyKinds({kind: cache(partial(kinds.__getitem__, kind)) for kind in kinds})
+
+
+def picked(kinds: Kinds, pick: range | Array) -> LazyKinds:
+    def take(_: str, column: Column) -> Column:
+        return column[
+            np.arange(pick.start, pick.stop, pick.step) if isinstance(pick, range) else pick
+        ]
+
+    return LazyKinds.of(kinds, take)
+
+
+def read_all(labels: Labels, tolerates_damage: bool = False) -> list[dict[str, Any]]:
+    """A column that cannot be put together is left out, with a warning."""
+    found: list[dict[str, Any]] = [{} for _ in labels]
+    for axis, kinds in enumerate(labels):
+        for kind in kinds:
+            try:
+                if (column := kinds[kind]) is not None:
+                    found[axis][kind] = column
+            except (ConversionError, FormatError) as error:
+                if isinstance(error, FormatError) and not tolerates_damage:
+                    raise
+                note(f"{error}, so the labels {axis_word(axis, len(labels))}_{kind} are left out")
+    return found
+
+
+def kind_of(annotation: str) -> str:
+    """An annotation that is called "names" gets an underscore, to keep it apart from the names."""
+    return annotation + "_" * bool(re.fullmatch(f"{NAMES}_*", annotation))
+
+
+def annotation_of(kind: str) -> str:
+    return kind[:-1] if re.fullmatch(f"{NAMES}_+", kind) else kind
+
+
+class AxisTable(Mapping[str, Array]):
+    """The annotations of an axis: a read-only mapping from a column's name to a NumPy array.
+
+    A column is read when it is asked for. It has the axis's length, and may have further axes.
+    Categories come as their values. A missing value is NaN among floats, None among strings, and
+    masked otherwise.
+    """
+
+    def __init__(self, kinds: Kinds, size: int) -> None:
+        self._kinds, self._size = kinds, size
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self:
+            raise NotFoundError(f"there is no annotation {name!r}; there is {listing(self)}")
+        return _read_only(as_numpy(self._kinds[kind_of(name)]))
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and kind_of(name) in self._kinds
+
+    def __iter__(self) -> Iterator[str]:
+        return (annotation_of(kind) for kind in self._kinds if kind != NAMES)
+
+    def __len__(self) -> int:
+        return len(self._kinds) - (NAMES in self._kinds)
+
+    # Comparing by content, as a mapping does, would read every column.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def to_pandas(self) -> Any:
+        """A DataFrame of the 1-D columns, indexed by the labels, with their categories."""
+        pandas, names = require("pandas", "to_pandas"), self._kinds.get(NAMES)
+        columns = ((name, self._kinds[kind_of(name)]) for name in self)
+        data = {name: as_pandas(one, pandas) for name, one in columns if len(one.shape) == 1}
+        index = range(self._size) if names is None else as_pandas(names, pandas)
+        return pandas.DataFrame(data, index)
+
+    def __repr__(self) -> str:
+        return f"<annotations of {self._size:,} indices: {listing(self)}>"
+
+
+def _read_only(array: Array) -> Array:
+    """Tensors share their labels."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 def axis_word(axis: int, ndim: int) -> str:
     return ("row", "column")[axis] if ndim == 2 else f"axis_{axis}"
 
 
-def per_axis(
-    labels: Labels, ndim: int, axes: Container[int] = EVERY_AXIS
-) -> list[dict[str, Array]]:
+def per_axis(labels: Labels, ndim: int, axes: Container[int] = EVERY_AXIS) -> list[Kinds]:
     """With an item for each axis, which is empty for those that are not wanted."""
-    return [dict(labels[n]) if n < len(labels) and n in axes else {} for n in range(ndim)]
+    return [labels[n] if n < len(labels) and n in axes else {} for n in range(ndim)]
 
 
 def names_of(labels: Labels, ndim: int) -> tuple[Array | None, ...]:
-    """Read-only, since tensors share them."""
-    names = [kinds[NAMES].view() if NAMES in kinds else None for kinds in per_axis(labels, ndim)]
-    for array in names:
-        if array is not None:
-            array.flags.writeable = False
-    return tuple(names)
+    names = (kinds.get(NAMES) for kinds in per_axis(labels, ndim))
+    return tuple(None if array is None else _read_only(array) for array in names)
 
 
-def with_names(labels: Labels, given: Labels) -> Labels:
-    """What else follows an axis stays with its new names, and goes where there are none."""
-    return [new and old | new for old, new in zip(per_axis(labels, len(given)), given, strict=True)]
+def misfit(kind: str, column: Column, axis: int, shape: Sequence[int]) -> str | None:
+    if column.shape[:1] == tuple(shape[axis : axis + 1]) and (
+        kind != NAMES or not column.shape[1:]
+    ):
+        return None
+    count = np.prod(column.shape, dtype=int) if kind == NAMES else [*column.shape, 0][0]
+    what = kind if kind == NAMES else f"items of {annotation_of(kind)!r}"
+    return f"there are {count} {axis_word(axis, len(shape))} {what} for shape {tuple(shape)}"
 
 
-def misfit(labels: Labels, shape: Sequence[int]) -> str | None:
-    for axis, kinds in enumerate(labels):
-        for kind, items in kinds.items():
-            if items.shape[:1] != tuple(shape[axis : axis + 1]) or (
-                kind == NAMES and items.ndim > 1
-            ):
-                word = axis_word(axis, len(shape))
-                return f"there are {items.size} {word} {kind} for shape {tuple(shape)}"
-    return None
-
-
-def _as_names(given: Any) -> Array:
+def as_names(given: Any, what: str = "labels") -> Array:
     is_masked = isinstance(given, np.ndarray) and np.any(getattr(given, "mask", False))
     if (
         is_masked
         or isinstance(given, str | bytes | set | frozenset)
         or not hasattr(given, "__len__")
     ):
-        raise ConversionError(f"labels need a sequence of names for an axis, not {brief(given)}")
+        raise ConversionError(f"{what} need a sequence of names for an axis, not {brief(given)}")
     # NumPy would make text of a missing name among others, and cut a final NUL off.
     names = np.array(given if hasattr(given, "dtype") else np.array(list(given), object))
     if names.dtype.kind in "OT" and names.ndim == 1:
         items = names.tolist()
         if all(isinstance(name, str) and "\0" not in name for name in items):
-            return np.array(items, str)
+            return text_array(items)
         if all(isinstance(name, int | np.integer) for name in items):
             is_unsigned = min(items) >= 0 and 2**63 <= max(items) < 2**64
             names = np.array(list(map(int, items)), np.uint64 if is_unsigned else None)
     if names.dtype.kind not in "Uiu" or names.ndim != 1:
         raise ConversionError(
-            f"labels must be all strings, without NUL, or all integers: {brief(given)}"
+            f"{what} must be all strings, without NUL, or all integers: {brief(given)}"
         )
     return names
 
 
-def parse_labels(given: Any, ndim: int) -> Labels:
-    """A user's `labels=`, copied."""
+def _per_axis_argument(given: Any, ndim: int, keyword: str, item: str) -> Sequence[Any]:
     if not isinstance(given, tuple | list) or len(given) != ndim:
-        raise OptionError(f"labels must have an item for each of the {ndim} axes: names, or None")
-    return [{} if names is None else {NAMES: _as_names(names)} for names in given]
+        raise OptionError(
+            f"{keyword} must have an item for each of the {ndim} axes: {item}, or None"
+        )
+    return given
 
 
-def fitted_labels(given: Any, shape: Sequence[int]) -> Labels:
-    labels = parse_labels(given, len(shape))
-    if cause := misfit(labels, shape):
-        raise ConversionError(f"labels: {cause}")
-    return labels
+def _as_annotations(given: Any) -> dict[str, Column | None]:
+    if isinstance(given, AxisTable):
+        return dict(given._kinds)
+    if not isinstance(given, Mapping) and not hasattr(given, "columns"):
+        raise OptionError(f"annotations need a mapping or a DataFrame, not {brief(given)}")
+    kinds: dict[str, Column | None] = {}
+    for name, items in given.items():
+        if not isinstance(name, str) or not name or kind_of(name) in kinds:
+            raise ConversionError(f"annotations need distinct strings as names, not {brief(name)}")
+        try:
+            kinds[kind_of(name)] = None if items is None else column_of(items)
+        except ConversionError as error:
+            raise ConversionError(f"annotation {name!r}: {error}") from None
+    return kinds
+
+
+def _index_of(table: Any) -> Any:
+    """A DataFrame's index, unless that is a plain range."""
+    index: Any = getattr(table, "index", None)
+    return None if getattr(index, "step", 0) == 1 and not index.start else index
+
+
+def with_given(own: Labels, ndim: int, labels: Any, annotations: Any) -> list[dict[str, Any]]:
+    """A tensor's own columns, under a copy of a user's `labels=` and `annotations=`."""
+    found = [dict(kinds) for kinds in per_axis(own, ndim)]
+    names: list[Any] = [None] * ndim
+    if labels is not None:
+        names = [*_per_axis_argument(labels, ndim, "labels", "names")]
+        found = [kinds | {NAMES: None} for kinds in found]
+    if annotations is not None:
+        tables = _per_axis_argument(annotations, ndim, "annotations", "a mapping or a DataFrame")
+        for axis, table in enumerate(tables):
+            found[axis] |= {} if table is None else _as_annotations(table)
+            names[axis] = _index_of(table) if names[axis] is None else names[axis]
+    for kinds, given in zip(found, names, strict=True):
+        kinds |= {} if given is None else {NAMES: as_names(given)}
+    return [{kind: one for kind, one in kinds.items() if one is not None} for kinds in found]
+
+
+def require_fit(labels: Labels, shape: Sequence[int | None]) -> None:
+    """For a user's columns. An axis whose size is None takes any length."""
+    for axis, kinds in enumerate(labels):
+        for kind, column in kinds.items() if shape[axis] is not None else ():
+            if cause := misfit(kind, column, axis, [size or 0 for size in shape]):
+                raise ConversionError(f"{'labels' if kind == NAMES else 'annotations'}: {cause}")
 
 
 class NameIndex:
     """Finds names by a search, which unlike a dict needs no object for each."""
 
     def __init__(self, names: Array) -> None:
+        names = (
+            names.astype(object) if names.dtype.kind == "T" else names
+        )  # NumPy searches these badly.
         self.order = np.argsort(names, kind="stable")
         self.sorted = names[self.order]
 
@@ -124,8 +281,9 @@ class NameIndex:
 
     def find(self, names: Array) -> Array:
         """The first position of each, or -1."""
-        if not self.order.size or (names.dtype.kind == "U") != (self.sorted.dtype.kind == "U"):
+        if not self.order.size or is_text(names) != is_text(self.sorted):
             return np.full(names.shape, -1)
+        names = names.astype(object) if names.dtype.kind == "T" else names
         places = np.minimum(self.sorted.searchsorted(names), self.order.size - 1)
         return np.where(self.sorted[places] == names, self.order[places], -1)
 

@@ -153,6 +153,13 @@ def with_index_type(raw: RawTensor, request: DTypeLike) -> RawTensor:
     )
 
 
+def require_iso(values: Array, first: Array) -> None:
+    if not (agree := same_bits(values, first)).all():
+        raise ConversionError(
+            f"iso needs one value throughout, but there are {first[0]} and {values[agree.argmin()]}"
+        )
+
+
 def with_iso(raw: RawTensor, iso: bool) -> RawTensor:
     if iso == raw.element.iso:
         return raw
@@ -160,10 +167,7 @@ def with_iso(raw: RawTensor, iso: bool) -> RawTensor:
     if not iso:
         return raw.with_arrays(element=Element(values))
     first = values[:1] if values.size else np.ones(1, values.dtype)
-    if not (agree := same_bits(values, first)).all():
-        raise ConversionError(
-            f"iso needs one value throughout, but there are {first[0]} and {values[agree.argmin()]}"
-        )
+    require_iso(values, first)
     return raw.with_arrays(element=Element(first.copy(), count=values.size))
 
 

@@ -69,6 +69,8 @@ class Sizes:
     bucket_bits: int = 9
 
     # Text.
+    #: Strings are padded to the longest while that takes no more than this.
+    padded_bytes: int = 16 * MB
     parse_bytes: int = 512 * KB
     print_entries: int = 1 << 15
     #: `open` parses a smaller text at once, which finds its faults and its true count.

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from binsparse.adapters.request import Request
 from binsparse.containers import checksum
 from binsparse.containers.base import split_path
 from binsparse.containers.headers import KEY, TREE_KEY
@@ -18,6 +19,7 @@ from binsparse.lazy.transposed import Transposed
 from binsparse.ops.labels import per_axis
 from binsparse.tree.finding import choose, find
 from binsparse.tree.labels import LABELS, reversed_member
+from binsparse.tree.loading import read_node
 from binsparse.tree.nodes import GroupNode, Node
 from binsparse.tree.objects import label_nodes, node_of
 from binsparse.tree.open_file import OpenFile
@@ -38,6 +40,9 @@ from binsparse.tree.stored import (
 )
 from binsparse.tree.targets import Target
 from binsparse.tree.tree_header import Key
+
+#: AnnData's members beside a matrix, which would be wrong for its transpose.
+BY_AXIS = ("layers", "raw", "obsm", "varm", "obsp", "varp")
 
 
 def convert(
@@ -60,10 +65,16 @@ def convert(
         if target.format and isinstance(tensor := node.tensor, StoredTensor):
             with tensor.at():
                 ndim = tensor.header.ndim
-                labels, beside = labels_and_beside(node, ndim, target.format.has_labels)
-            left_out += beside
+                labels, beside = labels_and_beside(
+                    node, ndim, target.format.has_labels, reads=target.format.has_labels
+                )
+                taken = (
+                    [] if options.transpose else [k for k in beside if k in target.format.beside]
+                )
+                members = {str(key): _beside(node, tensor, key) for key in taken}
+            left_out += [key for key in beside if key not in taken]
             labels = per_axis(labels, ndim)[:: -1 if options.transpose else 1]
-            _write_foreign(target, tensor, labels, target_group, options)
+            _write_foreign(target, tensor, labels, members, target_group, options)
         else:
             target.check_profile(options, not node.tensor or bool(split_path(target_group)))
             copy = _outermost_copy(node, options, left_out)
@@ -86,6 +97,7 @@ def _write_foreign(
     target: Target,
     tensor: StoredTensor,
     labels: Labels,
+    beside: Mapping[str, object],
     group: str | None,
     options: SaveOptions,
 ) -> None:
@@ -95,7 +107,24 @@ def _write_foreign(
         options = replace(options, structure=declared)
     source: Lazy = Reopened(tensor, tensor.file)  # Its errors name the source, not the target.
     source = Transposed(source) if options.transpose else source
-    write_foreign(target, source, labels, group, options, partial(_let_go, tensor.file))
+    write_foreign(target, source, labels, group, options, partial(_let_go, tensor.file), beside)
+
+
+def _beside(node: Node, tensor: StoredTensor, key: Key) -> object:
+    """A member beside a tensor, as `Output.beside` has it."""
+    if isinstance(node, StoredGroup):
+        return _as_objects(node.child(key), CycleGuard())
+    return tensor.lazy.beside()[str(key)]
+
+
+def _as_objects(node: Node, guard: CycleGuard) -> object:
+    if isinstance(tensor := node.tensor, StoredTensor):
+        return Reopened(tensor, tensor.file)
+    if not isinstance(node, StoredGroup):
+        return read_node(node, Request(), guard)
+    with guard.entering(node):
+        members = {str(key): _as_objects(node.child(key), guard) for key in node.keys()}
+    return [*members.values()] if node.tree.is_sequence else members
 
 
 def _outermost_copy(node: Node, options: SaveOptions, left_out: list[Key]) -> Node:
@@ -107,6 +136,9 @@ def _outermost_copy(node: Node, options: SaveOptions, left_out: list[Key]) -> No
     if isinstance(copy, GroupNode):
         if not copy.tensor:
             copy.attrs = {**copy.attrs, **(options.attrs or {})}
+        if options.transpose and (unfit := [key for key in copy.members if key in BY_AXIS]):
+            left_out += unfit
+            copy.members = {key: one for key, one in copy.members.items() if key not in unfit}
         labels = copy.members.get(LABELS)
         if options.transpose and isinstance(labels, GroupNode):
             assert isinstance(copy.tensor, StoredTensor)
@@ -148,13 +180,16 @@ def _copy(node: Node, guard: CycleGuard, left_out: list[Key]) -> Node:
 
 
 def _with_labels(tensor: StoredTensor) -> GroupNode:
+    def node(path: tuple[str, ...], value: object) -> Node:
+        if isinstance(value, dict):
+            return GroupNode({key: node((*path, key), one) for key, one in value.items()}, "dict")
+        if not isinstance(value, Stored):
+            return node_of(value, SaveOptions())
+        side = StoredTensor(tensor.file, path, tensor.kind, value)
+        side.is_side_data = True
+        labels = label_nodes(side.labels(), side.header.ndim) if path == ("raw",) else {}
+        return GroupNode(labels, tensor=side) if labels else side
+
     with tensor.at():
-        ndim = tensor.header.ndim
-        members: dict[Key, Node] = {}
-        for name, value in tensor.lazy.beside().items():
-            if isinstance(value, Stored):
-                members[name] = side = StoredTensor(tensor.file, (name,), tensor.kind, value)
-                side.is_side_data = True
-            else:
-                members[name] = node_of(value, SaveOptions())
-        return GroupNode(members | label_nodes(tensor.labels(), ndim), tensor=tensor)
+        members: dict[Key, Node] = {k: node((k,), v) for k, v in tensor.lazy.beside().items()}
+        return GroupNode(members | label_nodes(tensor.labels(), tensor.header.ndim), tensor=tensor)

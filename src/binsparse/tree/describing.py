@@ -13,6 +13,8 @@ from binsparse.containers.base import Dataset, numpy_type
 from binsparse.errors import BinsparseError
 from binsparse.lazy.stored import Parsed
 from binsparse.model.header import Header
+from binsparse.ops.columns import as_numpy
+from binsparse.ops.labels import NAMES, axis_word
 from binsparse.ops.loading import check_sizes
 from binsparse.tree.finding import (
     catalogue_of,
@@ -22,7 +24,6 @@ from binsparse.tree.finding import (
     no_single_matrix,
     root_of,
 )
-from binsparse.tree.labels import as_members
 from binsparse.tree.nodes import Node, ValueNode
 from binsparse.tree.open_file import OpenFile
 from binsparse.tree.options import ReadOptions
@@ -39,6 +40,8 @@ from binsparse.tree.stored import (
 )
 
 LABELS_SHOWN = 4
+#: The annotations of a longer axis are listed, but not read.
+LONGEST_READ = 200_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,11 +131,16 @@ def describe(source: Any, group: str | None, recursive: bool, options: ReadOptio
 
 
 def _with_labels(found: Info, node: StoredTensor) -> Info:
+    firsts: dict[str, tuple[Any, ...]] = {}
     try:
-        members = as_members(node.labels(), len(found.shape or ()))
+        for axis, kinds in enumerate(node.labels()):
+            is_long = max(node.header.shape[axis : axis + 1], default=0) > LONGEST_READ
+            for kind in kinds:
+                column = None if is_long and kind != NAMES else kinds[kind]
+                items = () if column is None else as_numpy(column[:LABELS_SHOWN]).tolist()
+                firsts[f"{axis_word(axis, node.header.ndim)}_{kind}"] = tuple(items)
     except BinsparseError as error:
         return replace(found, note=str(error))
-    firsts = {name: tuple(items[:LABELS_SHOWN].tolist()) for name, items in members.items()}
     return replace(found, labels=firsts)
 
 

@@ -13,7 +13,7 @@ from binsparse.tree.finding import descend
 from binsparse.tree.labels import LABELS, NAMES_MEMBER, axis_of
 from binsparse.tree.nodes import GroupNode, Node
 from binsparse.tree.options import SaveOptions
-from binsparse.tree.stored import StoredGroup, StoredPlain, StoredTensor
+from binsparse.tree.stored import StoredGroup, column_length
 from binsparse.tree.tree_header import TENSOR_ARRAY, Key, member_of
 from binsparse.tree.writing import as_group, write_contents, write_member
 
@@ -69,14 +69,6 @@ def _replacing_contents(node: StoredGroup, old: list[str], is_tensor: bool) -> I
     tree.holds_tensor = is_tensor
 
 
-def _length(node: Node) -> int | None:
-    if isinstance(node, StoredPlain):
-        return next(iter(node.dataset.shape), None)
-    if isinstance(node.tensor, StoredTensor):
-        return next(iter(node.tensor.raw.shape), None)
-    return len(node.keys()) if isinstance(node, StoredGroup) and node.tree.is_sequence else None
-
-
 def _labels_beside(node: Node) -> StoredGroup | None:
     """A group of that name is a user's own, unless it has the names of a tensor's axis."""
     if not isinstance(node, StoredGroup) or node.key_for(LABELS) is None or not node.tensor:
@@ -89,25 +81,25 @@ def _labels_beside(node: Node) -> StoredGroup | None:
     return None
 
 
-def review_labels(node: StoredGroup, is_transposed: bool = False) -> None:
-    """The names that the old tensor left must not pass for those of a new one."""
-    if not (labels := _labels_beside(node)) or not node.tensor:
+def drop_labels(node: StoredGroup) -> None:
+    """The labels that the old tensor left must not pass for those of a new one."""
+    labels = node.child(LABELS) if node.tensor and node.key_for(LABELS) else None
+    if not isinstance(labels, StoredGroup) or labels.tensor or not node.tensor:
         return
-    extents = dict(enumerate(node.tensor.raw.shape))
-    fits = {
-        key: length == extents.get(axis) and not is_transposed
+    extents, has_names = dict(enumerate(node.tensor.header.shape)), _labels_beside(node)
+    stale = [
+        key
         for key in labels.keys()
-        if (axis := axis_of(key)) is not None and (length := _length(labels.child(key))) is not None
-    }
-    where = f"{node.file.name}: the {LABELS} {listing(fits)} of the tensor that was replaced"
-    if all(fit for key, fit in fits.items() if str(key).endswith("_names")):
-        note(f"{where} are kept, as their lengths fit; delete them if they no longer apply")
-        return
-    note(f"{where} do not fit the new one, and are dropped")
-    for key in fits:
-        delete(labels, key)
-    if not labels.keys():
-        delete(node, LABELS)
+        if (axis := axis_of(key)) is not None
+        and (length := column_length(labels.child(key))) is not None
+        and (has_names or length == extents.get(axis))
+    ]
+    if stale:
+        note(f"{node.file.name}: the {LABELS} {listing(stale)} went with the old tensor")
+        for key in stale:
+            delete(labels, key)
+        if not labels.keys():
+            delete(node, LABELS)
 
 
 def replace_labels(node: StoredGroup, new: GroupNode) -> None:
@@ -120,7 +112,8 @@ def replace_labels(node: StoredGroup, new: GroupNode) -> None:
         note(f"{node.file.name}: the name {LABELS!r} is taken, so the tensor's are not stored")
         return
     stale = [key for key in old.keys() if axis_of(key) is not None and key not in new.members]
-    if stale and _labels_beside(node):
+    stale = [key for key in stale if column_length(old.child(key)) is not None]
+    if stale:
         note(f"{node.file.name}: the {LABELS} {listing(stale)} went with the old tensor")
         for key in stale:
             delete(old, key)
@@ -193,7 +186,7 @@ def assign(
             if labels:
                 replace_labels(node, labels)
             elif is_tensor and LABELS not in beside:
-                review_labels(node, options.transpose)
+                drop_labels(node)
             # Beside a tensor, members and attributes join those that the group has.
             for name, member in beside.items() if is_tensor else ():
                 assign(node, name, member, options.for_members())

@@ -26,6 +26,9 @@ from binsparse.tree.stored import (
 )
 from binsparse.tree.tree_header import Key
 
+#: The parts of an annotation that has categories or missing values, here and in AnnData.
+CODED = (("codes", "categories"), ("values", "mask"))
+
 
 def container_root(file: OpenFile) -> StoredGroup | None:
     return StoredGroup(file, (), file.root) if file.root else None
@@ -113,6 +116,13 @@ def choose(node: Node, needs_matrix: bool) -> Node:
     with node.at():
         if node.tensor or (not needs_matrix and _holds_binsparse(node, CycleGuard())):
             return node
+        if isinstance(node, StoredGroup) and any(
+            all(map(node.group.has, parts)) for parts in CODED
+        ):
+            raise ConversionError(
+                "this is an annotation, whose arrays mean nothing apart; "
+                "read it from the matrix, with .annotations"
+            )
         if isinstance(node, StoredGroup):  # A group that holds just one matrix stands for it.
             matrices = [*islice((m for m in map(node.child, node.keys()) if m.tensor), 2)]
             if len(matrices) == 1:

@@ -9,15 +9,15 @@ import numpy as np
 
 from binsparse.adapters.arrays import lazy_of, unsupported
 from binsparse.adapters.tensor import labels_of
+from binsparse.blocks.text import ascii_bytes
 from binsparse.blocks.types import Array
 from binsparse.containers.base import Group
 from binsparse.containers.headers import encode_json, plain_attrs
-from binsparse.containers.text import ascii_bytes
 from binsparse.errors import BinsparseError, ConversionError, brief
-from binsparse.ops.labels import Labels
+from binsparse.ops.labels import Labels, read_all
 from binsparse.runtime import limits
 from binsparse.tree import literals
-from binsparse.tree.labels import LABELS, as_members
+from binsparse.tree.labels import LABELS, as_members, encode_column
 from binsparse.tree.nodes import GroupNode, Node, PlainNode, TensorNode, ValueNode
 from binsparse.tree.options import SaveOptions
 from binsparse.tree.tree_header import Key
@@ -46,15 +46,19 @@ class _ArrayNode(TensorNode):
 
 def label_nodes(labels: Labels, ndim: int) -> dict[Key, Node]:
     """What goes beside a tensor for them."""
-    members = as_members(labels, ndim)
+    members = {key: encode_column(one) for key, one in as_members(read_all(labels), ndim).items()}
     return {LABELS: node_of(members, SaveOptions())} if members else {}
 
 
-def array_node(array: object, options: SaveOptions, labels: Any = None) -> Node:
+def array_node(
+    array: object, options: SaveOptions, labels: Any = None, annotations: Any = None
+) -> Node:
     """An array of any library. What is in memory is checked now, before anything is written."""
     if (source := lazy_of(array, options.dtype)) is None:
         raise unsupported(array)
-    beside = label_nodes(labels_of(array, source.header.shape, labels), source.header.ndim)
+    beside = label_nodes(
+        labels_of(array, source.header.shape, labels, annotations), source.header.ndim
+    )
     tensor = _ArrayNode(tensor_writer(source, options.suited_to(source.header)))
     return GroupNode(beside, tensor=tensor) if beside else tensor
 
@@ -86,6 +90,11 @@ def _strings(value: object) -> _Strings | None:
         text = "".join(value.ravel().tolist())
         text.encode()
     except TypeError:
+        if any(isinstance(item, str) for item in value.flat):
+            raise ConversionError(
+                "an object array of strings cannot hold None or a number; an annotation "
+                "(annotations=) can have missing strings, and a list can hold anything"
+            ) from None
         return None
     except UnicodeError as error:
         raise ConversionError(f"the strings are not valid Unicode: {error}") from None

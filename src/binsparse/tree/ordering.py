@@ -31,6 +31,7 @@ from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.building import empty
 from binsparse.ops.reshaping import (
     reformat,
+    require_iso,
     with_index_type,
     with_iso,
     with_value_type,
@@ -64,9 +65,10 @@ def ordered(source: Lazy, options: SaveOptions, whole: str | None = None) -> Ite
     stored = _stored_header(header, options)
     require_disk(stored, options)
     with ExitStack() as scratch:
-        if bounds := _row_blocks(source, stored.layout):
+        bounds = _row_blocks(source, stored.layout)
+        if bounds and len([*islice(bounds(), 2)]) > 1:
             pieces = partial(_by_rows, source, stored.layout, bounds)
-        elif fits:
+        elif bounds or fits:
             yield Stream.of(prepare(source.load(shared=True), options))
             return
         else:
@@ -74,7 +76,7 @@ def ordered(source: Lazy, options: SaveOptions, whole: str | None = None) -> Ite
             if stored.layout.ends_sparse:
                 stored = replace(stored, count=count, is_counted=True)
             pieces = partial(by_entries, replace(header, layout=stored.layout), blocks)
-        yield Stream(stored, lambda: _with_type(pieces(), stored.dtype))
+        yield Stream(stored, lambda: _with_values(pieces(), stored.dtype, bool(options.iso)))
 
 
 def stays_in_memory(source: Lazy, options: SaveOptions) -> bool:
@@ -230,12 +232,18 @@ def by_entries(
     yield from builder.finish()
 
 
-def _with_type(pieces: Generator[Piece, None, None], dtype: DType) -> Generator[Piece, None, None]:
+def _with_values(
+    pieces: Generator[Piece, None, None], dtype: DType, is_iso: bool
+) -> Generator[Piece, None, None]:
+    """Cast the values, and verify that they are all one if that is asked for."""
+    first = None
     with closing(pieces):
         for piece in pieces:
-            if (values := piece.get("values")) is not None and values.dtype != dtype:
+            if (values := piece.get("values")) is not None:
                 own = cast(values[:1] if is_repeated(values) else values, dtype)
                 piece["values"] = (
                     own if own.size == values.size else np.broadcast_to(own, values.size)
                 )
+                if is_iso and own.size:
+                    require_iso(own, first := own[:1].copy() if first is None else first)
             yield piece

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -77,7 +78,12 @@ def _lost(old: Node, new: Node) -> list[str]:
         if path not in kept:
             lost.append(path)
         elif names is not None and (others := kept[path]) is not None:
-            lost += names[~np.isin(names, others)].tolist()
+            known = set(others.tolist())
+            lost += [name for name in names.tolist() if name not in known]
+    if not lost and isinstance(old.tensor, StoredTensor) and isinstance(new.tensor, StoredTensor):
+        before, after = old.tensor.header.shape, new.tensor.header.shape
+        if len(before) == len(after) and any(map(operator.gt, sorted(before), sorted(after))):
+            lost.append(f"part of the shape {before}")
     return lost
 
 
@@ -125,12 +131,19 @@ def _contents(node: Node, path: str, guard: CycleGuard) -> Iterator[Item]:
                 yield from _contents(child, f"{path}{key}/", guard)
 
 
+def _paths(members: Mapping[str, object], path: str) -> Iterator[Item]:
+    for name, member in members.items():
+        yield f"{path}{name}", None
+        if isinstance(member, dict):
+            yield from _paths(member, f"{path}{name}/")
+
+
 def _tensor_contents(tensor: StoredTensor, path: str) -> Iterator[Item]:
     """Labels are listed without their axis, since the draft may be transposed."""
     yield from ((f"{path}@{name}", None) for name in tensor.header.attrs)
-    yield from ((f"{path}{name}", None) for name in tensor.lazy.beside())
+    yield from _paths(tensor.lazy.beside(), path)
     with suppress(FormatError):  # Labels that cannot be read are no loss.
         axes = tensor.labels()
         yield from ((f"{path}{LABELS}/{kind}", None) for kinds in axes for kind in kinds)
-        if names := [kinds[NAMES].astype(str) for kinds in axes if NAMES in kinds]:
+        if names := [kinds[NAMES].astype("T") for kinds in axes if NAMES in kinds]:
             yield f"{path}{LABELS}/{NAMES}", np.concatenate(names)

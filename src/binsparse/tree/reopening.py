@@ -17,7 +17,7 @@ from binsparse.lazy.base import Cuts, Lazy
 from binsparse.lazy.stored import Parsed
 from binsparse.model.raw_tensor import Entries, RawTensor
 from binsparse.ops.keys import Pick
-from binsparse.ops.labels import EVERY_AXIS, Labels, per_axis
+from binsparse.ops.labels import EVERY_AXIS, Labels, LazyKinds, per_axis
 from binsparse.ops.loading import check_sizes
 from binsparse.runtime.call import current, stepwise
 from binsparse.runtime.sizes import SIZES
@@ -163,7 +163,15 @@ class Reopened(Lazy):
     def labels(self, axes: Container[int] = EVERY_AXIS) -> Labels:
         wanted = [axis for axis in range(self.header.ndim) if axis in axes]
         with self.in_use() as node:
-            return per_axis(node.labels(wanted) if wanted else (), self.header.ndim)
+            labels = per_axis(node.labels(wanted) if wanted else (), self.header.ndim)
+        return [
+            LazyKinds({kind: partial(self._column, axis, kind) for kind in kinds})
+            for axis, kinds in enumerate(labels)
+        ]
+
+    def _column(self, axis: int, kind: str) -> Any:
+        with self.in_use() as node:
+            return node.labels([axis])[axis][kind]
 
     def select(self, picks: Sequence[Pick]) -> RawTensor:
         with self.in_use() as node:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from binsparse.adapters.arrays import lazy_of
@@ -16,6 +17,8 @@ from binsparse.formats.dialects.profiles import DEFAULT
 from binsparse.lazy.base import Lazy
 from binsparse.lazy.stored import Stored
 from binsparse.lazy.stream import Stream
+from binsparse.ops.columns import filled
+from binsparse.ops.labels import read_all
 from binsparse.tree.objects import array_node, is_nested, node_of
 from binsparse.tree.options import SaveOptions
 from binsparse.tree.ordering import ordered
@@ -23,25 +26,33 @@ from binsparse.tree.targets import Target
 
 
 def save(
-    target: Target, obj: object, group: str | None, options: SaveOptions, labels: Any = None
+    target: Target,
+    obj: object,
+    group: str | None,
+    options: SaveOptions,
+    labels: Any,
+    annotations: Any,
 ) -> None:
     with target.with_scratch(options).call(), located(target.name, group or ""):
-        if labels is not None and is_nested(obj):
-            raise OptionError("labels= is for one tensor; a member can be a Tensor with labels")
+        if (is_labelled := labels is not None or annotations is not None) and is_nested(obj):
+            keyword = "annotations" if labels is None else "labels"
+            raise OptionError(
+                f"{keyword}= is for one tensor; a member can be a Tensor with {keyword}"
+            )
         if target.format:
             if is_nested(obj) or (source := lazy_of(obj, options.dtype)) is None:
                 raise target.needs_container(f"a {type(obj).__name__}")
-            found = labels_of(obj, source.header.shape, labels)
+            found = labels_of(obj, source.header.shape, labels, annotations)
             write_foreign(target, source, found, group, options)
             if any(found) and not target.format.has_labels:
                 note(f"{target.name}: {target.format.name} has no place for the labels")
             return
         is_member = is_nested(obj) or bool(split_path(group))
         target.check_profile(options, is_member)
-        if is_member and labels is None:
+        if is_member and not is_labelled:
             node = node_of(obj, options)
         else:
-            node = array_node(obj, options, labels)
+            node = array_node(obj, options, labels, annotations)
         with target.committing(group, options) as write:
             write(node)
 
@@ -53,6 +64,7 @@ def write_foreign(
     group: str | None,
     options: SaveOptions,
     let_go: Callable[[], None] = lambda: None,
+    beside: Mapping[str, object] | None = None,
 ) -> None:
     """`let_go` is called once the source has been read, and before the target is replaced."""
     format, place = target.format, target.place
@@ -76,7 +88,14 @@ def write_foreign(
         )
     with target.staged(False, format.owns_folder) as path:
         compress = bool(options.compression)
-        output = Output(path, target.name, group, compress, dense_structure, labels)
+        labels = read_all(labels) if format.has_labels else ()
+        if not format.beside:
+            labels = [{kind: filled(one) for kind, one in kinds.items()} for kinds in labels]
+        # The options that reshape a tensor are not meant for those beside it.
+        stream_of = partial(_stream, format, options=SaveOptions(), whole=None)
+        output = Output(
+            path, target.name, group, compress, dense_structure, labels, beside or {}, stream_of
+        )
         is_whole = not format.streams_as or dense_structure
         whole = f"this {format.name} file is put together" if is_whole else None
         with _stream(format, source, options, whole) as stream:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from binsparse.errors import BinsparseError
-from binsparse.ops.labels import Labels
+from binsparse.ops.labels import Labels, read_all
 from binsparse.tree.labels import LABELS, as_members
 from binsparse.tree.nodes import Node
 from binsparse.tree.stored import (
@@ -35,13 +35,16 @@ def passed_over(asked: Node, chosen: Node) -> list[Key]:
     return []
 
 
-def labels_and_beside(node: Node, ndim: int, has_labels: bool) -> tuple[Labels, list[Key]]:
+def labels_and_beside(
+    node: Node, ndim: int, has_labels: bool, reads: bool = False
+) -> tuple[Labels, list[Key]]:
     """The labels to write, and what goes with the matrix that another format has no place for."""
     tensor = node.tensor
     assert isinstance(tensor, StoredTensor)
     labels: Labels | None = None
     try:
         labels = tensor.labels()
+        labels = read_all(labels) if reads else labels
     except BinsparseError:  # Bad labels must not stop a conversion that has no use for them.
         if has_labels and not isinstance(tensor, BinsparseTensor):
             raise
@@ -54,6 +57,6 @@ def labels_and_beside(node: Node, ndim: int, has_labels: bool) -> tuple[Labels, 
     beside: list[Key] = [*node.keys(), *_attributes(node)]
     if any(taken) and isinstance(group := node.child(LABELS), StoredGroup):
         beside.remove(LABELS)
-        kept = as_members(taken, ndim)
+        kept = as_members([dict.fromkeys(kinds) for kinds in taken], ndim)
         beside += [f"{LABELS}/{key}" for key in group.keys() if key not in kept]
     return taken, beside

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from binsparse.blocks.text import compact_text, is_text
 from binsparse.blocks.types import Array
 from binsparse.containers.base import Dataset, Group, HeaderText, numpy_type, read_plain
 from binsparse.containers.headers import KEY, TREE_KEY, plain_attrs
-from binsparse.containers.text import as_text
 from binsparse.errors import (
     BinsparseError,
     FormatError,
@@ -32,14 +32,24 @@ from binsparse.lazy.stored import Stored
 from binsparse.lazy.transposed import Transposed
 from binsparse.model.header import Header
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.labels import EVERY_AXIS, NAMES, Labels, LazyLabels, misfit, per_axis
+from binsparse.ops.columns import Column
+from binsparse.ops.labels import (
+    EVERY_AXIS,
+    NAMES,
+    Kinds,
+    Labels,
+    LazyKinds,
+    LazyLabels,
+    misfit,
+    per_axis,
+)
 from binsparse.ops.loading import read
 from binsparse.ops.reshaping import dense_array
 from binsparse.runtime import limits
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.memory import reserve
 from binsparse.tree import literals
-from binsparse.tree.labels import LABELS, parse_member
+from binsparse.tree.labels import ENCODING, LABELS, decode_column, parse_member
 from binsparse.tree.nodes import GroupNode, Node, PlainNode, TensorNode, ValueNode
 from binsparse.tree.open_file import OpenFile, Path
 from binsparse.tree.options import SaveOptions
@@ -129,13 +139,27 @@ class StoredTensor(StoredNode, TensorNode):
     def _read_labels(self) -> Labels:
         return self.lazy.read_labels()
 
+    @cached_property
+    def _listed_labels(self) -> Labels:
+        return self._read_labels()
+
     def labels(self, axes: Container[int] = EVERY_AXIS) -> Labels:
+        """Each column is read, and checked against the shape, when it is asked for."""
+
+        def read(axis: int, kinds: Kinds, kind: str) -> Column | None:
+            with self.at():
+                column: Column | None = kinds[kind]
+                if column is not None and (cause := misfit(kind, column, axis, self.header.shape)):
+                    raise FormatError(cause)
+                return column
+
         with self.at():
-            found = self._read_labels()
-            labels = per_axis(found, len(found), axes)
-            if any(labels) and (cause := misfit(labels, self.header.shape)):
-                raise FormatError(cause)
-        return labels
+            # In a file that is open for writing, they may have changed.
+            found = self._listed_labels if self.file.place else self._read_labels()
+            return [
+                LazyKinds({kind: partial(read, axis, kinds, kind) for kind in kinds})
+                for axis, kinds in enumerate(per_axis(found, len(found), axes))
+            ]
 
     def write(self, group: Group, options: SaveOptions) -> None:
         if self.is_side_data:
@@ -151,7 +175,7 @@ class StoredTensor(StoredNode, TensorNode):
                     is_loss=False,
                 )
             tensor_writer(source, options)(group)
-        for cached in ("lazy", "translated"):  # Each array may hold a file open.
+        for cached in ("lazy", "translated", "_listed_labels"):  # Each array may hold a file open.
             self.__dict__.pop(cached, None)
 
     def _copy_options(self, header: Header, options: SaveOptions) -> SaveOptions:
@@ -162,19 +186,36 @@ class StoredTensor(StoredNode, TensorNode):
         return replace(options, format="CSR" if fits[0] else "CSC" if fits[1] else "COOR")
 
 
-def _array(node: Node) -> Array | None:
-    """A member of the labels, if it has items to follow an axis with."""
+def column_length(node: Node) -> int | None:
+    """Of a member of the labels, if it has items to follow an axis with."""
     if isinstance(node, StoredPlain):
-        array = np.asarray(node.read())
-        return None if not array.ndim else as_text(array) if array.dtype.kind in "OST" else array
-    if isinstance(tensor := node.tensor, StoredTensor) and tensor.raw.ndim:
+        return next(iter(node.dataset.shape), None)
+    if isinstance(tensor := node.tensor, StoredTensor):
+        return next(iter(tensor.header.shape), None) if tensor.header.layout.all_dense else None
+    if not isinstance(node, StoredGroup):
+        return None
+    if node.tree.is_sequence:  # A list that a user saved.
+        kinds = {type(getattr(node.child(key), "value", None)) for key in node.keys()}
+        return len(node.keys()) if kinds in ({str}, {int}, {float}) else None
+    length = node.child("length") if node.key_for(ENCODING) and node.key_for("length") else None
+    return getattr(length, "value", None)
+
+
+def _column(node: Node) -> Any:
+    if isinstance(node, ValueNode):
+        return node.value
+    if isinstance(node, StoredPlain):
+        array = node.array()
+        return compact_text(array) if is_text(array) else np.asarray(node.read())
+    if isinstance(tensor := node.tensor, StoredTensor):
         with tensor.at():
-            return dense_array(read(tensor.raw)) if tensor.raw.layout.all_dense else None
-    if isinstance(node, StoredGroup) and node.tree.is_sequence:  # A list that a user saved.
-        items = [getattr(node.child(key), "value", None) for key in node.keys()]
-        if {type(item) for item in items} in ({str}, {int}, {float}):
-            return np.array(items)
-    return None
+            return dense_array(read(tensor.raw))
+    assert isinstance(node, StoredGroup)
+    members = {key: _column(node.child(key)) for key in node.keys()}
+    if node.tree.is_sequence:
+        return np.array([*members.values()])
+    with node.at():
+        return decode_column(members)
 
 
 class BinsparseTensor(StoredTensor):
@@ -198,16 +239,14 @@ class BinsparseTensor(StoredTensor):
             return self._problem_labels(beside) if self.is_problem else ()
         members = {key: found for key in group.keys() if (found := parse_member(key, ndim))}
 
-        def read_axis(axis: int) -> dict[str, Array]:
-            kinds = {
-                kind: _array(group.child(key)) for key, (n, kind) in members.items() if n == axis
-            }
-            # An array that is neither names nor as long as the axis is a user's own.
-            return {
-                kind: items
-                for kind, items in kinds.items()
-                if items is not None and (kind == NAMES or len(items) == self.raw.shape[axis])
-            }
+        def read_axis(axis: int) -> Kinds:
+            readers = {}
+            for key, kind in ((key, kind) for key, (n, kind) in members.items() if n == axis):
+                length = column_length(node := group.child(key))
+                # An array that is neither names nor as long as the axis is a user's own.
+                if length is not None and (kind == NAMES or length == self.raw.shape[axis]):
+                    readers[kind] = partial(_column, node)
+            return LazyKinds(readers)
 
         return LazyLabels([partial(read_axis, axis) for axis in range(ndim)])
 
@@ -219,7 +258,7 @@ class BinsparseTensor(StoredTensor):
     def _problem_labels(self, beside: StoredGroup) -> Labels:
         def text(name: str) -> Array | None:
             node = beside.child(name) if beside.key_for(name) else None
-            rows = _array(node) if isinstance(node, StoredPlain) else None
+            rows = _column(node) if isinstance(node, StoredPlain) and node.dataset.shape else None
             return None if rows is None else np.strings.rstrip(rows)
 
         return axis_names(self.raw.shape, text)

@@ -16,7 +16,7 @@ from binsparse.errors import ConversionError, OptionError, located
 from binsparse.formats.base import Foreign
 from binsparse.storage.locating import place_of
 from binsparse.storage.places import FolderGuard, LocalPlace, Place
-from binsparse.tree.editing import assign, locate, replace_labels, review_labels, slot_for
+from binsparse.tree.editing import assign, drop_labels, locate, replace_labels, slot_for
 from binsparse.tree.finding import root_of
 from binsparse.tree.labels import LABELS
 from binsparse.tree.nodes import GroupNode, Node
@@ -169,4 +169,4 @@ class Target:
             if key is None and isinstance(labels := beside.get(LABELS), GroupNode):
                 replace_labels(node, labels)
             elif key is None:
-                review_labels(node)
+                drop_labels(node)

@@ -15,6 +15,7 @@ from binsparse.lazy.scanning import Scanner
 from binsparse.model.descriptor import find_typed, parse_layout
 from binsparse.model.layouts import NAMED
 from binsparse.model.raw_tensor import RawTensor
+from binsparse.ops.labels import read_all
 from binsparse.ops.loading import read, read_levels, size_problems
 from binsparse.tree.finding import container_root, descend
 from binsparse.tree.nodes import Node
@@ -67,7 +68,7 @@ def _visit(node: Node, guard: CycleGuard, problems: list[str]) -> bool:
             problems += [f"{where}: {problem}" for problem in faults]
             if not faults:
                 with _noting(problems):
-                    tensor.labels()
+                    read_all(tensor.labels())
         else:
             node.check_not_headless()
         found = node.is_ours

@@ -11,17 +11,31 @@ from typing import Any
 import numpy as np
 
 from binsparse.adapters.arrays import whole
+from binsparse.adapters.tensor import labels_of
 from binsparse.blocks.types import INT64, Array, DType, exactly, index_type, signed_type, unmasked
 from binsparse.containers.base import Group, split_path
 from binsparse.containers.headers import plain_attrs
 from binsparse.errors import ConversionError, OptionError, located, warn_unsaved
+from binsparse.lazy.alignment import LinedUp, difference, joined_kinds, shared_kinds
 from binsparse.lazy.disk_sort import DiskSorter
 from binsparse.model.header import Header
 from binsparse.model.layouts import Layout, resolve
 from binsparse.model.level_builder import LevelBuilder
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.building import empty
-from binsparse.ops.labels import NAMES, fitted_labels, parse_labels
+from binsparse.ops.building import build, empty
+from binsparse.ops.columns import agree
+from binsparse.ops.labels import (
+    NAMES,
+    Kinds,
+    Labels,
+    LazyKinds,
+    NameIndex,
+    axis_word,
+    per_axis,
+    read_all,
+    require_fit,
+    with_given,
+)
 from binsparse.ops.reshaping import reformat, require_alike
 from binsparse.ops.structure import expand
 from binsparse.runtime import limits
@@ -50,13 +64,22 @@ class Writer:
     """What `binsparse.writer` gives to its `with` block."""
 
     def __init__(
-        self, group: Group, header: Header, rows: int | None, options: SaveOptions, name: str
+        self,
+        group: Group,
+        header: Header,
+        rows: int | None,
+        options: SaveOptions,
+        name: str,
+        given: Labels,
     ) -> None:
         """`rows` is the size of the leading stored axis, if that is declared."""
         self._header, self._rows, self._name = header, rows, name
         self._options = replace(options, progress=False)
         self._builder = LevelBuilder(header.layout, header.stored_shape, header.fill_or_zero)
         self._refusal: str | None = None
+        #: For each axis but the leading one, its columns. For that one, those of each block.
+        self._labels = [dict(kinds) for kinds in given]
+        self._parts: list[tuple[Kinds, int]] = []
         self._sorter: DiskSorter | None = None
         self._sink = _WriterSink(group, options)
         self._sink.is_open = rows is None
@@ -69,7 +92,9 @@ class Writer:
     def append(self, block: Any) -> None:
         """Add the next rows (columns, for CSC), as an array of any supported library.
 
-        A block that is refused leaves the writer as it was.
+        The labels and annotations of a `Tensor` are kept. If its columns have names, they are lined
+        up with those of the writer or of earlier blocks. A block that is refused leaves the writer
+        as it was.
         """
         with self._options.call(), located(self._name):
             self._check_usable()
@@ -77,10 +102,44 @@ class Writer:
                 raise OptionError("append does not mix with add")
             _refuse_triplets(block, self._header.ndim)
             raw = self._fitted(expand(whole(block)))
+            raw, labels = self._lined_up(raw, labels_of(block, raw.shape))
             self._check(raw)
             self._refusal = "an earlier block could not be written"
             self._sink.append(self._builder.add_rows(raw))
             self._refusal = None
+            leading = self._header.layout.order[0]
+            self._parts.append((labels[leading], raw.shape[leading]))
+            for axis in self._header.layout.order[1:]:
+                self._labels[axis] = {**labels[axis], **self._labels[axis]}
+
+    def _lined_up(self, raw: RawTensor, own: Labels) -> tuple[RawTensor, Labels]:
+        labels = per_axis(own, raw.ndim)
+        for axis in raw.layout.order[1:]:
+            theirs, ours = labels[axis].get(NAMES), self._labels[axis].get(NAMES)
+            if theirs is None or ours is None or agree(theirs, ours):
+                continue
+            index, word = NameIndex(ours), axis_word(axis, raw.ndim)
+            places = index.find(theirs)
+            if index.repeated().size or (places < 0).any() or np.unique(places).size < places.size:
+                raise ConversionError(
+                    "a block cannot be lined up by name: "
+                    + difference(theirs, ours, "the writer", word)
+                )
+            coordinates, element = raw.entries()
+            coordinates[axis] = places[coordinates[axis]]
+            shape = [ours.size if n == axis else size for n, size in enumerate(raw.shape)]
+            raw = build(raw, raw.layout, shape, coordinates, element)
+            labels[axis] = dict(
+                shared_kinds([labels[axis]], LinedUp(ours.size, ours, [places]), word)
+            )
+        return raw, labels
+
+    def _own_labels(self) -> Labels:
+        """What the blocks had."""
+        labels, leading = list[Kinds](self._labels), self._header.layout.order[0]
+        parts, sizes = zip(*self._parts or [({}, 0)], strict=True)
+        labels[leading] = LazyKinds(joined_kinds(parts, sizes, axis_word(leading, len(labels))))
+        return read_all(labels)
 
     def add(self, coords: Any, values: Any) -> None:
         """Add entries in any order. Those at one position are summed, whichever calls they come in.
@@ -222,26 +281,15 @@ def _checked_shape(layout: Layout, shape: Sequence[int | None]) -> tuple[int, ..
     return tuple(int(size or 0) for size in shape)
 
 
-def _check_labels(labels: Any, shape: Sequence[int | None]) -> None:
-    """Now, rather than after hours of writing. Those of an open axis may be still to come."""
-    if labels is not None:
-        parsed = parse_labels(labels, len(shape))
-        sizes = [
-            len(kinds.get(NAMES, ())) if size is None else size
-            for kinds, size in zip(parsed, shape, strict=True)
-        ]
-        fitted_labels(labels, sizes)
-
-
 def writing(
     target: Target,
     group: str | None,
     shape: Sequence[int | None],
     fill_value: Any,
-    labels: Any,
+    given: tuple[Any, Any],
     options: SaveOptions,
 ) -> Iterator[Writer]:
-    """Yields once, as the body of a context manager does."""
+    """Yields once, as the body of a context manager does. `given` is labels and annotations."""
     target.require_container("a writer")
     # No `located` may span the `yield`: errors in the caller's block are not about this file.
     with located(target.name):
@@ -261,18 +309,21 @@ def writing(
         attrs = plain_attrs(options.attrs or {})
         header = Header(_checked_shape(layout, shape), dtype, layout, 0, fill=fill, attrs=attrs)
         sizes = [None if size is None else int(size) for size in shape]
-        _check_labels(labels, sizes)
+        # Now, rather than after hours of writing. Those of an open axis may be still to come.
+        require_fit(labels := with_given((), ndim, *given), sizes)
     options, beside = target.with_scratch(options), dict[Key, Node]()
     with target.tensor_slot(group, beside) as slot:
         with replace(options, progress=False).call(), located(target.name):
-            handle = Writer(slot, header, sizes[layout.order[0]], options, target.name)
+            handle = Writer(slot, header, sizes[layout.order[0]], options, target.name, labels)
         try:
             yield handle
             with options.call(), located(target.name):
-                names = None if labels is None else labels[layout.order[0]]
-                final = handle._finish(0 if names is None else len(names))
-                if labels is not None:
-                    beside |= label_nodes(fitted_labels(labels, final), ndim)
+                labels = with_given((), ndim, *given)
+                lengths = [column.shape[0] for column in labels[layout.order[0]].values()]
+                final = handle._finish(max(lengths, default=0))
+                require_fit(labels, final)
+                merged = zip(handle._own_labels(), labels, strict=True)
+                beside |= label_nodes([{**own, **new} for own, new in merged], ndim)
         except GeneratorExit:
             warn_unsaved(target.name)
             raise

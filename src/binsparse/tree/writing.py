@@ -30,7 +30,7 @@ class BinsparseSink(TensorSink):
     def __init__(self, group: Group, options: SaveOptions) -> None:
         super().__init__()
         self.group, self.options = group, options
-        self.demands_iso, self.wants_sizes = bool(options.iso), not options.compression
+        self.wants_sizes = not options.compression
 
     def create(self, name: str, dtype: DType, size: int | None) -> Sink:
         is_iso = name == "values" and self.header.iso and size == 1

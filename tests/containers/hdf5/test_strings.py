@@ -7,8 +7,8 @@ from hypothesis import given
 from support import rngs, slow_property
 
 import binsparse as bsp
+from binsparse.blocks.text import as_text
 from binsparse.containers import checksum
-from binsparse.containers.text import as_text
 
 
 def random_strings(rng, count):

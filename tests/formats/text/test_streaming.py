@@ -34,6 +34,11 @@ def test_a_stream_refuses_an_entry_beside_its_mirror(tiny_blocks):
     Path("a.mtx").write_text(f"{BANNER.format('real', 'symmetric')}40 40 39\n{lines}1 2 7\n")
     with pytest.raises(bsp.FormatError, match=r"^a\.mtx: duplicate entry; the index \(1, 0\)"):
         bsp.convert("a.mtx", "a.h5", memory=100)
+    Path("a.mtx").write_text(
+        f"{BANNER.format('real', 'symmetric')}40 40 40\n{lines}2 1 7\n1 40 7\n"
+    )
+    bsp.convert("a.mtx", "a.h5", memory=100)
+    assert bsp.load("a.h5")[0, 1] == 14
 
 
 @pytest.mark.parametrize(

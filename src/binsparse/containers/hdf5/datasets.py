@@ -12,13 +12,13 @@ import numpy as np
 from h5py import h5a, h5d, h5s, h5t, h5z
 
 from binsparse.blocks.sources import Source
+from binsparse.blocks.text import LONGEST, compact_text
 from binsparse.blocks.types import TYPES, Array, DType
 from binsparse.containers import checksum
 from binsparse.containers.arrays import ContiguousSource, SlabSource
 from binsparse.containers.base import Dataset, Group
 from binsparse.containers.hdf5 import zstd
 from binsparse.containers.hdf5.chunks import DEFLATE, OWN_PIPELINES, SHUFFLE, DirectChunks
-from binsparse.containers.text import LONGEST, as_text
 from binsparse.errors import FormatError, MissingPackageError, decoding
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.memory import reserve
@@ -148,7 +148,7 @@ class Hdf5Dataset(Dataset):
         encoded = np.asarray(dataset[...], dataset.dtype)
         try:
             if (text.length or max(map(len, encoded.flat), default=0)) <= LONGEST:
-                return as_text(encoded.astype(bytes, copy=False))
+                return compact_text(encoded.astype(bytes, copy=False))
             return np.array([item.decode() for item in encoded.flat], object).reshape(self.shape)
         except (FormatError, UnicodeError):
             return encoded.astype(bytes)  # Whoever needs it as text says that it is none.

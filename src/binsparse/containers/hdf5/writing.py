@@ -13,13 +13,13 @@ from h5py import h5d, h5fd, h5i, h5p, h5s, h5z
 from h5py._objects import phil
 
 from binsparse.blocks.checksums import ArraySink, little_endian
+from binsparse.blocks.text import ascii_bytes
 from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum
 from binsparse.containers.arrays import ChunkSink
 from binsparse.containers.base import Compression
 from binsparse.containers.hdf5 import gzip, zstd
 from binsparse.containers.hdf5.datasets import STANDARD_TYPES, write_checksum
-from binsparse.containers.text import ascii_bytes
 from binsparse.errors import ConversionError
 from binsparse.runtime.call import current
 from binsparse.runtime.sizes import SIZES

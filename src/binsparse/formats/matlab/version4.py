@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from binsparse.blocks.text import text_array
 from binsparse.blocks.types import Array, DType
 from binsparse.errors import FormatError, decoding
 from binsparse.formats import problem
 from binsparse.formats.base import Catalogue, Foreign, Probe, shape_of
 from binsparse.formats.matlab import variables
-from binsparse.formats.name_lists import text_array
 from binsparse.lazy.stored import Stored
 from binsparse.model.layouts import NAMED
 from binsparse.model.raw_tensor import RawTensor

@@ -14,8 +14,8 @@ import numpy as np
 from binsparse.adapters import numpy as numpy_adapter
 from binsparse.adapters import scipy as scipy_adapter
 from binsparse.adapters.request import Request
+from binsparse.blocks.text import as_text, text_array
 from binsparse.blocks.types import Array, cast
-from binsparse.containers.text import as_text
 from binsparse.errors import (
     ConversionError,
     FormatError,
@@ -38,7 +38,6 @@ from binsparse.formats.matlab.tags import (
     byte_order,
     screen,
 )
-from binsparse.formats.name_lists import text_array
 from binsparse.lazy.stored import Stored
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import dense_array

@@ -9,6 +9,7 @@ from typing import TypeGuard
 import numpy as np
 
 from binsparse.blocks.sources import BooleanSource, MemorySource, Source
+from binsparse.blocks.text import text_array
 from binsparse.blocks.types import INTEGERS, Array
 from binsparse.containers.base import Dataset, Group
 from binsparse.containers.hdf5.groups import Hdf5Group
@@ -23,7 +24,6 @@ from binsparse.formats.base import (
     shape_of,
 )
 from binsparse.formats.matlab import variables
-from binsparse.formats.name_lists import text_array
 from binsparse.lazy.stored import Stored
 from binsparse.model.layouts import Layout, dense_layout
 from binsparse.model.raw_tensor import RawTensor

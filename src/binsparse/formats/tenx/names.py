@@ -9,9 +9,10 @@ from itertools import zip_longest
 
 import numpy as np
 
+from binsparse.blocks.text import text_array
 from binsparse.blocks.types import Array
 from binsparse.errors import FormatError, brief, decoding, located, note
-from binsparse.formats.name_lists import read_lines, text_array
+from binsparse.formats.name_lists import read_lines
 from binsparse.runtime.memory import reserve
 from binsparse.storage.places import Place
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from binsparse.blocks.text import as_text
 from binsparse.blocks.types import Array, exactly
-from binsparse.containers.text import as_text
 from binsparse.errors import ConversionError, brief, listing, note
 from binsparse.formats.base import Output, require_zero_fill
 from binsparse.formats.name_lists import note_if_sideways
@@ -19,12 +19,14 @@ from binsparse.formats.text import streams
 from binsparse.formats.text.matrix_market_writer import write_text
 from binsparse.lazy.stream import Stream
 from binsparse.model.layouts import NAMED, Layout
+from binsparse.ops.columns import agree
 from binsparse.ops.labels import per_axis
 from binsparse.runtime.memory import reserve
 
 MATRIX, FEATURES, BARCODES = FILES = "matrix.mtx.gz", "features.tsv.gz", "barcodes.tsv.gz"
 #: Scanpy and Seurat keep only features of this type, unless they are told otherwise.
 USUAL_TYPE = "Gene Expression"
+OTHER_NAMES = {"gene_symbols": "symbols", "feature_name": "symbols", "feature_types": "types"}
 #: The lists have no escapes that all their readers agree on.
 UNWRITABLE = frozenset('\t\r\n"\0\ufeff')
 
@@ -44,6 +46,7 @@ def write(stream: Stream, output: Output) -> None:
     if header.dtype.kind == "c":
         raise ConversionError("a 10x folder cannot hold complex numbers; .mtx and .h5ad can")
     genes, cells = per_axis(output.labels, 2)
+    genes = _as_features(genes)
     note_if_sideways(output.name, genes=genes, cells=cells, expected="genes by cells")
     features = {"names": _names(genes, "feature", header.shape[0], output)}
     features |= {"symbols": features["names"], "types": np.full(header.shape[0], USUAL_TYPE)}
@@ -56,6 +59,19 @@ def write(stream: Stream, output: Output) -> None:
         if lost := [kind for kind in given if kind not in kept]:
             note(f"{output.name}: {name} has no place for the labels {listing(lost)}")
     _write_matrix(stream, output)
+
+
+def _as_features(genes: Mapping[str, Array]) -> Mapping[str, Array]:
+    """The columns of scanpy and CELLxGENE, under the kinds that 10x has."""
+    kinds = dict(genes)
+    if "gene_ids" in kinds:  # Scanpy's names are then the symbols.
+        if "names" in kinds and "symbols" not in kinds:
+            kinds["symbols"] = kinds["names"]
+        kinds["names"] = kinds.pop("gene_ids")
+    for other, kind in OTHER_NAMES.items():
+        if other in kinds and (kind not in kinds or agree(kinds[kind], kinds[other])):
+            kinds[kind] = kinds.pop(other)
+    return kinds
 
 
 def _member(output: Output, name: str) -> Output:

@@ -18,10 +18,11 @@ from binsparse.formats.base import (
 )
 from binsparse.formats.text import streams
 from binsparse.formats.text.body import Grammar, line_fault, records, shown
-from binsparse.formats.text.entries import entry_bytes, listed_header, reach
+from binsparse.formats.text.entries import entry_bytes, reach
 from binsparse.formats.text.libsvm_writer import by_rows, write
 from binsparse.kernels.parsing import NUMBER, Rows, parse_pairs
 from binsparse.lazy.stored import Parse, Parsed, header_of
+from binsparse.model.header import Header
 from binsparse.model.layouts import NAMED
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import Entries, RawTensor
@@ -122,7 +123,7 @@ class _Reader:
                 lengths = np.diff(rows.ends, prepend=0)
                 yield Entries([numbers.repeat(lengths), rows.indices], Element(rows.values))
         dtype = np.dtype("float64")
-        return listed_header([height, *width], count, dtype, attrs=self.attrs)
+        return Header((height, *width), dtype, NAMED["CSR"], count, attrs=self.attrs)
 
     def labels(self) -> Labels:
         if self._labels is None:

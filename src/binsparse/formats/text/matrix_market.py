@@ -196,9 +196,7 @@ def _header(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Heade
     return replace(header, structure=banner.structure)
 
 
-def _parse(
-    open_stream: Callable[[], IO[bytes]], options: TextOptions, checks: bool = True
-) -> Parse:
+def _parse(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Parse:
     banner, body, _ = _start(open_stream, options)
     header, done, has_upper, has_lower = _header(open_stream, options), 0, False, False
     if banner.is_dense and banner.structure:
@@ -217,8 +215,12 @@ def _parse(
             coordinates, element = into_lower(banner.structure, coordinates, element, upper)
         done += element.count
         yield Entries(coordinates, element)
-    if checks and has_upper and has_lower:  # A duplicate may be an entry and its mirror.
-        deque(without_duplicates(header, _parse(open_stream, options, checks=False)), 0)
+    if has_upper and has_lower:
+        # Once each triangle's own duplicates are summed, any other is an entry and its mirror.
+        listed = (Entries(*_entries(banner, columns)) for columns in body.batches())
+        summed = without_duplicates(header, listed, sums=True)
+        folded = (Entries([np.maximum(*axes), np.minimum(*axes)], one) for axes, one in summed)
+        deque(without_duplicates(header, folded, sums=False), 0)
     return header
 
 
