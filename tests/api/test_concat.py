@@ -287,3 +287,16 @@ def test_any_index_type(index_dtype):
     with bsp.open("a.h5") as file:
         for rows, block in file["/"].batches(7, shuffle=True):
             assert_same(block, A[rows])
+
+
+@given(rng=rngs)
+def test_a_few_columns_that_move_are_merged_into_their_rows(either_kernels, rng):
+    A, names = random_csr(30, 80, rng.choice([0.05, 0.9]), seed=rng.integers(99)), np.arange(80)
+    order = names.tolist()
+    for moved in rng.choice(80, rng.integers(1, 5), replace=False):
+        order.remove(moved)
+        order.insert(rng.integers(moved, 81), moved)
+    first = bsp.Tensor.from_array(A[:0], labels=(None, order))
+    joined = bsp.concat([first, bsp.Tensor.from_array(A, labels=(None, names))], join="outer")[...]
+    expected = A[:, order].sorted_indices()
+    np.testing.assert_equal((joined.indices, joined.data), (expected.indices, expected.data))

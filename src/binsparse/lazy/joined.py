@@ -20,7 +20,7 @@ from binsparse.model.layouts import NAMED, Layout, coordinate_layout, dense_layo
 from binsparse.model.raw_tensor import Entries, RawTensor
 from binsparse.ops.building import build, empty
 from binsparse.ops.columns import Categorical, Column, first_appearances
-from binsparse.ops.indexing import between, locate, shifted
+from binsparse.ops.indexing import between, locate, move_columns, shifted
 from binsparse.ops.keys import Pick
 from binsparse.ops.labels import EVERY_AXIS, NAMES, Kinds, Labels, LazyKinds, axis_word, per_axis
 from binsparse.ops.reshaping import reformat, stack, without_fill
@@ -70,23 +70,6 @@ def _moved(entries: Entries, places: Sequence[Array | None]) -> Entries:
             entries = Entries(moved, entries.element)
             entries = entries if (kept := moved[axis] >= 0).all() else entries.take(kept)
     return entries
-
-
-def _moved_in_rows(part: RawTensor, places: Array, shape: Sequence[int]) -> RawTensor:
-    """The shortcut for a compressed matrix whose rows stay where they are."""
-    dtype, (pointers, indices) = signed_type(max(part.count, *shape)), part.indices
-    indices, values = places.astype(dtype).take(indices.astype(np.intp)), part.values()
-    if (places < 0).any():
-        kept = np.flatnonzero(indices >= 0)
-        pointers, indices, values = kept.searchsorted(pointers), indices[kept], values[kept]
-    pointers = pointers.astype(dtype)
-    if (np.diff(places[places >= 0]) < 0).any():
-        import scipy.sparse
-
-        matrix = scipy.sparse.csr_array((values, indices, pointers), part.layout.to_stored(shape))
-        matrix.sort_indices()
-        indices, values = matrix.indices.astype(dtype, copy=False), matrix.data
-    return RawTensor.of(part.layout, shape, [pointers, indices], values, fill=part.fill)
 
 
 def _promoted(values: Array, dtype: DType) -> Array:
@@ -181,7 +164,7 @@ class Joined(Lazy):
             part = reformat(part, header.layout)
         major, *minor = part.layout.to_stored(tables)
         if part.layout.is_compressed and major is None and minor[0] is not None:
-            return _moved_in_rows(part, minor[0], shape)
+            return move_columns(part, minor[0], shape)
         return build(header, header.layout, shape, *_moved(part.entries(), tables))
 
     def select(self, picks: Sequence[Pick]) -> RawTensor:

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from binsparse.blocks.runs import Runs, group_starts
+from binsparse.blocks.sources import MemorySource
 from binsparse.blocks.types import Array, signed_type
-from binsparse.kernels.moving import ColumnPicker
+from binsparse.kernels.moving import ColumnPicker, rows_of
 from binsparse.model.header import Header
 from binsparse.model.layouts import DENSE, coordinate_layout
 from binsparse.model.levels import Element
@@ -107,6 +108,51 @@ def select(raw: RawTensor, picks: Sequence[Pick]) -> RawTensor:
     arrays = [kept.searchsorted(pointers.astype(kept.dtype)), locate(indices, columns)[1]]
     arrays = [array.astype(dtype, copy=False) for array in arrays]
     return RawTensor.like(raw, RawTensor.of(raw.layout, shape, arrays, element).level, raw.layout)
+
+
+def move_columns(raw: RawTensor, places: Array, shape: Sequence[int]) -> RawTensor:
+    """A compressed matrix with the indices of its second stored axis at their places, if not -1."""
+    if (places < 0).any():
+        picks: list[Pick] = [range(raw.stored_shape[0]), np.flatnonzero(places >= 0)]
+        raw, places = select(raw, raw.layout.to_logical(picks)), places[places >= 0]
+    dtype, (pointers, old), values = signed_type(max(raw.count, *shape)), raw.indices, raw.values()
+    pointers, indices = pointers.astype(dtype), places.astype(dtype).take(old, mode="wrap")
+    # The other columns keep their order among themselves.
+    late = np.flatnonzero(places > np.minimum.accumulate(places[::-1])[::-1])
+    if (
+        late.size
+        and 16 * (moving := ColumnPicker(late, places.size).positions(old)).size < old.size
+    ):
+        order = _merging_order(pointers, indices, moving)
+        indices, values = (MemorySource(array, "").gather(order) for array in (indices, values))
+    elif late.size:
+        import scipy.sparse
+
+        matrix = scipy.sparse.csr_array((values, indices, pointers), raw.layout.to_stored(shape))
+        matrix.sort_indices()
+        indices, values = matrix.indices.astype(dtype, copy=False), matrix.data
+    return RawTensor.of(raw.layout, shape, [pointers, indices], values, fill=raw.fill)
+
+
+def _merging_order(pointers: Array, indices: Array, moving: Array) -> Runs:
+    """The ranges that, end to end, sort rows in which only a few entries are too early."""
+    ends = pointers[rows_of(pointers, moving) + 1].astype(np.int64)
+    # Each searches the rest of its row. There, a moving entry counts as the next one that stays.
+    clusters, low, high = Runs.of(moving), moving.copy(), ends.copy()
+    stops = np.append(0, clusters.stops)
+    while (searching := low < high).any():
+        middle = (low + high) // 2
+        staying = np.maximum(middle, stops[clusters.starts.searchsorted(middle, "right")])
+        is_below = (staying < ends) & (indices.take(staying, mode="clip") < indices[moving])
+        low = np.where(searching & is_below, middle + 1, low)
+        high = np.where(searching & ~is_below, middle, high)
+    cuts = as_listed(distinct(np.concatenate([[0, indices.size], moving, moving + 1, low])))
+    # A range that stays goes by its start, after the moving entries that go before that start.
+    targets, ties = cuts[:-1].copy(), np.full(cuts.size - 1, np.iinfo(np.int64).max)
+    rows, own = ties.copy(), cuts.searchsorted(moving)
+    targets[own], rows[own], ties[own] = low, ends, indices[moving]
+    order = np.lexsort([ties, rows, targets])
+    return Runs(cuts[:-1][order], cuts[1:][order])
 
 
 def _dense_like(raw: RawTensor, array: Array) -> RawTensor:
