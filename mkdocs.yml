@@ -3,11 +3,12 @@ theme: readthedocs
 nav:
   - Start: index.md
   - Saving and loading: matrices.md
-  - Names: labels.md
+  - Names and annotations: labels.md
   - Converting: converting.md
   - Tables of entries: tables.md
   - Many tensors in a file: nested.md
   - Larger than memory: large.md
+  - From samples to a training loop: atlas.md
   - GPUs, torch and pydata/sparse: libraries.md
   - Julia, C, C++ and PyPI: exchange.md
   - Errors and safety: safety.md

@@ -1,16 +1,20 @@
 """Every example in the README and the manual runs, or says why it cannot."""
 
 import doctest
+import os
 import re
 import shlex
 import shutil
 import sys
 import types
+from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
-from support import PROJECT
+from support import PROJECT, SHARED, needs_shared
 
+import binsparse as bsp
 from binsparse.cli import main
 
 BLOCK = re.compile(r"(<!-- not run: .+ -->\n)?```(\w+)\n((?s:.*?))```")
@@ -29,10 +33,24 @@ def run_command(line, expected="..."):
     "page", [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))], ids=lambda p: p.name
 )
 def test_examples(page, monkeypatch):
+    run_blocks(page, monkeypatch)
+
+
+@needs_shared
+def test_the_atlas_page_on_real_files(monkeypatch):
+    os.mkdir("samples")
+    for name in ("a", "b"):
+        shutil.copyfile(SHARED / "data/h5ad/pbmc68k_v0.5.h5ad", f"samples/{name}.h5ad")
+    run_blocks(PROJECT / "docs/atlas.md", monkeypatch, first=1, Path=Path, bsp=bsp, np=np)
+    assert set(bsp.concat(["atlas.bsp.h5"]).annotations[0]["source"]) == {"a", "b"}
+
+
+def run_blocks(page, monkeypatch, first=0, **names):
     shutil.copytree(PROJECT / "docs/examples", "docs/examples")
     module = types.ModuleType("example")
+    vars(module).update(names)
     monkeypatch.setitem(sys.modules, "example", module)
-    for excuse, language, code in BLOCK.findall(page.read_text("utf-8")):
+    for excuse, language, code in BLOCK.findall(page.read_text("utf-8"))[first:]:
         if excuse:
             continue
         for pattern, package in EXTRAS.items():

@@ -95,3 +95,15 @@ def test_a_file_without_tables_is_verified_before_a_copy_and_then_gets_them(tiny
     for copy in (bsp.concat(["a.h5"]), bsp.concat([one_row, "a.h5"])):
         with pytest.raises(bsp.FormatError, match="checksum"):
             bsp.save("c.h5", copy)
+
+
+@pytest.mark.parametrize("suffix", [".bsp.h5", ".bsp.npz"])
+def test_the_annotated_samples(suffix):
+    X = bsp.load(PROJECT / f"spec/samples/0.3.0/annotated{suffix}", to="tensor")
+    assert_same(X, MATRIX)
+    assert X.labels[0].tolist() == ["a", "", "é" * 40]
+    assert {name: column.tolist() for name, column in X.annotations[0].items()} == {
+        "type": ["T", None, "B"],
+        "age": [1, None, 3],
+        "names": ["x", None, "z"],
+    }
