@@ -226,6 +226,8 @@ def test_a_whole_anndata_file_goes_there_and_back(caplog):
     bsp.convert("a.h5ad", "a.h5")
     bsp.convert("a.h5", "b.h5ad")
     assert caplog.messages == ["a.h5ad: not carried over to a.h5: 'uns/table'"]
+    bsp.convert("a.h5ad", "x.h5", group="X")
+    assert list(bsp.open("x.h5")) == ["labels"]
     back = anndata.read_h5ad("b.h5ad")
     for name in ("layers", "obsm", "varm", "obsp", "varp"):
         assert set(getattr(back, name)) == set(getattr(data, name))

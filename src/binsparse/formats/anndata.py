@@ -230,7 +230,10 @@ def _unstructured(root: Group, path: str, lost: list[str]) -> dict[str, object]:
     found: dict[str, object] = {}
     for member in _members(root, path):
         node, name = root.find(member), member.rpartition("/")[2]
-        if isinstance(node, Group) and node.attribute("encoding-type") in (None, "dict"):
+        if name.endswith("_categories") and isinstance(root.get("obs"), Dataset):
+            continue  # They are part of a column; see `_old_column`.
+        is_dict = isinstance(node, Group) and not _sparse_format(node)
+        if node and is_dict and node.attribute("encoding-type") in (None, "dict"):
             found[name] = _unstructured(root, member, lost)
         elif node and _is_null(node):
             found[name] = None
@@ -269,7 +272,9 @@ def _others(root: Group, matrices: Container[str]) -> list[str]:
     for collection in COLLECTIONS:
         for path in _members(root, collection):
             is_dense_embedding = collection[-1] == "m" and isinstance(root.find(path), Dataset)
-            if path not in kept and (path not in matrices or is_dense_embedding):
+            if path not in kept and (
+                path not in matrices or is_dense_embedding or "/" in collection
+            ):
                 others.append(path)
     return others
 

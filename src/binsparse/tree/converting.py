@@ -62,6 +62,11 @@ def convert(
         asked = find(file, group)
         node = choose(asked, bool(target.format) or options.transpose)
         left_out = passed_over(asked, node)
+        if isinstance(node, StoredTensor):  # AnnData's X, asked for by name, comes alone.
+            beside_x = node.lazy.beside
+            node.lazy.beside = lambda: {
+                key: value for key, value in beside_x().items() if key not in (*BY_AXIS, "uns")
+            }
         if target.format and isinstance(tensor := node.tensor, StoredTensor):
             with tensor.at():
                 ndim = tensor.header.ndim
