@@ -22,8 +22,10 @@ from binsparse.runtime.caching import cached_property
 from binsparse.runtime.memory import scratch
 from binsparse.storage.file_bytes import Bytes, bytes_of
 
-SHUFFLE, DEFLATE = h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE
-DECODERS = {DEFLATE: gzip.decode, zstd.FILTER: zstd.decode}
+SHUFFLE = h5z.FILTER_SHUFFLE
+#: By their names under `compression=`. Each module has a `FILTER`, `encode` and `decode`.
+CODECS = {"gzip": gzip, "zstd": zstd}
+DECODERS = {codec.FILTER: codec.decode for codec in CODECS.values()}
 OWN_PIPELINES = [(*first, *last) for first in ((), (SHUFFLE,)) for last in ((), *zip(DECODERS))]
 
 

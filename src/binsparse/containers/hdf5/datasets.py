@@ -17,14 +17,13 @@ from binsparse.blocks.types import TYPES, Array, DType
 from binsparse.containers import checksum
 from binsparse.containers.arrays import ContiguousSource, SlabSource
 from binsparse.containers.base import Dataset, Group
-from binsparse.containers.hdf5 import zstd
-from binsparse.containers.hdf5.chunks import DEFLATE, OWN_PIPELINES, SHUFFLE, DirectChunks
+from binsparse.containers.hdf5.chunks import CODECS, OWN_PIPELINES, SHUFFLE, DirectChunks
 from binsparse.errors import FormatError, MissingPackageError, decoding
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.memory import reserve
 from binsparse.storage.file_bytes import Bytes
 
-FILTER_NAMES = {DEFLATE: "gzip", zstd.FILTER: "zstd"}
+FILTER_NAMES = {codec.FILTER: name for name, codec in CODECS.items()}
 SCALAR = h5s.create(h5s.SCALAR)
 CLASS_NAMES = {
     getattr(h5t, name): name.lower()
@@ -167,7 +166,8 @@ class Hdf5Dataset(Dataset):
         attribute = h5a.open(self.id, key.encode())
         if attribute.get_type() != h5t.STD_U32LE or attribute.get_storage_size() != 4:
             return None  # Someone else's attribute of the same name.
-        if self.attribute(checksum.SIZE_ATTRIBUTE) not in (None, *self.shape[:1]):
+        can_grow = h5a.exists(self.id, checksum.SIZE_ATTRIBUTE.encode())
+        if can_grow and self.attribute(checksum.SIZE_ATTRIBUTE) not in self.shape[:1]:
             return None  # Another tool has appended to it.
         value = np.empty((), np.uint32)
         attribute.read(value, h5t.NATIVE_UINT32)
@@ -200,7 +200,7 @@ class Hdf5Dataset(Dataset):
         if pipeline not in OWN_PIPELINES or not usual or not hasattr(self.id, "chunk_iter"):
             return None
         if not self.data:
-            if zstd.FILTER not in pipeline:
+            if set(pipeline) <= {SHUFFLE, h5z.FILTER_DEFLATE}:
                 return None
             self.id.flush()  # The file is open for writing, and HDF5 may lack this filter.
         # HDF5 releases disagree on whether a chunk's address counts the user block.

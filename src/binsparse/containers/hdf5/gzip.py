@@ -19,6 +19,7 @@ from binsparse.errors import FormatError, LimitError
 from binsparse.kernels.moving import shuffle
 from binsparse.runtime.memory import scratch
 
+FILTER = 1
 ZLIB_HEADER = b"\x78\x01"
 LAST_BLOCK = b"\x01\x00\x00\xff\xff"
 ADLER_MODULUS = 65521

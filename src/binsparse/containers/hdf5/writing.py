@@ -18,7 +18,7 @@ from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum
 from binsparse.containers.arrays import ChunkSink
 from binsparse.containers.base import Compression
-from binsparse.containers.hdf5 import gzip, zstd
+from binsparse.containers.hdf5.chunks import CODECS
 from binsparse.containers.hdf5.datasets import STANDARD_TYPES, write_checksum
 from binsparse.errors import ConversionError
 from binsparse.runtime.call import current
@@ -146,10 +146,9 @@ class _ChunkedSink(ChunkSink):
         properties.set_chunk((chunk_rows, *row))
         if compression:
             properties.set_shuffle()
-            if compression.name == "gzip":
-                properties.set_deflate(compression.level)
-            else:  # As an optional filter, HDF5 need not have it.
-                properties.set_filter(zstd.FILTER, h5z.FLAG_OPTIONAL, (compression.level,))
+            # As an optional filter, HDF5 need not have it.
+            code = CODECS[compression.name].FILTER
+            properties.set_filter(code, h5z.FLAG_OPTIONAL, (compression.level,))
         rows = (size or 0) // self.width
         space = h5s.create_simple(
             (rows, *row), (h5s.UNLIMITED if growable or not rows else rows, *row)
@@ -180,8 +179,7 @@ class _ChunkedSink(ChunkSink):
         )
         if not self.compression:
             return [chunk.data for chunk in chunks]
-        encode = gzip.encode if self.compression.name == "gzip" else zstd.encode
-        return encode(chunks, self.compression.level)
+        return list(CODECS[self.compression.name].encode(chunks, self.compression.level))
 
     def _finish(self, crc: int) -> None:
         assert self.size in (None, self.written), "an array was cut short"
