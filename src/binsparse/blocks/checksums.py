@@ -69,7 +69,8 @@ class Checksum:
         return crc32(items.byteswap() if self.is_of_big_endian else items, running)
 
     def total(self, source: Source, of_items: int) -> int:
-        return combine(self.seed, of_items, source.size * source.dtype.itemsize)
+        size = source.size * source.dtype.itemsize
+        return combine(self.seed, of_items, size) if self.seed else of_items
 
     def verify(self, source: Source, of_items: int) -> None:
         verify(f"array {source.name!r}", self.total(source, of_items), self.value)
@@ -84,9 +85,11 @@ class Table:
 
     def add(self, items: Array) -> None:
         data, width = little_endian(items).view(np.uint8).data, items.itemsize
-        start, crc, ends = 0, self.crc, []
+        start, crc, ends = 0, self.crc, list[int]()
         for stop in range(self.block - self.size % self.block, items.size + 1, self.block):
-            crc = deflate.crc32(data[start : (start := stop * width)], crc)
+            # Now and then the GIL is released, so that the thread which writes can go on.
+            library = deflate if len(ends) % 64 else isal_zlib
+            crc = library.crc32(data[start : (start := stop * width)], crc)
             ends.append(crc)
         if ends:
             self._ends.append(np.array(ends, np.uint32))
@@ -154,6 +157,9 @@ class _Pass(SourceView):
         self.add(start, out)
 
     def add(self, start: int, items: Array) -> None:
+        if items.size == self.size:
+            self.checksum.verify(self, self.checksum.update(items))
+            return
         self._parts.append((start, self.checksum.update(items), items.nbytes))
         with self._lock:
             self._unread = unread = self._unread - items.size

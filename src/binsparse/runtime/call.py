@@ -76,6 +76,8 @@ class Call:
     is_copying: bool = False
     #: Whether it reads one block of all, as a task of Dask does, and so keeps no file open.
     is_task: bool = False
+    #: Whether what it reads is on a server.
+    is_remote: bool = False
     #: What a save has read: by location and group, the options that it was opened with.
     sources: dict[tuple[str, tuple[str, ...]], Any] = field(default_factory=dict)
 

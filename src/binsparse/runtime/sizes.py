@@ -24,6 +24,8 @@ class Sizes:
     read_bytes: int = 4 * MB
     #: The same for a GPU, whose blocks hand the GIL over several times each.
     transfer_bytes: int = 16 * MB
+    #: The same for a server, which makes each request wait.
+    request_bytes: int = 16 * MB
     #: Copying less than this takes too little time to pay for starting a thread.
     threaded_bytes: int = 16 * MB
     #: The longest read from a disk, which Ctrl-C has to wait for.

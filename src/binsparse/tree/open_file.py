@@ -106,7 +106,8 @@ class OpenFile:
 
     def add_readers(self, call: Call) -> None:
         """Enough threads to hide a server's waits, unless the caller has set their number."""
-        if not call.threads and (readers := self.opened.place.fewest_readers) > 1:
+        call.is_remote = (readers := self.opened.place.fewest_readers) > 1
+        if not call.threads and call.is_remote:
             call.threads = max(thread_count(), readers)
 
     def record_read(self, call: Call, path: Path) -> None:

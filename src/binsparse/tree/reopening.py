@@ -203,8 +203,7 @@ class Reopened(Lazy):
         if self._is_parsed or self.header.count <= SIZES.run_entries:
             return max(self.header.count, SIZES.run_entries)
         with self.in_use() as node:
-            is_remote = node.file.opened.place.fewest_readers > 1
-            return max(node.lazy.shortest_read(), SIZES.remote_run_entries * is_remote)
+            return max(node.lazy.shortest_read(), SIZES.remote_run_entries * current().is_remote)
 
 
 def release(location: str) -> None:
