@@ -237,3 +237,23 @@ def test_a_whole_anndata_file_goes_there_and_back(caplog):
     for ours, theirs in ((back.obs, data.obs), (back.var, data.var), (back.raw.var, data.raw.var)):
         pandas.testing.assert_frame_equal(ours, theirs)
     np.testing.assert_equal(dict(back.uns), {"title": "é", "pca": data.uns["pca"]})
+
+
+def test_a_pandas_index_is_lined_up_with_the_names():
+    bsp.save("a.h5", random_csr(2, 3), labels=(["a", "b"], None))
+    X, frame = bsp.concat(["a.h5"]), pandas.DataFrame({"v": ["B", "A"]}, ["b", "a"])
+    for given_columns in (frame, {"v": frame["v"]}):
+        T = bsp.Tensor.from_array(X, annotations=(given_columns, None))
+        assert (T.labels[0].tolist(), T.annotations[0]["v"].tolist()) == (["a", "b"], ["A", "B"])
+    with pytest.raises(bsp.ConversionError, match="lacks the names 'b'"):
+        bsp.save("b.h5", X, annotations=(frame.set_axis(["c", "a"]), None))
+    assert X.select(frame["v"] == "B").labels[0].tolist() == ["b"]
+    assert X.select(pandas.Series([1, None], dtype="Int64") > 0).labels[0].tolist() == ["a"]
+
+
+def test_diff_compares_annotations_and_an_empty_column_joins_any():
+    for name, column in (("a.h5", [1, None]), ("b.h5", [1, 2]), ("c.h5", [None, None])):
+        bsp.save(name, random_csr(2, 3), annotations=({"n": column}, None))
+    assert CliRunner().invoke(main, "diff a.h5 a.h5").exit_code == 0
+    assert "the row annotation 'n' differs" in CliRunner().invoke(main, "diff a.h5 b.h5").output
+    assert bsp.concat(["c.h5", "b.h5"]).annotations[0]["n"].tolist() == [None, None, 1, 2]

@@ -28,9 +28,19 @@ from binsparse.lazy.transposed import Transposed
 from binsparse.model.header import Header
 from binsparse.model.layouts import FormatLike
 from binsparse.model.raw_tensor import RawTensor
+from binsparse.ops.columns import as_numpy, column_of
 from binsparse.ops.indexing import index
 from binsparse.ops.keys import Key, Pick, parse_key
-from binsparse.ops.labels import NAMES, Labels, NameIndex, UnknownNameError, axis_word, cached
+from binsparse.ops.labels import (
+    NAMES,
+    Labels,
+    NameIndex,
+    UnknownNameError,
+    axis_word,
+    by_index,
+    cached,
+    index_of,
+)
 from binsparse.ops.loading import read_levels
 from binsparse.ops.reshaping import dense_array
 from binsparse.runtime.caching import cached_property
@@ -121,6 +131,9 @@ class LazyTensor(Described):
             raise IndexError(f"there are {len(picks)} picks for a tensor of {self.ndim} axes")
         parsed: list[Pick] = [range(size) for size in self.shape]
         for axis, pick in enumerate(picks):
+            if getattr(pick, "dtype", None) is not None and pick.dtype.kind == "b":
+                names = None if index_of(pick) is None else self._labels[axis].get(NAMES)
+                pick = as_numpy(column_of(by_index(pick, names)))
             if isinstance(pick, np.ma.MaskedArray) and pick.dtype == bool:
                 pick = pick.filled(False)  # A comparison with a missing value does not hold.
             if pick is not None and not isinstance(pick, slice) and np.ndim(pick) != 1:

@@ -58,7 +58,7 @@ def save(
         labels: For each axis, its names or None. By default, those that `obj` has.
         annotations: For each axis a mapping of columns, a DataFrame or None. They join those that
             `obj` has, and a column that is None is dropped. A DataFrame's index, unless it is a
-            plain range, gives the labels if none are given.
+            plain range, gives the labels if there are none, and else is lined up with them.
         compat: "finch" writes what Finch.jl's reader demands. A version, such as "0.1",
             states that version, and adds no `transpose` to a custom format.
         memory: The working memory, in bytes or such as "256MB". Beyond it, work spills to disk.

@@ -48,6 +48,18 @@ def _agree(left: Array, right: Array, rtol: float, atol: float) -> Array:
     return agree
 
 
+def same_column(left: Array, right: Array) -> bool:
+    """Of annotations. Some formats have only text for numbers, and none for a missing value."""
+    if left.shape != right.shape:
+        return False
+    if left.dtype.kind in "biufc" and right.dtype.kind in "biufc":
+        masks = np.ma.getmaskarray(left), np.ma.getmaskarray(right)
+        present = (np.asarray(column)[~masks[0]] for column in (left, right))
+        return np.array_equal(*masks) and bool(_agree(next(present), next(present), 0, 0).all())
+    texts = (["" if x is None else str(x) for x in c.ravel().tolist()] for c in (left, right))
+    return next(texts) == next(texts)
+
+
 def _union(one: Array, other: Array) -> tuple[Array, Array, Array]:
     """The positions that either has, and the place of each one's own among them."""
     both = np.concatenate([one, other], axis=1)

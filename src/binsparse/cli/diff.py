@@ -47,8 +47,9 @@ def diff(
 ) -> None:
     """Say whether two files hold the same matrix, whatever their kinds, formats and types.
 
-    A stored zero equals an absent one, and a NaN equals a NaN. Names are compared
-    where both have them. Positions count from 0. Exits with 0 if they are the same, 1 if they
+    A stored zero equals an absent one, and a NaN equals a NaN. Names and annotations are
+    compared where both have them.
+    Positions count from 0. Exits with 0 if they are the same, 1 if they
     differ, and 2 on trouble.
 
     \b
@@ -85,10 +86,19 @@ def diff(
 def _compare_labels(
     one: binsparse.Tensor, other: binsparse.Tensor, files: tuple[str, str]
 ) -> tuple[list[str], list[str]]:
-    """Lines on the axes whose names differ, and on those that have names in just one."""
+    """Lines on the axes whose labels differ, and on the labels that just one has."""
+    from binsparse.cli.comparison import same_column
+
     differences, remarks = [], []
     for axis, (left, right) in enumerate(zip(one.labels, other.labels, strict=True)):
         word = ("row", "column")[axis] if one.ndim == 2 else f"axis {axis}"
+        columns, others = one.annotations[axis], other.annotations[axis]
+        for name in dict.fromkeys([*columns, *others]):
+            if name not in columns or name not in others:
+                owner = file_name(files[name in others])
+                remarks.append(f"only {owner} has the {word} annotation {name!r}")
+            elif not same_column(columns[name], others[name]):
+                differences.append(f"the {word} annotation {name!r} differs")
         if left is None or right is None:
             if left is not right:
                 remarks.append(f"only {file_name(files[left is None])} has {word} names")

@@ -156,7 +156,7 @@ def _from_objects(array: Array, missing: object) -> Column:
     else:
         numbers = [False if gone else item for item, gone in zip(items, mask, strict=True)]
         if not all(isinstance(item, Number | np.bool_) for item in numbers):
-            raise ConversionError("it holds things that are neither numbers nor strings")
+            raise ConversionError("it holds neither numbers nor strings; astype(str) makes strings")
         values = np.array(numbers, float if any(item is np.nan for item in items) else None)
         if values.dtype.kind == "O":
             raise ConversionError("it holds numbers for which NumPy has no type")
@@ -166,7 +166,11 @@ def _from_objects(array: Array, missing: object) -> Column:
 def common_type(arrays: Sequence[Array]) -> DType:
     """NumPy would make floats of signed and unsigned integers, and so merge large ids."""
     dtype: DType = np.result_type(*{array.dtype for array in arrays})
-    if dtype.kind != "f" or any(array.dtype.kind == "f" for array in arrays):
+    if dtype.kind != "f":
+        return dtype
+    if any(array.dtype.kind == "f" for array in arrays):
+        if any(a.dtype.kind in "iu" and (np.abs(a.astype(float)) >= 2.0**53).any() for a in arrays):
+            raise ConversionError("the sources mix floats with integers that those would round")
         return dtype
     if all(int(array.max(initial=0)) < 2**63 for array in arrays):
         return INT64
@@ -195,6 +199,9 @@ def first_appearances(items: Array) -> tuple[Array, Array]:
 
 def joined(parts: Sequence[Column | int]) -> Column:
     """End to end. An integer stands for that many missing items. Categories join by value."""
+    # A column that is missing throughout has no type of its own.
+    typed = [p.shape[0] if isinstance(p, Masked) and p.mask.all() else p for p in parts]
+    parts = parts if all(isinstance(part, int) for part in typed) else typed
     columns = [part for part in parts if not isinstance(part, int)]
     if any(isinstance(column, Categorical) for column in columns):
         return _joined_categories([p if isinstance(p, int) else as_categorical(p) for p in parts])

@@ -21,7 +21,7 @@ from binsparse.errors import (
     note,
     require,
 )
-from binsparse.ops.columns import Column, as_numpy, as_pandas, column_of
+from binsparse.ops.columns import Column, agree, as_numpy, as_pandas, column_of
 from binsparse.runtime import limits
 
 #: An axis's columns by kind: "names", and its annotations.
@@ -218,42 +218,61 @@ def _per_axis_argument(given: Any, ndim: int, keyword: str, item: str) -> Sequen
     return given
 
 
-def _as_annotations(given: Any) -> dict[str, Column | None]:
+def index_of(table: Any) -> Any:
+    """The index of a DataFrame or a Series, unless that is a plain range."""
+    index: Any = getattr(table, "index", None) if hasattr(table, "iloc") else None
+    return None if getattr(index, "step", 0) == 1 and not index.start else index
+
+
+def by_index(table: Any, names: Array | None) -> Any:
+    """A DataFrame or a Series in the order of an axis's names, if it is indexed by names."""
+    if names is None or (index := index_of(table)) is None:
+        return table
+    own = as_names(index, "the names of an index")
+    if is_text(own) != is_text(names) or agree(own, names):
+        return table
+    lookup = NameIndex(own)
+    if ((places := lookup.find(names)) < 0).any():
+        cause = f"lacks the names {listing(names[places < 0].tolist())}"
+    elif lookup.repeated().size:
+        cause = "has other names, or another order, and repeats some"
+    else:
+        return table.iloc[places]
+    raise ConversionError(f"a pandas index {cause}; reset_index(drop=True) goes by position")
+
+
+def _as_annotations(given: Any, names: Array | None) -> dict[str, Column | None]:
     if isinstance(given, AxisTable):
-        return dict(given._kinds)
+        return {kind: one for kind, one in given._kinds.items() if kind != NAMES}
     if not isinstance(given, Mapping) and not hasattr(given, "columns"):
         raise OptionError(f"annotations need a mapping or a DataFrame, not {brief(given)}")
     kinds: dict[str, Column | None] = {}
-    for name, items in given.items():
+    is_frame = not isinstance(given, Mapping)
+    for name, items in by_index(given, names).items():
         if not isinstance(name, str) or not name or kind_of(name) in kinds:
             raise ConversionError(f"annotations need distinct strings as names, not {brief(name)}")
         try:
+            items = items if is_frame else by_index(items, names)
             kinds[kind_of(name)] = None if items is None else column_of(items)
         except ConversionError as error:
             raise ConversionError(f"annotation {name!r}: {error}") from None
     return kinds
 
 
-def _index_of(table: Any) -> Any:
-    """A DataFrame's index, unless that is a plain range."""
-    index: Any = getattr(table, "index", None)
-    return None if getattr(index, "step", 0) == 1 and not index.start else index
-
-
 def with_given(own: Labels, ndim: int, labels: Any, annotations: Any) -> list[dict[str, Any]]:
     """A tensor's own columns, under a copy of a user's `labels=` and `annotations=`."""
     found = [dict(kinds) for kinds in per_axis(own, ndim)]
-    names: list[Any] = [None] * ndim
     if labels is not None:
-        names = [*_per_axis_argument(labels, ndim, "labels", "names")]
-        found = [kinds | {NAMES: None} for kinds in found]
+        for kinds, names in zip(
+            found, _per_axis_argument(labels, ndim, "labels", "names"), strict=True
+        ):
+            kinds[NAMES] = None if names is None else as_names(names)
     if annotations is not None:
         tables = _per_axis_argument(annotations, ndim, "annotations", "a mapping or a DataFrame")
-        for axis, table in enumerate(tables):
-            found[axis] |= {} if table is None else _as_annotations(table)
-            names[axis] = _index_of(table) if names[axis] is None else names[axis]
-    for kinds, given in zip(found, names, strict=True):
-        kinds |= {} if given is None else {NAMES: as_names(given)}
+        for kinds, table in zip(found, tables, strict=True):
+            kinds |= {} if table is None else _as_annotations(table, kinds.get(NAMES))
+            if kinds.get(NAMES) is None and (index := index_of(table)) is not None:
+                kinds[NAMES] = as_names(index)
     return [{kind: one for kind, one in kinds.items() if one is not None} for kinds in found]
 
 

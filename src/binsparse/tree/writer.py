@@ -318,12 +318,17 @@ def writing(
         try:
             yield handle
             with options.call(), located(target.name):
-                labels = with_given((), ndim, *given)
+                own = handle._own_labels()
+                names = [kinds.get(NAMES) for kinds in own]
+                if given[0] is not None:  # None leaves an axis the names of its blocks.
+                    names = [
+                        old if new is None else new
+                        for old, new in zip(names, given[0], strict=True)
+                    ]
+                labels = with_given(own, ndim, names, given[1])
                 lengths = [column.shape[0] for column in labels[layout.order[0]].values()]
-                final = handle._finish(max(lengths, default=0))
-                require_fit(labels, final)
-                merged = zip(handle._own_labels(), labels, strict=True)
-                beside |= label_nodes([{**own, **new} for own, new in merged], ndim)
+                require_fit(labels, handle._finish(max(lengths, default=0)))
+                beside |= label_nodes(labels, ndim)
         except GeneratorExit:
             warn_unsaved(target.name)
             raise
