@@ -74,7 +74,7 @@ class PointerCheck:
         self._posts[start] = block[:: SIZES.fence_items].copy()
 
     def finish(self) -> None:
-        """Check the seams between blocks."""
+        """Check the boundaries between blocks."""
         for previous, start in pairwise(sorted(self.edges)):
             before, after = self.edges[previous][1], self.edges[start][0]
             self.has_empty |= after == before
@@ -135,9 +135,9 @@ class IndexCheck:
         self.edges[start] = _Edge(first, last, opens_parent)
 
     def first_disorder(self) -> int | None:
-        seams = [
+        boundaries = [
             start
             for (_, before), (start, after) in pairwise(sorted(self.edges.items()))
             if not after.opens_parent and after.first <= before.last
         ]
-        return min(self.disorder + seams, default=None)
+        return min(self.disorder + boundaries, default=None)

@@ -181,14 +181,14 @@ class Reader:
 
 
 def _far_apart(tasks: Sequence[Item]) -> Sequence[Item]:
-    """An order that takes the threads straight through separate stretches of the arrays.
+    """An order that takes the threads straight through separate ranges of the arrays.
 
     Neighbouring reads at the same time defeat the kernel's read-ahead.
     """
     if len(tasks) < 2:
         return tasks
-    stretch = -(-len(tasks) // thread_count())
-    return [task for first in range(stretch) for task in tasks[first::stretch]]
+    part = -(-len(tasks) // thread_count())
+    return [task for first in range(part) for task in tasks[first::part]]
 
 
 def _run(passes: Sequence[_Pass]) -> None:
@@ -271,11 +271,11 @@ class _Pass:
         most = max(SIZES.cold_read_bytes // (self.task * targets[0].itemsize), 1)
         while starts:
             # The last reads are short, to leave little unchecked at the end.
-            stretch = starts[: min(most, -(-len(starts) * 2 // 3))]
+            part = starts[: min(most, -(-len(starts) * 2 // 3))]
             for source, target in zip(self.sources, targets, strict=True):
-                source.read_into(stretch[0], target[stretch[0] : stretch[-1] + self.task])
-            yield from (background.submit(partial(self.do_task, targets, n)) for n in stretch)
-            starts = starts[len(stretch) :]
+                source.read_into(part[0], target[part[0] : part[-1] + self.task])
+            yield from (background.submit(partial(self.do_task, targets, n)) for n in part)
+            starts = starts[len(part) :]
 
     def do_task(self, lanes: Sequence[Lane | Array], first: int) -> None:
         end = min(first + self.task, self.size)

@@ -198,7 +198,7 @@ class Group(Node, ABC):
         return "<none>"
 
     def stand_in(self, name: str) -> Group | None:
-        """An empty group for one that a header lists, where a sound file may lack it."""
+        """An empty group for one that a header lists, where a valid file may lack it."""
         return None
 
     def after_changes(self) -> None:

@@ -69,7 +69,7 @@ class _Archive:
         self.may_lack_empty_groups = False
         if data is None:
             return
-        with decoding("not a sound zip archive"):
+        with decoding("not a valid zip archive"):
             self.zip = closing.enter_context(_open_zip(data))
         self.may_lack_empty_groups = not self.zip.comment
         if current().checksums and (found := NAMES_COMMENT.fullmatch(self.zip.comment)):

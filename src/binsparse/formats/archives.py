@@ -134,7 +134,7 @@ def _zip_members(opened: Opened, closing: ExitStack) -> dict[str, Member]:
     if ARCHIVE_START.match(opened.head):
         return {}
     try:
-        with decoding("not a sound zip archive"):
+        with decoding("not a valid zip archive"):
             archive = closing.enter_context(zipfile.ZipFile(opened.file.stream()))
     except FormatError:
         return {}
@@ -161,7 +161,7 @@ def _tar_members(opened: Opened) -> dict[str, Member]:
         return stream
 
     members = {}
-    with decoding("not a sound tar archive"), open_archive() as archive:
+    with decoding("not a valid tar archive"), open_archive() as archive:
         for count, info in enumerate(archive):
             reserve(count * HEAD_BYTES, "the list of members")
             if info.isfile():

@@ -44,7 +44,7 @@ def _gcxs(root: Group, shape: tuple[int, ...]) -> RawTensor:
         raise FormatError(f"compressed_axes {axes} does not suit the shape {list(shape)}")
     extents = [[shape[int(axis)] for axis in half] for half in halves]
     flat = read(compressed_group(root, "CSR", list(map(math.prod, extents))))
-    with decoding("not a sound GCXS array"):
+    with decoding("not a valid GCXS array"):
         rows, columns = map(np.unravel_index, flat.coordinates(), extents)
     stored = [*rows, *columns]
     raw = coordinate_tensor(shape, [stored[order.index(n)] for n in range(len(shape))], root)

@@ -65,7 +65,7 @@ def _through_scipy(root: Group, format: str, shape: tuple[int, ...]) -> RawTenso
     reserve(8 * shape[0], "the row pointers")
     names = ("data", "indices", "indptr") if format == "bsr" else ("data", "offsets")
     data, *indices = (read_plain(root.dataset(name)) for name in names)
-    with decoding(f"not a sound {format} matrix"):
+    with decoding(f"not a valid {format} matrix"):
         if any(index.dtype.kind not in "iu" for index in indices):
             raise ValueError("its indices are not integers")
         array = getattr(scipy.sparse, f"{format}_array")((data, *indices), shape=shape)

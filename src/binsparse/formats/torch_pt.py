@@ -45,7 +45,7 @@ def _contents(
 
 
 def _open(tensor: Any) -> RawTensor:
-    with decoding("not a sound tensor"):
+    with decoding("not a valid tensor"):
         if str(tensor.layout) == "torch.strided":  # Strides of zero can claim any size.
             reserve(tensor.numel() * tensor.element_size(), "the tensor")
         # Half precision widens without loss, so a file of it needs no dtype=.
@@ -66,7 +66,7 @@ def _catalogue(probe: Probe) -> Catalogue:
     if torch.__version__ < SAFE_FROM:
         raise MissingPackageError(f"reading a torch file safely needs torch {SAFE_FROM} or later")
     reserve(probe.opened.file.size, "the torch file")
-    with decoding("not a sound torch file"):
+    with decoding("not a valid torch file"):
         if current().checksums and ARCHIVE_START.match(probe.opened.head):
             _verify_archive(probe)
         try:

@@ -37,10 +37,10 @@ def _sorted_by(
     dtype = np.dtype(np.int64 if is_wide else np.int32)
     keys, others = (np.require(array, dtype, ["C", "A"]) for array in (keys, others))
     carried = np.empty(0) if values is None else np.require(values, requirements=["C"])
-    # Each stretch of entries needs a cursor for every key, so they must not outweigh the entries.
-    stretches = max(min(thread_count(), count // max(extent, SIZES.entries_for_a_thread)), 1)
-    spans = list(pairwise(count * number // stretches for number in range(stretches + 1)))
-    cursors = aligned_empty(stretches * extent, dtype).reshape(stretches, extent)
+    # Each range of entries needs a cursor for every key, so they must not outweigh the entries.
+    ranges = max(min(thread_count(), count // max(extent, SIZES.entries_for_a_thread)), 1)
+    spans = list(pairwise(count * number // ranges for number in range(ranges + 1)))
+    cursors = aligned_empty(ranges * extent, dtype).reshape(ranges, extent)
 
     def count_keys(number: int) -> bool:
         cursors[number] = 0
@@ -55,14 +55,14 @@ def _sorted_by(
         entries = keys[start:stop], cursors[number], own, first_row, carried[start:stop]
         return bool(native.scatter(*entries, indices, sorted_values))
 
-    fits = all(parallel_map(count_keys, range(stretches)))
+    fits = all(parallel_map(count_keys, range(ranges)))
     pointers = np.zeros(extent + 1, dtype)
     np.cumsum(cursors.sum(0, dtype), out=pointers[1:])
     following = pointers[1:]
     for row in cursors[::-1]:
         following = np.subtract(following, row, out=row)
     indices, sorted_values = aligned_empty(count, dtype), aligned_empty(carried.size, carried.dtype)
-    if not fits or not all(parallel_map(scatter, range(stretches))):
+    if not fits or not all(parallel_map(scatter, range(ranges))):
         raise FormatError("an index is out of range, or changed while it was being sorted")
     return pointers, indices, None if values is None else sorted_values
 

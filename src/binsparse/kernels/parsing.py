@@ -34,7 +34,7 @@ def count_entries(text: bytes) -> tuple[int, int]:
 def parse_entries(
     text: bytes, indices: Sequence[Array], values: Array | None, extents: Sequence[int], base: int
 ) -> bool:
-    """Fill the arrays, and say whether the text held exactly that many sound entries.
+    """Fill the arrays, and say whether the text held exactly that many valid entries.
 
     Indices count from `base` in the text, and from 0 in the arrays, which are all int32 or all
     int64. Values are int64, uint64, float64 or, as two fields, complex128.
@@ -104,7 +104,7 @@ class Rows(NamedTuple):
 
 
 def parse_pairs(text: bytes, base: int, has_queries: bool, index_type: DTypeLike) -> Rows | None:
-    """None unless every line is sound, and every index fits the type, which is int32 or int64.
+    """None unless every line is valid, and every index fits the type, which is int32 or int64.
 
     With `has_queries`, each line's second field is `qid:` and an integer.
     """

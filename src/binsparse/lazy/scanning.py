@@ -72,8 +72,8 @@ class Scanner:
             fences[first : first + posts.size] = posts
 
         Reader(NOWHERE).read([leading], None, inspect)
-        seams = pairwise(edge for _, edge in sorted(edges.items()))
-        return None if any(falls) or any(b[0] < a[1] for a, b in seams) else fences
+        boundaries = pairwise(edge for _, edge in sorted(edges.items()))
+        return None if any(falls) or any(b[0] < a[1] for a, b in boundaries) else fences
 
     def _first_slots(self, indices: Array) -> Array:
         """The first slot whose leading index is not below each of these."""

@@ -61,7 +61,7 @@ def aligned_empty(size: int, dtype: np.dtype[Any]) -> Array:
     """`np.empty`, starting on a page, or on a huge one if it spans several.
 
     `malloc` starts large blocks 16 bytes into a page, and some AMD processors read a page-aligned
-    stretch of a file into such a block at a third of their speed.
+    range of a file into such a block at a third of their speed.
     """
     width = dtype.itemsize
     if size * width < SIZES.small_bytes:

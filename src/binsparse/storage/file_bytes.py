@@ -50,7 +50,7 @@ class Bytes(ABC):
         return data
 
     def read_many(self, offsets: Array, sizes: Array, out: Array) -> bool:
-        """Whether many short stretches filled `out`, in a quicker way than one read for each."""
+        """Whether many short ranges filled `out`, in a quicker way than one read for each."""
         return False
 
     def prefetched(self, spans: Iterable[tuple[int, int]]) -> Bytes:

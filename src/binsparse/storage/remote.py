@@ -48,24 +48,24 @@ class RemoteBytes(Bytes):
         return len(data)
 
     def prefetched(self, spans: Iterable[tuple[int, int]]) -> Bytes:
-        stretches: list[list[int]] = []
+        ranges: list[list[int]] = []
         for offset, size in sorted(span for span in spans if sum(span) <= self.size):
-            if stretches and offset - stretches[-1][1] <= GAP_BYTES:
-                stretches[-1][1] = max(stretches[-1][1], offset + size)
+            if ranges and offset - ranges[-1][1] <= GAP_BYTES:
+                ranges[-1][1] = max(ranges[-1][1], offset + size)
             else:
-                stretches.append([offset, offset + size])
-        return _Prefetched(self, {start: self.read(start, end - start) for start, end in stretches})
+                ranges.append([offset, offset + size])
+        return _Prefetched(self, {start: self.read(start, end - start) for start, end in ranges})
 
 
 class _Prefetched(Bytes):
-    def __init__(self, base: Bytes, stretches: dict[int, bytearray]) -> None:
+    def __init__(self, base: Bytes, ranges: dict[int, bytearray]) -> None:
         self.base, self.size = base, base.size
-        self.stretches, self.starts = stretches, sorted(stretches)
+        self.ranges, self.starts = ranges, sorted(ranges)
 
     def _read_some(self, offset: int, out: memoryview) -> int:
         if before := bisect_right(self.starts, offset):
             start = self.starts[before - 1]
-            if data := memoryview(self.stretches[start])[offset - start :][: out.nbytes]:
+            if data := memoryview(self.ranges[start])[offset - start :][: out.nbytes]:
                 out[: len(data)] = data
                 return len(data)
         return self.base._read_some(offset, out)

@@ -1,4 +1,4 @@
-"""The seam to CUDA, and the pinned buffers and streams through which blocks cross the bus."""
+"""The calls to CUDA, and the pinned buffers and streams through which blocks cross the bus."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The CUDA seam through torch alone, so that `device="cuda"` needs no CuPy."""
+"""The calls to CUDA, made through torch alone, so that `device="cuda"` needs no CuPy."""
 
 from __future__ import annotations
 

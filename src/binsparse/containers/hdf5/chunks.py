@@ -72,13 +72,13 @@ class DirectChunks(EncodedSource):
 
     @cached_property
     def _breaks(self) -> list[int]:
-        """The chunks that are absent or unsound, or do not follow the one before in the file."""
+        """The chunks that are absent or invalid, or do not follow the one before in the file."""
         assert self.data
         step, whole, room = self.chunk, self.chunk_bytes, self.data.size - self.chunk_bytes
-        sound = {n: at for n, (at, size, _) in self.table.items() if size == whole and at <= room}
-        starts = {n for n, at in sound.items() if sound.get(n - step) != at - whole}
-        ends = {n + step for n in sound if n + step not in sound}
-        return sorted({*starts, *ends, *self.table.keys() - sound.keys()})
+        valid = {n: at for n, (at, size, _) in self.table.items() if size == whole and at <= room}
+        starts = {n for n, at in valid.items() if valid.get(n - step) != at - whole}
+        ends = {n + step for n in valid if n + step not in valid}
+        return sorted({*starts, *ends, *self.table.keys() - valid.keys()})
 
     def _adjoining(self, first: int, stop: int) -> Iterator[tuple[int, int]]:
         """Ranges of plain chunks that one read takes. AnnData's chunks are only kilobytes."""

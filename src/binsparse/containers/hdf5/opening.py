@@ -53,7 +53,7 @@ def _close(identifier: Any) -> None:
 
 @contextmanager
 def _in_use(name: str) -> Iterator[None]:
-    """HDF5 reports a sound file that is open elsewhere much as it does a damaged one."""
+    """HDF5 reports a valid file that is open elsewhere much as it does a damaged one."""
     try:
         yield
     except OSError as error:
@@ -61,7 +61,7 @@ def _in_use(name: str) -> Iterator[None]:
             raise
         cause = (
             "In use: it is open for writing, or with other locking, or its writer crashed. "
-            "Close it, or pass the open h5py file; h5clear -s mends a crash"
+            "Close it, or pass the open h5py file; h5clear -s repairs a crash"
         )
         raise OSError(errno.EBUSY if error.errno is None else error.errno, cause, name) from error
 
@@ -84,7 +84,7 @@ def _without_locks(properties: Any) -> Any:
 
 def _open(opened: Opened, closing: ExitStack) -> Group:
     place, data = opened.place, opened.data
-    with decoding("not a sound HDF5 file"), _in_use(place.name):
+    with decoding("not a valid HDF5 file"), _in_use(place.name):
         if isinstance(place, LocalPlace):
             identifier = _open_to_read(os.fsencode(place.path))
             closing.callback(_close, identifier)
@@ -164,7 +164,7 @@ def _edit(path: Path, name: str) -> Iterator[Group]:
     with _system_errors():
         if existed := path.exists():
             with (
-                decoding(f"cannot be added to, as {brief(name)} is not a sound HDF5 file"),
+                decoding(f"cannot be added to, as {brief(name)} is not a valid HDF5 file"),
                 _in_use(name),
             ):
                 identifier = h5f.open(os.fsencode(path), h5f.ACC_RDWR, _WRITE_ACCESS)

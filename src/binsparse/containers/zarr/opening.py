@@ -38,7 +38,7 @@ def _open_root(zarr: Any, place: Place) -> Any:
 
 def _open(opened: Opened, closing: ExitStack) -> Group:
     zarr = zarr_module()
-    with decoding("not a sound Zarr group"):
+    with decoding("not a valid Zarr group"):
         return ZarrGroup(_open_root(zarr, opened.place))
 
 
@@ -63,7 +63,7 @@ def _editing(path: Path) -> Iterator[Group]:
     if is_new:
         yield ZarrGroup(zarr.open_group(path, mode="w", zarr_format=3))
         return
-    with decoding("cannot be added to, as it is not a sound Zarr group"):
+    with decoding("cannot be added to, as it is not a valid Zarr group"):
         consolidated = zarr.open_group(path, mode="r").metadata.consolidated_metadata is not None
         group = zarr.open_group(path, mode="r+", use_consolidated=False)
     yield ZarrGroup(group)

@@ -203,7 +203,7 @@ def screen(data: Bytes) -> list[Variable]:
     order = byte_order(data)
     found: list[Variable] = []
     offset = HEADER_BYTES
-    with decoding("not a sound MATLAB file"):
+    with decoding("not a valid MATLAB file"):
         while offset < data.size:
             kind, size = struct.unpack(f"{order}2I", data.read(offset, 8))
             packed, stop = kind == COMPRESSED, offset + 8 + size

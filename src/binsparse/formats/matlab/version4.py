@@ -97,7 +97,7 @@ def _contents(data: Bytes) -> Iterator[tuple[str, problem.Part]]:
     offset = 0
     while offset < data.size:
         if (variable := _header(data, offset)) is None:
-            raise FormatError(f"not a sound MATLAB file: no variable starts at byte {offset:,}")
+            raise FormatError(f"not a valid MATLAB file: no variable starts at byte {offset:,}")
         if (offset := variable.offset + variable.nbytes) > data.size:
             raise FormatError(f"variable {variable.name!r} is truncated")
         if variable.kind == TEXT:

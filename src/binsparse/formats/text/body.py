@@ -125,9 +125,9 @@ def _parse_into(text: bytes, indices: list[Array], values: Array | None, grammar
     wide = values
     if values is not None and values.real.itemsize < 8:
         wide = np.empty(values.size, {"f": "f8", "c": "c16"}.get(values.dtype.kind, "i8"))
-    is_sound = parse_entries(text, indices, wide, grammar.limits, grammar.base)
-    if values is None or wide is None or wide is values or not is_sound:
-        return is_sound
+    is_valid = parse_entries(text, indices, wide, grammar.limits, grammar.base)
+    if values is None or wide is None or wide is values or not is_valid:
+        return is_valid
     with np.errstate(over="ignore"):
         values[:] = wide
     return bool(
@@ -222,7 +222,7 @@ class Body:
         return (columns for columns in ordered_map(parse, pieces, backlog=2) if columns[0].size)
 
     def _parser(self, columns: list[Array], first_entry: int) -> Callable[[_Piece], None]:
-        """It raises OverflowError if the text is sound, but an index is too large for the type."""
+        """It raises OverflowError if the text is valid, but an index is too large for the type."""
         grammar, rank = self.grammar, len(self.grammar.extents)
 
         def parse(piece: _Piece) -> None:

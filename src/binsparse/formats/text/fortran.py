@@ -130,10 +130,10 @@ def _parse(fields: list[bytes], count: int, format: FieldFormat, grammar: Gramma
         return None
     if format.scale and sum(map(text.upper().count, (b"E", b"D"))) < count:
         text = NO_EXPONENT.sub(rb"\g<0>E%d" % -format.scale, BARE_EXPONENT.sub(b"E", text))
-    is_sound = parse_entries(text, [], array, [], 0)
+    is_valid = parse_entries(text, [], array, [], 0)
     return (
         array
-        if is_sound or parse_entries(BARE_EXPONENT.sub(b"E", text), [], array, [], 0)
+        if is_valid or parse_entries(BARE_EXPONENT.sub(b"E", text), [], array, [], 0)
         else None
     )
 

@@ -1,4 +1,4 @@
-// The two passes of a stable counting sort. Each thread takes a stretch of the entries.
+// The two passes of a stable counting sort. Each thread takes a range of the entries.
 #include <array>
 
 #include "kernels.h"

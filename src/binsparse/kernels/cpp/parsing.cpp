@@ -14,7 +14,7 @@ using namespace spellings;
 MULTIVERSIONED size_t count_lines(const uint8_t* text, size_t size, bool& all_entries) {
   // Blanks, line ends and both comment marks come no later than this in ASCII.
   constexpr uint8_t kLastMark = '%';
-  // Counters of one byte fill a vector best, and cannot overflow in so short a stretch.
+  // Counters of one byte fill a vector best, and cannot overflow in so short a range.
   constexpr size_t kStretch = 224;
   size_t lines = 1;
   uint8_t doubts = text[0] <= kLastMark;

@@ -74,7 +74,7 @@ class Sparse(Parent):
         check = IndexCheck(sources, self.shape, between) if reader.check else None
         columns = reader.read(sources, reader.index_dtype, check, with_next=True)
         child = self.level._read(reader, depth + len(self.shape))  # Ends by reading the values.
-        # Without sound pointers there is no telling where order should start afresh.
+        # Without valid pointers there is no telling where order should start afresh.
         if check and (between or not depth) and (position := check.first_disorder()) is not None:
             reader.unordered[sources[-1].name] = position
         return sparse_level(child, self.shape, columns, pointers)
@@ -101,7 +101,7 @@ class Sparse(Parent):
         below = Runs(pointers[firsts], pointers[lasts])
         steps = np.diff(pointers)
         lengths = np.delete(steps, lasts[:-1])
-        # A file is read in ascending runs, so there even the skipped stretches must not fall.
+        # A file is read in ascending runs, so there even the skipped ranges must not fall.
         checked = steps if isinstance(self.pointers, Source) else lengths
         if pointers.size and (
             checked.min(initial=0) < 0

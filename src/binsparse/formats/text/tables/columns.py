@@ -181,7 +181,7 @@ def unguarded(name: str) -> str:
 
 
 class Coded(NamedTuple):
-    """A stretch of one column. The names may repeat, and some may be unused."""
+    """A range of one column. The names may repeat, and some may be unused."""
 
     codes: Array
     names: Sequence[str]

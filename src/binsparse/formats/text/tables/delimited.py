@@ -36,7 +36,7 @@ TEXT_SUFFIXES = streams.with_codecs(".txt")
 #: Under any other name, only lines that start with two indices make a table, perhaps with a header.
 START = re.compile(rb"(\D[ -~\t]*\n)?(\d+([ \t,;|]+|::)\d+(([ \t,;|]|::)[ -~\t]*)?\n){2}")
 #: A line end in an id is most often a stray quotation mark's doing, and NumPy drops a last NUL.
-UNSOUND = re.compile("[\n\0]")
+FORBIDDEN = re.compile("[\n\0]")
 
 
 class _NameAmongIndicesError(FormatError):
@@ -193,7 +193,7 @@ class TextTable(Table):
                 f"{line}: it has {len(fields)} fields where {self.width} are expected"
             )
         for n in self.choice.used:
-            if UNSOUND.search(fields[n]):
+            if FORBIDDEN.search(fields[n]):
                 return FormatError(
                     f"{line}: the field {brief(fields[n], 40)} has a line end or a NUL"
                 )
@@ -230,7 +230,7 @@ class TextTable(Table):
 
 
 def _are_sound(names: Sequence[str], may_be_empty: bool, keeps_blanks: bool) -> bool:
-    if UNSOUND.search("".join(names)) or not (may_be_empty or all(names)):
+    if FORBIDDEN.search("".join(names)) or not (may_be_empty or all(names)):
         return False
     return keeps_blanks or names == [*map(str.strip, names)]
 

@@ -73,7 +73,7 @@ class ParquetTable(Table):
             dtype = _numbers(arrow.nulls(0, field.type)).dtype
         super().__init__(probe, columns, choice, dtype)
         self.headings = [fields[n].name for n in choice.used]
-        with decoding(f"the metadata {AXES_KEY.decode()} is not sound"):
+        with decoding(f"the metadata {AXES_KEY.decode()} is not valid"):
             metadata = self.file.metadata.metadata or {}
             declared = json.loads(metadata.get(AXES_KEY, "{}"))
             if AXES_CHECKSUM_KEY in metadata and current().checksums:

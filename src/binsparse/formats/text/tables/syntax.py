@@ -35,7 +35,7 @@ class Row(NamedTuple):
 
 
 class Fields:
-    """A stretch of one column."""
+    """A range of one column."""
 
     def __init__(self, items: Any) -> None:
         self.items = items
