@@ -257,3 +257,13 @@ def test_diff_compares_annotations_and_an_empty_column_joins_any():
     assert CliRunner().invoke(main, "diff a.h5 a.h5").exit_code == 0
     assert "the row annotation 'n' differs" in CliRunner().invoke(main, "diff a.h5 b.h5").output
     assert bsp.concat(["c.h5", "b.h5"]).annotations[0]["n"].tolist() == [None, None, 1, 2]
+
+
+def test_the_command_says_when_10_comes_before_2():
+    for name in ("rank2.h5", "rank10.h5"):
+        bsp.save(name, random_csr(2, 3))
+    assert (
+        "rank10.h5 comes before rank2.h5"
+        in CliRunner().invoke(main, "concat rank10.h5 rank2.h5 a.h5").output
+    )
+    assert "before" not in CliRunner().invoke(main, "concat rank2.h5 rank10.h5 b.h5").output

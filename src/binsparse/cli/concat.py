@@ -73,7 +73,7 @@ def concat(
     started, read = time.perf_counter(), sum(map(size_on_disk, sources))
     keywords["compression"] = keywords["compression"] or ("gzip" if compress else None)
     with showing_notes():
-        if sources == sorted(sources) and (natural := sorted(sources, key=_natural)) != sources:
+        if [*sources] == sorted(sources) != (natural := sorted(sources, key=_natural)):
             first, second = next(p for p in zip(sources, natural, strict=True) if p[0] != p[1])
             warn(
                 "the sources are joined as they are listed: "
