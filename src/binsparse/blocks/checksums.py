@@ -208,7 +208,7 @@ class Verified(ChunkedSource):
     def _table(self) -> tuple[int, Source] | None:
         """The items in a block, and the table."""
         if self.size * self.dtype.itemsize <= SIZES.one_checksum_bytes:
-            return max(self.size, 1), self
+            return max(self.size, 1), self.base  # `self` would be a cycle, and keep the file open.
         if (table := self._open_table()) is None:
             return None
         if table.dtype == np.uint32 and table.size > 1:
@@ -249,7 +249,7 @@ class Verified(ChunkedSource):
     def _verify(self, start: int, items: Array) -> None:
         assert self._table
         block, table = self._table
-        if table is self:
+        if table is self.base:
             self.checksum.verify(self, self.checksum.update(items))
             return
         stop = start + items.size
