@@ -76,7 +76,7 @@ def convert(
                 taken = (
                     [] if options.transpose else [k for k in beside if k in target.format.beside]
                 )
-                members = {str(key): _beside(node, tensor, key) for key in taken}
+                members = _beside(node, tensor, taken) if taken else {}
             left_out += [key for key in beside if key not in taken]
             labels = per_axis(labels, ndim)[:: -1 if options.transpose else 1]
             _write_foreign(target, tensor, labels, members, target_group, options)
@@ -115,11 +115,11 @@ def _write_foreign(
     write_foreign(target, source, labels, group, options, partial(_let_go, tensor.file), beside)
 
 
-def _beside(node: Node, tensor: StoredTensor, key: Key) -> object:
-    """A member beside a tensor, as `Output.beside` has it."""
+def _beside(node: Node, tensor: StoredTensor, keys: list[Key]) -> dict[str, object]:
+    """These members beside a tensor, as `Output.beside` has them."""
     if isinstance(node, StoredGroup):
-        return _as_objects(node.child(key), CycleGuard())
-    return tensor.lazy.beside()[str(key)]
+        return {str(key): _as_objects(node.child(key), CycleGuard()) for key in keys}
+    return {key: value for key, value in tensor.lazy.beside().items() if key in keys}
 
 
 def _as_objects(node: Node, guard: CycleGuard) -> object:
