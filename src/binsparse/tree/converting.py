@@ -62,7 +62,8 @@ def convert(
         asked = find(file, group)
         node = choose(asked, bool(target.format) or options.transpose)
         left_out = passed_over(asked, node)
-        if isinstance(node, StoredTensor):  # AnnData's X, asked for by name, comes alone.
+        # AnnData's X, asked for by name, comes alone.
+        if isinstance(node, StoredTensor) and node.kind == "AnnData":
             beside_x = node.lazy.beside
             node.lazy.beside = lambda: {
                 key: value for key, value in beside_x().items() if key not in (*BY_AXIS, "uns")
