@@ -14,7 +14,7 @@ import numpy as np
 
 from binsparse.blocks.checksums import ArraySink, Checksum, ChecksumSink, Verified, verify
 from binsparse.blocks.sources import Sink, Source
-from binsparse.blocks.text import as_text
+from binsparse.blocks.text import as_text, is_text
 from binsparse.blocks.types import Array, DType, disk_type
 from binsparse.containers import checksum
 from binsparse.errors import FormatError, OptionError, decoding
@@ -265,7 +265,7 @@ def read_plain(dataset: Dataset, extra: Sequence[str] | None = None) -> Array:
         joined = np.empty(array.shape, numpy_type(dataset, extra))
         joined.real, joined.imag = array[fields[0]], array[fields[1]]
         return joined
-    if array.dtype.kind not in "OSUT":
+    if not is_text(array):
         return array.astype(numpy_type(dataset))
     try:
         return as_text(array)

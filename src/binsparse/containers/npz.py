@@ -132,11 +132,6 @@ class NpzGroup(Group):
             or (name.endswith(npy.SUFFIX) and name not in HEADER_MEMBERS)
         ]
 
-    def file_names(self) -> list[str]:
-        """Of the whole archive as it was opened, arrays or not."""
-        names = self.archive.zip.namelist() if self.archive.data else []
-        return [name for name in names if not name.endswith("/")]
-
     def get(self, name: str) -> Group | Dataset | None:
         if isinstance(folder := self.tree.get(name), dict):
             return NpzGroup(self.archive, folder, name)

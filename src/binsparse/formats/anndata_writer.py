@@ -183,9 +183,8 @@ def _write_table(file: Any, name: str, kinds: Kinds, size: int, compress: bool) 
 
 def _write_column(group: Any, name: str, array: Column, compress: bool) -> None:
     if isinstance(array, Masked) and is_text(array.values):
-        array = as_categorical(
-            array
-        )  # Every release of AnnData reads missing strings in this form.
+        # Every release of AnnData reads missing strings in this form.
+        array = as_categorical(array)
     if isinstance(array, Categorical):
         parts = _encoded(group.create_group(name), "categorical")
         parts.attrs["ordered"] = array.ordered

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-import numpy as np
-
+from binsparse.blocks import types
 from binsparse.blocks.checks import PointerCheck
 from binsparse.blocks.reader import NOWHERE, Reader
 from binsparse.blocks.sources import (
@@ -145,9 +144,9 @@ def numbers(dataset: Dataset, extra_fields: Sequence[str] | None = None) -> Sour
 
 def widened(raw: RawTensor) -> RawTensor:
     """With float16 values as float32, since neither Binsparse nor SciPy has that type."""
-    if (raw.dtype.kind, raw.dtype.itemsize) != ("f", 2):
+    if (dtype := types.widened(raw.dtype)) == raw.dtype:
         return raw
-    values = CastSource(as_source(raw.element.values, "values"), np.dtype("float32"))
+    values = CastSource(as_source(raw.element.values, "values"), dtype)
     return raw.with_arrays(element=raw.element._with(values))
 
 

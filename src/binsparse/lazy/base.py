@@ -39,6 +39,11 @@ def fits_in_memory(header: Header, entries: int | None = None) -> bool:
     return has_room_for(size * (2 if header.structure else 1))
 
 
+def entries_that_fit(header: Header) -> int:
+    """How many can be reordered in the working memory, with the widest indices."""
+    return working_memory() // (COPIES * (8 * header.ndim + header.dtype.itemsize))
+
+
 class Cuts(NamedTuple):
     """An axis divided into one or more blocks."""
 
@@ -149,6 +154,5 @@ class Lazy(ABC):
         if cuts := self.cuts(axis, entries):
             return cuts
         header, count = self.header, self.header.most_entries
-        room = working_memory() // (COPIES * (8 * header.ndim + header.dtype.itemsize))
-        entries = count if fits_in_memory(header) else max(room, entries)
+        entries = count if fits_in_memory(header) else max(entries_that_fit(header), entries)
         return Cuts.even(header.shape[axis], count, entries)

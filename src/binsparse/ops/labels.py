@@ -288,9 +288,8 @@ class NameIndex:
     """Finds names by a search, which unlike a dict needs no object for each."""
 
     def __init__(self, names: Array) -> None:
-        names = (
-            names.astype(object) if names.dtype.kind == "T" else names
-        )  # NumPy searches these badly.
+        # NumPy searches strings of any length badly.
+        names = names.astype(object) if names.dtype.kind == "T" else names
         self.order = np.argsort(names, kind="stable")
         self.sorted = names[self.order]
 

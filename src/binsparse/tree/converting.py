@@ -8,9 +8,7 @@ from functools import partial
 from typing import Any
 
 from binsparse.adapters.request import Request
-from binsparse.containers import checksum
 from binsparse.containers.base import split_path
-from binsparse.containers.headers import KEY, TREE_KEY
 from binsparse.errors import listing, located, note
 from binsparse.formats.base import Labels
 from binsparse.lazy.base import Lazy
@@ -26,7 +24,7 @@ from binsparse.tree.open_file import OpenFile
 from binsparse.tree.options import ReadOptions, SaveOptions
 from binsparse.tree.reopening import Reopened
 from binsparse.tree.saving import write_foreign
-from binsparse.tree.side_data import labels_and_beside, passed_over
+from binsparse.tree.side_data import OUR_ATTRIBUTES, labels_and_beside, passed_over
 from binsparse.tree.stored import (
     BinsparseTensor,
     CatalogueGroup,
@@ -158,8 +156,8 @@ def _copy(node: Node, guard: CycleGuard, left_out: list[Key]) -> Node:
 
     def leave_out(attributes: Iterable[str]) -> None:
         assert isinstance(node, StoredNode)
-        ours = (KEY, TREE_KEY, *checksum.ATTRIBUTES)
-        left_out.extend(f"{'/'.join(node.path)}@{name}" for name in attributes if name not in ours)
+        path = "/".join(node.path)
+        left_out.extend(f"{path}@{name}" for name in attributes if name not in OUR_ATTRIBUTES)
 
     if isinstance(node, StoredPlain | DatasetTensor):
         leave_out(node.dataset.attribute_names())

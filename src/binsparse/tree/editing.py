@@ -94,12 +94,16 @@ def drop_labels(node: StoredGroup) -> None:
         and (length := column_length(labels.child(key))) is not None
         and (has_names or length == extents.get(axis))
     ]
+    _drop(labels, stale)
+    if stale and not labels.keys():
+        delete(node, LABELS)
+
+
+def _drop(labels: StoredGroup, stale: list[Key]) -> None:
     if stale:
-        note(f"{node.file.name}: the {LABELS} {listing(stale)} went with the old tensor")
-        for key in stale:
-            delete(labels, key)
-        if not labels.keys():
-            delete(node, LABELS)
+        note(f"{labels.file.name}: the {LABELS} {listing(stale)} went with the old tensor")
+    for key in stale:
+        delete(labels, key)
 
 
 def replace_labels(node: StoredGroup, new: GroupNode) -> None:
@@ -112,11 +116,7 @@ def replace_labels(node: StoredGroup, new: GroupNode) -> None:
         note(f"{node.file.name}: the name {LABELS!r} is taken, so the tensor's are not stored")
         return
     stale = [key for key in old.keys() if axis_of(key) is not None and key not in new.members]
-    stale = [key for key in stale if column_length(old.child(key)) is not None]
-    if stale:
-        note(f"{node.file.name}: the {LABELS} {listing(stale)} went with the old tensor")
-        for key in stale:
-            delete(old, key)
+    _drop(old, [key for key in stale if column_length(old.child(key)) is not None])
     for key, member in new.members.items():
         assign(old, key, member, SaveOptions())
 

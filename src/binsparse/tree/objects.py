@@ -9,7 +9,7 @@ import numpy as np
 
 from binsparse.adapters.arrays import lazy_of, unsupported
 from binsparse.adapters.tensor import labels_of
-from binsparse.blocks.text import ascii_bytes
+from binsparse.blocks.text import ascii_bytes, is_text
 from binsparse.blocks.types import Array
 from binsparse.containers.base import Group
 from binsparse.containers.headers import encode_json, plain_attrs
@@ -78,7 +78,7 @@ def is_nested(value: object) -> TypeGuard[Mapping[Any, Any] | Sequence[Any]]:
 
 
 def _strings(value: object) -> _Strings | None:
-    if not isinstance(value, np.ndarray) or value.dtype.kind not in "OSUT":
+    if not isinstance(value, np.ndarray) or not is_text(value):
         return None
     if hasattr(value, "mask"):
         raise ConversionError("a masked array would lose its mask; save array.filled(...) instead")

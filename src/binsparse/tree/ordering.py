@@ -20,7 +20,7 @@ import numpy as np
 from binsparse.blocks.types import INT64, DType, cast, widened
 from binsparse.containers.headers import plain_attrs
 from binsparse.errors import LimitError
-from binsparse.lazy.base import COPIES, Bounds, Lazy, fits_in_memory
+from binsparse.lazy.base import Bounds, Lazy, entries_that_fit, fits_in_memory
 from binsparse.lazy.disk_sort import Columns, DiskSorter
 from binsparse.lazy.disk_transpose import DiskTransposer
 from binsparse.lazy.stream import Stream, is_repeated
@@ -180,7 +180,7 @@ def _row_blocks(source: Lazy, layout: Layout) -> Callable[[], Iterator[Bounds]] 
     if width is None or width > most or header.structure:
         return None
     # Each core needs a few chunks of a block to compress, or to fetch from a GPU.
-    room = working_memory() // (4 * COPIES * (8 * header.ndim + header.dtype.itemsize))
+    room = entries_that_fit(header) // 4
     entries = max(min(SIZES.block_entries * (thread_count() // 2), room), SIZES.block_entries)
     cuts = source.cuts(layout.order[0], entries)
     if not cuts or not fits_in_memory(header, cuts.largest):

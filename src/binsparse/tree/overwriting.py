@@ -12,9 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from binsparse.blocks.types import Array
-from binsparse.containers import checksum
 from binsparse.containers.base import split_path
-from binsparse.containers.headers import KEY, TREE_KEY
 from binsparse.errors import ConversionError, FormatError, NotFoundError, listing
 from binsparse.ops.labels import NAMES
 from binsparse.storage.places import LocalPlace, Place
@@ -23,6 +21,7 @@ from binsparse.tree.labels import LABELS, parse_member
 from binsparse.tree.nodes import Node
 from binsparse.tree.open_file import OpenFile
 from binsparse.tree.options import ReadOptions
+from binsparse.tree.side_data import OUR_ATTRIBUTES, passed_over
 from binsparse.tree.stored import (
     CatalogueGroup,
     CycleGuard,
@@ -33,7 +32,6 @@ from binsparse.tree.stored import (
     StoredTensor,
 )
 
-OUR_ATTRIBUTES = (KEY, TREE_KEY, *checksum.ATTRIBUTES)
 #: Something that a file holds: its path, and for the names of a tensor's axes, those names.
 Item = tuple[str, Array | None]
 
@@ -109,11 +107,10 @@ def _contents(node: Node, path: str, guard: CycleGuard) -> Iterator[Item]:
     if isinstance(tensor := node.tensor, StoredTensor):
         yield from _tensor_contents(tensor, path)
     if isinstance(node, CatalogueGroup):
-        taken = (
-            {*tensor.path, *node.catalogue.beside_main} if isinstance(tensor, StoredTensor) else ()
+        yield from (
+            (f"{path}{key}", None)
+            for key in [*passed_over(node, node), *(() if tensor else node.keys())]
         )
-        others = [*(key for key in node.keys() if key not in taken), *node.catalogue.others()]
-        yield from ((f"{path}{key}", None) for key in others)
     elif isinstance(node, StoredGroup):
         with guard.entering(node):
             for key in node.keys():

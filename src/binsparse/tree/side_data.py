@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from binsparse.containers import checksum
+from binsparse.containers.headers import KEY, TREE_KEY
 from binsparse.errors import BinsparseError
 from binsparse.ops.labels import Labels, read_all
 from binsparse.tree.labels import LABELS, as_members
@@ -15,6 +17,8 @@ from binsparse.tree.stored import (
     native_attrs,
 )
 from binsparse.tree.tree_header import Key, member_of
+
+OUR_ATTRIBUTES = (KEY, TREE_KEY, *checksum.ATTRIBUTES)
 
 
 def _attributes(node: StoredGroup) -> list[Key]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from binsparse.blocks.text import as_text
+from binsparse.blocks.text import as_text, is_text
 from binsparse.blocks.types import Array, exactly
 from binsparse.errors import ConversionError, brief, listing, note
 from binsparse.formats.base import Output, require_zero_fill
@@ -79,7 +79,7 @@ def _member(output: Output, name: str) -> Output:
 
 
 def _text(array: Array) -> Array:
-    return as_text(array) if array.dtype.kind in "OSUT" else array.astype(str)
+    return as_text(array) if is_text(array) else array.astype(str)
 
 
 def _names(kinds: Mapping[str, Array], word: str, size: int, output: Output) -> Array:
