@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -114,7 +114,7 @@ def _write_foreign(
     write_foreign(target, source, labels, group, options, partial(_let_go, tensor.file), beside)
 
 
-def _beside(node: Node, tensor: StoredTensor, keys: list[Key]) -> dict[str, object]:
+def _beside(node: Node, tensor: StoredTensor, keys: Sequence[Key]) -> dict[str, object]:
     """These members beside a tensor, as `Output.beside` has them."""
     if isinstance(node, StoredGroup):
         return {str(key): _as_objects(node.child(key), CycleGuard()) for key in keys}
