@@ -198,3 +198,12 @@ def test_only_names_of_an_axis_go_stale(labels, left):
     bsp.save("a.h5", labels, group="labels")
     bsp.save("a.h5", A[:9], group="/")
     assert list(bsp.load("a.h5", group="labels")) == left
+
+
+def test_a_transposition_keeps_members_that_are_only_named_like_anndatas():
+    with bsp.open("a.h5", "w") as file:
+        file["/"] = np.eye(2, 3)
+        file["layers"], file["raw"] = {"depth": 3}, np.arange(4)
+    bsp.convert("a.h5", "b.h5", transpose=True)
+    assert bsp.load("b.h5", group="layers") == {"depth": 3}
+    assert bsp.load("b.h5", group="raw").tolist() == [0, 1, 2, 3]

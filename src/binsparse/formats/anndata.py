@@ -301,8 +301,9 @@ def _catalogue(probe: Probe) -> Catalogue:
         matrices |= {f"{path}/{name}": matrix for name, matrix in _matrices(modality).items()}
     if "X" in matrices:
         own = {path: one for path, one in matrices.items() if not path.startswith("mod/")}
-        matrices["X"] = replace(matrices["X"], beside=partial(_beside, root, own))
-        return Catalogue(matrices, "X", others, beside_main=[*own])
+        beside, by_axis = partial(_beside, root, own), (*COLLECTIONS, "raw")
+        whole = replace(matrices["X"], beside=beside, by_axis=by_axis)
+        return Catalogue(matrices, "X", others, beside_main=[*own], whole=whole)
     if len(modalities) == 1 and (main := f"{next(iter(modalities))}/X") in matrices:
         return Catalogue(matrices, main, others, ("X",))
     # A sole layer stands in for X, but raw counts, an embedding or a graph does not.

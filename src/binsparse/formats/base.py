@@ -72,6 +72,8 @@ class Catalogue:
     beside_main: Sequence[str] = ()
     #: Matrices that can be asked for by name, but that are not offered.
     unlisted: Mapping[str, Stored] = field(default_factory=dict)
+    #: The main matrix as the whole file means it, if more goes with that than with its name.
+    whole: Stored | None = None
 
     @classmethod
     def of(cls, contents: Iterable[tuple[str, Stored | None]], main: str | None) -> Catalogue:

@@ -30,6 +30,7 @@ from binsparse.tree.stored import (
     CatalogueGroup,
     CycleGuard,
     DatasetTensor,
+    ForeignTensor,
     StoredGroup,
     StoredNode,
     StoredPlain,
@@ -39,8 +40,8 @@ from binsparse.tree.stored import (
 from binsparse.tree.targets import Target
 from binsparse.tree.tree_header import Key
 
-#: AnnData's members beside a matrix, which would be wrong for its transpose.
-BY_AXIS = ("layers", "raw", "obsm", "varm", "obsp", "varp")
+#: The attribute of a member that follows the axes of the tensor beside it, as AnnData's layers do.
+FOLLOWS_AXES = "follows_axes"
 
 
 def convert(
@@ -60,12 +61,6 @@ def convert(
         asked = find(file, group)
         node = choose(asked, bool(target.format) or options.transpose)
         left_out = passed_over(asked, node)
-        # AnnData's X, asked for by name, comes alone.
-        if isinstance(node, StoredTensor) and node.kind == "AnnData":
-            beside_x = node.lazy.beside
-            node.lazy.beside = lambda: {
-                key: value for key, value in beside_x().items() if key not in (*BY_AXIS, "uns")
-            }
         if target.format and isinstance(tensor := node.tensor, StoredTensor):
             with tensor.at():
                 ndim = tensor.header.ndim
@@ -140,7 +135,9 @@ def _outermost_copy(node: Node, options: SaveOptions, left_out: list[Key]) -> No
     if isinstance(copy, GroupNode):
         if not copy.tensor:
             copy.attrs = {**copy.attrs, **(options.attrs or {})}
-        if options.transpose and (unfit := [key for key in copy.members if key in BY_AXIS]):
+        if options.transpose and (
+            unfit := [k for k, m in copy.members.items() if _follows_axes(m)]
+        ):
             left_out += unfit
             copy.members = {key: one for key, one in copy.members.items() if key not in unfit}
         labels = copy.members.get(LABELS)
@@ -149,6 +146,10 @@ def _outermost_copy(node: Node, options: SaveOptions, left_out: list[Key]) -> No
             ndim = copy.tensor.header.ndim
             labels.members = {reversed_member(k, ndim): item for k, item in labels.members.items()}
     return copy
+
+
+def _follows_axes(node: Node) -> bool:
+    return isinstance(node, GroupNode) and node.attrs.get(FOLLOWS_AXES) is True
 
 
 def _copy(node: Node, guard: CycleGuard, left_out: list[Key]) -> Node:
@@ -185,14 +186,18 @@ def _copy(node: Node, guard: CycleGuard, left_out: list[Key]) -> Node:
 
 def _with_labels(tensor: StoredTensor) -> GroupNode:
     def node(path: tuple[str, ...], value: object) -> Node:
+        by_axis = len(path) == 1 and path[0] in tensor.lazy.by_axis
+        attrs = {FOLLOWS_AXES: True} if by_axis else {}
         if isinstance(value, dict):
-            return GroupNode({key: node((*path, key), one) for key, one in value.items()}, "dict")
+            members: dict[Key, Node] = {key: node((*path, key), one) for key, one in value.items()}
+            return GroupNode(members, "dict", attrs)
         if not isinstance(value, Stored):
             return node_of(value, SaveOptions())
-        side = StoredTensor(tensor.file, path, tensor.kind, value)
+        side = ForeignTensor(tensor.file, path, tensor.kind, value)
         side.is_side_data = True
-        labels = label_nodes(side.labels(), side.header.ndim) if path == ("raw",) else {}
-        return GroupNode(labels, tensor=side) if labels else side
+        if not by_axis:
+            return side
+        return GroupNode(label_nodes(side.labels(), side.header.ndim), attrs=attrs, tensor=side)
 
     with tensor.at():
         members: dict[Key, Node] = {k: node((k,), v) for k, v in tensor.lazy.beside().items()}

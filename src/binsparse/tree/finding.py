@@ -19,6 +19,7 @@ from binsparse.tree.stored import (
     CatalogueGroup,
     CycleGuard,
     FileGroup,
+    ForeignTensor,
     StoredGroup,
     StoredNode,
     StoredPlain,
@@ -157,7 +158,7 @@ class Address:
         file = node.file
         if file.place is None:
             return None
-        return cls(file.place, file.stamp, file.options, node.path, type(node) is StoredTensor)
+        return cls(file.place, file.stamp, file.options, node.path, type(node) is ForeignTensor)
 
     def open(self) -> StoredTensor:
         """The caller closes the node's file."""

@@ -107,25 +107,26 @@ class StoredPlain(StoredNode, PlainNode):
 
 
 class StoredTensor(StoredNode, TensorNode):
-    """A tensor of another format. Nothing is read until its first use."""
+    """A tensor in a file. Nothing is read until its first use."""
 
     #: Set for one that goes beside a matrix, whose format, type and structure are not meant for it.
     is_side_data = False
 
-    def __init__(self, file: OpenFile, path: Path, kind: str, source: Stored) -> None:
+    def __init__(self, file: OpenFile, path: Path, kind: str) -> None:
         """`kind` names the kind of file, for users."""
         super().__init__(file, path)
-        self.kind, self._source = kind, source
+        self.kind = kind
 
     @property
     def tensor(self) -> StoredTensor:
         return self
 
+    @abstractmethod
+    def _open(self) -> Stored: ...
+
     @cached_property
     def lazy(self) -> Stored:
-        """A copy, so that what it parses or opens lasts no longer than this node."""
-        name = located(self.file.name, "/".join(self.path))
-        return replace(self._source, open=name(self._source.open))
+        return self._open()
 
     @property
     def raw(self) -> RawTensor:
@@ -178,6 +179,23 @@ class StoredTensor(StoredNode, TensorNode):
         for cached in ("lazy", "translated", "_listed_labels"):  # Each array may hold a file open.
             self.__dict__.pop(cached, None)
 
+    @abstractmethod
+    def _copy_options(self, header: Header, options: SaveOptions) -> SaveOptions: ...
+
+
+class ForeignTensor(StoredTensor):
+    """A tensor of another format."""
+
+    def __init__(self, file: OpenFile, path: Path, kind: str, source: Stored) -> None:
+        super().__init__(file, path, kind)
+        self._source = source
+
+    def _open(self) -> Stored:
+        """A copy, so that what it parses or opens lasts no longer than this node."""
+        return replace(
+            self._source, open=located(self.file.name, "/".join(self.path))(self._source.open)
+        )
+
     def _copy_options(self, header: Header, options: SaveOptions) -> SaveOptions:
         """A list of entries becomes a compressed matrix, unless its pointers would dwarf it."""
         if options.format is not None or header.ndim != 2 or not header.layout.is_coordinate:
@@ -220,11 +238,10 @@ def _column(node: Node) -> Any:
 
 class BinsparseTensor(StoredTensor):
     def __init__(self, file: OpenFile, path: Path, group: Group, text: HeaderText) -> None:
-        StoredNode.__init__(self, file, path)
-        self.kind, self.group, self.text = group.kind, group, text
+        super().__init__(file, path, group.kind)
+        self.group, self.text = group, text
 
-    @cached_property
-    def lazy(self) -> Stored:
+    def _open(self) -> Stored:
         return Stored.of(self.translated.raw)
 
     @cached_property
@@ -269,7 +286,7 @@ class BinsparseTensor(StoredTensor):
         return replace(options, attrs={**native, **(options.attrs or {})}) if native else options
 
 
-class DatasetTensor(StoredTensor):
+class DatasetTensor(ForeignTensor):
     """A plain dataset of numbers."""
 
     def __init__(self, file: OpenFile, path: Path, dataset: Dataset) -> None:
@@ -372,6 +389,10 @@ class CatalogueGroup(FileGroup):
     @property
     def tensor(self) -> StoredTensor | None:
         matrices, main = self.catalogue.matrices, self.catalogue.main
+        if main and (whole := self.catalogue.whole):
+            return self.file.tensor_at(
+                ("",), lambda: ForeignTensor(self.file, (main,), self.kind, whole)
+            )
         if main is not None and main in matrices:
             return self.child(main)
         return self.child(next(iter(matrices))) if len(matrices) == 1 and main != NO_MAIN else None
@@ -392,7 +413,7 @@ class CatalogueGroup(FileGroup):
         matrix = self.catalogue.matrices.get(name) or self.catalogue.unlisted[name]
         # The empty name keeps these apart from the container's own members.
         return self.file.tensor_at(
-            ("", *path), lambda: StoredTensor(self.file, path, self.kind, matrix)
+            ("", *path), lambda: ForeignTensor(self.file, path, self.kind, matrix)
         )
 
 

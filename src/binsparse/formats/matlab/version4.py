@@ -1,4 +1,7 @@
-"""MATLAB's version 4 files: a row of variables, each five integers, a name and its numbers."""
+"""MATLAB's version 4 files: a row of variables, each five integers, a name and its numbers.
+
+SciPy's reader would round an index that is not whole, and wrap one of 2^31 or more.
+"""
 
 from __future__ import annotations
 
