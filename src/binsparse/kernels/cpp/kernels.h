@@ -1,4 +1,4 @@
-// What every kernel shares: plain buffers, and vector instructions chosen at run time.
+// What every kernel shares: plain buffers, and releasing the GIL.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -8,28 +8,9 @@
 #include <optional>
 #include <type_traits>
 
+#include "vectors.h"
+
 namespace nb = nanobind;
-
-// Compiles a function again for AVX2 and AVX-512; the loader picks the best copy that can run.
-// Put it on a plain function that does not throw, and let templates be inlined into that.
-#if defined(__x86_64__) && defined(__GLIBC__) && defined(__has_attribute)
-#if __has_attribute(target_clones)
-#if __GNUC__ >= 12
-#define MULTIVERSIONED __attribute__((target_clones("arch=x86-64-v4", "avx2", "default")))
-#else
-#define MULTIVERSIONED __attribute__((target_clones("avx2", "default")))
-#endif
-#endif
-#endif
-#ifndef MULTIVERSIONED
-#define MULTIVERSIONED
-#endif
-
-#ifdef __GNUC__
-#define ALWAYS_INLINE __attribute__((always_inline)) inline
-#else
-#define ALWAYS_INLINE inline
-#endif
 
 inline void prefetch([[maybe_unused]] const void* address) {
 #ifdef __GNUC__

@@ -4,6 +4,7 @@
 void bind_checks(nb::module_& module);
 void bind_counting_sort(nb::module_& module);
 void bind_moving(nb::module_& module);
+void bind_packing(nb::module_& module);
 void bind_picking(nb::module_& module);
 void bind_shuffle(nb::module_& module);
 void bind_parsing(nb::module_& module);
@@ -14,6 +15,7 @@ NB_MODULE(_native, module) {
   bind_checks(module);
   bind_counting_sort(module);
   bind_moving(module);
+  bind_packing(module);
   bind_picking(module);
   bind_shuffle(module);
   bind_parsing(module);

@@ -107,12 +107,18 @@ bool read_runs([[maybe_unused]] int descriptor, nb::handle offset_array, nb::han
 #ifndef _WIN32
   const auto* offset = offsets.data<const int64_t>();
   const auto* size = sizes.data<const uint64_t>();
+  const size_t count = sizes.bytes() / sizeof *size;
   const nb::gil_scoped_release released;
-  for (size_t n = 0; n < sizes.bytes() / sizeof *size; ++n) {
-    const uint64_t bytes = size[n];
+  for (size_t n = 0; n < count; ++n) {
+    const int64_t first = offset[n];
+    uint64_t bytes = size[n];
+    // Ranges that adjoin are one read.
+    while (n + 1 < count &&
+           static_cast<uint64_t>(offset[n + 1]) == static_cast<uint64_t>(first) + bytes)
+      bytes += size[++n];
     if (bytes > target.bytes() - filled) return false;
-    const ssize_t count = bytes ? pread(descriptor, target.data() + filled, bytes, offset[n]) : 0;
-    if (count != static_cast<ssize_t>(bytes)) return false;
+    const ssize_t got = bytes ? pread(descriptor, target.data() + filled, bytes, first) : 0;
+    if (got != static_cast<ssize_t>(bytes)) return false;
     filled += bytes;
   }
 #endif
