@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from binsparse.api.writing import convert as convert
     from binsparse.api.writing import save as save
     from binsparse.api.writing import writer as writer
+    from binsparse.containers.hdf5.packed import hdf5_plugin_path as hdf5_plugin_path
     from binsparse.errors import BinsparseError as BinsparseError
     from binsparse.errors import ConversionError as ConversionError
     from binsparse.errors import DeviceError as DeviceError
@@ -39,6 +40,7 @@ __version__ = "0.3.0"
 _HOMES = {
     **dict.fromkeys(("load", "open", "concat", "info", "Info", "validate"), "api.reading"),
     **dict.fromkeys(("save", "writer", "Writer", "convert"), "api.writing"),
+    "hdf5_plugin_path": "containers.hdf5.packed",
     "File": "api.handles",
     "LazyTensor": "api.lazy_tensor",
     "Tensor": "adapters.tensor",
@@ -71,6 +73,7 @@ __all__ = [
     "Writer",
     "concat",
     "convert",
+    "hdf5_plugin_path",
     "info",
     "load",
     "save",

@@ -107,3 +107,20 @@ def test_the_annotated_samples(suffix):
         "age": [1, None, 3],
         "names": ["x", None, "z"],
     }
+
+
+def packed_sample():
+    """It has a run of each mode, with and without exceptions."""
+    numbers = np.arange(3000)
+    counts = scipy.sparse.csr_array(((numbers**2 % 997 == 1) * 900 + numbers % 3).reshape(3, -1))
+    return {
+        "counts": counts.astype("f4"),
+        "roots": np.sqrt(numbers[:300]),
+        "signs": numbers % 5 - 2,
+    }
+
+
+def test_the_packed_sample():
+    found = bsp.load(PROJECT / "spec/samples/0.3.0/packed.bsp.h5")
+    for name, array in packed_sample().items():
+        assert_same(found[name], array)

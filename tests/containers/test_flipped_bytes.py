@@ -25,6 +25,7 @@ SAMPLES = {
     "nested": ({"names": np.array(["BRCA1", "é"]), "list": [7], "none": {}}, {}),
     "gzip": (np.arange(3.0), {"compression": "gzip"}),
     "zstd": (np.arange(3.0), {"compression": "zstd"}),
+    "packed": (np.arange(40.0) % 4, {"compression": "packed"}),
 }
 PANEL = bsp.Tensor.from_array(np.ones((2, 1)), labels=(["d", "e"], None))
 
@@ -132,7 +133,7 @@ def test_each_byte_in_turn(path, sample):
     value, options = SAMPLES[sample]
     if sample == "gzip" and path.endswith(".bspnpy"):
         pytest.skip("this container has no compression")
-    if sample == "zstd" and not path.endswith((".h5", ".zarr")):
+    if not path.endswith({"zstd": (".h5", ".zarr"), "packed": ".h5"}.get(sample, "")):
         pytest.skip("this container has no zstd")
     bsp.save(path, value, **options)
     step = 11 if sample != "triangle" else 5 if path.endswith(".zarr") else 1  # Zarr is slow.

@@ -53,7 +53,8 @@ def save(
         iso: True stores one value for all entries, having verified that they are alike.
         dtype: Cast the values. Rounding is allowed; overflow is an error.
         index_dtype: The type of pointers and indices, or "smallest".
-        compression: "gzip", which every HDF5 reader takes; "zstd", which loads faster; or None.
+        compression: "packed", the quickest, in HDF5 only; "gzip", which every HDF5 reader takes;
+            "zstd"; or None.
         attrs: JSON data to keep beside the descriptor.
         labels: For each axis, its names or None. By default, those that `obj` has.
         annotations: For each axis a mapping of columns, a DataFrame or None. They join those that

@@ -102,10 +102,9 @@ class Table:
         )
 
 
-def block_items(dtype: DType, is_compressed: bool = False) -> int:
-    return (
-        SIZES.hdf5_chunk_items if is_compressed else max(SIZES.checksum_bytes // dtype.itemsize, 1)
-    )
+def block_items(dtype: DType) -> int:
+    """Of an array that is not compressed."""
+    return max(SIZES.checksum_bytes // dtype.itemsize, 1)
 
 
 class ArraySink(Protocol):
@@ -122,11 +121,11 @@ class ChecksumSink:
         self,
         sink: ArraySink,
         dtype: DType,
-        is_compressed: bool,
+        block: int | None,
         create_table: Callable[[int], ArraySink] | None,
     ) -> None:
         self.sink, self.dtype, self.create_table = sink, dtype, create_table
-        self.table = Table(block_items(dtype, is_compressed))
+        self.table = Table(block or block_items(dtype))
 
     def append(self, block: Array) -> None:
         block = block.view(self.dtype)  # Booleans become bytes, and complex numbers pairs.
@@ -264,11 +263,6 @@ class Verified(ChunkedSource):
     def read_into(self, start: int, out: Array) -> None:
         read_into = super().read_into if self._is_by_blocks else self.base.read_into
         read_into(start, out)
-
-    def _spans(self, runs: Runs) -> Runs:
-        chunk = self.chunk
-        stops = np.minimum(-(-runs.stops // chunk) * chunk, self.size)
-        return Runs(runs.starts // chunk * chunk, stops).united()
 
     def read_ranges(self, runs: Runs, out: Array) -> None:
         self.base.without_checksums().read_ranges(runs, out)

@@ -133,6 +133,11 @@ class ChunkedSource(Source):
     def _read_chunks(self, start: int, out: Array) -> None:
         """Fill `out`, which starts on a chunk and ends on one or with the array."""
 
+    def _spans(self, runs: Runs) -> Runs:
+        chunk = self.chunk
+        stops = np.minimum(-(-runs.stops // chunk) * chunk, self.size)
+        return Runs(runs.starts // chunk * chunk, stops).united(0 if self.is_encoded else self.gap)
+
     def read_into(self, start: int, out: Array) -> None:
         chunk = self.chunk
         while out.size:

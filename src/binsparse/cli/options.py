@@ -61,8 +61,8 @@ _STORING = (
     click.option("-z", "--compress", is_flag=True, help="Compress with gzip."),
     click.option(
         "--compression",
-        type=click.Choice(["gzip", "zstd"], case_sensitive=False),
-        help="zstd loads faster, but other HDF5 readers need a plugin for it.",
+        type=click.Choice(["gzip", "zstd", "packed"], case_sensitive=False),
+        help="packed is the quickest. Other HDF5 readers need a plugin for all but gzip.",
     ),
     click.option(
         "--structure",

@@ -51,8 +51,12 @@ class ContiguousSource(Source):
     def read_ranges(self, runs: Runs, out: Array) -> None:
         width = self.dtype.itemsize
         offsets, sizes = self.offset + runs.starts * width, runs.lengths * width
-        if self.swapped or not self.data.read_many(offsets, sizes, out):
-            super().read_ranges(runs, out)
+        try:
+            self.data.read_many(offsets, sizes, out)
+        except FormatError as error:
+            raise FormatError(f"array {self.name!r}: {error}") from None
+        if self.swapped:
+            out.byteswap(inplace=True)
 
 
 class EncodedSource(ChunkedSource):

@@ -17,9 +17,11 @@ from binsparse.blocks.sources import Sink, Source
 from binsparse.blocks.text import as_text, is_text
 from binsparse.blocks.types import Array, DType, disk_type
 from binsparse.containers import checksum
-from binsparse.errors import FormatError, OptionError, decoding
+from binsparse.errors import ConversionError, FormatError, OptionError, decoding
+from binsparse.kernels.packing import BLOCK
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import reserve
+from binsparse.runtime.sizes import SIZES
 from binsparse.storage.places import Opened
 
 COMPLEX_FIELDS = (("r", "i"), ("real", "imag"), ("re", "im"))
@@ -33,7 +35,7 @@ class HeaderText(NamedTuple):
 
 @dataclass(frozen=True)
 class Compression:
-    """Shuffle and then a compressor, or a container's nearest thing."""
+    """A codec by its name under `compression=`."""
 
     name: str = "gzip"
     level: int = 1
@@ -42,9 +44,20 @@ class Compression:
     def parse(cls, request: str | None) -> Compression | None:
         if request is None:
             return None
-        if isinstance(request, str) and request.lower() in ("gzip", "zstd"):
+        if isinstance(request, str) and request.lower() in ("gzip", "zstd", "packed"):
             return cls(request.lower())
-        raise OptionError(f"compression must be 'gzip', 'zstd' or None, not {request!r}")
+        raise OptionError(f"compression must be 'gzip', 'zstd', 'packed' or None, not {request!r}")
+
+    @property
+    def block(self) -> int:
+        """The fewest items that can be decoded alone, and so share a checksum."""
+        return (
+            min(SIZES.hdf5_chunk_items, BLOCK) if self.name == "packed" else SIZES.hdf5_chunk_items
+        )
+
+    def refusal(self, target: str) -> ConversionError:
+        others = ".bsp.h5 has" if self.name == "packed" else ".bsp.h5 and .zarr have"
+        return ConversionError(f"{target} has no {self.name} compression; {others}")
 
 
 class Node:
@@ -172,7 +185,12 @@ class Group(Node, ABC):
         stored = disk_type(dtype)
         size = size and size * (dtype.itemsize // stored.itemsize)
         sink = self._create_array(name, stored, size, compression)
-        return ChecksumSink(sink, stored, bool(compression), partial(self.create_table, name))
+        return ChecksumSink(
+            sink,
+            stored,
+            compression.block if compression else None,
+            partial(self.create_table, name),
+        )
 
     def create_table(self, array: str, size: int) -> ArraySink:
         return self._create_array(array + checksum.TABLE_SUFFIX, np.dtype("uint32"), size, None)

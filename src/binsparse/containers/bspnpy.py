@@ -16,7 +16,7 @@ from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum, npy
 from binsparse.containers.base import Compression, Container, Dataset, Group, HeaderText
 from binsparse.containers.headers import KEY, TREE_KEY
-from binsparse.errors import ConversionError, FormatError
+from binsparse.errors import FormatError
 from binsparse.runtime import limits
 from binsparse.storage.file_bytes import Bytes
 from binsparse.storage.places import LocalPlace, Opened, Place
@@ -139,7 +139,7 @@ class BspnpyGroup(Group):
         self, name: str, dtype: DType, size: int | None, compression: Compression | None
     ) -> ArraySink:
         if compression:
-            raise ConversionError(".bspnpy has no compression; use .bsp.h5, .bsp.npz or .zarr")
+            raise compression.refusal(".bspnpy")
         return _ArraySink(self._path(name + npy.SUFFIX), dtype)
 
     def create_plain(self, name: str, array: Array) -> None:

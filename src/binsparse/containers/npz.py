@@ -22,7 +22,7 @@ from binsparse.blocks.types import Array, DType
 from binsparse.containers import checksum, npy
 from binsparse.containers.base import Compression, Container, Dataset, Group, HeaderText
 from binsparse.containers.headers import KEY, TREE_KEY
-from binsparse.errors import ConversionError, FormatError, decoding, note
+from binsparse.errors import FormatError, decoding, note
 from binsparse.runtime import limits
 from binsparse.runtime.call import current
 from binsparse.storage.file_bytes import Bytes, open_local
@@ -188,7 +188,7 @@ class NpzGroup(Group):
         self, name: str, dtype: DType, size: int | None, compression: Compression | None
     ) -> ArraySink:
         if compression and compression.name != "gzip":
-            raise ConversionError("an npz has only compression='gzip'; .bsp.h5 and .zarr have zstd")
+            raise compression.refusal("an npz")
         return npy.NpySink(self._spool(name, compression), dtype)
 
     def create_plain(self, name: str, array: Array) -> None:

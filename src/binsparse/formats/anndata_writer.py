@@ -263,7 +263,10 @@ class _MatrixSink(TensorSink):
             create_table = partial(self.root.create_table, path)
         is_ours = not isinstance(sink, _LibrarySink)
         return ChecksumSink(
-            sink, disk_type(dtype), bool(compression), create_table if is_ours else None
+            sink,
+            disk_type(dtype),
+            compression.block if compression else None,
+            create_table if is_ours else None,
         )
 
     def _dataset(

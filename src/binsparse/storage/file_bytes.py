@@ -49,9 +49,12 @@ class Bytes(ABC):
         self.read_into(offset, memoryview(data))
         return data
 
-    def read_many(self, offsets: Array, sizes: Array, out: Array) -> bool:
-        """Whether many short ranges filled `out`, in a quicker way than one read for each."""
-        return False
+    def read_many(self, offsets: Array, sizes: Array, out: Array) -> None:
+        """Fill the contiguous `out` with these ranges, end to end."""
+        rest = bytes_of(out)
+        for offset, size in zip(offsets.tolist(), sizes.tolist(), strict=True):
+            self.read_into(offset, rest[:size])
+            rest = rest[size:]
 
     def prefetched(self, spans: Iterable[tuple[int, int]]) -> Bytes:
         """The same bytes, for reading these (offset, size) spans, where each read is costly."""
@@ -84,8 +87,9 @@ class DescriptorBytes(Bytes):
     def _read_some(self, offset: int, out: memoryview) -> int:
         return os.preadv(self.descriptor, [out], offset)
 
-    def read_many(self, offsets: Array, sizes: Array, out: Array) -> bool:
-        return read_runs(self.descriptor, offsets, sizes, out)
+    def read_many(self, offsets: Array, sizes: Array, out: Array) -> None:
+        if not read_runs(self.descriptor, offsets, sizes, out):
+            super().read_many(offsets, sizes, out)
 
     def waits_for_disk(self, offset: int) -> bool:
         probe = memoryview(bytearray(1))

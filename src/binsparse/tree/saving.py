@@ -72,9 +72,7 @@ def write_foreign(
     if options.profile is not DEFAULT:
         raise target.needs_container("compat=")
     if options.compression and options.compression.name != "gzip":
-        raise ConversionError(
-            f"{format.name} has no {options.compression.name} compression; .bsp.h5 and .zarr have"
-        )
+        raise options.compression.refusal(format.name)
     if split_path(group) and not format.writes_names:
         raise target.needs_container("group=")
     kept = ["comment"] * format.has_comments

@@ -12,10 +12,11 @@ import numpy as np
 from h5py import h5z
 from h5py._objects import phil
 
+from binsparse.blocks.runs import Runs
 from binsparse.blocks.sources import Source
 from binsparse.blocks.types import Array, DType
 from binsparse.containers.arrays import GAP_BYTES, EncodedSource
-from binsparse.containers.hdf5 import gzip, zstd
+from binsparse.containers.hdf5 import gzip, packed, zstd
 from binsparse.errors import BinsparseError, FormatError, decoding
 from binsparse.kernels.moving import unshuffle
 from binsparse.runtime.caching import cached_property
@@ -24,7 +25,7 @@ from binsparse.storage.file_bytes import Bytes, bytes_of
 
 SHUFFLE = h5z.FILTER_SHUFFLE
 #: By their names under `compression=`. Each module has a `FILTER`, `encode` and `decode`.
-CODECS = {"gzip": gzip, "zstd": zstd}
+CODECS = {"gzip": gzip, "zstd": zstd, "packed": packed}
 DECODERS = {codec.FILTER: codec.decode for codec in CODECS.values()}
 OWN_PIPELINES = [(*first, *last) for first in ((), (SHUFFLE,)) for last in ((), *zip(DECODERS))]
 
@@ -86,6 +87,9 @@ class DirectChunks(EncodedSource):
             following = bisect_right(self._breaks, first)
             is_last = following == len(self._breaks)
             yield first, (first := stop if is_last else min(self._breaks[following], stop))
+
+    def _spans(self, runs: Runs) -> Runs:
+        return runs.merged(self.gap) if self.plain else super()._spans(runs)
 
     def without_checksums(self) -> Source:
         if self.plain:

@@ -17,7 +17,9 @@ from binsparse.blocks.types import TYPES, Array, DType
 from binsparse.containers import checksum
 from binsparse.containers.arrays import ContiguousSource, SlabSource
 from binsparse.containers.base import Dataset, Group
+from binsparse.containers.hdf5 import packed
 from binsparse.containers.hdf5.chunks import CODECS, OWN_PIPELINES, SHUFFLE, DirectChunks
+from binsparse.containers.hdf5.packed_blocks import PackedBlocks
 from binsparse.errors import FormatError, MissingPackageError, decoding
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.memory import reserve
@@ -204,9 +206,9 @@ class Hdf5Dataset(Dataset):
                 return None
             self.id.flush()  # The file is open for writing, and HDF5 may lack this filter.
         # HDF5 releases disagree on whether a chunk's address counts the user block.
-        return DirectChunks(
-            self.id, self.name, dtype, pipeline, None if self.user_block else self.data
-        )
+        data = None if self.user_block else self.data
+        chunks = DirectChunks(self.id, self.name, dtype, pipeline, data)
+        return PackedBlocks.over(chunks) if pipeline == (packed.FILTER,) else chunks
 
     def _library_source(self, dtype: DType) -> Source:
         dataset = self.checked()

@@ -145,10 +145,13 @@ class _ChunkedSink(ChunkSink):
         properties = _properties()
         properties.set_chunk((chunk_rows, *row))
         if compression:
-            properties.set_shuffle()
+            parameters: tuple[int, ...] = (compression.level,)
+            if compression.name == "packed":
+                parameters = stored.itemsize, int(stored.kind == "f"), self.chunk
+            else:
+                properties.set_shuffle()
             # As an optional filter, HDF5 need not have it.
-            code = CODECS[compression.name].FILTER
-            properties.set_filter(code, h5z.FLAG_OPTIONAL, (compression.level,))
+            properties.set_filter(CODECS[compression.name].FILTER, h5z.FLAG_OPTIONAL, parameters)
         rows = (size or 0) // self.width
         space = h5s.create_simple(
             (rows, *row), (h5s.UNLIMITED if growable or not rows else rows, *row)

@@ -95,6 +95,8 @@ class ZarrGroup(Group):
         return ZarrGroup(self.group.create_group(name), self.in_place)
 
     def _compressors(self, compression: Compression | None) -> Any:
+        if compression and compression.name == "packed":
+            raise compression.refusal("Zarr")
         if self.group.metadata.zarr_format != 3:
             return compression and {"id": compression.name, "level": compression.level}
         codecs = zarr_module().codecs
