@@ -156,6 +156,8 @@ def table(header, rows):
 
 
 def duration(seconds):
+    if seconds < 0.001:
+        return f"{seconds * 1e6:.0f} µs"
     return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
 
 
