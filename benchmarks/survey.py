@@ -46,7 +46,7 @@ SECTIONS = []
 
 
 def section(function):
-    """It yields jobs: a name, our way and the way by hand. Each is timed before the next is made."""
+    """It yields a name, our way and the way by hand. Each is timed before the next is made."""
     SECTIONS.append(function)
     return function
 
@@ -425,7 +425,7 @@ def write(A):
             "ls a.h5": "import h5py; h5py.File('a.h5').visititems(print)",
             "check a.h5": f"{start}read('a.h5').check_format()",
             "convert a.mtx c.h5 --force": f"{start}write(scipy.io.mmread('a.mtx').tocsr())",
-            "concat a.h5 a.h5 d.h5 --force": f"{start}write(sp.vstack([read('a.h5'), read('a.h5')]))",
+            "concat a.h5 a.h5 d.h5 --force": f"{start}write(sp.vstack([*map(read, ['a.h5'] * 2)]))",
             "diff a.h5 a.mtx": f"{start}assert not (read('a.h5') != scipy.io.mmread('a.mtx')).nnz",
             "spy a.h5": f"{start}print(np.histogram2d(*read('a.h5').tocoo().coords, 40))",
         }.items():

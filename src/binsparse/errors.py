@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import importlib
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import ContextDecorator
 from typing import Any
 
 
@@ -55,37 +55,45 @@ def location(file: str, group: str) -> str:
     return f"{file}, group {group!r}" if group.strip("/") else file
 
 
-@contextmanager
-def located(file: str, group: str = "") -> Iterator[None]:
+# These two are classes, since a generator would cost a small read more than its bytes do.
+
+
+class located(ContextDecorator):  # noqa: N801
     """Put the file and group in front of our errors. The innermost location wins."""
-    try:
-        try:
-            yield
-        except MemoryError as error:
-            raise LimitError("not enough memory; read slices with binsparse.open") from error
-    except BinsparseError as error:
-        if not error._located:
-            error.args = (f"{location(file, group)}: {error}",)
+
+    def __init__(self, file: str, group: str = "") -> None:
+        self.file, self.group = file, group
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, MemoryError):
+            with self:
+                raise LimitError("not enough memory; read slices with binsparse.open") from error
+        if isinstance(error, BinsparseError) and not error._located:
+            error.args = (f"{location(self.file, self.group)}: {error}",)
             error._located = True
-        raise
 
 
-@contextmanager
-def decoding(what: str) -> Iterator[None]:
+class decoding:  # noqa: N801
     """Report another library's failure on bad bytes as a `FormatError`.
 
     Parsers raise nearly every built-in type. Only an `OSError` with an error number comes
     from the operating system, and that one passes.
     """
-    try:
-        yield
-    except (BinsparseError, MemoryError):
-        raise
-    except Exception as error:
-        if isinstance(error, OSError) and error.errno is not None:
-            raise
-        cause = " ".join(str(error).split()) or type(error).__name__
-        raise FormatError(f"{what}: {cause}") from error
+
+    def __init__(self, what: str) -> None:
+        self.what = what
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, BinsparseError | MemoryError):
+            if not isinstance(error, OSError) or error.errno is None:
+                cause = " ".join(str(error).split()) or type(error).__name__
+                raise FormatError(f"{self.what}: {cause}") from error
 
 
 def require(module: str, purpose: str, package: str | None = None) -> Any:

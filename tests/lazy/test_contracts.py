@@ -12,7 +12,6 @@ from support import assert_same, flip_in, random_csr
 import binsparse as bsp
 from binsparse import containers
 from binsparse.adapters.arrays import lazy_of
-from binsparse.blocks.runs import Runs
 from binsparse.ops.loading import scan_is_ordered
 from binsparse.ops.reshaping import dense_array
 from binsparse.runtime.sizes import SIZES
@@ -151,7 +150,7 @@ def test_a_container_keeps_and_verifies_arrays(tiny_blocks, container, size, is_
             assert container.recognises(opened)
             root = container.open(opened, closing)
             assert (root.names(), root.header("binsparse").data[:5]) == (["g"], b'{"a":')
-            return root.dataset("g/x").source().gather(Runs.span(start, stop))
+            return root.dataset("g/x").source().gather(range(start, stop))
 
     assert_same(read(0, size), items)
     if size:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from dataclasses import replace
+from functools import cache
 from importlib import import_module
 from typing import Any, Literal, Protocol, TypeAlias, cast
 
@@ -38,13 +39,14 @@ LIBRARIES = {
 DEVICE_LIBRARIES = ("cupy", "torch")
 
 
+@cache
 def named(library: str) -> Adapter:
-    if not isinstance(library, str) or library not in LIBRARIES:
-        raise OptionError(f"to must be one of {', '.join(LIBRARIES)}, not {library!r}")
     return cast(Adapter, import_module(f"{__name__}.{LIBRARIES[library][0]}"))
 
 
 def request_for(to: str, device: Any = None, **options: Any) -> Request:
+    if not isinstance(to, str) or to not in LIBRARIES:
+        raise OptionError(f"to must be one of {', '.join(LIBRARIES)}, not {to!r}")
     named(to)
     if device is not None and to not in DEVICE_LIBRARIES:
         raise OptionError(f"device= needs to='cupy' or to='torch', not to={to!r}")

@@ -66,9 +66,7 @@ class Request:
             destination,
             # Another library's arrays may be unsorted by right, and only a check finds that. On a
             # GPU, one bad index would ruin the whole process's context.
-            check=bool(self.check and not self.is_checked)
-            or raw.sums_duplicates
-            or destination is not HOST,
+            check=bool(self.check) or raw.sums_duplicates or destination is not HOST,
             mmap=self.mmap,
             index_dtype=index_dtype,
             value_dtype=self.value_type(raw) if casts_early else None,
@@ -79,11 +77,14 @@ class Request:
     ) -> RawTensor:
         """The tensor on the host, as asked for. `whole` stores both triangles."""
         layout = self.layout(raw)
-        raw = read(raw, self.reader(raw, index_dtype))
+        if not self.is_checked:
+            raw = read(raw, self.reader(raw, index_dtype))
         raw = expand(raw, layout) if whole and raw.structure else reformat(raw, layout)
         if self.dtype is not None:
             raw = with_value_type(raw, self.dtype)
-        return raw if index_dtype is None else with_index_type(raw, index_dtype)
+        if index_dtype is None or {array.dtype for array in raw.indices} <= {index_dtype}:
+            return raw
+        return with_index_type(raw, index_dtype)
 
     def require_zero_fill(self, raw: RawTensor, library: str) -> None:
         if raw.fill is not None and raw.fill != 0 and not self.layout(raw).all_dense:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache, lru_cache
 from typing import Any
 
 from binsparse.adapters.numpy import storable
@@ -12,6 +13,7 @@ from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import dense_array
 
 
+@cache
 def _sparse() -> Any:
     import scipy.sparse  # Slow to import, and a dense tensor does not need it.
 
@@ -38,6 +40,23 @@ def to_raw(array: Any, dtype: DType | None) -> RawTensor:
     return RawTensor.of(layout, array.shape, indices, values, sums_duplicates=True)
 
 
+@lru_cache(64)
+def _template(format: str, shape: tuple[int, ...]) -> Any:
+    template = getattr(_sparse(), f"{format}_array")(shape)
+    template.data = None
+    if format != "coo":
+        template.indptr = None
+    return template
+
+
+def _unfilled(format: str, shape: tuple[int, ...]) -> Any:
+    """A shallow copy, since the constructor's checks take as long as the reading of a row."""
+    template = _template(format, shape)
+    array = object.__new__(type(template))
+    vars(array).update(vars(template))
+    return array
+
+
 def from_raw(raw: RawTensor, request: Request) -> Any:
     request.require_zero_fill(raw, "SciPy")
     if request.layout(raw).all_dense:
@@ -45,16 +64,16 @@ def from_raw(raw: RawTensor, request: Request) -> Any:
     default = INT64 if raw.ndim > 2 else raw.common_index_type()
     index_dtype = request.signed_index_type(raw, default, "SciPy")
     raw = request.read(raw, index_dtype)
-    by_row = raw.layout.order == tuple(range(raw.ndim))
-    if raw.layout.is_compressed:
-        pointers, indices = raw.indices
-        kind = _sparse().csr_array if by_row else _sparse().csc_array
-        array = kind((raw.values(), indices, pointers), shape=raw.shape)
+    layout = raw.layout
+    if layout.is_compressed:
+        array = _unfilled("csc" if layout.order[0] else "csr", raw.shape)
+        array.indptr, array.indices = raw.indices
+        if request.check:
+            array.has_canonical_format = True
     else:
-        # The constructor would check every index's range a second time.
-        array = _sparse().coo_array(raw.shape, dtype=raw.dtype)
-        array.coords = tuple(axis.astype(index_dtype, copy=False) for axis in raw.coordinates())
-        array.data, array.has_canonical_format = raw.values(), False
-    if request.check and (by_row or raw.layout.is_compressed):
-        array.has_canonical_format = True
+        array = _unfilled("coo", raw.shape)
+        axes = layout.to_logical(raw.indices) if layout.is_coordinate else raw.coordinates()
+        array.coords = tuple([axis.astype(index_dtype, copy=False) for axis in axes])
+        array.has_canonical_format = bool(request.check) and layout.order == tuple(range(raw.ndim))
+    array.data = raw.values()
     return array

@@ -179,22 +179,20 @@ class Tensor(Described):
         annotations: Sequence[Any] | None = None,
     ) -> None:
         raw = RawTensor.over(level)
-        layout = raw.layout
         if transpose is not None:
             try:
-                order = parse_transpose(np.asarray(transpose).tolist(), layout.ndim)
+                order = parse_transpose(np.asarray(transpose).tolist(), raw.ndim)
             except FormatError as error:
                 raise OptionError(str(error)) from None
-            layout = replace(layout, transpose=order)
-        dtype = value_type(raw.dtype)
-        raw = RawTensor(level, layout.named(), attrs=plain_attrs(attrs or {}))
+            raw = RawTensor.over(level, order)
+        dtype, raw = value_type(raw.dtype), replace(raw, attrs=plain_attrs(attrs or {}))
         if structure is not None:
             raw = replace(raw, structure=parse_structure(structure))
-            if reason := objection(raw.structure, raw.shape, dtype, layout):
+            if reason := objection(raw.structure, raw.shape, dtype, raw.layout):
                 raise ConversionError(reason)
         if fill_value is not None:
             raw = replace(raw, fill=exactly(np.asarray(unmasked(fill_value)).reshape(()), dtype))
-        if problems := size_problems(raw):
+        if problems := size_problems(raw, level):
             raise ConversionError(f"the levels do not fit together: {problems[0]}")
         self._raw = arrays.checked(raw)
         self._labels = labels_of(None, raw.shape, labels, annotations)

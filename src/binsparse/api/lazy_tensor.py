@@ -29,8 +29,8 @@ from binsparse.model.header import Header
 from binsparse.model.layouts import FormatLike
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.columns import as_numpy, column_of
-from binsparse.ops.indexing import index
-from binsparse.ops.keys import Key, Pick, parse_key
+from binsparse.ops.indexing import index, squeeze
+from binsparse.ops.keys import Key, Pick, parse_basic, parse_key
 from binsparse.ops.labels import (
     NAMES,
     Labels,
@@ -259,25 +259,34 @@ class LazyTensor(Described):
         if out is not None and (to not in (None, "numpy", "scipy") or device is not None):
             raise OptionError("out= is a NumPy array, so it goes with no other to= or device=")
         request = self._request_for(to, device, format, dtype)
-        parsed = None if key is ... else parse_key(key, self.shape, self._find_names)
-        with self._lazy.in_use():
+        lazy, shape, is_pointwise = self._lazy, self._lazy.header.shape, False
+        basic = parse_basic(key, shape) if out is None else None
+        parsed = None if basic or key is ... else parse_key(key, shape, self._find_names)
+        with lazy.in_use():
             if out is not None:
-                return _read_into(self._lazy, parsed, out, request)
-            if parsed is None:
-                return labelled(deliver_whole(self._lazy, request), self._all_labels)
-            part = index(self._lazy.select, parsed)
-            arrays = sum(np.ndim(pick) > 0 for pick in parsed.picks if not isinstance(pick, range))
+                return _read_into(lazy, parsed, out, request)
+            if basic:
+                part = lazy.select(basic[0])
+                part = squeeze(part, basic[1]) if basic[1] else part
+            elif parsed:
+                part = index(lazy.select, parsed)
+                arrays = sum(np.ndim(p) > 0 for p in parsed.picks if not isinstance(p, range))
+                is_pointwise = arrays == len(shape) > 1 and part.ndim == 1 and format is None
+            else:
+                whole = deliver_whole(lazy, replace(request, is_checked=False))
+                return labelled(whole, self._all_labels)
             # SciPy gives a number for one position, and a dense vector for a list of positions.
-            pointwise = arrays == self.ndim > 1 and part.ndim == 1 and format is None
-            if request.to in ("scipy", "numpy") and (pointwise or not part.ndim):
+            if request.to in ("scipy", "numpy") and (is_pointwise or not part.shape):
                 return dense_array(request.read(part))[()]
-            array = deliver(part, replace(request, is_checked=True))
-        return labelled(array, lambda: parsed.labels(self._labels))
+            array = deliver(part, request)
+        return labelled(array, lambda: (parsed or parse_key(key, shape)).labels(self._labels))
 
     def _request_for(
-        self, to: Library | None, device: Any, format: FormatLike | None, dtype: DTypeLike | None
+        self, to: str | None, device: Any, format: FormatLike | None, dtype: DTypeLike | None
     ) -> Request:
-        """Take the defaults from what `open` was given."""
+        """For a part, which is checked as it is read. The defaults are what `open` was given."""
+        if to is device is format is dtype is None:
+            return self._default_request
         if to is None and device is None:
             device = self._request.device
         return request_for(
@@ -286,7 +295,12 @@ class LazyTensor(Described):
             format=format,
             dtype=None if dtype is None else value_type(dtype),
             check=self._request.check,
+            is_checked=True,
         )
+
+    @cached_property
+    def _default_request(self) -> Request:
+        return self._request_for(self._request.to, self._request.device, None, None)
 
     def blocks(
         self,
@@ -343,7 +357,7 @@ class LazyTensor(Described):
             dtype: As for `read`.
             device: As for `read`.
         """
-        request = replace(self._request_for(to, device, None, dtype), is_checked=True)
+        request = self._request_for(to, device, None, dtype)
         if not self.ndim or operator.index(size) < 1:
             raise OptionError("batches need a tensor with an axis, and a size of 1 or more")
         if np.shape(shard) != (2,) or not 0 <= operator.index(shard[0]) < operator.index(shard[1]):

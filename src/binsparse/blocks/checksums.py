@@ -18,9 +18,9 @@ import deflate
 import numpy as np
 from isal import isal_zlib
 
-from binsparse.blocks.runs import Runs
+from binsparse.blocks.runs import Ranges, Runs, simplified, total
 from binsparse.blocks.sources import ChunkedSource, MemorySource, Source, SourceView
-from binsparse.blocks.types import Array, DType
+from binsparse.blocks.types import TYPES, Array, DType
 from binsparse.errors import FormatError, brief
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.call import current
@@ -31,6 +31,7 @@ from binsparse.runtime.threads import Workers, parallel_map
 PAGE_ITEMS = 4096
 # Both libraries are as fast, but only ISA-L releases the GIL, which pays from this size.
 UNLOCKED_BYTES = 128 << 10
+PLAIN_TYPES = {dtype.newbyteorder("<") for dtype in TYPES.values()}
 
 
 def little_endian(array: Array) -> Array:
@@ -40,7 +41,10 @@ def little_endian(array: Array) -> Array:
 def crc32(items: Array, running: int = 0) -> int:
     """zlib's CRC-32 of the little-endian items."""
     library = deflate if items.nbytes < UNLOCKED_BYTES else isal_zlib
-    return int(library.crc32(little_endian(items).view(np.uint8).data, running))
+    if items.dtype not in PLAIN_TYPES or not items.flags.c_contiguous:
+        items = little_endian(items).view(np.uint8)
+    crc: int = library.crc32(items, running)
+    return crc
 
 
 def combine(first: int, second: int, second_bytes: int) -> int:
@@ -126,15 +130,35 @@ class ChecksumSink:
     ) -> None:
         self.sink, self.dtype, self.create_table = sink, dtype, create_table
         self.table = Table(block or block_items(dtype))
+        #: Short blocks are written together.
+        self._pending = bytearray()
 
     def append(self, block: Array) -> None:
-        block = block.view(self.dtype)  # Booleans become bytes, and complex numbers pairs.
-        with closing(Workers(int(block.nbytes >= SIZES.large_bytes))) as workers:
+        is_short = block.nbytes < SIZES.small_bytes
+        if is_short:
+            self._pending += block.data
+        if not is_short or len(self._pending) > SIZES.gather_bytes:
+            self._flush()
+        if not is_short:
+            self._write(block.view(self.dtype))  # Booleans become bytes, and complex numbers pairs.
+
+    def _flush(self) -> None:
+        if pending := self._pending:
+            self._pending = bytearray()
+            self._write(np.frombuffer(pending, self.dtype))
+
+    def _write(self, block: Array) -> None:
+        if block.nbytes < SIZES.large_bytes:
+            self.table.add(block)
+            self.sink.append(block)
+            return
+        with closing(Workers()) as workers:
             computed = workers.submit(partial(self.table.add, block))
             self.sink.append(block)
             computed.result()
 
     def close(self) -> None:
+        self._flush()
         self.sink.close(self.table.crc)
         if self.create_table and self.table.size * self.dtype.itemsize > SIZES.one_checksum_bytes:
             table = self.table.array()
@@ -220,7 +244,7 @@ class Verified(ChunkedSource):
     def _computed_table(self) -> tuple[int, Source]:
         table, step = Table(block_items(self.dtype)), self.base.window
         for start in range(0, self.size, step):
-            items = self.base.gather(Runs.span(start, min(start + step, self.size)))
+            items = self.base.gather(range(start, min(start + step, self.size)))
             table.add(items.byteswap() if self.checksum.is_of_big_endian else items)
         self.checksum.verify(self, table.crc)
         self._pages = {}
@@ -271,17 +295,20 @@ class Verified(ChunkedSource):
         ).tolist():
             self._verify(start, out[offset : offset + length])
 
-    def gather(self, runs: Runs) -> Array:
+    def gather(self, runs: Ranges) -> Array:
         call = current()
-        is_first_task = call.is_task and 0 in runs.starts[:1]
-        if call.checksums and (call.is_copying or is_first_task) and not self._table:
+        if not call.checksums:
+            return self.base.gather(runs)
+        if not self._table:
+            runs = simplified(runs)
+            start = runs.start if isinstance(runs, range) else runs.starts[0]
+            if not (call.is_copying or (call.is_task and not start and total(runs))):
+                items = self.base.gather(runs)
+                if isinstance(runs, range):
+                    self._follow(runs.start, items)
+                return items
             self._table = self._computed_table()
-        if self._is_by_blocks:
-            return super().gather(runs)
-        items = self.base.gather(runs)
-        if call.checksums and runs.starts.size == 1:
-            self._follow(int(runs.starts[0]), items)
-        return items
+        return super().gather(runs)
 
     def _follow(self, start: int, items: Array) -> None:
         position, running = self._followed

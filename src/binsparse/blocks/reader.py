@@ -147,22 +147,6 @@ class Reader:
         """
         dtypes = [source.dtype if dtype is None else dtype for source in sources]
         views = list(map(self.view, sources, dtypes))
-        is_plain = self.destination is HOST and self.problems is None and not self._waiting
-        if is_plain and all(
-            s.dtype == t and 0 < s.size * t.itemsize <= SIZES.read_bytes // 4
-            for s, t in zip(sources, dtypes, strict=True)
-        ):
-            # One block needs no plan for threads, which would take longer than its reading.
-            arrays = [
-                s.for_pass().read(0, s.size) if v is None else v
-                for s, v in zip(sources, views, strict=True)
-            ]
-            if check:
-                check(0, arrays)
-            current().progress.advance(
-                sum(a.nbytes for a, v in zip(arrays, views, strict=True) if v is None)
-            )
-            return arrays
         targets = [
             self.destination.allocate(source.size, wanted) if view is None else view.view(wanted)
             for source, wanted, view in zip(sources, dtypes, views, strict=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,10 +13,6 @@ from binsparse.blocks.types import Array
 class Runs(NamedTuple):
     starts: Array
     stops: Array
-
-    @classmethod
-    def span(cls, start: int, stop: int) -> Runs:
-        return cls(np.array([start], np.int64), np.array([stop], np.int64))
 
     @classmethod
     def of(cls, positions: Array) -> Runs:
@@ -44,11 +40,6 @@ class Runs(NamedTuple):
         positions += np.arange(positions.size)
         return positions
 
-    def scaled(self, factor: int) -> Runs:
-        if not self.starts.size:
-            return self
-        return Runs(self.starts * factor, self.stops * factor).merged()
-
     def merged(self, gap: int = 0) -> Runs:
         """Drop empty runs, and join each to the next if that starts within `gap` after it."""
         filled = self.stops > self.starts
@@ -69,6 +60,32 @@ class Runs(NamedTuple):
         """The part of these ascending runs between two positions."""
         part = slice(self.stops.searchsorted(start, "right"), self.starts.searchsorted(stop))
         return Runs(np.maximum(self.starts[part], start), np.minimum(self.stops[part], stop))
+
+
+#: One range is far quicker to work with as Python's own.
+Ranges: TypeAlias = Runs | range
+
+
+def total(ranges: Ranges) -> int:
+    return len(ranges) if isinstance(ranges, range) else ranges.total
+
+
+def scaled(ranges: Ranges, factor: int) -> Ranges:
+    if isinstance(ranges, range):
+        return range(ranges.start * factor, ranges.stop * factor)
+    if not ranges.starts.size:
+        return ranges
+    return Runs(ranges.starts * factor, ranges.stops * factor).merged()
+
+
+def as_runs(ranges: Ranges) -> Runs:
+    return Runs(*np.array([[ranges.start], [ranges.stop]])) if isinstance(ranges, range) else ranges
+
+
+def simplified(ranges: Ranges) -> Ranges:
+    if isinstance(ranges, range) or ranges.starts.size > 1:
+        return ranges
+    return range(ranges.starts.item(), ranges.stops.item()) if ranges.starts.size else range(0)
 
 
 def group_starts(columns: Sequence[Array]) -> Array:

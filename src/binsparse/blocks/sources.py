@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from binsparse.blocks.runs import Runs
+from binsparse.blocks.runs import Ranges, Runs, scaled, simplified
 from binsparse.blocks.types import Array, DType, cast
 from binsparse.kernels.moving import copy_runs
 from binsparse.runtime.memory import aligned_empty
@@ -69,28 +69,28 @@ class Source(ABC):
         """How many items a thread reads at a time for a slice. It is whole chunks."""
         return max(SIZES.gather_bytes // self.dtype.itemsize // self.chunk, 1) * self.chunk
 
-    def gather(self, runs: Runs) -> Array:
+    def gather(self, runs: Ranges) -> Array:
         """Return the items of ascending ranges, end to end."""
-        out = aligned_empty(runs.total, self.dtype)
-        if out.size and runs.starts.size == 1:
-            self._read_in_parallel(int(runs.starts[0]), out)
-        elif out.size:
+        if isinstance(runs := simplified(runs), range):
+            return self._gather_range(runs.start, runs.stop)
+        if (out := aligned_empty(runs.total, self.dtype)).size:
             parts = self._in_windows(runs)
             ends = np.cumsum([part.total for part in parts]).tolist()
             jobs = list(zip(parts, np.split(out, ends[:-1]), strict=True))
             list((map if self.sequential else parallel_map)(lambda j: self._fill(*j), jobs))
         return out
 
-    def _read_in_parallel(self, start: int, out: Array) -> None:
+    def _gather_range(self, start: int, stop: int) -> Array:
         # A mere copy pays for a thread only if it is long.
         step = self.window * (1 if self.is_encoded else 4)
-        if self.sequential or out.size <= step:
-            self.read_into(start, out)
-            return
+        if self.sequential or stop - start <= step:
+            return self.read(start, stop)
+        out = aligned_empty(stop - start, self.dtype)
         cuts = [0, *range(-start % step or step, out.size, step), out.size]
         parallel_map(
             lambda cut: self.read_into(start + cut[0], out[cut[0] : cut[1]]), list(pairwise(cuts))
         )
+        return out
 
     def _spans(self, runs: Runs) -> Runs:
         """Return the ranges to read, which cover these."""
@@ -122,12 +122,17 @@ class Source(ABC):
             self.read_into(start, out[offset : offset + length])
 
 
+class _Recent(threading.local):
+    #: Where they start, and their items.
+    chunks: tuple[int, Array] = (0, np.empty(0))
+
+
 class ChunkedSource(Source):
     """Reads only whole chunks. Each thread keeps the last ones that it needed a part of."""
 
     def __init__(self, name: str, dtype: DType, size: int) -> None:
         self.name, self.dtype, self.size = name, dtype, size
-        self._recent = threading.local()
+        self._recent = _Recent()
 
     @abstractmethod
     def _read_chunks(self, start: int, out: Array) -> None:
@@ -138,23 +143,40 @@ class ChunkedSource(Source):
         stops = np.minimum(-(-runs.stops // chunk) * chunk, self.size)
         return Runs(runs.starts // chunk * chunk, stops).united(0 if self.is_encoded else self.gap)
 
+    def _keep(self, start: int, stop: int, chunk: int) -> Array:
+        """Read and keep the chunks that hold a range, and return them from its start on."""
+        first = start - start % chunk
+        items = np.empty(min(-(-stop // chunk) * chunk, self.size) - first, self.dtype)
+        self._read_chunks(first, items)
+        self._recent.chunks = first, items
+        return items[start - first :]
+
+    def _gather_range(self, start: int, stop: int) -> Array:
+        first, items = self._recent.chunks
+        if first <= start <= stop <= first + items.size:
+            return items[start - first : stop - first].astype(self.dtype)
+        if 0 < (stop - start) * self.dtype.itemsize <= SIZES.small_bytes * 2 and not (
+            first <= start < first + items.size
+        ):
+            return self._keep(start, stop, self.chunk)[: stop - start].copy()
+        return super()._gather_range(start, stop)
+
     def read_into(self, start: int, out: Array) -> None:
         chunk = self.chunk
         while out.size:
-            first, items = getattr(self._recent, "chunks", (0, out[:0]))
-            if not first <= start < first + items.size:
-                first, stop = start - start % chunk, start + out.size
+            first, items = self._recent.chunks
+            if first <= start < first + items.size:
+                part = items[start - first :][: out.size]
+            else:
+                stop = start + out.size
                 whole = out.size if stop == self.size else out.size // chunk * chunk
-                if first == start and (whole == out.size or whole >= self.window):
+                if not start % chunk and (whole == out.size or whole >= self.window):
                     self._read_chunks(start, out[:whole])
                     start, out = start + whole, out[whole:]
                     continue
                 # One read serves a short range with both its ends, as each may wait for a server.
-                stop = -(-stop // chunk) * chunk if out.size <= self.window else first + chunk
-                items = np.empty(min(stop, self.size) - first, self.dtype)
-                self._read_chunks(first, items)
-                self._recent.chunks = first, items
-            part = items[start - first :][: out.size]
+                part = self._keep(start, stop if out.size <= self.window else start + 1, chunk)
+                part = part[: out.size]
             out[: part.size] = part
             start, out = start + part.size, out[part.size :]
 
@@ -162,6 +184,12 @@ class ChunkedSource(Source):
 def has_other_bytes(booleans: Array) -> bool:
     """Any byte but 0 is true, but NumPy's Booleans work only as 0 and 1."""
     return bool(booleans.view(np.uint8).max(initial=0) > 1)
+
+
+def is_plain(array: Array) -> bool:
+    """Whether kernels and writers can take it as it is."""
+    is_native = array.dtype.isnative and array.flags.c_contiguous
+    return is_native and not (array.dtype.kind == "b" and has_other_bytes(array))
 
 
 class MemorySource(Source):
@@ -176,18 +204,21 @@ class MemorySource(Source):
         out[:] = part.view(np.uint8) if self.dtype.kind == "b" else part
 
     def map(self) -> Array | None:
-        array = self.array
-        is_plain = array.dtype.isnative and array.flags.c_contiguous
-        return (
-            array if is_plain and not (array.dtype.kind == "b" and has_other_bytes(array)) else None
-        )
+        return self.array if is_plain(self.array) else None
 
-    def gather(self, runs: Runs) -> Array:
-        """As for any source, but the ranges may come in any order."""
-        if runs.starts.size == 1:
-            return self.array[runs.starts[0] : runs.stops[0]]
-        copy_runs(self.array, *runs, out := aligned_empty(runs.total, self.array.dtype))
-        return out
+    def gather(self, runs: Ranges) -> Array:
+        return gather(self.array, runs)
+
+
+def gather(array: Any, runs: Ranges) -> Array:
+    """Ranges of a source; or of an array in memory, where they may come in any order."""
+    if not isinstance(array, np.ndarray):
+        items: Array = array.gather(runs)
+        return items
+    if isinstance(runs := simplified(runs), range):
+        return array[runs.start : runs.stop]
+    copy_runs(array, *runs, out := aligned_empty(runs.total, array.dtype))
+    return out
 
 
 def as_source(array: Any, name: str) -> Source:
@@ -213,7 +244,7 @@ class SourceView(Source):
     def read_into(self, start: int, out: Array) -> None:
         self.base.read_into(start, out)
 
-    def gather(self, runs: Runs) -> Array:
+    def gather(self, runs: Ranges) -> Array:
         return self.base.gather(runs)
 
     def for_pass(self) -> Source:
@@ -239,8 +270,8 @@ class ComplexSource(SourceView):
     def read_into(self, start: int, out: Array) -> None:
         self.base.read_into(2 * start, out.view(self.base.dtype))
 
-    def gather(self, runs: Runs) -> Array:
-        return self.base.gather(runs.scaled(2)).view(self.dtype)
+    def gather(self, runs: Ranges) -> Array:
+        return self.base.gather(scaled(runs, 2)).view(self.dtype)
 
     def map(self) -> Array | None:
         mapped = self.base.map()
@@ -267,7 +298,7 @@ class BooleanSource(SourceView):
         self.base.read_into(start, out.view(self.base.dtype))
         self._booleans(out)
 
-    def gather(self, runs: Runs) -> Array:
+    def gather(self, runs: Ranges) -> Array:
         return self._booleans(self.base.gather(runs))
 
     def map(self) -> Array | None:
@@ -302,5 +333,5 @@ class CastSource(SourceView):
     def read_into(self, start: int, out: Array) -> None:
         out[:] = self._cast(self.base.read(start, start + out.size))
 
-    def gather(self, runs: Runs) -> Array:
+    def gather(self, runs: Ranges) -> Array:
         return self._cast(self.base.gather(runs))

@@ -25,6 +25,7 @@ TYPES: dict[str, DType] = {
     "complex[float32]": np.dtype("complex64"),
     "complex[float64]": np.dtype("complex128"),
 }
+NATIVE_TYPES = frozenset(TYPES.values())
 _LABELS = {(dtype.kind, dtype.itemsize): label for label, dtype in TYPES.items()}
 
 
@@ -105,7 +106,8 @@ def widened(dtype: DType) -> DType:
 
 def unmasked(array: Any) -> Any:
     """NumPy's conversions drop a mask, and the hidden numbers would then count."""
-    if isinstance(array, np.ndarray) and np.any(getattr(array, "mask", False)):
+    mask = getattr(array, "mask", None)
+    if mask is not None and isinstance(array, np.ndarray) and np.any(mask):
         raise ConversionError("a masked array would lose its mask; pass array.filled(...) instead")
     return array
 
@@ -137,6 +139,8 @@ def castable_part(values: Array, dtype: DType) -> Array:
 
 def cast(values: Array, dtype: DTypeLike | None) -> Array:
     """Values in a type of the format: their own, or the one asked for."""
+    if values.dtype in NATIVE_TYPES and (dtype is None or dtype is values.dtype):
+        return values
     target = value_type(values.dtype if dtype is None else dtype)
     if values.dtype == target:
         return values

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeAlias
 
@@ -12,13 +11,15 @@ import numpy as np
 
 from binsparse.blocks.runs import Runs
 from binsparse.blocks.types import Array, signed_type
+from binsparse.kernels.moving import copy_runs
 from binsparse.lazy.base import Lazy
 from binsparse.model.header import Header
 from binsparse.model.layouts import DENSE, Layout, LevelKind, coordinate_layout, dense_layout
-from binsparse.model.levels import Dense, Level, Parent, Sparse
+from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.keys import Pick, as_listed
-from binsparse.ops.reshaping import reformat
+from binsparse.ops.reshaping import copied, reformat
+from binsparse.ops.taking import take
 from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import ordered_map
 
@@ -82,20 +83,24 @@ def _read(source: Lazy, buffer: Buffer) -> tuple[Buffer, RawTensor]:
     return buffer, reformat(part, _by_rows(source.header)[0])
 
 
-def _split(root: Parent, order: Array, size: int) -> Iterator[tuple[int, Level]]:
-    """The rows in this order, as batches, each with its place in the order."""
-    firsts, rows = range(0, order.size, size), root.level
-    if not isinstance(rows, Sparse):
-        yield from ((n, root._take_slots(Runs.of(order[n : n + size]))) for n in firsts)
+def _split(buffer: RawTensor, order: Array, size: int) -> Iterator[RawTensor]:
+    """The rows in this order, as batches."""
+    firsts, layout = range(0, order.size, size), buffer.layout
+    if not layout.ends_sparse or buffer.element.iso:
+        yield from (copied(take(buffer, Runs.of(order[n : n + size]))) for n in firsts)
         return
     # Worked out for all at once, since each small step of NumPy's hands the GIL to the reader.
-    starts, stops = (rows.pointers[order + step].astype(np.int64) for step in (0, 1))
+    pointers, *arrays = buffer.arrays.values()
+    starts, stops = (pointers[order + step].astype(np.int64) for step in (0, 1))
     ends = np.append(0, np.cumsum(stops - starts))
     ends = ends.astype(signed_type(int(ends[-1])))
     for first in firsts:
-        runs = Runs(starts[first : first + size], stops[first : first + size])
-        pointers = ends[first : first + size + 1] - ends[first]
-        yield first, Dense(rows._take_entries(runs, 1, pointers), pointers.size - 1)
+        part, pointers = slice(first, first + size), ends[first : first + size + 1] - ends[first]
+        taken = [np.empty(pointers.item(-1), array.dtype) for array in arrays]
+        for array, out in zip(arrays, taken, strict=True):
+            copy_runs(array, starts[part], stops[part], out)
+        shape, element = (pointers.size - 1, *buffer.shape[1:]), Element(taken.pop())
+        yield RawTensor.like(buffer, layout, shape, [pointers, *taken], element)
 
 
 class Pass:
@@ -131,9 +136,8 @@ class Pass:
         with closing(ordered_map(partial(_read, self.source), plan, 1)) as buffers:
             for (rows, order), buffer in buffers:
                 numbers = as_listed(rows)[order]
-                for first, level in _split(buffer.root, order, size):
-                    batch = reformat(replace(buffer, level=level), layout)
-                    yield numbers[first : first + size], batch
+                for number, batch in enumerate(_split(buffer, order, size)):
+                    yield numbers[number * size : (number + 1) * size], reformat(batch, layout)
                 del buffer
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from binsparse.blocks.checks import check_bounds
 from binsparse.blocks.reader import NOWHERE, Reader
-from binsparse.blocks.runs import Runs
+from binsparse.blocks.runs import Ranges, Runs, as_runs, simplified
 from binsparse.blocks.sources import Source, as_source, item_at
 from binsparse.blocks.types import Array, signed_type
 from binsparse.errors import FormatError
@@ -23,6 +23,7 @@ from binsparse.model.levels import Element, Sparse
 from binsparse.model.raw_tensor import Entries, RawTensor
 from binsparse.ops.loading import check_sizes, read, read_levels, scan_is_ordered
 from binsparse.ops.structure import expanded
+from binsparse.ops.taking import take, take_values
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import allowance, reserve
@@ -39,9 +40,12 @@ class Scanner:
         """`memo` keeps what a scan found, for another opening of the same tensor."""
         check_sizes(raw)
         self._memo = {} if memo is None else memo
-        self.raw, self.root, self._leading = raw, raw.root, raw.root._leading()
-        self.extent = self.root.shape[0]
-        self.slot_count, self._row_width = self.root._slots()
+        (is_sparse, rank), shape = raw.layout.levels[0], raw.stored_shape
+        self.raw, self.extent = raw, shape[0]
+        #: The row of each slot, unless the slots are the rows.
+        self._leading = as_source(raw.indices[0], "indices_0") if is_sparse else None
+        self.slot_count = self._leading.size if self._leading else self.extent
+        self._row_width = 1 if is_sparse else math.prod(shape[1:rank])
 
     @property
     def seekable(self) -> bool:
@@ -89,33 +93,31 @@ class Scanner:
         slots: Array = (starts - runs.offsets)[which] + found
         return slots
 
-    def slots(self, rows: Runs) -> Runs:
-        """The slots that hold ascending runs of the leading axis."""
-        if not self._leading:
-            return rows.merged()
-        return Runs(*np.split(self._first_slots(np.concatenate(rows)), 2)).merged()
-
     def _values_before(self, slots: Array) -> Array:
         if not self.raw.count:  # Empty axes may lie under others whose product overflows.
             return np.zeros_like(slots)
-        return self.root.level._values_before(slots * self._row_width)
+        _, child, *_ = self.raw.level._chain()
+        return child._values_before(slots * self._row_width)
 
-    def _take(self, slots: Runs) -> RawTensor:
-        level = self.root._take_slots(slots)
+    def _take(self, slots: Ranges) -> RawTensor:
+        part = take(self.raw, slots)
         try:
-            return read(replace(self.raw, level=level, structure=None))
+            return read(part)
         except FormatError as error:
             raise FormatError(f"{error} (counting within the part that was read)") from None
 
-    def rows(self, rows: Runs) -> RawTensor:
+    def rows(self, rows: Ranges) -> RawTensor:
         """Ascending runs of the leading axis, renumbered from 0. A structure is not expanded."""
-        slots = self.slots(rows)
-        if slots.starts.size and self.raw.nbytes > allowance():
-            ends = np.array([slots.starts[0], slots.stops[-1]])
-            values = np.ptp(self._values_before(ends)) * (slots.total / np.ptp(ends))
+        slots = rows
+        if self._leading:
+            rows = as_runs(rows)
+            slots = simplified(Runs(*np.split(self._first_slots(np.concatenate(rows)), 2)).merged())
+        if self.raw.nbytes > allowance() and (runs := as_runs(slots)).total:
+            ends = np.array([runs.starts[0], runs.stops[-1]])
+            values = np.ptp(self._values_before(ends)) * (runs.total / np.ptp(ends))
             reserve(int(values * self.raw.nbytes / max(self.raw.count, 1)), "the slice")
         part = self._take(slots)
-        return replace(part, level=part.root._renumbered(rows))
+        return _renumbered(part, as_runs(rows)) if self._leading else part
 
     def _slot_cuts(self, start: int, stop: int, entries: int) -> Cuts:
         """Blocks of at most `entries` values, or else of one slot. Only a few pointers are read."""
@@ -173,7 +175,7 @@ class Scanner:
     def _whole_slots(self) -> Iterator[Entries]:
         axis, dtype = self.raw.layout.order[0], signed_type(self.extent)
         for start, stop in self._blocks.bounds():
-            entries = self._take(Runs.span(start, stop).merged()).entries()
+            entries = self._take(range(start, stop)).entries()
             if not self._leading:
                 entries.coordinates[axis] = np.add(entries.coordinates[axis], start, dtype=dtype)
             yield entries
@@ -196,9 +198,17 @@ class Scanner:
                     columns.append(items[positions - start].astype(np.int64))
                 if level.pointers is not None:
                     positions = _parents(level.pointers, positions)
-            element = raw.element._take(Runs.span(first, stop), 0)
-            assert isinstance(element, Element)
+            element = take_values(raw.element, range(first, stop))
             yield Entries(list(raw.layout.to_logical(columns[::-1])), element)
+
+
+def _renumbered(raw: RawTensor, rows: Runs) -> RawTensor:
+    """For a sparse root that holds only these ascending rows."""
+    (leading, *others), shape = raw.indices, (rows.total, *raw.stored_shape[1:])
+    wide = leading.astype(np.int64)
+    wide -= (rows.starts - rows.offsets)[rows.starts.searchsorted(wide, "right") - 1]
+    indices = [wide.astype(leading.dtype), *others]
+    return RawTensor.like(raw, raw.layout, raw.layout.to_logical(shape), indices, raw.element)
 
 
 def _between(array: object, positions: Array) -> tuple[Array, int]:

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from binsparse.blocks.runs import Runs
+from binsparse.blocks.runs import Ranges, Runs
 from binsparse.blocks.types import Array
 from binsparse.lazy.base import Cuts, Lazy, has_room_for
 from binsparse.lazy.disk_sort import without_duplicates
@@ -134,25 +134,38 @@ class Stored(Lazy):
             return expand(self.load())
         if not all(shape):
             return empty(replace(raw, structure=None), raw.layout, shape)
-        if found := self._pick_columns(picks):
+        axis = raw.layout.order[0]
+        rows, is_whole = picks[axis], shape[:axis] + shape[axis + 1 :] == self._row_shape
+        if (
+            not is_whole
+            and 2 * len(rows) > raw.shape[axis]
+            and (found := self._pick_columns(picks))
+        ):
             return self._assembled([found], picks)
-        if not self._seeks(raw.layout.order[0]):
+        if not self._seeks(axis):
             return self._assembled(self._scanner.entries(), picks)
-        parts = list(self._select_rows(picks))
-        return self._own(parts[0]) if len(parts) == 1 else stack(parts[0], parts, self.best_axis)
+        is_listed = not isinstance(rows, range) or rows.step == 1 or len(rows) <= MOST_STEPS
+        if is_listed and (is_whole or len(rows) == 1):
+            part = self._scanner.rows(_runs(rows))
+            if not is_whole:
+                part = select(part, [*picks[:axis], range(1), *picks[axis + 1 :]])
+            return self._own(part)
+        parts = list(self._select_in_blocks(picks, is_listed))
+        return self._own(parts[0]) if len(parts) == 1 else stack(parts[0], parts, axis)
 
-    def _select_rows(self, picks: Sequence[Pick]) -> Iterator[RawTensor]:
-        """Where only parts of the rows are wanted, those are read a block at a time."""
+    @cached_property
+    def _row_shape(self) -> tuple[int, ...]:
+        shape, axis = self.raw.shape, self.best_axis
+        return shape[:axis] + shape[axis + 1 :]
+
+    def _select_in_blocks(self, picks: Sequence[Pick], is_listed: bool) -> Iterator[RawTensor]:
+        """For parts of rows. Unless `is_listed`, all the rows between are read too."""
         raw, axis, size = self.raw, self.raw.layout.order[0], 0
         rows, picks = picks[axis], list(picks)
         start, stop = int(rows[0]), int(rows[-1]) + 1
-        is_listed = not isinstance(rows, range) or rows.step == 1 or len(rows) <= MOST_STEPS
-        if is_listed and raw.layout.to_stored([*map(len, picks)])[1:] == raw.stored_shape[1:]:
-            yield self._scanner.rows(_runs(rows))
-            return
         entries = SIZES.block_entries * ((stop - start) // len(rows) if is_listed else 1)
         cuts = [(start, stop)]
-        if len(rows) > 1 and raw.count > entries:
+        if raw.count > entries:
             cuts = list(self._scanner.cuts(entries, start, stop).bounds())
         for first, last in cuts:
             if len(own := between(rows, first, last)):
@@ -164,11 +177,12 @@ class Stored(Lazy):
     def _pick_columns(self, picks: Sequence[Pick]) -> Entries | None:
         """One pass over all rows is quickest for a few columns of most of them."""
         raw = self.raw
-        if not can_pick(raw):
+        if (
+            not can_pick(raw)
+            or 2 * len(columns := picks[raw.layout.order[1]]) >= raw.stored_shape[1]
+        ):
             return None
-        (rows, columns), (height, width) = raw.layout.to_stored(picks), raw.stored_shape
-        is_few = 2 * len(columns) < width and 2 * len(rows) > height
-        return pick_columns(raw, as_listed(columns)) if is_few else None
+        return pick_columns(raw, as_listed(columns))
 
     def _assembled(self, blocks: Iterable[Entries], picks: Sequence[Pick]) -> RawTensor:
         raw, shape = self.raw, [len(pick) for pick in picks]
@@ -187,10 +201,8 @@ class Stored(Lazy):
         return result
 
 
-def _runs(rows: Pick) -> Runs:
-    if isinstance(rows, range) and rows.step == 1:
-        return Runs.span(rows.start, rows.stop)
-    return Runs.of(as_listed(rows))
+def _runs(rows: Pick) -> Ranges:
+    return rows if isinstance(rows, range) and rows.step == 1 else Runs.of(as_listed(rows))
 
 
 def header_of(parse: Parse) -> Header:

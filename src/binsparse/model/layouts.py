@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias, TypeGuard, TypeVar
 
 from binsparse.blocks.types import DType
@@ -70,18 +71,30 @@ class Layout:
         return self.levels == other.levels and self.order == other.order
 
     def to_stored(self, logical: Sequence[Item]) -> tuple[Item, ...]:
-        return tuple(logical[axis] for axis in self.order)
+        return tuple(map(logical.__getitem__, self.order))
 
     def to_logical(self, stored: Sequence[Item]) -> tuple[Item, ...]:
-        order = self.order
-        return tuple(stored[order.index(axis)] for axis in range(len(order)))
+        return tuple(map(stored.__getitem__, self._stored_axes))
+
+    @cached_property
+    def _stored_axes(self) -> list[int]:
+        return [self.order.index(axis) for axis in range(self.ndim)]
 
     def named(self) -> Layout:
         """This layout under its predefined name, if it has one."""
-        unnamed = replace(self, name="custom")
-        return next((row for row in NAMED.values() if row.stores_like(self)), unnamed)
+        return _BY_STORAGE.get((self.levels, self.order)) or replace(self, name="custom")
 
-    def index_arrays(self) -> list[str]:
+    def index_arrays(self) -> Sequence[str]:
+        """The names of the pointer and index arrays, outermost first."""
+        return self._index_arrays
+
+    @cached_property
+    def index_numbers(self) -> Sequence[int]:
+        """Which of those hold indices."""
+        return [n for n, name in enumerate(self._index_arrays) if name.startswith("indices")]
+
+    @cached_property
+    def _index_arrays(self) -> Sequence[str]:
         names, depth = [], 0
         for level in self.levels:
             if level.sparse:
@@ -110,12 +123,15 @@ NAMED = {
         ("COOC", (SPARSE_PAIRS,), _COLUMNS_FIRST),
     ]
 }
+_BY_STORAGE = {(row.levels, row.order): row for row in reversed(NAMED.values())}
 
 
+@cache
 def dense_layout(ndim: int) -> Layout:
     return Layout((DENSE,) * ndim).named()
 
 
+@cache
 def coordinate_layout(ndim: int) -> Layout:
     return Layout((LevelKind(True, ndim),) if ndim else ()).named()
 
@@ -124,7 +140,11 @@ def fiber_layout(ndim: int) -> Layout:
     return Layout((SPARSE,) * ndim).named()
 
 
-_ANY_RANK = {"COO": coordinate_layout, "CSF": fiber_layout, "DENSE": dense_layout}
+_ANY_RANK: dict[str, Callable[[int], Layout]] = {
+    "COO": coordinate_layout,
+    "CSF": fiber_layout,
+    "DENSE": dense_layout,
+}
 
 
 def is_count(value: object) -> TypeGuard[int]:

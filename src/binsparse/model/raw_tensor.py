@@ -1,9 +1,9 @@
-"""Levels with their header: the form in which a tensor travels between the packages."""
+"""A tensor's arrays with their header: the form in which a tensor travels between the packages."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -13,6 +13,7 @@ from binsparse.errors import OptionError
 from binsparse.model.header import ArrayShape, Header
 from binsparse.model.layouts import Layout, LevelKind
 from binsparse.model.levels import Element, Level, Parent, assemble
+from binsparse.model.levels.base import as_array
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.limits import check_rank
 from binsparse.runtime.memory import reserve
@@ -37,12 +38,18 @@ class Entries(NamedTuple):
         return Entries(coordinates, Element(element.values[kept]))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class RawTensor:
-    """A tensor whose arrays may still be in a file, and may still be unchecked."""
+    """A tensor whose arrays may still be in a file, and may still be unchecked.
 
-    level: Level
+    It is never changed, though it is not frozen, which would treble the cost of making one.
+    """
+
     layout: Layout
+    shape: tuple[int, ...]
+    #: The pointer and index arrays, in the order of `Layout.index_arrays`.
+    indices: Sequence[Any]
+    element: Element
     structure: str | None = None
     #: A 0-d array in the value type. None, which means zero, writes no fill at all.
     fill: Array | None = None
@@ -59,29 +66,39 @@ class RawTensor:
         values: Any,
         **header: Any,
     ) -> RawTensor:
-        """From the logical shape, and index arrays in the order of `Layout.index_arrays`."""
         check_rank(len(shape))
-        arrays = dict(zip(layout.index_arrays(), indices, strict=True))
         element = values if isinstance(values, Element) else Element(values)
-        return cls(
-            assemble(layout.levels, layout.to_stored(shape), arrays, element), layout, **header
-        )
+        return cls(layout, tuple(map(int, shape)), [*map(as_array, indices)], element, **header)
 
     @classmethod
-    def over(cls, level: Level) -> RawTensor:
-        """From levels that a user has stacked, in the natural order of axes."""
-        *upper, last = level._chain() if isinstance(level, Level) else [level]
-        if not isinstance(last, Element):
-            raise OptionError(f"a stack of levels ends in an Element, not {type(last).__name__}")
+    def over(cls, level: Level, transpose: tuple[int, ...] | None = None) -> RawTensor:
+        """From levels that a user has stacked."""
+        *upper, element = level._chain() if isinstance(level, Level) else [level]
+        if not isinstance(element, Element):
+            raise OptionError(f"a stack of levels ends in an Element, not {type(element).__name__}")
         parents = cast(list[Parent], upper)
-        layout = Layout(tuple(LevelKind(one._is_sparse, len(one.shape)) for one in parents))
+        layout = Layout(
+            tuple(LevelKind(one._is_sparse, len(one.shape)) for one in parents), transpose
+        )
         check_rank(layout.ndim)
-        return cls(level, layout)
+        shape = layout.to_logical([extent for one in parents for extent in one.shape])
+        return cls(layout.named(), shape, list(level._arrays(0).values())[:-1], element)
 
     @classmethod
-    def like(cls, like: RawTensor | Header, level: Level, layout: Layout) -> RawTensor:
-        """Other levels, with the same structure, fill value and attributes."""
-        return cls(level, layout, like.structure, like.fill, like.attrs)
+    def like(
+        cls,
+        like: RawTensor | Header,
+        layout: Layout,
+        shape: Sequence[int],
+        indices: Sequence[Any],
+        element: Element,
+    ) -> RawTensor:
+        """Other arrays, with the same structure, fill value and attributes."""
+        return cls(layout, tuple(shape), indices, element, like.structure, like.fill, like.attrs)
+
+    @cached_property
+    def level(self) -> Level:
+        return assemble(self.layout.levels, self.stored_shape, self.indices, self.element)
 
     @cached_property
     def header(self) -> Header:
@@ -99,36 +116,18 @@ class RawTensor:
         )
 
     @property
-    def root(self) -> Parent:
-        assert isinstance(self.level, Parent), "a scalar has no leading axis"
-        return self.level
-
-    @cached_property
     def stored_shape(self) -> tuple[int, ...]:
-        return tuple(extent for level in self.level._chain() for extent in level.shape)
-
-    @cached_property
-    def shape(self) -> tuple[int, ...]:
-        return self.layout.to_logical(self.stored_shape)
+        return self.layout.to_stored(self.shape)
 
     @property
     def ndim(self) -> int:
-        return len(self.stored_shape)
-
-    @cached_property
-    def element(self) -> Element:
-        *_, last = self.level._chain()
-        assert isinstance(last, Element)
-        return last
+        return len(self.shape)
 
     @cached_property
     def arrays(self) -> dict[str, Any]:
-        return self.level._arrays(0)
-
-    @property
-    def indices(self) -> list[Any]:
-        """The pointer and index arrays, outermost first."""
-        return list(self.arrays.values())[:-1]
+        arrays = dict(zip(self.layout.index_arrays(), self.indices, strict=True))
+        arrays["values"] = self.element.values
+        return arrays
 
     @property
     def dtype(self) -> DType:
@@ -139,13 +138,15 @@ class RawTensor:
     def count(self) -> int:
         return self.element.count
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
-        return sum(array.size * array.dtype.itemsize for array in self.arrays.values())
+        return sum(
+            [array.size * array.dtype.itemsize for array in (*self.indices, self.element.values)]
+        )
 
-    @property
+    @cached_property
     def in_memory(self) -> bool:
-        return all(isinstance(array, np.ndarray) for array in self.arrays.values())
+        return {type(self.element.values), *map(type, self.indices)} == {np.ndarray}
 
     @property
     def fill_or_zero(self) -> Array:
@@ -154,10 +155,16 @@ class RawTensor:
     def with_arrays(
         self, indices: Sequence[Any] | None = None, element: Element | None = None
     ) -> RawTensor:
-        names = self.layout.index_arrays()
-        arrays = dict(zip(names, self.indices if indices is None else indices, strict=True))
-        level = assemble(self.layout.levels, self.stored_shape, arrays, element or self.element)
-        return replace(self, level=level)
+        return RawTensor(
+            self.layout,
+            self.shape,
+            self.indices if indices is None else indices,
+            element or self.element,
+            self.structure,
+            self.fill,
+            self.attrs,
+            self.sums_duplicates,
+        )
 
     def largest_items(self) -> dict[str, int]:
         """The most that each pointer or index array can hold, going by sizes alone."""
@@ -171,16 +178,17 @@ class RawTensor:
         return largest
 
     def narrowest_signed_type(self) -> DType:
-        count = self.count * (2 if self.structure else 1)
-        return signed_type(max(count, *self.shape, *self.largest_items().values(), 0))
+        largest = max((self.count * (2 if self.structure else 1), *self.shape))
+        for number in self.layout.index_numbers:
+            largest = max(largest, self.indices[number].size)
+        return signed_type(largest)
 
     def common_index_type(self) -> DType:
         """One signed type for pointers and indices, which keeps 64-bit indices as they are."""
-        wide = any(
-            array.dtype.itemsize == 8 and name.startswith("indices")
-            for name, array in self.arrays.items()
-        )
-        return INT64 if wide else self.narrowest_signed_type()
+        for number in self.layout.index_numbers:
+            if self.indices[number].dtype.itemsize == 8:
+                return INT64
+        return self.narrowest_signed_type()
 
     def values(self) -> Array:
         """One value for each stored entry, with an iso value filled in."""

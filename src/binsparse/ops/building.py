@@ -130,7 +130,7 @@ def build(
             arrays |= piece
         values = values if arrays["values"] is listed else Element(arrays["values"])
         indices = [arrays[name] for name in layout.index_arrays()]
-    return RawTensor.like(like, RawTensor.of(layout, shape, indices, values).level, layout)
+    return RawTensor.like(like, layout, shape, indices, values)
 
 
 def summed(

@@ -14,16 +14,17 @@ from typing import Any
 import numpy as np
 
 from binsparse.blocks.runs import Runs, group_starts
-from binsparse.blocks.sources import MemorySource
+from binsparse.blocks.sources import gather
 from binsparse.blocks.types import Array, signed_type
 from binsparse.kernels.moving import ColumnPicker, rows_of
 from binsparse.model.header import Header
-from binsparse.model.layouts import DENSE, coordinate_layout
+from binsparse.model.layouts import DENSE, coordinate_layout, dense_layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import Entries, RawTensor
 from binsparse.ops.building import build
 from binsparse.ops.keys import Key, Pick, as_listed
 from binsparse.ops.reshaping import dense_array, from_dense_array
+from binsparse.ops.taking import take
 from binsparse.runtime.memory import reserve
 
 
@@ -99,15 +100,19 @@ def select(raw: RawTensor, picks: Sequence[Pick]) -> RawTensor:
     if not raw.layout.is_compressed or axes != [raw.layout.order[1]]:
         return assemble(raw, shape, select_entries(raw.entries(), raw.shape, picks))
     (pointers, indices), columns = raw.indices, picks[axes[0]]
-    if raw.stored_shape[1] <= 8 * raw.count:  # The picker has a table of the columns.
-        kept = ColumnPicker(as_listed(columns), raw.stored_shape[1]).positions(indices)
+    if isinstance(columns, range) and columns.step == 1:
+        (kept,) = ((indices >= columns.start) & (indices < columns.stop)).nonzero()
+        indices = np.subtract(indices[kept], columns.start, dtype=np.int64, casting="unsafe")
     else:
-        kept = np.flatnonzero(locate(indices, columns)[0])
-    (indices,), element = Entries([indices], raw.element).take(kept)
-    dtype = signed_type(max(kept.size, *shape))
-    arrays = [kept.searchsorted(pointers.astype(kept.dtype)), locate(indices, columns)[1]]
-    arrays = [array.astype(dtype, copy=False) for array in arrays]
-    return RawTensor.like(raw, RawTensor.of(raw.layout, shape, arrays, element).level, raw.layout)
+        if raw.stored_shape[1] <= 8 * raw.count:  # The picker has a table of the columns.
+            kept = ColumnPicker(as_listed(columns), raw.stored_shape[1]).positions(indices)
+        else:
+            kept = np.flatnonzero(locate(indices, columns)[0])
+        indices = locate(indices[kept], columns)[1]
+    values, dtype = raw.element.values, signed_type(max(kept.size, *shape))
+    element = Element(values, count=kept.size) if raw.element.iso else Element(values[kept])
+    arrays = [kept.searchsorted(pointers.astype(kept.dtype)).astype(dtype), indices.astype(dtype)]
+    return RawTensor.like(raw, raw.layout, shape, arrays, element)
 
 
 def move_columns(raw: RawTensor, places: Array, shape: Sequence[int]) -> RawTensor:
@@ -124,7 +129,7 @@ def move_columns(raw: RawTensor, places: Array, shape: Sequence[int]) -> RawTens
         and 16 * (moving := ColumnPicker(late, places.size).positions(old)).size < old.size
     ):
         order = _merging_order(pointers, indices, moving)
-        indices, values = (MemorySource(array, "").gather(order) for array in (indices, values))
+        indices, values = (gather(array, order) for array in (indices, values))
     elif late.size:
         import scipy.sparse
 
@@ -209,7 +214,7 @@ def reorder(raw: RawTensor, places: Sequence[Pick]) -> RawTensor:
         return _dense_like(raw, dense_array(raw)[np.ix_(*map(as_listed, places))])
     if axes == [raw.layout.order[0]] and raw.layout.levels[0] == DENSE:
         # Whole rows never become coordinates.
-        return replace(raw, level=raw.root._take_slots(Runs.of(as_listed(places[axes[0]]))))
+        return take(raw, Runs.of(as_listed(places[axes[0]])))
     entries = raw.entries()
     for axis in axes:
         entries = Matcher([as_listed(places[axis])], [raw.shape[axis]]).moved(entries, axis)
@@ -226,6 +231,24 @@ def index(select_ascending: Callable[[Sequence[Pick]], RawTensor], key: Key) -> 
         return reorder(compact, places)
     rearrange = _rearrange_dense if compact.layout.all_dense else _rearrange_sparse
     return rearrange(compact, replace(key, picks=places), arrays)
+
+
+def squeeze(raw: RawTensor, axes: Sequence[int]) -> RawTensor:
+    """Without these axes, each of which has one index."""
+    kept = [axis for axis in range(raw.ndim) if axis not in axes]
+    shape = [raw.shape[axis] for axis in kept]
+    if raw.layout.all_dense:
+        if len(kept) > 1:
+            return _dense_like(raw, dense_array(raw).reshape(shape))
+        return RawTensor.like(raw, dense_layout(len(kept)), shape, [], Element(raw.values()))
+    if not kept:
+        value = raw.values() if raw.count else raw.fill_or_zero.reshape(1).copy()
+        return RawTensor.like(raw, dense_layout(0), shape, [], Element(value))
+    if raw.layout.is_compressed and kept[0] == raw.layout.order[1]:
+        indices = raw.indices[1].astype(signed_type(shape[0]), copy=False)
+        return RawTensor.like(raw, coordinate_layout(1), shape, [indices], Element(raw.values()))
+    coordinates = raw.coordinates()
+    return assemble(raw, shape, Entries([coordinates[n] for n in kept], Element(raw.values())))
 
 
 def _is_huge(pick: Pick) -> bool:

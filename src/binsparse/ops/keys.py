@@ -91,6 +91,27 @@ def _axes_used(item: Any) -> int:
     return int(isinstance(item, slice))
 
 
+def parse_basic(key: Any, shape: Sequence[int]) -> tuple[list[Pick], list[int]] | None:
+    """For valid integers and ascending slices alone: a range of each axis, and those to drop."""
+    picks: list[Any] = list(map(range, shape))
+    dropped = []
+    for axis, item in enumerate(key if type(key) is tuple else (key,)):
+        if axis == len(shape):
+            return None
+        if type(item) is slice:
+            picks[axis] = picks[axis][item]
+            if picks[axis].step < 0:
+                return None
+        elif (type(item) is int or isinstance(item, np.integer)) and -shape[axis] <= item < shape[
+            axis
+        ]:
+            picks[axis] = range(start := picks[axis][item], start + 1)
+            dropped.append(axis)
+        else:
+            return None
+    return picks, dropped
+
+
 def parse_key(
     key: Any, shape: Sequence[int], find_names: Callable[[int, Array], Array] | None = None
 ) -> Key:

@@ -34,6 +34,8 @@ Described = TypeVar("Described", RawTensor, Header)
 
 def reformat(raw: RawTensor, layout: Layout) -> RawTensor:
     """Every stored entry is kept, except that an all-dense tensor sheds those equal to its fill."""
+    if raw.layout is layout:
+        return raw
     if raw.layout.stores_like(layout):
         return raw if raw.layout == layout else replace(raw, layout=layout)
     if raw.structure and not layout.ends_sparse:
@@ -60,15 +62,16 @@ def _flip(raw: RawTensor) -> RawTensor:
     carried = None if iso else raw.element.values
     kernel = counting_sort.regroup if raw.layout.is_coordinate else counting_sort.flip
     *flipped, carried = kernel(raw.stored_shape, first, second, carried)
-    level = RawTensor.of(NAMED[other], raw.shape, flipped, raw.element if iso else carried).level
-    return replace(raw, level=level, layout=NAMED[other])
+    return RawTensor.like(
+        raw, NAMED[other], raw.shape, flipped, raw.element if iso else Element(carried)
+    )
 
 
 def _from_dense(raw: RawTensor, layout: Layout) -> RawTensor:
     stored = dense_array(raw).transpose(layout.order)
     if layout.all_dense:
         values = raw.element if raw.element.iso else Element(stored.reshape(-1))
-        return replace(raw, level=RawTensor.of(layout, raw.shape, [], values).level, layout=layout)
+        return RawTensor.like(raw, layout, raw.shape, [], values)
     kept = ~same_bits(stored, raw.fill_or_zero)
     dtype = raw.narrowest_signed_type()
     coordinates = layout.to_logical([axis.astype(dtype) for axis in kept.nonzero()])
@@ -115,9 +118,7 @@ def transposed(tensor: Described) -> Described:
     if structure := tensor.structure:
         half = "upper" if structure.endswith("lower") else "lower"
         changes["structure"] = f"{symmetry_of(structure)}_{half}"
-    if isinstance(tensor, Header):
-        changes["shape"] = tensor.shape[::-1]
-    return replace(tensor, **changes)
+    return replace(tensor, shape=tensor.shape[::-1], **changes)
 
 
 def copied(raw: RawTensor) -> RawTensor:
@@ -175,7 +176,8 @@ def stack(like: RawTensor | Header, parts: Sequence[RawTensor], axis: int) -> Ra
     """One or more parts without a structure, with the layout and header of `like`."""
     layout, shape = like.layout, list(parts[0].shape)
     if len(parts) == 1:
-        return RawTensor.like(like, reformat(parts[0], layout).level, layout)
+        part = reformat(parts[0], layout)
+        return RawTensor.like(like, layout, shape, part.indices, part.element)
     reserve(2 * sum(part.nbytes for part in parts), "the joined tensor")
     if layout.all_dense:
         joined = from_dense_array(np.concatenate([dense_array(part) for part in parts], axis))

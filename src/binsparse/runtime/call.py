@@ -80,6 +80,14 @@ class Call:
     is_remote: bool = False
     #: What a save has read: by location and group, the options that it was opened with.
     sources: dict[tuple[str, tuple[str, ...]], Any] = field(default_factory=dict)
+    #: The lazy tensor whose options these are, and its node.
+    reading: tuple[object, Any] = (None, None)
+
+    def copy(self) -> Call:
+        """Far quicker than `replace`."""
+        other = object.__new__(Call)
+        other.__dict__ = self.__dict__.copy()
+        return other
 
 
 _current: ContextVar[Call | None] = ContextVar("call", default=None)
@@ -89,19 +97,26 @@ def current() -> Call:
     return _current.get() or Call()
 
 
-@contextmanager
-def within(call: Call, shows_progress: bool = False) -> Iterator[Call]:
-    if holds_h5py_lock():
-        call.threads = 1  # Another thread would wait for the caller's lock, and the caller for it.
-    token = _current.set(call)
-    try:
-        if shows_progress and sys.stderr is not None and sys.stderr.isatty():
-            with progress_bar() as call.progress:
-                yield call
-        else:
-            yield call
-    finally:
-        _current.reset(token)
+class within:  # noqa: N801
+    """Makes a call the current one."""
+
+    def __init__(self, call: Call, shows_progress: bool = False) -> None:
+        is_shown = shows_progress and sys.stderr is not None and sys.stderr.isatty()
+        self.call, self.bar = call, progress_bar() if is_shown else None
+
+    def __enter__(self) -> Call:
+        call = self.call
+        if holds_h5py_lock():
+            call.threads = 1  # Another thread would wait for the caller's lock, and it for them.
+        if self.bar:
+            call.progress = self.bar.__enter__()
+        self._token = _current.set(call)
+        return call
+
+    def __exit__(self, *failure: Any) -> None:
+        _current.reset(self._token)
+        if self.bar:
+            self.bar.__exit__(*failure)
 
 
 @contextmanager

@@ -87,6 +87,12 @@ class DescriptorBytes(Bytes):
     def _read_some(self, offset: int, out: memoryview) -> int:
         return os.preadv(self.descriptor, [out], offset)
 
+    def read_into(self, offset: int, out: memoryview) -> None:
+        is_short = 0 <= offset < self.size and out.nbytes <= LONGEST_READ
+        done = os.preadv(self.descriptor, [out], offset) if is_short else 0
+        if done < out.nbytes:
+            super().read_into(offset + done, out[done:])
+
     def read_many(self, offsets: Array, sizes: Array, out: Array) -> None:
         if not read_runs(self.descriptor, offsets, sizes, out):
             super().read_many(offsets, sizes, out)

@@ -70,13 +70,12 @@ class ReadOptions:
 
     def call(self, outer: Call | None = None) -> AbstractContextManager[Call]:
         """Within an `outer` call, such as a save, that one's threads, memory and progress hold."""
-        outer = outer or Call()
-        call = replace(
-            outer,
-            threads=outer.threads or self.threads,
-            max_bytes=self.max_bytes or outer.max_bytes,
-            checksums=bool(self.check) and self.check != "structure",
+        call = outer.copy() if outer else Call()
+        call.threads, call.max_bytes = (
+            call.threads or self.threads,
+            self.max_bytes or call.max_bytes,
         )
+        call.checksums, call.reading = bool(self.check) and self.check != "structure", (None, None)
         return within(call, self.progress)
 
 

@@ -7,7 +7,7 @@ import os
 import weakref
 from collections import deque
 from collections.abc import Container, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from binsparse.model.raw_tensor import Entries, RawTensor
 from binsparse.ops.keys import Pick
 from binsparse.ops.labels import EVERY_AXIS, Labels, LazyKinds, per_axis
 from binsparse.ops.loading import check_sizes
-from binsparse.runtime.call import current, stepwise
+from binsparse.runtime.call import Call, current, stepwise
 from binsparse.runtime.sizes import SIZES
 from binsparse.storage.places import LocalPlace
 from binsparse.tree.finding import Address, choose, find
@@ -140,25 +140,10 @@ class Reopened(Lazy):
                 if (oldest := tensors.popleft()()) and oldest is not self:
                     oldest._held = None
 
-    @contextmanager
-    def in_use(self, held: _Held | None = None) -> Iterator[StoredTensor]:
-        outer, held = current(), held or self._hold()
-        node, file = held.node, held.node.file
-        file.check_open()
-        with file.options.call(outer) as call, node.at():
-            if node.is_stale:
-                raise OptionError("this tensor has been replaced or deleted")
-            file.add_readers(call)
-            file.record_read(call, node.path)
-            try:
-                # No stamp shows an edit inside a folder.
-                if not file.opened.data and node.lazy.header.shape != self.header.shape:
-                    raise replaced(file.name)
-                yield node
-            finally:
-                if self._is_parsed and self.header.nbytes > SIZES.parsed_bytes:
-                    self._queue(_parsed, 1)
-                file.check_unchanged()
+    def in_use(self, held: _Held | None = None) -> AbstractContextManager[StoredTensor]:
+        outer = current()
+        tensor, node = outer.reading
+        return nullcontext(node) if tensor is self else _Use(self, held or self._hold(), outer)
 
     def labels(self, axes: Container[int] = EVERY_AXIS) -> Labels:
         wanted = [axis for axis in range(self.header.ndim) if axis in axes]
@@ -204,6 +189,40 @@ class Reopened(Lazy):
             return max(self.header.count, SIZES.run_entries)
         with self.in_use() as node:
             return max(node.lazy.shortest_read(), SIZES.remote_run_entries * current().is_remote)
+
+
+class _Use:
+    """Within this, the file's options hold, and errors name it. It must be unchanged at the end."""
+
+    def __init__(self, tensor: Reopened, held: _Held, outer: Call) -> None:
+        self.tensor, self.held, self.context = tensor, held, held.node.file.options.call(outer)
+
+    def __enter__(self) -> StoredTensor:
+        node, file = self.held.node, self.held.node.file
+        file.check_open()
+        if node.is_stale:
+            with node.at():
+                raise OptionError("this tensor has been replaced or deleted")
+        call = self.context.__enter__()
+        file.add_readers(call)
+        file.record_read(call, node.path)
+        if not file.opened.data:  # No stamp shows an edit inside a folder.
+            with ExitStack() as on_failure:
+                on_failure.push(self)
+                if node.lazy.header.shape != self.tensor.header.shape:
+                    raise replaced(file.name)
+                on_failure.pop_all()
+        call.reading = self.tensor, node
+        return node
+
+    def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
+        tensor, node = self.tensor, self.held.node
+        self.context.__exit__(kind, error, trace)
+        if tensor._is_parsed and tensor.header.nbytes > SIZES.parsed_bytes:
+            tensor._queue(_parsed, 1)
+        node.file.check_unchanged()
+        if error:
+            node.at().__exit__(kind, error, trace)
 
 
 def release(location: str) -> None:

@@ -192,9 +192,8 @@ class ForeignTensor(StoredTensor):
 
     def _open(self) -> Stored:
         """A copy, so that what it parses or opens lasts no longer than this node."""
-        return replace(
-            self._source, open=located(self.file.name, "/".join(self.path))(self._source.open)
-        )
+        where = located(self.file.name, "/".join(self.path))
+        return replace(self._source, open=where(self._source.open))
 
     def _copy_options(self, header: Header, options: SaveOptions) -> SaveOptions:
         """A list of entries becomes a compressed matrix, unless its pointers would dwarf it."""

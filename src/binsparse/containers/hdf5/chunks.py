@@ -88,6 +88,9 @@ class DirectChunks(EncodedSource):
             is_last = following == len(self._breaks)
             yield first, (first := stop if is_last else min(self._breaks[following], stop))
 
+    def _gather_range(self, start: int, stop: int) -> Array:
+        return (Source if self.plain else EncodedSource)._gather_range(self, start, stop)
+
     def _spans(self, runs: Runs) -> Runs:
         return runs.merged(self.gap) if self.plain else super()._spans(runs)
 

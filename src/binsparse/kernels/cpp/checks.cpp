@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <deque>
+#include <functional>
 #include <vector>
 
 #include "kernels.h"
@@ -52,47 +53,88 @@ MULTIVERSIONED uint64_t compare_column(const char* column, size_t width, size_t 
 // Each column's largest index, and the first tuple that is out of order or 0.
 using Findings = std::tuple<std::vector<uint64_t>, size_t>;
 
+// The columns are of one length, which is not 0.
+template <typename Pointer>
+Findings inspect(const std::deque<Buffer>& columns, const Pointer* starts, size_t pointer_count,
+                 uint64_t start) {
+  std::vector<uint64_t> largest;
+  for (const Buffer& column : columns) {
+    largest.push_back(visit_words(column, [](const auto* words) -> uint64_t { return words[0]; }));
+  }
+  const WithoutGil released(columns[0].bytes());
+  const size_t count = columns[0].size();
+  uint8_t faults[kTile];
+  size_t next = 0, disorder = 0;
+  for (size_t tile = 0; tile < count; tile += kTile) {
+    // The first tuple has none before it.
+    const size_t first = std::max<size_t>(tile, 1), stop = std::min(tile + kTile, count);
+    for (size_t axis = columns.size(); axis--;) {
+      const char* bytes = columns[axis].data();
+      const size_t width = columns[axis].item_bytes();
+      const bool is_last = axis + 1 == columns.size();
+      largest[axis] = std::max(largest[axis], compare_column(bytes + first * width, width,
+                                                             stop - first, is_last, faults));
+    }
+    // Order starts afresh under each parent.
+    for (; next < pointer_count && starts[next] < start + stop; ++next) {
+      const uint64_t offset = starts[next] - start - first;
+      if (offset < kTile) faults[offset] = 0;
+    }
+    const void* fault = disorder ? nullptr : std::memchr(faults, 1, stop - first);
+    if (fault) disorder = first + static_cast<size_t>(static_cast<const uint8_t*>(fault) - faults);
+  }
+  return {largest, disorder};
+}
+
 Findings inspect_indices(nb::list arrays, nb::handle pointer_array, uint64_t start) {
   std::deque<Buffer> columns;
-  std::vector<uint64_t> largest;
   for (nb::handle array : arrays) {
     const Buffer& column = columns.emplace_back(array, Buffer::kRead);
     if (!column.size() || column.size() != columns[0].size()) {
       throw nb::value_error("the columns are empty, or differ in length");
     }
-    largest.push_back(visit_words(column, [](const auto* words) -> uint64_t { return words[0]; }));
   }
   if (columns.empty()) throw nb::value_error("there are no columns");
   const Buffer pointers(pointer_array, Buffer::kRead);
-  const size_t count = columns[0].size(), pointer_count = pointers.size();
-  size_t disorder = 0;
-  visit_words(pointers, [&](const auto* starts) {
-    const WithoutGil released(columns[0].bytes());
-    uint8_t faults[kTile];
-    size_t next = 0;
-    for (size_t tile = 0; tile < count; tile += kTile) {
-      // The first tuple has none before it.
-      const size_t first = std::max<size_t>(tile, 1), stop = std::min(tile + kTile, count);
-      for (size_t axis = columns.size(); axis--;) {
-        const char* bytes = columns[axis].data();
-        const size_t width = columns[axis].item_bytes();
-        const bool is_last = axis + 1 == columns.size();
-        largest[axis] = std::max(largest[axis], compare_column(bytes + first * width, width,
-                                                               stop - first, is_last, faults));
-      }
-      // Order starts afresh under each parent.
-      for (; next < pointer_count && starts[next] < start + stop; ++next) {
-        const uint64_t offset = starts[next] - start - first;
-        if (offset < kTile) faults[offset] = 0;
-      }
-      const void* fault = disorder ? nullptr : std::memchr(faults, 1, stop - first);
-      if (fault)
-        disorder = first + static_cast<size_t>(static_cast<const uint8_t*>(fault) - faults);
-    }
+  return visit_words(pointers, [&](const auto* starts) {
+    return inspect(columns, starts, pointers.size(), start);
   });
-  return {largest, disorder};
+}
+
+// Whether a level's pointers, if it has any, and then its columns are valid and sorted, and have
+// no more than `most` items. The block reader is the twin, and also says what is wrong.
+bool is_canonical(nb::sequence arrays, nb::tuple extents, nb::int_ parents, size_t most) {
+  const size_t rank = extents.size(), first = nb::len(arrays) - rank;
+  if (!rank || first > 1) throw nb::value_error("the arrays do not fit the extents");
+  std::deque<Buffer> columns;
+  std::vector<uint64_t> limits;
+  for (size_t axis = 0; axis < rank; ++axis) {
+    const Buffer& column = columns.emplace_back(arrays[first + axis], Buffer::kTyped);
+    if (!column.integer_limit() || column.size() != columns[0].size()) return false;
+    limits.push_back(std::min(column.integer_limit(), nb::cast<uint64_t>(extents[axis])));
+  }
+  const size_t count = columns[0].size();
+  const auto is_sorted = [&](const auto* starts, size_t pointer_count) {
+    if (!count) return true;
+    const auto [largest, disorder] = inspect(columns, starts, pointer_count, 0);
+    return !disorder && std::equal(largest.begin(), largest.end(), limits.begin(), std::less<>());
+  };
+  if (count > most) return false;
+  if (!first) return is_sorted(static_cast<const uint8_t*>(nullptr), 0);
+  const Buffer pointers(arrays[0], Buffer::kTyped);
+  const size_t size = pointers.size();
+  if (count >= pointers.integer_limit() || !size || size > most ||
+      !parents.equal(nb::int_(size - 1)))
+    return false;
+  return visit_words(pointers, [&](const auto* starts) {
+    return !starts[0] && starts[size - 1] == count && std::is_sorted(starts, starts + size) &&
+           is_sorted(starts, size);
+  });
 }
 
 }  // namespace
 
-void bind_checks(nb::module_& module) { module.def("inspect_indices", inspect_indices); }
+void bind_checks(nb::module_& module) {
+  module.def("inspect_indices", inspect_indices);
+  module.def("is_canonical", is_canonical);
+}

@@ -3,8 +3,10 @@
 
 #include <nanobind/nanobind.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <type_traits>
 
@@ -22,7 +24,7 @@ inline void prefetch([[maybe_unused]] const void* address) {
 // destroyed with the GIL held, so declare it before the `nb::gil_scoped_release`.
 class Buffer {
  public:
-  enum Access { kRead = PyBUF_SIMPLE, kWrite = PyBUF_WRITABLE };
+  enum Access { kRead = PyBUF_SIMPLE, kWrite = PyBUF_WRITABLE, kTyped = PyBUF_RECORDS_RO };
 
   Buffer(nb::handle object, Access access) {
     if (PyObject_GetBuffer(object.ptr(), &view_, access) != 0) throw nb::python_error();
@@ -34,6 +36,15 @@ class Buffer {
   size_t bytes() const { return static_cast<size_t>(view_.len); }
   size_t item_bytes() const { return static_cast<size_t>(view_.itemsize); }
   size_t size() const { return item_bytes() ? bytes() / item_bytes() : 0; }
+
+  // Of a kTyped buffer: how many values that are not negative its type has, up to 2^63. 0 unless
+  // it is one aligned, contiguous row of native integers.
+  uint64_t integer_limit() const {
+    const char* code =
+        view_.format[0] && !view_.format[1] ? std::strchr("bhilqBHILQ", view_.format[0]) : nullptr;
+    if (!code || view_.ndim != 1 || !PyBuffer_IsContiguous(&view_, 'C')) return 0;
+    return uint64_t{1} << std::min<size_t>(8 * item_bytes() - (*code >= 'a'), 63);
+  }
 
   template <typename T = char>
   T* data() const {

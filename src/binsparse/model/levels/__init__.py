@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from binsparse.model.layouts import LevelKind
@@ -21,17 +21,17 @@ __all__ = [
 
 
 def assemble(
-    kinds: Sequence[LevelKind], shape: Sequence[int], arrays: Mapping[str, Any], element: Element
+    kinds: Sequence[LevelKind], shape: Sequence[int], indices: Sequence[Any], element: Element
 ) -> Level:
-    """Stack levels over `element`, from the stored shape and the named index arrays."""
+    """Stack levels over `element`, from the stored shape and the pointer and index arrays."""
     level: Level = element
-    depth = len(shape)
+    depth, arrays = len(shape), list(indices)
     for kind in reversed(kinds):
         depth -= kind.rank
         extents = shape[depth : depth + kind.rank]
         if kind.sparse:
-            columns = [arrays[f"indices_{depth + k}"] for k in range(kind.rank)]
-            level = sparse_level(level, extents, columns, arrays.get(f"pointers_to_{depth}"))
+            columns = [arrays.pop() for _ in extents][::-1]
+            level = sparse_level(level, extents, columns, arrays.pop() if depth else None)
         else:
             level = Dense(level, extents)
     return level

@@ -17,8 +17,7 @@ from typing import Any
 import numpy as np
 
 from binsparse.blocks.reader import Reader
-from binsparse.blocks.runs import Runs
-from binsparse.blocks.sources import Source, as_source
+from binsparse.blocks.sources import as_source
 from binsparse.blocks.types import Array, check_cast, signed_type, unmasked
 from binsparse.errors import OptionError
 
@@ -43,10 +42,6 @@ class Level(ABC):
     @abstractmethod
     def _read(self, reader: Reader, depth: int) -> Level:
         """This level with its arrays read and checked."""
-
-    @abstractmethod
-    def _take(self, runs: Runs, depth: int) -> Level:
-        """Only the sub-arrays at these positions, in memory but with indices unchecked."""
 
     @abstractmethod
     def _enumerate(self, prefix: list[Array], positions: int) -> list[Array]:
@@ -74,7 +69,7 @@ class Level(ABC):
 
 
 class Parent(Level):
-    """A level with axes and a child. At the root, it is sliced by *slots*: rows, or entries."""
+    """A level with axes and a child."""
 
     level: Level
     _is_sparse: bool
@@ -86,32 +81,18 @@ class Parent(Level):
     def _sort_keys(self, depth: int) -> Iterator[tuple[str, list[Array], tuple[int, ...], int]]:
         return self.level._sort_keys(depth + len(self.shape))
 
-    @abstractmethod
-    def _slots(self) -> tuple[int, int]:
-        """How many there are, and how many of the child's positions each one has."""
-
-    @abstractmethod
-    def _leading(self) -> Source | None:
-        """The row of each slot, unless the slots are the rows."""
-
-    @abstractmethod
-    def _take_slots(self, slots: Runs) -> Parent:
-        """As `_take`, for the root."""
-
-    @abstractmethod
-    def _renumbered(self, rows: Runs) -> Parent:
-        """A root that holds only these ascending rows, with them counted from 0."""
-
 
 def as_array(array: Any, empty: type = np.int64) -> Any:
     """Turn a user's list into an array; leave every kind of array as it is."""
+    if type(array) is np.ndarray:
+        return array
     if array is None or hasattr(array, "dtype"):
         return np.asarray(unmasked(array)) if isinstance(array, np.ndarray) else array
     return np.asarray(array, empty if np.size(array) == 0 else None)
 
 
 def extents_of(shape: int | Sequence[int]) -> tuple[int, ...]:
-    extents = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
+    extents = tuple(map(operator.index, shape if isinstance(shape, tuple | Sequence) else [shape]))
     if not extents or min(extents) < 0:
         raise OptionError(f"a level needs one or more sizes of 0 or more, not {shape!r}")
     return extents
@@ -167,12 +148,6 @@ class Element(Level):
             return self._with(*reader.read([source], None, None))
         return self._with(*reader.read([source], dtype, lambda _, got: check_cast(got[0], dtype)))
 
-    def _take(self, runs: Runs, depth: int) -> Level:
-        source = as_source(self.values, "values")
-        if self.iso:
-            return Element(source.gather(Runs.span(0, 1)), count=runs.total)
-        return Element(source.gather(runs))
-
     def _enumerate(self, prefix: list[Array], positions: int) -> list[Array]:
         return prefix
 
@@ -207,23 +182,6 @@ class Dense(Parent):
 
     def _read(self, reader: Reader, depth: int) -> Level:
         return Dense(self.level._read(reader, depth + len(self.shape)), self.shape)
-
-    def _take(self, runs: Runs, depth: int) -> Level:
-        below = runs.scaled(math.prod(self.shape))
-        return Dense(self.level._take(below, depth + len(self.shape)), self.shape)
-
-    def _slots(self) -> tuple[int, int]:
-        return self.shape[0], math.prod(self.shape[1:])
-
-    def _leading(self) -> None:
-        return None
-
-    def _take_slots(self, slots: Runs) -> Parent:
-        child = self.level._take(slots.scaled(self._slots()[1]), len(self.shape))
-        return Dense(child, (slots.total, *self.shape[1:]))
-
-    def _renumbered(self, rows: Runs) -> Parent:
-        return self
 
     def _enumerate(self, prefix: list[Array], positions: int) -> list[Array]:
         for extent in self.shape:

@@ -11,8 +11,8 @@ from binsparse.blocks.checks import IndexCheck, PointerCheck, PointersBetween, p
 from binsparse.blocks.reader import Reader
 from binsparse.blocks.runs import Runs
 from binsparse.blocks.sources import Source, as_source
-from binsparse.blocks.types import Array, signed_type
-from binsparse.errors import FormatError, OptionError
+from binsparse.blocks.types import Array
+from binsparse.errors import OptionError
 from binsparse.model.levels.base import Element, Level, Parent, as_array, extents_of, preview
 
 
@@ -91,52 +91,6 @@ class Sparse(Parent):
         if isinstance(pointers, np.ndarray):
             return pointers, lambda low, high: iter([pointers_between(pointers, low, high)])
         return pointers, check.reread
-
-    def _take(self, runs: Runs, depth: int) -> Level:
-        source = as_source(self.pointers, f"pointers_to_{depth}")
-        fenced = Runs(runs.starts, runs.stops + 1)
-        pointers = source.gather(fenced).astype(np.int64)
-        firsts = fenced.offsets
-        lasts = firsts + runs.lengths
-        below = Runs(pointers[firsts], pointers[lasts])
-        steps = np.diff(pointers)
-        lengths = np.delete(steps, lasts[:-1])
-        # A file is read in ascending runs, so there even the skipped ranges must not fall.
-        checked = steps if isinstance(self.pointers, Source) else lengths
-        if pointers.size and (
-            checked.min(initial=0) < 0
-            or pointers.min() < 0
-            or pointers.max() > self._count
-            or below.starts[runs.starts == 0].any()
-            or (below.stops[runs.stops == source.size - 1] != self._count).any()
-        ):
-            raise FormatError(
-                f"array {source.name!r}: the pointers do not rise from 0 to {self._count}"
-            )
-        rebased = np.zeros(lengths.size + 1, signed_type(below.total))
-        np.cumsum(lengths, out=rebased[1:])
-        return self._take_entries(below.merged(), depth, rebased)
-
-    def _take_entries(self, runs: Runs, depth: int, pointers: Array | None) -> Sparse:
-        columns = [source.gather(runs) for source in self._sources(depth)]
-        child = self.level._take(runs, depth + len(self.shape))
-        return sparse_level(child, self.shape, columns, pointers)
-
-    def _slots(self) -> tuple[int, int]:
-        return self._count, 1
-
-    def _leading(self) -> Source:
-        return self._sources(0)[0]
-
-    def _take_slots(self, slots: Runs) -> Parent:
-        return self._take_entries(slots, 0, None)
-
-    def _renumbered(self, rows: Runs) -> Parent:
-        leading, *others = self._columns
-        wide = leading.astype(np.int64)
-        wide -= (rows.starts - rows.offsets)[rows.starts.searchsorted(wide, "right") - 1]
-        shape = (rows.total, *self.shape[1:])
-        return sparse_level(self.level, shape, [wide.astype(leading.dtype), *others])
 
     def _sort_keys(self, depth: int) -> Iterator[tuple[str, list[Array], tuple[int, ...], int]]:
         columns, shape, rank = list(self._columns), self.shape, len(self.shape)
