@@ -27,7 +27,13 @@ from binsparse.lazy.stored import Stored
 from binsparse.lazy.stream import Stream
 from binsparse.model.descriptor import parse_shape
 from binsparse.model.header import Header
-from binsparse.model.layouts import NAMED, Layout, coordinate_layout, dense_layout
+from binsparse.model.layouts import (
+    NAMED,
+    Layout,
+    column_major_layout,
+    coordinate_layout,
+    dense_layout,
+)
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.labels import Labels as Labels
 from binsparse.runtime import limits
@@ -162,9 +168,7 @@ def has_numbers(group: Group, *names: str) -> bool:
 
 def dense_tensor(dataset: Dataset, extra_fields: Sequence[str] | None = None) -> RawTensor:
     limits.check_rank(ndim := len(dataset.shape))
-    layout = dense_layout(ndim)
-    if dataset.column_major:
-        layout = Layout(layout.levels, tuple(reversed(range(ndim)))).named()
+    layout = column_major_layout(ndim) if dataset.column_major else dense_layout(ndim)
     return RawTensor.of(layout, dataset.shape, [], numbers(dataset, extra_fields))
 
 

@@ -71,10 +71,11 @@ class Layout:
         return self.levels == other.levels and self.order == other.order
 
     def to_stored(self, logical: Sequence[Item]) -> tuple[Item, ...]:
-        return tuple(map(logical.__getitem__, self.order))
+        return tuple(logical if self.transpose is None else map(logical.__getitem__, self.order))
 
     def to_logical(self, stored: Sequence[Item]) -> tuple[Item, ...]:
-        return tuple(map(stored.__getitem__, self._stored_axes))
+        axes = self._stored_axes
+        return tuple(stored if self.transpose is None else map(stored.__getitem__, axes))
 
     @cached_property
     def _stored_axes(self) -> list[int]:
@@ -129,6 +130,10 @@ _BY_STORAGE = {(row.levels, row.order): row for row in reversed(NAMED.values())}
 @cache
 def dense_layout(ndim: int) -> Layout:
     return Layout((DENSE,) * ndim).named()
+
+
+def column_major_layout(ndim: int) -> Layout:
+    return Layout((DENSE,) * ndim, tuple(reversed(range(ndim)))).named()
 
 
 @cache

@@ -113,6 +113,16 @@ class DescriptorBytes(Bytes):
         return np.frombuffer(self._mapping, dtype, count, offset)
 
 
+class MemoryBytes(Bytes):
+    def __init__(self, data: bytes) -> None:
+        self.data, self.size = memoryview(data), len(data)
+
+    def _read_some(self, offset: int, out: memoryview) -> int:
+        part = self.data[offset : offset + out.nbytes]
+        out[: len(part)] = part
+        return len(part)
+
+
 class FileObjectBytes(Bytes):
     """Reads a seekable object from where it stood when it was handed over."""
 

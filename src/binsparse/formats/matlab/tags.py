@@ -1,21 +1,20 @@
-"""Walking the tags of a version 5 MATLAB file before SciPy is given any of it.
+"""Walking the tags of a version 5 MATLAB file, to find where each matrix's arrays lie.
 
-SciPy's reader takes a tag's type and size on trust, and a wrong type crashes the interpreter.
-The walk also gives what SciPy does not report: each matrix's class and size, inside structs too.
+SciPy, which reads the texts, is given only what was walked. It takes a tag's type and size on
+trust, and a wrong type crashes the interpreter.
 """
 
 from __future__ import annotations
 
-import io
 import math
 import struct
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from isal import isal_zlib
 
 from binsparse.blocks.types import DType
 from binsparse.errors import FormatError, decoding
@@ -26,8 +25,9 @@ from binsparse.storage.file_bytes import Bytes
 
 HEADER_BYTES = 128
 MATRIX, COMPRESSED = 14, 15
-#: The types of tag that SciPy has a NumPy type for.
-DATA_TAGS = frozenset([1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18])
+#: The types of tag that hold plain data. The last three are Unicode.
+DATA_TAGS = dict(enumerate(["i1", "u1", "i2", "u2", "i4", "u4", "f4"], 1))
+DATA_TAGS |= {9: "f8", 12: "i8", 13: "u8", 16: "u1", 17: "u2", 18: "u4"}
 CELL, STRUCT, OBJECT, CHAR, SPARSE, FUNCTION, OPAQUE = 1, 2, 3, 4, 5, 16, 17
 #: Not a class of MATLAB's: a variable of labels, which is left unwalked.
 LABEL_CELL = -1
@@ -54,6 +54,13 @@ class Path(NamedTuple):
         return Path(self.top, self.name + step, (*self.steps, (element, field)))
 
 
+class Part(NamedTuple):
+    dtype: DType
+    #: In bytes, within its top-level variable once that is inflated.
+    offset: int
+    size: int
+
+
 @dataclass(frozen=True)
 class Variable:
     path: Path
@@ -66,10 +73,11 @@ class Variable:
     #: Of the top-level variable that holds it: where it lies, and its size once inflated.
     extent: tuple[int, int] = (0, 0)
     decoded_bytes: int = 0
-
-    def alone(self, data: Bytes) -> IO[bytes]:
-        """A file of just this variable, so that SciPy reads nothing but what was walked."""
-        return io.BytesIO(b"".join([data.read(0, HEADER_BYTES), data.read(*self.extent)]))
+    is_compressed: bool = False
+    shape: tuple[int, ...] = ()
+    #: Of numbers: the row indices and column pointers if it is sparse, and the real and perhaps
+    #: imaginary values.
+    parts: tuple[Part, ...] = ()
 
 
 class _Element:
@@ -77,8 +85,9 @@ class _Element:
 
     def __init__(self, data: Bytes, start: int, stop: int, order: str, packed: bool) -> None:
         self.data, self.offset, self.stop, self.order = data, start, stop, order
-        self.inflater = zlib.decompressobj() if packed else None
+        self.inflater = isal_zlib.decompressobj() if packed else None
         self.position = 0
+        self.last_part = Part(np.dtype(np.uint8), 0, 0)
 
     def _some(self, most: int) -> bytes | bytearray:
         if self.inflater and self.inflater.unconsumed_tail:
@@ -113,14 +122,16 @@ class _Element:
     def part(self, keep: bool = True) -> bytes:
         """The next element of plain data."""
         tag = self.read(8)
-        kind, size = self.words(tag)
+        (kind, size), start = self.words(tag), self.position
         if kind >> 16:  # Up to four bytes share the tag.
-            kind, data = kind & 0xFFFF, tag[4 : 4 + (kind >> 16)]
+            kind, size, start = kind & 0xFFFF, min(kind >> 16, 4), start - 4
+            data = tag[4 : 4 + size]
         else:
             data = self.read(size, keep)
             self.read(-size % 8, keep=False)
         if kind not in DATA_TAGS:
             raise FormatError(f"a variable holds data of the unknown type {kind}")
+        self.last_part = Part(np.dtype(self.order + DATA_TAGS[kind]), start, size)
         return data
 
     def matrix(self, path: Path | None, depth: int) -> Iterator[Variable]:
@@ -145,8 +156,10 @@ class _Element:
             raise FormatError(f"variable {name!r} has the shape {shape}")
         path = path if depth else Path(name, name) if name else None
         if kind in NUMERIC_CLASSES:
+            parts = []
             for _ in range((3 if kind == SPARSE else 1) + bool(flags & COMPLEX_FLAG)):
                 self.part(keep=False)
+                parts.append(self.last_part)
             dtype = np.dtype(bool if flags & LOGICAL_FLAG else NUMERIC_CLASSES[kind])
             fault = None
             if flags & LOGICAL_FLAG and kind != SPARSE and end >= self.position + 16:
@@ -154,7 +167,9 @@ class _Element:
                 self.read(end - self.position, keep=False)
             dtype = np.result_type(dtype, "c8") if flags & COMPLEX_FLAG else dtype
             if path or fault:
-                yield Variable(path or Path("", ""), dtype, fault=fault)
+                yield Variable(
+                    path or Path("", ""), dtype, fault=fault, shape=shape, parts=(*parts,)
+                )
         elif kind == CHAR:
             reserve(4 * math.prod(shape), f"the text {name!r}")
             self.part(keep=False)
@@ -214,7 +229,11 @@ def screen(data: Bytes) -> list[Variable]:
             fault = next((variable.fault for variable in variables if variable.fault), None)
             found += [
                 replace(
-                    v, fault=fault, extent=(offset, stop - offset), decoded_bytes=element.position
+                    v,
+                    fault=fault,
+                    extent=(offset, stop - offset),
+                    decoded_bytes=element.position,
+                    is_compressed=packed,
                 )
                 for v in variables
                 if v.path.name

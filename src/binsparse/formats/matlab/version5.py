@@ -1,21 +1,25 @@
-"""MATLAB files up to version 7, through SciPy, except for cells of text, at which it is slow."""
+"""MATLAB files up to version 7. SciPy writes them, and reads text other than labels."""
 
 from __future__ import annotations
 
+import io
+import math
 import re
 import struct
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
+from isal import isal_zlib
 
-from binsparse.adapters import numpy as numpy_adapter
 from binsparse.adapters import scipy as scipy_adapter
 from binsparse.adapters.request import Request
+from binsparse.blocks.sources import CastSource, MemorySource, Source, item_at
 from binsparse.blocks.text import as_text, text_array
-from binsparse.blocks.types import Array, cast
+from binsparse.blocks.types import Array
+from binsparse.containers.arrays import ContiguousSource
 from binsparse.errors import (
     ConversionError,
     FormatError,
@@ -32,17 +36,21 @@ from binsparse.formats.matlab.tags import (
     CELL,
     CHAR,
     COMPRESSED,
+    HEADER_BYTES,
     LABEL_CELL,
     MATRIX,
+    Part,
     Variable,
     byte_order,
     screen,
 )
 from binsparse.lazy.stored import Stored
+from binsparse.model.layouts import NAMED, column_major_layout
 from binsparse.model.raw_tensor import RawTensor
+from binsparse.ops.loading import read
 from binsparse.ops.reshaping import dense_array
 from binsparse.runtime.memory import reserve
-from binsparse.storage.file_bytes import Bytes
+from binsparse.storage.file_bytes import Bytes, MemoryBytes
 
 INT8, INT32, UINT32, UTF8 = 1, 5, 6, 16
 #: By the type of a tag. The wide ones also have the file's byte order.
@@ -85,12 +93,11 @@ def _parts(data: bytes, order: str) -> Iterator[tuple[int, bytes]]:
         offset += 8 + size + -size % 8
 
 
-def _decode_texts(file: Bytes, variable: Variable) -> list[str]:
-    top, order = variable.path.top, byte_order(file)
+def _decode_texts(whole: Bytes, variable: Variable, order: str) -> list[str]:
+    top = variable.path.top
     reserve(4 * variable.decoded_bytes, f"variable {top!r}")
-    kind, body = next(_parts(bytes(file.read(*variable.extent)), order))
-    if kind == COMPRESSED:
-        _, body = next(_parts(zlib.decompressobj().decompress(body, variable.decoded_bytes), order))
+    start = 0 if variable.is_compressed else variable.extent[0]
+    _, body = next(_parts(bytes(whole.read(start, variable.decoded_bytes)), order))
     texts = []
     for number, (_, item) in enumerate([*_parts(body, order)][3:], 1):
         (_, flags), (_, shape), _, (kind, text), *_ = *_parts(item, order), *[(0, bytes(8))] * 4
@@ -101,23 +108,80 @@ def _decode_texts(file: Bytes, variable: Variable) -> list[str]:
     return texts
 
 
+def _numbers(whole: Bytes, variable: Variable) -> RawTensor:
+    start = 0 if variable.is_compressed else variable.extent[0]
+
+    def source(name: str, part: Part, most: int) -> Source:
+        size = min(part.size // part.dtype.itemsize, most)
+        return ContiguousSource(name, part.dtype, size, whole, start + part.offset)
+
+    dtype, shape, parts = np.dtype(variable.dtype), variable.shape, list(variable.parts)
+    indices, count = [], math.prod(shape)
+    if is_sparse := len(parts) > 2:
+        if len(shape) != 2:
+            raise FormatError(f"a sparse matrix has the shape {shape}")
+        rows, pointers = parts.pop(0), source("jc", parts.pop(0), shape[1] + 1)
+        count = max(item_at(pointers, pointers.size - 1), 0) if pointers.size else 0
+        indices = [pointers, source("ir", rows, count)]
+        if dtype.kind == "b" and parts[0].size < count * parts[0].dtype.itemsize:
+            parts[0] = parts[0]._replace(dtype=np.dtype("u1"))  # MATLAB tags these as doubles.
+    most = count if is_sparse else count + 1
+    values = source("pr", parts[0], most)
+    if dtype.kind == "c":
+        reserve(2 * values.size * dtype.itemsize, "the values")
+        joined = values.read(0, values.size).astype(dtype)
+        if (imaginary := source("pi", parts[1], most)).size != values.size:
+            raise FormatError("the real and imaginary parts differ in length")
+        joined.imag = imaginary.read(0, values.size)
+        values = MemorySource(joined, "pr")
+    elif values.dtype != dtype:  # MATLAB packs whole doubles as small integers.
+        values = CastSource(values, dtype)
+    if is_sparse:
+        return RawTensor.of(NAMED["CSC"], shape, indices, values, sums_duplicates=True)
+    return RawTensor.of(column_major_layout(len(shape)), shape, [], values)
+
+
+def _check(variable: Variable, is_held: bool) -> None:
+    if variable.fault:
+        raise FormatError(f"variable {variable.path.top!r} {variable.fault}")
+    reserve(variable.decoded_bytes * is_held, f"variable {variable.path.top!r}")
+
+
+def _inflate(data: Bytes, extent: tuple[int, int], size: int) -> Bytes:
+    stream = data.read(extent[0] + 8, extent[1] - 8)
+    # With room to reach the checksum, which some of MATLAB's streams lack.
+    if len(inflated := isal_zlib.decompressobj().decompress(stream, size + 8)) == size + 8:
+        raise FormatError("a compressed variable is longer than its tags say")
+    return MemoryBytes(inflated)
+
+
+def _parse(data: Bytes, extent: tuple[int, int]) -> Any:
+    """Just one variable, so that SciPy reads nothing but what was walked."""
+    import scipy.io
+
+    alone = io.BytesIO(data.read(0, HEADER_BYTES) + data.read(*extent))
+    return scipy.io.loadmat(alone, spmatrix=False)
+
+
 class _Loader:
-    """SciPy reads a variable whole, so the last one is kept for its other fields."""
+    """A variable is inflated or parsed whole, so the last one is kept for its other fields."""
 
     def __init__(self, data: Bytes) -> None:
         self.data = data
-        self.last: tuple[object, Any] = None, None
+        self._inflate, self._parse = (
+            lru_cache(1)(partial(_inflate, data)),
+            lru_cache(1)(partial(_parse, data)),
+        )
+
+    def _whole(self, variable: Variable) -> Bytes:
+        _check(variable, variable.is_compressed)
+        if not variable.is_compressed:
+            return self.data
+        return self._inflate(variable.extent, variable.decoded_bytes)
 
     def value(self, variable: Variable) -> Any:
-        import scipy.io
-
-        top, (extent, value) = variable.path.top, self.last
-        if variable.fault:
-            raise FormatError(f"variable {top!r} {variable.fault}")
-        reserve(variable.decoded_bytes, f"variable {top!r}")
-        if extent != variable.extent:
-            value = scipy.io.loadmat(variable.alone(self.data), spmatrix=False)[top]
-            self.last = variable.extent, value
+        _check(variable, is_held=True)
+        value = self._parse(variable.extent)[variable.path.top]
         for element, field in variable.path.steps:
             value = np.asarray(value).ravel("F")[element]
             value = value[field] if field else value
@@ -125,17 +189,15 @@ class _Loader:
 
     def open(self, variable: Variable) -> RawTensor:
         with decoding(f"variable {variable.path.top!r} cannot be read"):
-            value = self.value(variable)
-            adapter = scipy_adapter if scipy_adapter.accepts(value) else numpy_adapter
-            raw: RawTensor = adapter.to_raw(value, None)
-        # MATLAB packs whole doubles as small integers, and SciPy hands them over so.
-        values = cast(raw.element.values, variable.dtype)
-        return raw.with_arrays(element=raw.element._with(values))
+            raw = _numbers(self._whole(variable), variable)
+        return read(raw) if variable.is_compressed else raw
 
     def text(self, variable: Variable) -> Array:
         with decoding(f"variable {variable.path.top!r} cannot be read"):
             if variable.text_class == LABEL_CELL:
-                return text_array(_decode_texts(self.data, variable))
+                return text_array(
+                    _decode_texts(self._whole(variable), variable, byte_order(self.data))
+                )
             items = self.value(variable).ravel("F")
             if variable.text_class == CELL:
                 return text_array(["\n".join(item.flat) for item in items])

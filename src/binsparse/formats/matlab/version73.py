@@ -25,7 +25,7 @@ from binsparse.formats.base import (
 )
 from binsparse.formats.matlab import variables
 from binsparse.lazy.stored import Stored
-from binsparse.model.layouts import Layout, dense_layout
+from binsparse.model.layouts import column_major_layout, dense_layout
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
 
@@ -58,8 +58,7 @@ def _open_dense(dataset: Dataset, kind: str) -> RawTensor:
         if all(shape):
             raise FormatError(f"array {dataset.name!r} is marked empty, but has the shape {shape}")
         return RawTensor.of(dense_layout(len(shape)), shape, [], np.empty(0, CLASSES[kind]))
-    ndim = len(dataset.shape)
-    layout = Layout(dense_layout(ndim).levels, tuple(reversed(range(ndim)))).named()
+    layout = column_major_layout(len(dataset.shape))
     return RawTensor.of(layout, dataset.shape[::-1], [], _values(dataset, kind))
 
 
