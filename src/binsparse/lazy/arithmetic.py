@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from binsparse.blocks.types import Array
-from binsparse.lazy.base import Lazy
-from binsparse.ops.reshaping import dense_array
+from binsparse.lazy.base import Bounds, Lazy, fits_in_memory
+from binsparse.ops.reshaping import dense_array, reformat
 from binsparse.runtime.memory import reserve
 from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.threads import ordered_map, thread_count
+
+Result = TypeVar("Result")
+
+#: Each holds a block.
+MOST_THREADS = 4
 
 
 def _slabs(source: Lazy) -> Iterator[tuple[slice, Array]]:
@@ -27,6 +33,32 @@ def _slabs(source: Lazy) -> Iterator[tuple[slice, Array]]:
             slice(start, stop),
             dense_array(source.block(source.header.layout.order[0], start, stop)),
         )
+
+
+def _map_blocks(
+    source: Lazy, function: Callable[[slice, Any], Result], width: int = 1
+) -> Iterator[Result] | None:
+    """Apply a function on all cores to each block of a compressed matrix, as SciPy's CSR.
+
+    None for any other tensor, or if `width` numbers for each column would outweigh a block.
+    """
+    header, axis = source.header, source.header.layout.order[0] if source.header.ndim else 0
+    if not header.layout.is_compressed or header.fill_or_zero != 0:
+        return None
+    if header.stored_shape[1] * width > 2 * SIZES.block_entries:
+        return None
+    cuts = source.cuts(axis, SIZES.block_entries)
+    if not cuts or not fits_in_memory(header, cuts.largest):
+        return None
+
+    def apply(bounds: Bounds) -> Result:
+        import scipy.sparse
+
+        block = reformat(source.block(axis, *bounds), header.layout)
+        arrays = block.values(), *block.indices[::-1]
+        return function(slice(*bounds), scipy.sparse.csr_array(arrays, shape=block.stored_shape))
+
+    return ordered_map(apply, cuts.bounds(), min(thread_count(), MOST_THREADS), backlog=1)
 
 
 def total(source: Lazy, axis: int | tuple[int, ...] | None, dtype: DTypeLike | None) -> Array:
@@ -43,6 +75,20 @@ def total(source: Lazy, axis: int | tuple[int, ...] | None, dtype: DTypeLike | N
         for rows, slab in _slabs(source):
             place = (*[slice(None)] * leading, slice(None) if leading in axes else rows)
             sums[place] += slab.astype(result_type, copy=False).sum(axes, wide, keepdims=True)
+        return sums.astype(result_type)
+
+    def add_up(rows: slice, block: Any) -> tuple[slice, Any]:
+        values = block.data.astype(result_type, copy=False)
+        if len(axes) == 2:
+            return slice(None), values.sum(dtype=wide)
+        block.data = values.astype(wide, copy=False)
+        rows, block = (slice(None), block.T) if leading in axes else (rows, block)
+        return rows, block @ np.ones(block.shape[1], wide)
+
+    # A complex product would turn an infinity into NaN.
+    if axes and wide.kind != "c" and (parts := _map_blocks(source, add_up)):
+        for rows, part in parts:
+            sums.reshape(-1)[rows] += part
         return sums.astype(result_type)
     has_fill = header.fill_or_zero != 0
     stored = np.zeros(sums.size if has_fill else 0, np.int64)
@@ -80,6 +126,16 @@ def product(source: Lazy, other: Array, axis: int) -> Array:
                 result += slab @ other[part]
         return result
 
+    def multiply(rows: slice, block: Any) -> tuple[slice, Any]:
+        if header.layout.order[0] == kept:
+            return rows, block @ other
+        return slice(None), block.T @ other[rows]
+
+    other = np.ascontiguousarray(other, dtype)  # Or else SciPy would convert it for each block.
+    if parts := _map_blocks(source, multiply, other.shape[1] * (header.layout.order[0] != kept)):
+        for part, block in parts:
+            result[part] += block.reshape(result[part].shape)
+        return result
     for entries in source.entries():
         if (rows := entries.coordinates[kept]).size:
             first, stop = int(rows.min()), int(rows.max()) + 1
