@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import abc
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
@@ -154,6 +155,9 @@ class Group(Node, ABC):
 
     @abstractmethod
     def names(self) -> list[str]: ...
+
+    def other_names(self, known: abc.Container[str | None]) -> list[str]:
+        return [name for name in self.names() if name not in known]
 
     @abstractmethod
     def get(self, name: str) -> Group | Dataset | None:

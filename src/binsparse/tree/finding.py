@@ -9,7 +9,7 @@ from itertools import islice
 
 from binsparse import formats
 from binsparse.containers.base import Group, split_path
-from binsparse.containers.headers import KEY
+from binsparse.containers.headers import KEY, TREE_KEY
 from binsparse.errors import BinsparseError, ConversionError, FormatError, NotFoundError, listing
 from binsparse.storage.places import Place
 from binsparse.tree.nodes import Node
@@ -25,7 +25,7 @@ from binsparse.tree.stored import (
     StoredPlain,
     StoredTensor,
 )
-from binsparse.tree.tree_header import Key
+from binsparse.tree.tree_header import DICT_START, Key
 
 #: The parts of an annotation that has categories or missing values, here and in AnnData.
 CODED = (("codes", "categories"), ("values", "mask"))
@@ -39,10 +39,17 @@ def catalogue_of(file: OpenFile) -> CatalogueGroup | None:
     return CatalogueGroup(file, *file.catalogue) if file.catalogue else None
 
 
+def _is_saved_object(root: StoredGroup) -> bool:
+    with root.at():
+        header = root.group.header(TREE_KEY)
+    # We put the type first, which spares parsing a long list of members.
+    return bool(header and (header.data.startswith(DICT_START) or root.tree.kind != "group"))
+
+
 def root_of(file: OpenFile) -> FileGroup:
     root = container_root(file)
     # A value that was added to another tool's file does not make it ours.
-    if root and (root.tensor or root.tree.kind != "group"):
+    if root and (root.tensor or _is_saved_object(root)):
         return root
     if found := catalogue_of(file) or root:
         return found
@@ -78,6 +85,8 @@ def descend(branch: FileGroup, key: Key, explain: bool = True) -> Node:
 
     To `explain` a miss is to list the group, which is too slow for a mere test of membership.
     """
+    if isinstance(branch, StoredGroup) and (group := branch.subgroup(key)):
+        return group
     if (found := branch.key_for(key)) is not None:
         return branch.child(found)
     if isinstance(key, str):

@@ -53,7 +53,7 @@ from binsparse.tree.labels import ENCODING, LABELS, decode_column, parse_member
 from binsparse.tree.nodes import GroupNode, Node, PlainNode, TensorNode, ValueNode
 from binsparse.tree.open_file import OpenFile, Path
 from binsparse.tree.options import SaveOptions
-from binsparse.tree.tree_header import TENSOR_ARRAY, Key, TreeHeader, member_of
+from binsparse.tree.tree_header import OWN_NAME, TENSOR_ARRAY, Key, TreeHeader, member_of
 from binsparse.tree.writing import tensor_writer
 
 # Links can make a few groups stand for astronomically many.
@@ -344,6 +344,17 @@ class StoredGroup(FileGroup):
     def keys(self) -> list[Key]:
         with self.at():
             return list(self.tree.entries())
+
+    def subgroup(self, key: Key) -> StoredGroup | None:
+        """A group that can be found without the header, which is slow to parse if it is long."""
+        if self.path in self.file.trees or self.group.names_are_files:
+            return None
+        if not isinstance(key, str) or not OWN_NAME.fullmatch(key):
+            return None
+        with self.at():
+            found = self.group.get(key)
+        limits.check_nesting(len(path := (*self.path, key)))
+        return StoredGroup(self.file, path, found) if isinstance(found, Group) else None
 
     def key_for(self, key: Key) -> Key | None:
         with self.at():

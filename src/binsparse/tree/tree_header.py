@@ -19,6 +19,7 @@ from binsparse.runtime.call import current
 Key: TypeAlias = str | int
 
 TREE_VERSION = 1
+DICT_START = b'{"version": 1, "type": "dict", '
 SEQUENCES = ("list", "tuple")
 #: A "group" was not saved from a Python object, so its members come in natural order.
 KINDS = ("dict", "group", *SEQUENCES)
@@ -32,6 +33,10 @@ NOT_IN_FOLDERS = re.compile(
     re.IGNORECASE,
 )
 LONGEST_FILE_NAME = 200
+
+
+#: In HDF5, a key like this is always the name of its member, and no other key's.
+OWN_NAME = re.compile(r"[A-Za-z_][\w .-]*")
 
 
 def natural_order(key: Key) -> list[tuple[str, int, str]]:
@@ -99,9 +104,9 @@ class TreeHeader:
     def _listed_members(self) -> set[str | None]:
         return set(map(member_of, self.listed.values()))
 
-    def _member_names(self) -> list[str]:
+    def _unlisted_names(self) -> list[str]:
         try:
-            return self.group.names()
+            return self.group.other_names(self._listed_members)
         except NoListingError as error:
             if self.kind == "group" and not self.holds_tensor:
                 raise
@@ -112,7 +117,7 @@ class TreeHeader:
 
     def entries(self) -> dict[Key, Any]:
         """Every key with its entry: a literal, or `{"member": name}`."""
-        names = sorted(set(self._member_names()) - self._listed_members, key=natural_order)
+        names = sorted(self._unlisted_names(), key=natural_order)
         entries = self.listed | {n: {"member": n} for n in names if not self.is_tensor_array(n)}
         if self.kind == "group" and self.listed:
             return {key: entries[key] for key in sorted(entries, key=natural_order)}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import uuid
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -46,9 +46,16 @@ class Hdf5Group(Group):
         self.is_new = is_new
 
     def names(self) -> list[str]:
+        return self.other_names(())
+
+    def other_names(self, known: Container[str | None]) -> list[str]:
+        links: list[bytes] = []
         with decoding("the group cannot be listed"):
-            names = [name for name in self.id if not self._is_named_type(name)]
-        return [name.decode(errors="surrogateescape") for name in names]
+            self.id.links.iterate(links.append)
+            names = ((link.decode(errors="surrogateescape"), link) for link in links)
+            return [
+                name for name, link in names if name not in known and not self._is_named_type(link)
+            ]
 
     def _is_named_type(self, name: bytes) -> bool:
         is_hard = self.id.links.get_info(name).type == h5l.TYPE_HARD
