@@ -245,25 +245,25 @@ def loads():
         )
     yield (
         "sum through Dask, large",
-        lambda: (
-            bsp.load("a.h5", to="dask").map_blocks(_row_sums, drop_axis=1, dtype="f4").compute()
-        ),
-        partial(_dask_by_hand, A.shape),
+        lambda: _row_sums(bsp.load("a.h5", to="dask").to_delayed().ravel()),
+        lambda: _row_sums(_blocks_by_hand(A.shape)),
     )
 
 
-def _row_sums(block):
-    return block.sum(1)
-
-
-def _dask_by_hand(shape):
+def _row_sums(blocks):
     import dask
 
-    def task(start):
-        with h5py.File("b.h5") as file:
-            return _row_sums(ByHand(file, shape).rows(start, min(start + 20_000, shape[0])))
+    return np.concatenate(dask.compute(*(block.sum(1) for block in blocks)))
 
-    return np.concatenate(dask.compute(*map(dask.delayed(task), range(0, shape[0], 20_000))))
+
+def _blocks_by_hand(shape):
+    import dask
+
+    def read(start):
+        with h5py.File("b.h5") as file:
+            return ByHand(file, shape).rows(start, min(start + 20_000, shape[0]))
+
+    return map(dask.delayed(read), range(0, shape[0], 20_000))
 
 
 def described_save(path, A):
@@ -468,12 +468,12 @@ def median_seconds(job, runs):
     return [statistics.median(own[1:]) for own in times]
 
 
-def profile(run, seconds):
+def profile(run, seconds, order):
     with cProfile.Profile() as profiler:
         for _ in range(calls := max(int(0.3 / seconds), 1)):
             run()
     print(f"{calls:,} calls")
-    pstats.Stats(profiler).strip_dirs().sort_stats("cumulative").print_stats(70)
+    pstats.Stats(profiler).strip_dirs().sort_stats(order).print_stats(32)
 
 
 def main():
@@ -481,7 +481,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", default=names, help=", ".join(names))
     parser.add_argument("--only", default="", help="a pattern for the jobs' names")
-    parser.add_argument("--profile", action="store_true", help="show where our time goes")
+    parser.add_argument(
+        "--profile", choices=["cumtime", "tottime"], help="show where our time goes"
+    )
     parser.add_argument("--publish", action="store_true", help="rewrite the manual's table")
     arguments, found = parser.parse_args(), []
     for name in arguments.sections:
@@ -491,7 +493,7 @@ def main():
                     ours, theirs = median_seconds(job, runs)
                     found.append((theirs / ours, job, duration(ours), duration(theirs)))
                     if arguments.profile:
-                        profile(runs[0], ours)
+                        profile(runs[0], ours, arguments.profile)
     rows = [[*cells, f"{ratio:.2f}×"] for ratio, *cells in sorted(found)]
     print(text := f"{table(['job', 'ours', 'by hand', 'speed-up'], rows)}\n\nOn {machine()}.")
     if arguments.publish:

@@ -212,7 +212,7 @@ def test_a_change_that_fails_half_done_is_never_committed():
     bsp.save("a.bspnpy", {"x": np.ones(1)})
     with pytest.raises(bsp.ConversionError, match="half-done"):  # noqa: PT012
         with bsp.open("a.bspnpy", "a", compression="gzip") as file:
-            with pytest.raises(bsp.ConversionError, match="no compression"):
+            with pytest.raises(bsp.ConversionError, match="no gzip compression"):
                 file["x"] = np.zeros(1)
     assert bsp.load("a.bspnpy")["x"] == 1
 

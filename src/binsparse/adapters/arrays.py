@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from binsparse import adapters
-from binsparse.blocks.types import unmasked, value_type
+from binsparse.blocks.types import NATIVE_TYPES, unmasked, value_type
 from binsparse.errors import ConversionError, FormatError
 from binsparse.lazy.base import Lazy
 from binsparse.lazy.stored import Stored
@@ -22,15 +22,19 @@ class _Array(Stored):
         return checked(self.raw) if shared and self.in_memory else super().load()
 
 
-def lazy_of(array: object, dtype: DTypeLike | None = None) -> Lazy | None:
-    """Unchecked, and None if this is no array."""
+def _adapted(array: object, dtype: DTypeLike | None) -> RawTensor | Lazy | None:
     if (adapter := adapters.for_array(array)) is None:
         return None
     try:
-        found = adapter.to_raw(array, None if dtype is None else value_type(dtype))
+        return adapter.to_raw(array, None if dtype is None else value_type(dtype))
     except FormatError as error:
         raise _invalid(error) from None
-    return found if isinstance(found, Lazy) else _Array.of(found)
+
+
+def lazy_of(array: object, dtype: DTypeLike | None = None) -> Lazy | None:
+    """Unchecked, and None if this is no array."""
+    found = _adapted(array, dtype)
+    return _Array.of(found) if isinstance(found, RawTensor) else found
 
 
 def unsupported(value: object) -> ConversionError:
@@ -54,7 +58,7 @@ def checked(raw: RawTensor) -> RawTensor:
 
 def whole(array: object, dtype: DTypeLike | None = None) -> RawTensor:
     """Any array, or nested lists of numbers."""
-    source = lazy_of(array, dtype)
+    source = _adapted(array, dtype)
     if source is None and isinstance(array, list | tuple | int | float | complex):
         try:
             rows = [*map(unmasked, array)] if isinstance(array, list | tuple) else array
@@ -63,8 +67,13 @@ def whole(array: object, dtype: DTypeLike | None = None) -> RawTensor:
             raise
         except ValueError as error:
             raise ConversionError(f"these lists are not a dense array: {error}") from None
-        source = lazy_of(array, dtype)
+        source = _adapted(array, dtype)
     if source is None:
         raise unsupported(array)
-    raw = source.load(shared=True)
+    if isinstance(source, RawTensor):
+        raw = checked(source) if source.in_memory else read(source)
+    else:
+        raw = source.load(shared=True)
+    if dtype is None and raw.fill is None and raw.dtype in NATIVE_TYPES:
+        return raw
     return with_value_type(raw, raw.dtype if dtype is None else dtype)

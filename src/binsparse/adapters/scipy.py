@@ -9,6 +9,7 @@ from binsparse.adapters.numpy import storable
 from binsparse.adapters.request import Request
 from binsparse.blocks.types import INT64, DType
 from binsparse.model.layouts import NAMED, coordinate_layout
+from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import dense_array
 
@@ -26,18 +27,20 @@ def accepts(array: object) -> bool:
 
 def to_raw(array: Any, dtype: DType | None) -> RawTensor:
     # The cached `has_canonical_format` may be stale, so the reader looks for itself.
-    if array.format not in ("csr", "csc", "coo"):
-        array = array.tocsr() if array.ndim == 2 else array.tocoo()
-    values = storable(array.data, dtype)
-    if array.format == "coo":
-        layout, indices = coordinate_layout(array.ndim), list(array.coords)
-    else:
-        count = max(int(array.indptr[-1]), 0)  # SciPy allows spare room after the last entry.
-        layout, indices = NAMED[array.format.upper()], [array.indptr, array.indices[:count]]
-        values = values[:count]
-        if array.ndim == 1:
-            layout, indices = NAMED["CVEC"], indices[1:]
-    return RawTensor.of(layout, array.shape, indices, values, sums_duplicates=True)
+    if (format := array.format) not in ("csr", "csc", "coo"):
+        return to_raw(array.tocsr() if array.ndim == 2 else array.tocoo(), dtype)
+    values, shape = storable(array.data, dtype), array.shape
+    if format == "coo":
+        return RawTensor.of(
+            coordinate_layout(len(shape)), shape, array.coords, values, sums_duplicates=True
+        )
+    pointers, indices, layout = array.indptr, array.indices, NAMED[format.upper()]
+    if (count := pointers.item(-1)) != indices.size or count != values.size:
+        indices, values = indices[: max(count, 0)], values[: max(count, 0)]  # It has spare room.
+    layout, arrays = (
+        (layout, [pointers, indices]) if len(shape) == 2 else (NAMED["CVEC"], [indices])
+    )
+    return RawTensor(layout, shape, arrays, Element(values), sums_duplicates=True)
 
 
 @lru_cache(64)

@@ -117,7 +117,8 @@ def from_raw(raw: RawTensor, request: Request) -> Any:
         )
     layout = _torch_layout(request.layout(raw))
     index_dtype = request.signed_index_type(raw, raw.common_index_type(), "torch")
-    index_dtype = index_dtype if layout.is_compressed else INT64
+    if device.type == "cuda" and not layout.is_compressed:
+        index_dtype = INT64
     if not layout.all_dense and not layout.is_compressed and not request.check:
         request = replace(request, check="structure")  # Cheaper than torch's own coalescing.
     if device.type != "cuda":
@@ -182,7 +183,11 @@ def _coordinates(torch: Any, parts: OnDevice, shape: tuple[int, ...], wanted: La
         indices = [axis[::step] for axis in parts.layout.to_logical(indices)[:sparse]]
     values = parts.values.reshape(len(indices[0]), *trailing)
     canonical = parts.canonical and parts.layout.order == tuple(range(len(shape)))
-    return _coalesced(torch, torch.stack(indices).long(), values, shape, canonical)
+    if values.device.type == "cpu":  # NumPy asks for huge pages, which fill three times as fast.
+        stacked = torch.from_numpy(np.stack([axis.numpy() for axis in indices], dtype=INT64))
+    else:
+        stacked = torch.stack(indices).long()
+    return _coalesced(torch, stacked, values, shape, canonical)
 
 
 def _coalesced(

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import groupby, starmap
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 from numpy.typing import DTypeLike, NDArray
@@ -25,6 +26,8 @@ from binsparse.lazy.joined import Keys, concatenate
 from binsparse.lazy.stored import Stored
 from binsparse.model.layouts import FormatLike
 from binsparse.ops.labels import as_names
+from binsparse.ops.reshaping import stack
+from binsparse.runtime.sizes import SIZES
 from binsparse.tree import describing, loading, validating
 from binsparse.tree.describing import ArrayInfo as ArrayInfo
 from binsparse.tree.describing import Info as Info
@@ -239,11 +242,12 @@ def concat(
     # As with `load`, the rest of a file is no loss to a program. The command's users are told.
     left_out = dict[object, None]() if shows_remarks() else None
     open_file = partial(Reopened.at, group=group, options=options, left_out=left_out)
-    lazies = (_lazy(source, number, open_file) for number, source in enumerate(sources))
+    axis = operator.index(axis)
+    lazies = _lazies(sources, open_file, axis if keys is None else None)
     if name_separator is not None and (keys is None or not isinstance(name_separator, str)):
         raise OptionError("name_separator is a string, and goes with keys=")
     named = None if keys is None else Keys(as_names(keys, "keys"), name_separator)
-    joined = concatenate(lazies, operator.index(axis), join, named)
+    joined = concatenate(lazies, axis, join, named)
     if left_out:
         note(
             f"only matrices and their annotations are joined, not {listing(left_out)}",
@@ -252,14 +256,31 @@ def concat(
     return LazyTensor(joined, Request())
 
 
-def _lazy(source: Any, number: int, open_file: Callable[[Any], Lazy]) -> Lazy:
-    if isinstance(source, LazyTensor):
-        return source._lazy
-    if not adapters.for_array(source):
-        return open_file(source)
-    with located(name := f"sources[{number}]"):
-        labels = source._all_labels() if isinstance(source, Tensor) else ()
-        return Stored.of(whole(source), labels, name)
+def _lazies(
+    sources: Iterable[Any], open_file: Callable[[Any], Lazy], axis: int | None
+) -> Iterator[Lazy]:
+    """Given the `axis`, small arrays that are alike become one, since each source has a cost."""
+
+    def adapted(number: int, source: Any) -> tuple[object, Any]:
+        if isinstance(source, LazyTensor):
+            return number, source._lazy
+        if not adapters.for_array(source):
+            return number, open_file(source)
+        with located(name := f"sources[{number}]"):
+            raw = whole(source)
+            if isinstance(source, Tensor):
+                return number, Stored.of(raw, source._all_labels(), name)
+        if raw.count <= SIZES.counting_sort_entries and raw.layout.is_compressed:
+            if axis is not None and raw.layout.order[0] in (axis, axis + 2):
+                return (raw.layout.name, raw.dtype, raw.stored_shape[1], id(raw.fill)), (name, raw)
+        return number, Stored.of(raw, name=name)
+
+    for kind, group in groupby(starmap(adapted, enumerate(sources)), operator.itemgetter(0)):
+        if isinstance(kind, int):
+            yield next(group)[1]
+        else:
+            names, parts = zip(*(pair for _, pair in group), strict=True)
+            yield Stored.of(stack(parts[0], parts, parts[0].layout.order[0]), name=names[0])
 
 
 def info(
@@ -277,7 +298,7 @@ def info(
 ) -> Info:
     """Describe what `load` would give, without reading the arrays.
 
-    Only files with no header to go by, such as .tns, tables and version 5 MATLAB, are read whole.
+    Only files with no header to go by, such as .tns, tables and compressed MATLAB, are read whole.
 
     Args:
         source: As for `load`, as are the keywords not listed here.

@@ -193,6 +193,22 @@ class _Pass(SourceView):
             self.checksum.verify(self, running)
 
 
+class _StoredTable:
+    """Read a page at a time. Without a `source`, the array is one block."""
+
+    def __init__(self, source: Source | None, size: int = 0) -> None:
+        self.source, self._pages = source, dict[int, list[int]]()
+        self.block = self[0] if source else size
+
+    def __getitem__(self, number: int) -> int:
+        if (page := self._pages.get(number // PAGE_ITEMS)) is None:
+            assert self.source
+            first, stop = number - number % PAGE_ITEMS, self.source.size
+            page = self.source.read(first, min(first + PAGE_ITEMS, stop)).tolist()
+            self._pages[number // PAGE_ITEMS] = page
+        return page[number % PAGE_ITEMS]
+
+
 class Verified(ChunkedSource):
     """A stored array of which every read is verified, unless the call has switched that off.
 
@@ -206,7 +222,6 @@ class Verified(ChunkedSource):
         super().__init__(base.name, base.dtype, base.size)
         self.base, self.checksum, self._open_table = base, checksum, open_table
         self.gap, self.is_encoded, self.sequential = base.gap, base.is_encoded, base.sequential
-        self._pages: dict[int, list[int]] = {}
         #: Without a table: how many items from the start have been read in order, and their CRC.
         self._followed = (0, 0)
         self._is_mapping_verified = False
@@ -228,34 +243,25 @@ class Verified(ChunkedSource):
         return mapped
 
     @cached_property
-    def _table(self) -> tuple[int, Source] | None:
-        """The items in a block, and the table."""
+    def _table(self) -> _StoredTable | None:
         if self.size * self.dtype.itemsize <= SIZES.one_checksum_bytes:
-            return max(self.size, 1), self.base  # `self` would be a cycle, and keep the file open.
-        if (table := self._open_table()) is None:
+            return _StoredTable(None, max(self.size, 1))
+        if (source := self._open_table()) is None:
             return None
-        if table.dtype == np.uint32 and table.size > 1:
-            block, last = self._entry(table, 0), self._entry(table, table.size - 1)
-            fits = block and table.size == 1 + -(-self.size // block)
-            if fits and self.checksum.total(self, last) == self.checksum.value:
-                return block, table
+        if source.dtype == np.uint32 and source.size > 1:
+            table = _StoredTable(source)
+            fits = table.block and source.size == 1 + -(-self.size // table.block)
+            if fits and self.checksum.total(self, table[source.size - 1]) == self.checksum.value:
+                return table
         return self._computed_table()  # It is damaged, or was left by an array that is gone.
 
-    def _computed_table(self) -> tuple[int, Source]:
+    def _computed_table(self) -> _StoredTable:
         table, step = Table(block_items(self.dtype)), self.base.window
         for start in range(0, self.size, step):
             items = self.base.gather(range(start, min(start + step, self.size)))
             table.add(items.byteswap() if self.checksum.is_of_big_endian else items)
         self.checksum.verify(self, table.crc)
-        self._pages = {}
-        return table.block, MemorySource(table.array(), self.name)
-
-    def _entry(self, table: Source, number: int) -> int:
-        page, place = divmod(number, PAGE_ITEMS)
-        if page not in self._pages:
-            first = page * PAGE_ITEMS
-            self._pages[page] = table.read(first, min(first + PAGE_ITEMS, table.size)).tolist()
-        return self._pages[page][place]
+        return _StoredTable(MemorySource(table.array(), self.name))
 
     @property
     def _is_by_blocks(self) -> bool:
@@ -266,22 +272,26 @@ class Verified(ChunkedSource):
         base = self.base
         if not current().checksums or not self._table:
             return base.chunk
-        block = self._table[0]
+        block = self._table.block
         return base.chunk if base.gap >= block and not base.chunk % block else block
 
     def _verify(self, start: int, items: Array) -> None:
-        assert self._table
-        block, table = self._table
-        if table is self.base:
+        table = self._table
+        assert table
+        if not table.source:
             self.checksum.verify(self, self.checksum.update(items))
             return
-        stop = start + items.size
-        found = self.checksum.update(items, start and self._entry(table, start // block))
-        if found != (stored := self._entry(table, -(-stop // block))):
+        stop, block = start + items.size, table.block
+        found = self.checksum.update(items, start and table[start // block])
+        if found != (stored := table[-(-stop // block)]):
             verify(f"array {self.name!r}", found, stored, f" in items {start:,} to {stop:,}")
 
+    @cached_property
+    def _unverified(self) -> Source:
+        return self.base.without_checksums()
+
     def _read_chunks(self, start: int, out: Array) -> None:
-        self.base.without_checksums().read_into(start, out)
+        self._unverified.read_into(start, out)
         self._verify(start, out)
 
     def read_into(self, start: int, out: Array) -> None:
@@ -289,7 +299,7 @@ class Verified(ChunkedSource):
         read_into(start, out)
 
     def read_ranges(self, runs: Runs, out: Array) -> None:
-        self.base.without_checksums().read_ranges(runs, out)
+        self._unverified.read_ranges(runs, out)
         for start, offset, length in np.stack(
             [runs.starts, runs.offsets, runs.lengths], 1
         ).tolist():
@@ -308,6 +318,8 @@ class Verified(ChunkedSource):
                     self._follow(runs.start, items)
                 return items
             self._table = self._computed_table()
+        if isinstance(runs, range):
+            return self._gather_range(runs.start, runs.stop)
         return super().gather(runs)
 
     def _follow(self, start: int, items: Array) -> None:

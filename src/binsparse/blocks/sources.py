@@ -143,22 +143,24 @@ class ChunkedSource(Source):
         stops = np.minimum(-(-runs.stops // chunk) * chunk, self.size)
         return Runs(runs.starts // chunk * chunk, stops).united(0 if self.is_encoded else self.gap)
 
-    def _keep(self, start: int, stop: int, chunk: int) -> Array:
-        """Read and keep the chunks that hold a range, and return them from its start on."""
+    def _cover(self, start: int, stop: int, chunk: int, keeps: bool = True) -> Array:
+        """Read the chunks that hold a range, and return them from its start on."""
         first = start - start % chunk
         items = np.empty(min(-(-stop // chunk) * chunk, self.size) - first, self.dtype)
         self._read_chunks(first, items)
-        self._recent.chunks = first, items
+        if keeps:
+            self._recent.chunks = first, items
         return items[start - first :]
 
     def _gather_range(self, start: int, stop: int) -> Array:
-        first, items = self._recent.chunks
+        (first, items), size = self._recent.chunks, stop - start
         if first <= start <= stop <= first + items.size:
             return items[start - first : stop - first].astype(self.dtype)
-        if 0 < (stop - start) * self.dtype.itemsize <= SIZES.small_bytes * 2 and not (
-            first <= start < first + items.size
-        ):
-            return self._keep(start, stop, self.chunk)[: stop - start].copy()
+        chunk = self.chunk
+        if 0 < size < chunk and not first <= start < first + items.size:
+            return self._cover(start, stop, chunk)[:size].copy()
+        if chunk * self.dtype.itemsize <= SIZES.checksum_bytes and chunk <= size <= 64 * chunk:
+            return self._cover(start, stop, chunk, keeps=False)[:size]  # Its ends cost little.
         return super()._gather_range(start, stop)
 
     def read_into(self, start: int, out: Array) -> None:
@@ -175,7 +177,7 @@ class ChunkedSource(Source):
                     start, out = start + whole, out[whole:]
                     continue
                 # One read serves a short range with both its ends, as each may wait for a server.
-                part = self._keep(start, stop if out.size <= self.window else start + 1, chunk)
+                part = self._cover(start, stop if out.size <= self.window else start + 1, chunk)
                 part = part[: out.size]
             out[: part.size] = part
             start, out = start + part.size, out[part.size :]

@@ -29,9 +29,11 @@ def inspect_indices(
 
     Order starts afresh at each of the rising `pointers`, which lie within the block.
     """
-    columns = [np.require(column, requirements=["C", "A"]) for column in columns]
+    *columns, pointers = [
+        array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+        for array in (*columns, pointers)
+    ]
     if kernels.native:
-        pointers = np.require(pointers, requirements=["C", "A"])
         return Findings(*kernels.native.inspect_indices(columns, pointers, start))
     kernels.count_twin_work(columns[0].size // 64)  # NumPy is only a few times slower.
     words = [column.view(f"u{column.itemsize}") for column in columns]

@@ -1,4 +1,4 @@
-"""Counting sorts, which NumPy lacks. Each is a shortcut for `ops.sorting.sort_plainly`.
+"""Counting sorts, which NumPy lacks. Each is a shortcut for `ops.building.sort_plainly`.
 
 SciPy's routines are the twins. Values of None stand for an iso value, which needs no sorting.
 """
@@ -89,20 +89,49 @@ def flip(shape: Sequence[int], pointers: Array, indices: Array, values: Array | 
     """Checked CSR arrays to the CSC arrays of the same matrix."""
     if kernels.native:
         return _sorted_by(shape[::-1], indices, pointers, values, is_compressed=True)
-    import scipy.sparse
-
     kernels.count_twin_work(indices.size // 8)  # SciPy is only a few times slower.
-    arrays = _data(values, indices.size), indices, pointers
-    return _parts(scipy.sparse.csr_array(arrays, shape=tuple(shape)).tocsc(), values)
+    return _parts(_matrix(pointers, indices, values, shape[1]).tocsc(), values)
 
 
 def compress(shape: Sequence[int], rows: Array, columns: Array, values: Array | None) -> Compressed:
     """Entries in any order to sorted CSR arrays, with duplicates summed."""
     pointers, indices, values = regroup(shape[::-1], columns, rows, values)
-    if not inspect_indices([indices], pointers[: pointers.searchsorted(pointers[-1])]).disorder:
-        return pointers, indices, values  # They came column by column, as is usual.
+    if not rows_are_sorted(pointers, indices):  # They are if they came column by column.
+        indices, values = sort_rows(pointers, indices, values)
+        if not rows_are_sorted(pointers, indices):
+            matrix = _matrix(pointers, indices, values, shape[1])
+            matrix.sum_duplicates()
+            return _parts(matrix, values)
+    return pointers, indices, values
+
+
+def rows_are_sorted(pointers: Array, indices: Array) -> bool:
+    return not inspect_indices([indices], pointers[: pointers.searchsorted(pointers[-1])]).disorder
+
+
+def _matrix(pointers: Array, indices: Array, values: Array | None, width: int) -> Any:
     import scipy.sparse
 
-    matrix = scipy.sparse.csr_array((_data(values, rows.size), indices, pointers), tuple(shape))
-    matrix.sum_duplicates()
-    return _parts(matrix, values)
+    arrays = _data(values, indices.size), indices, pointers
+    return scipy.sparse.csr_array(arrays, shape=(pointers.size - 1, width))
+
+
+def sort_rows(pointers: Array, indices: Array, values: Array | None) -> tuple[Array, Any]:
+    """Copies of checked CSR arrays, with each row sorted. Duplicates stay."""
+    arrays = [array for array in (indices, values) if array is not None]
+    copies = [aligned_empty(array.size, array.dtype) for array in arrays]
+    posts = np.arange(0, indices.size, SIZES.sort_items).astype(pointers.dtype)
+    cuts = [*np.unique(pointers.searchsorted(posts, "right") - 1).tolist(), pointers.size - 1]
+
+    def sort(rows: tuple[int, int]) -> None:
+        own = pointers[rows[0] : rows[1] + 1]
+        part = slice(own[0], own[-1])
+        carried = None if values is None else values[part].copy()
+        matrix = _matrix(own - own[0], indices[part].copy(), carried, int(indices[part].max()) + 1)
+        matrix.has_sorted_indices = False
+        matrix.sort_indices()
+        for copy, items in zip(copies, (matrix.indices, matrix.data), strict=False):
+            copy[part] = items
+
+    parallel_map(sort, list(pairwise(cuts)))
+    return copies[0], None if values is None else copies[1]

@@ -68,7 +68,8 @@ class DiskSorter:
         self.memory = working_memory()
         self.count, self.largest = 0, [0] * ndim
         self._pending: list[Columns] = []
-        self._buffered = self._kept_bytes = 0
+        self._short: list[Columns] = []
+        self._short_count = self._buffered = self._kept_bytes = 0
         self._spills: list[_Spill] = []
         self._file, self._spiller = ScratchFile(), Workers()
         self._spilling: Future[None] | None = None
@@ -84,8 +85,24 @@ class DiskSorter:
 
     def add(self, columns: Sequence[Array], values: Array) -> None:
         """Takes over arrays of indices that are not negative."""
-        if not values.size:
-            return
+        self.count += values.size
+        self._short.append([*columns, values])
+        self._short_count += (
+            values.size + 4
+        )  # Each batch costs hundreds of bytes, whatever it holds.
+        if self._short_count > SIZES.counting_sort_entries:
+            self.flush()
+
+    def flush(self) -> None:
+        """Take in the latest entries, so that `largest` includes them."""
+        batches, self._short, self._short_count = self._short, [], 0
+        if len(batches) > 1:
+            batches = [[*map(np.concatenate, zip(*batches, strict=True))]]
+        if batches and batches[0][-1].size:
+            self._take(*batches[0])
+
+    def _take(self, *batch: Array) -> None:
+        *columns, values = batch
         self.largest = [
             max(n, int(axis.max())) for n, axis in zip(self.largest, columns, strict=True)
         ]
@@ -97,16 +114,10 @@ class DiskSorter:
             [*narrow, values],
             min(self._entries_in(self.memory // BUFFERS), MOST_BUFFERED),
         )
-        self.count += values.size
         while entries[-1].size:
             taken = min(entries[-1].size, max(room - self._buffered, 1))
             self._pending.append([column[:taken] for column in entries])
             entries, self._buffered = [column[taken:] for column in entries], self._buffered + taken
-            # Each small batch costs hundreds of bytes, whatever it holds.
-            if len(self._pending) % 1024 == 0:
-                self._pending[-1024:] = [
-                    list(map(np.concatenate, zip(*self._pending[-1024:], strict=True)))
-                ]
             if self._buffered >= room:
                 self._set_aside()
 
@@ -157,6 +168,7 @@ class DiskSorter:
 
     def sorted(self, refuse: Refusal | None = None) -> Generator[Columns, None, None]:
         """Blocks that follow each other, none of them empty. Repeats are summed or refused."""
+        self.flush()
         if self._pending:
             self._set_aside()
         self._wait()

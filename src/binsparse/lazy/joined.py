@@ -24,9 +24,11 @@ from binsparse.ops.indexing import between, locate, move_columns, shifted
 from binsparse.ops.keys import Pick
 from binsparse.ops.labels import EVERY_AXIS, NAMES, Kinds, Labels, LazyKinds, axis_word, per_axis
 from binsparse.ops.reshaping import reformat, stack, without_fill
+from binsparse.ops.structure import expand
 from binsparse.runtime import limits
 from binsparse.runtime.call import current, silently, stepwise
-from binsparse.runtime.threads import ordered_map, thread_count
+from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.threads import ordered_map, parallel_map, thread_count
 
 #: The annotation that says which source each index of the joined axis came from.
 SOURCE = "source"
@@ -142,7 +144,8 @@ class Joined(Lazy):
             if len(own := between(pick, member.start, stop)):
                 yield member, shifted(own, -member.start)
 
-    def _part(self, member: Member, picks: list[Pick]) -> RawTensor:
+    def _part(self, member: Member, picks: list[Pick], shared: bool) -> RawTensor:
+        """`shared` says that the result is to be copied."""
         shape, header = [len(pick) for pick in picks], self.header
         tables: list[Array | None] = [None] * len(shape)
         for axis, places in enumerate(member.places):
@@ -154,7 +157,9 @@ class Joined(Lazy):
                 is_few = 8 * needed.size < places.size or axis == member.source.best_axis
                 picks[axis] = needed if is_few else range(places.size)
                 tables[axis] = table[needed] if is_few else table
-        part = member.source.select(picks)
+        source = member.source
+        is_whole = shared and tuple(map(len, picks)) == source.header.shape
+        part = expand(source.load(shared=True)) if is_whole else source.select(picks)
         with located(member.source.name):
             values = part.element._with(_promoted(part.element.values, header.dtype))
         part = replace(part.with_arrays(element=values), fill=header.fill)
@@ -171,10 +176,15 @@ class Joined(Lazy):
         axis, header = self.axis, self.header
         if not len(picks[axis]):
             return empty(header, header.layout, [len(pick) for pick in picks])
-        parts = [
-            self._part(member, [*picks[:axis], own, *picks[axis + 1 :]])
-            for member, own in self._shares(picks[axis])
-        ]
+        shares = [*self._shares(picks[axis])]
+
+        def read(share: tuple[Member, Pick]) -> RawTensor:
+            own = [*picks[:axis], share[1], *picks[axis + 1 :]]
+            return self._part(share[0], own, shared=len(shares) > 1)
+
+        entries = header.count * len(picks[axis]) // header.shape[axis]
+        is_large = entries > SIZES.sort_items * len(shares)
+        parts = parallel_map(read, shares) if is_large else [*map(read, shares)]
         return stack(header, parts, axis)
 
     def blocks(self, axis: int, bounds: Iterable[Bounds]) -> Generator[RawTensor, None, None]:

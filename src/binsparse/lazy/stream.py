@@ -155,13 +155,13 @@ class TensorSink(ABC):
         self._sinks[name] = self.create(name, dtype, self._sizes.get(name))
 
     def _write(self, name: str, items: Array) -> None:
-        step = (
-            max(SIZES.spool_bytes // items.itemsize, 1) if is_repeated(items) else items.size or 1
-        )
+        sink, dtype = self._sinks[name], self._types[name]
+        if not is_repeated(items):
+            sink.append(np.ascontiguousarray(items, dtype))
+            return
+        step = max(SIZES.spool_bytes // items.itemsize, 1)
         for start in range(0, items.size, step):
-            self._sinks[name].append(
-                np.ascontiguousarray(items[start : start + step], self._types[name])
-            )
+            sink.append(np.ascontiguousarray(items[start : start + step], dtype))
 
     def append(self, piece: Piece) -> None:
         for name, items in piece.items():

@@ -51,7 +51,8 @@ class LevelBuilder:
         for name, items in piece.items():
             if name.startswith("pointers"):
                 before = self.counts[name.replace("pointers_to", "indices")]
-                piece[name] = items[bool(self.counts[name]) :].astype(INT64) + before
+                own = items[bool(self.counts[name]) :]
+                piece[name] = np.add(own, before, dtype=INT64, casting="unsafe")
             elif name == "indices_0" and self.rows:
                 dtype = signed_type(self.rows + block.stored_shape[0])
                 piece[name] = np.add(items, self.rows, dtype=dtype, casting="unsafe")

@@ -144,7 +144,7 @@ class RawTensor:
             [array.size * array.dtype.itemsize for array in (*self.indices, self.element.values)]
         )
 
-    @cached_property
+    @property
     def in_memory(self) -> bool:
         return {type(self.element.values), *map(type, self.indices)} == {np.ndarray}
 

@@ -16,6 +16,7 @@ import numpy as np
 from binsparse.blocks.runs import Runs, group_starts
 from binsparse.blocks.sources import gather
 from binsparse.blocks.types import Array, signed_type
+from binsparse.kernels.counting_sort import sort_rows
 from binsparse.kernels.moving import ColumnPicker, rows_of
 from binsparse.model.header import Header
 from binsparse.model.layouts import DENSE, coordinate_layout, dense_layout
@@ -131,11 +132,7 @@ def move_columns(raw: RawTensor, places: Array, shape: Sequence[int]) -> RawTens
         order = _merging_order(pointers, indices, moving)
         indices, values = (gather(array, order) for array in (indices, values))
     elif late.size:
-        import scipy.sparse
-
-        matrix = scipy.sparse.csr_array((values, indices, pointers), raw.layout.to_stored(shape))
-        matrix.sort_indices()
-        indices, values = matrix.indices.astype(dtype, copy=False), matrix.data
+        indices, values = sort_rows(pointers, indices, values)
     return RawTensor.of(raw.layout, shape, [pointers, indices], values, fill=raw.fill)
 
 

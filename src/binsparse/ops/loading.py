@@ -13,7 +13,8 @@ from binsparse.blocks.reader import HOST, NOWHERE, Reader
 from binsparse.blocks.sources import Source, as_source, is_plain
 from binsparse.blocks.types import cast
 from binsparse.errors import FormatError
-from binsparse.model.levels import Level
+from binsparse.kernels.counting_sort import rows_are_sorted, sort_rows
+from binsparse.model.levels import Element, Level
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.building import build, first_repeat
 from binsparse.ops.structure import check_triangle, keeps_to_triangle
@@ -123,6 +124,12 @@ def _new_bytes(raw: RawTensor, reader: Reader) -> int:
 
 
 def _sort(raw: RawTensor) -> RawTensor:
+    if raw.layout.is_compressed and raw.count >= SIZES.counting_sort_entries:
+        (pointers, indices), element = raw.indices, raw.element
+        indices, values = sort_rows(pointers, indices, None if element.iso else element.values)
+        if rows_are_sorted(pointers, indices):
+            element = element if element.iso else Element(values)
+            return RawTensor.like(raw, raw.layout, raw.shape, [pointers.copy(), indices], element)
     ordered = build(raw, raw.layout, raw.shape, raw.coordinates(), raw.element)
     only_leaves_repeat = raw.layout.is_compressed or raw.layout.is_coordinate
     if not raw.sums_duplicates and (ordered.count != raw.count or not only_leaves_repeat):

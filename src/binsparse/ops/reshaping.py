@@ -5,12 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from binsparse.blocks.types import Array, cast, index_type, same_bits, signed_type, value_type
+from binsparse.blocks.types import (
+    Array,
+    DType,
+    cast,
+    index_type,
+    same_bits,
+    signed_type,
+    value_type,
+)
 from binsparse.errors import ConversionError
 from binsparse.kernels import counting_sort
 from binsparse.model.header import Header
@@ -27,7 +36,9 @@ from binsparse.model.raw_tensor import Entries, RawTensor
 from binsparse.ops.building import build
 from binsparse.ops.loading import read
 from binsparse.ops.structure import expand, fold
-from binsparse.runtime.memory import reserve
+from binsparse.runtime.memory import aligned_empty, reserve
+from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.threads import parallel_map, thread_count
 
 Described = TypeVar("Described", RawTensor, Header)
 
@@ -172,6 +183,16 @@ def with_iso(raw: RawTensor, iso: bool) -> RawTensor:
     return raw.with_arrays(element=Element(first.copy(), count=values.size))
 
 
+def _end_to_end(arrays: Sequence[Array], dtype: DType) -> Array:
+    out = aligned_empty(sum(map(len, arrays)), dtype)
+    step = -(-len(arrays) // (thread_count() if out.nbytes > SIZES.threaded_bytes else 1))
+    groups = [arrays[first : first + step] for first in range(0, len(arrays), step)]
+    bounds = pairwise(accumulate((sum(map(len, group)) for group in groups), initial=0))
+    jobs = [(group, out[slice(*own)]) for group, own in zip(groups, bounds, strict=True)]
+    parallel_map(lambda job: np.concatenate(job[0], out=job[1], casting="unsafe"), jobs)
+    return out
+
+
 def stack(like: RawTensor | Header, parts: Sequence[RawTensor], axis: int) -> RawTensor:
     """One or more parts without a structure, with the layout and header of `like`."""
     layout, shape = like.layout, list(parts[0].shape)
@@ -182,23 +203,24 @@ def stack(like: RawTensor | Header, parts: Sequence[RawTensor], axis: int) -> Ra
     if layout.all_dense:
         joined = from_dense_array(np.concatenate([dense_array(part) for part in parts], axis))
         return stack(like, [joined], axis)
-    starts = np.cumsum([0, *(part.shape[axis] for part in parts)]).tolist()
-    shape[axis] = starts.pop()
+    heights = [part.shape[axis] for part in parts]
+    *starts, shape[axis] = accumulate(heights, initial=0)
     is_in_order = layout.is_compressed and layout.order[0] == axis
     parts = [
         reformat(part, layout) if is_in_order or part.layout.all_dense else part for part in parts
     ]
-    values = np.concatenate([part.values() for part in parts])
+    each = [part.values() for part in parts]
+    values = _end_to_end(each, np.result_type(*{own.dtype for own in each}))
     dtype = signed_type(max(values.size, *shape))
     if is_in_order:
-        pointers, before = np.zeros(shape[axis] + 1, dtype), 0
-        for part, start in zip(parts, starts, strict=True):
-            own = pointers[start + 1 : start + 1 + part.shape[axis]]
-            own[:] = part.indices[0][1:]
-            own += before
-            before += part.count
-        indices = np.concatenate([part.indices[1] for part in parts], dtype=dtype, casting="unsafe")
-        return stack(like, [RawTensor.of(layout, shape, [pointers, indices], values)], axis)
+        ends = [np.zeros(1, dtype), *(part.indices[0][1:] for part in parts)]
+        pointers, before = (
+            _end_to_end(ends, dtype),
+            np.cumsum([0, *map(len, each[:-1])], dtype=dtype),
+        )
+        pointers[1:] += before.repeat(heights)
+        indices = _end_to_end([part.indices[1] for part in parts], dtype)
+        return RawTensor.like(like, layout, shape, [pointers, indices], Element(values))
     listed = [part.coordinates() for part in parts]
     for coordinates, start in zip(listed, starts, strict=True):
         coordinates[axis] = coordinates[axis].astype(dtype) + start
@@ -210,6 +232,8 @@ def require_alike(block: RawTensor, header: Header) -> None:
     """Refuse a block of another value type or fill value."""
     if block.dtype != header.dtype:
         raise ConversionError(f"a block holds {block.dtype}, not {header.dtype}")
+    if block.fill is header.fill:
+        return
     fills = block.fill_or_zero, header.fill_or_zero
     if not block.layout.all_dense and not (fills[0] == fills[1] or same_bits(*fills)):
         raise ConversionError(f"a block has the fill value {fills[0]}, not {fills[1]}")

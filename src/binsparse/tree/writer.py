@@ -12,10 +12,19 @@ import numpy as np
 
 from binsparse.adapters.arrays import whole
 from binsparse.adapters.tensor import labels_of
-from binsparse.blocks.types import INT64, Array, DType, exactly, index_type, signed_type, unmasked
+from binsparse.blocks.types import (
+    INT32,
+    INT64,
+    Array,
+    DType,
+    exactly,
+    index_type,
+    unmasked,
+)
 from binsparse.containers.base import Group, split_path
 from binsparse.containers.headers import plain_attrs
 from binsparse.errors import ConversionError, OptionError, located, warn_unsaved
+from binsparse.kernels.checks import inspect_indices
 from binsparse.lazy.alignment import LinedUp, difference, joined_kinds, shared_kinds
 from binsparse.lazy.disk_sort import DiskSorter
 from binsparse.model.header import Header
@@ -39,6 +48,7 @@ from binsparse.ops.labels import (
 from binsparse.ops.reshaping import reformat, require_alike
 from binsparse.ops.structure import expand
 from binsparse.runtime import limits
+from binsparse.runtime.call import within
 from binsparse.tree.nodes import Node
 from binsparse.tree.objects import label_nodes
 from binsparse.tree.options import SaveOptions
@@ -73,9 +83,10 @@ class Writer:
         given: Labels,
     ) -> None:
         """`rows` is the size of the leading stored axis, if that is declared."""
-        self._header, self._rows, self._name = header, rows, name
-        self._options = replace(options, progress=False)
+        self._header, self._rows = header, rows
+        self._options, self._call, self._where = options, options.resources(), located(name)
         self._builder = LevelBuilder(header.layout, header.stored_shape, header.fill_or_zero)
+        self._open_shape = self._shape(rows)
         self._refusal: str | None = None
         #: For each axis but the leading one, its columns. For that one, those of each block.
         self._labels = [dict(kinds) for kinds in given]
@@ -96,20 +107,24 @@ class Writer:
         up with those of the writer or of earlier blocks. A block that is refused leaves the writer
         as it was.
         """
-        with self._options.call(), located(self._name):
+        with within(self._call.copy()), self._where:
             self._check_usable()
             if self._sorter:
                 raise OptionError("append does not mix with add")
             _refuse_triplets(block, self._header.ndim)
             raw = self._fitted(expand(whole(block)))
-            raw, labels = self._lined_up(raw, labels_of(block, raw.shape))
+            labels = labels_of(block, raw.shape)
+            raw, labels = self._lined_up(raw, labels) if labels else (raw, ())
             self._check(raw)
             self._refusal = "an earlier block could not be written"
             self._sink.append(self._builder.add_rows(raw))
             self._refusal = None
             leading = self._header.layout.order[0]
-            self._parts.append((labels[leading], raw.shape[leading]))
-            for axis in self._header.layout.order[1:]:
+            kinds, size = labels[leading] if labels else {}, raw.shape[leading]
+            if not kinds and self._parts and not self._parts[-1][0]:
+                size += self._parts.pop()[1]
+            self._parts.append((kinds, size))
+            for axis in self._header.layout.order[1:] if labels else ():
                 self._labels[axis] = {**labels[axis], **self._labels[axis]}
 
     def _lined_up(self, raw: RawTensor, own: Labels) -> tuple[RawTensor, Labels]:
@@ -150,17 +165,16 @@ class Writer:
             coords: The indices of `n` entries, with shape `(ndim, n)`.
             values: Their `n` values, or one for all.
         """
-        with self._options.call(), located(self._name):
+        with within(self._call.copy()), self._where:
             self._check_usable()
             if self._builder.rows:
                 raise OptionError("add does not mix with append")
-            layout, dtype, shape = self._header.layout, self._header.dtype, self._shape(self._rows)
-            columns, values = _entries(coords, values, shape, dtype)
-            stored = layout.to_stored(columns)
-            self._check_rows(int(stored[0].max(initial=-1)) + 1)
-            self._sorter = self._sorter or DiskSorter(len(shape), dtype)
+            header = self._header
+            columns, largest, values = _entries(coords, values, self._open_shape, header.dtype)
+            self._check_rows(largest[header.layout.order[0]] + 1)
+            self._sorter = self._sorter or DiskSorter(header.ndim, header.dtype)
             self._refusal = "earlier entries could not be set aside"
-            self._sorter.add(stored, values)
+            self._sorter.add(header.layout.to_stored(columns), values)
             self._refusal = None
 
     def _check(self, block: RawTensor) -> None:
@@ -175,7 +189,7 @@ class Writer:
             )
         require_alike(block, self._header)
         self._check_rows(done + added)
-        for name, array in block.arrays.items():
+        for name, array in block.arrays.items() if self._options.index_dtype is not None else ():
             if name.startswith("pointers"):
                 before = self._builder.counts[name.replace("pointers_to", "indices")]
                 self._sink.index_type(name, before + int(array[-1]))
@@ -190,6 +204,7 @@ class Writer:
         self._check_usable()
         rows = self._builder.rows
         if sorter := self._sorter:
+            sorter.flush()
             rows = self._rows or max(sorter.largest[0] + 1 if sorter.count else 0, named_rows)
         elif self._rows not in (None, rows):
             raise ConversionError(f"the leading size is {self._rows}, but {rows} were appended")
@@ -216,6 +231,8 @@ class Writer:
         header = self._header
         if raw.ndim != header.ndim:
             raise ConversionError(f"a block has {raw.ndim} axes, not {header.ndim}")
+        if raw.layout is header.layout and raw.dtype == header.dtype and raw.fill is header.fill:
+            return raw
         values = raw.element._with(exactly(raw.element.values, header.dtype))
         # A dense block has no fill of its own, so it sheds what equals the writer's.
         fill = header.fill if raw.layout.all_dense else raw.fill
@@ -225,8 +242,8 @@ class Writer:
 
 def _entries(
     coords: Any, values: Any, shape: Sequence[int | None], dtype: DType
-) -> tuple[list[Array], Array]:
-    """Checked copies."""
+) -> tuple[list[Array], Sequence[int], Array]:
+    """Checked copies of the indices, the largest on each axis, and a copy of the values."""
     try:
         given, numbers = (
             [np.asarray(unmasked(axis)) for axis in coords],
@@ -236,25 +253,28 @@ def _entries(
         raise
     except (TypeError, ValueError) as error:
         raise ConversionError(f"coords and values must be arrays: {error}") from None
-    if len(given) != len(shape) or any(a.ndim != 1 or a.size != given[0].size for a in given):
+    count = given[0].size if given else 0
+    if [indices.shape for indices in given] != [(count,)] * len(shape):
         raise ConversionError(f"coords must have the shape ({len(shape)}, n): a row for each axis")
-    if numbers.shape not in ((), given[0].shape) or numbers.dtype.kind not in "biufc":
+    if numbers.shape not in ((), (count,)) or numbers.dtype.kind not in "biufc":
         raise ConversionError(
-            f"{given[0].size} entries need as many numbers, "
-            f"not {numbers.dtype} of shape {numbers.shape}"
+            f"{count} entries need as many numbers, not {numbers.dtype} of shape {numbers.shape}"
         )
-    columns = []
-    for axis, (indices, size) in enumerate(zip(given, shape, strict=True)):
-        if indices.size and indices.dtype.kind not in "iu":
+    for indices in given if count else ():
+        if indices.dtype.kind not in "iu":
             raise ConversionError(f"coords must be integers, not {indices.dtype}")
-        extremes = int(indices.min(initial=0)), int(indices.max(initial=0))
-        for index in extremes if indices.size else ():
-            if not 0 <= index < (limits.EXTENT if size is None else size):
-                raise ConversionError(
-                    f"index {index} is out of range for axis {axis} of shape {tuple(shape)}"
-                )
-        columns.append(indices.astype(signed_type(extremes[1])))
-    return columns, np.array(np.broadcast_to(exactly(numbers, dtype), given[0].shape))
+    columns = [indices.astype(INT32 if indices.dtype == INT32 else INT64) for indices in given]
+    largest = inspect_indices(columns).largest if count else [-1] * len(shape)
+    for axis, size in enumerate(shape):
+        # Seen as unsigned, a negative index is a huge one.
+        limit = min(limits.EXTENT if size is None else size, 1 << 8 * columns[axis].itemsize - 1)
+        if largest[axis] >= limit:
+            index = least if (least := given[axis].min()) < 0 else given[axis].max()
+            raise ConversionError(
+                f"index {index} is out of range for axis {axis} of shape {tuple(shape)}"
+            )
+    numbers = exactly(numbers, dtype)
+    return columns, largest, numbers.copy() if numbers.ndim else np.full(count, numbers)
 
 
 def _refuse_triplets(block: object, ndim: int) -> None:
