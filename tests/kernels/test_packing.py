@@ -8,10 +8,17 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from binsparse import kernels
-from binsparse.kernels.packing import BLOCK, CHUNK_HEADER, header_bytes, pack, unpack
+from binsparse.kernels.packing import BLOCK, CHUNK_HEADER, header_bytes, unpack
+from binsparse.kernels.packing import pack as pack_chunks
 
 TYPES = ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8"]
 needs_native = pytest.mark.skipif(not kernels.native, reason="the kernels are not compiled")
+
+
+def pack(items):
+    first, second = pack_chunks(np.stack([items, items]))
+    assert first == second
+    return first
 
 
 def twin(function, *arguments):

@@ -137,7 +137,7 @@ class ChecksumSink:
         is_short = block.nbytes < SIZES.small_bytes
         if is_short:
             self._pending += block.data
-        if not is_short or len(self._pending) > SIZES.gather_bytes:
+        if not is_short or len(self._pending) > 8 * SIZES.small_bytes:
             self._flush()
         if not is_short:
             self._write(block.view(self.dtype))  # Booleans become bytes, and complex numbers pairs.
@@ -237,7 +237,7 @@ class Verified(ChunkedSource):
     def map(self) -> Array | None:
         mapped = self.base.map()
         if mapped is not None and current().checksums and not self._is_mapping_verified:
-            whole, step = _Pass(self.base, self.checksum), 4 * self.base.window
+            whole, step = _Pass(self.base, self.checksum), self.base.window
             parallel_map(lambda n: whole.add(n, mapped[n : n + step]), range(0, self.size, step))
             self._is_mapping_verified = True
         return mapped

@@ -67,7 +67,9 @@ class Source(ABC):
     @property
     def window(self) -> int:
         """How many items a thread reads at a time for a slice. It is whole chunks."""
-        return max(SIZES.gather_bytes // self.dtype.itemsize // self.chunk, 1) * self.chunk
+        chunks = SIZES.gather_bytes // self.dtype.itemsize // self.chunk
+        # Long chunks are slow to decode, so even a few are worth sharing between threads.
+        return max(chunks // 4 if self.is_encoded and chunks <= 16 else chunks, 1) * self.chunk
 
     def gather(self, runs: Ranges) -> Array:
         """Return the items of ascending ranges, end to end."""
@@ -81,8 +83,7 @@ class Source(ABC):
         return out
 
     def _gather_range(self, start: int, stop: int) -> Array:
-        # A mere copy pays for a thread only if it is long.
-        step = self.window * (1 if self.is_encoded else 4)
+        step = self.window
         if self.sequential or stop - start <= step:
             return self.read(start, stop)
         out = aligned_empty(stop - start, self.dtype)

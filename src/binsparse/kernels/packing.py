@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from itertools import pairwise
 
 import numpy as np
 
@@ -21,18 +22,23 @@ def header_bytes(count: int) -> int:
     return CHUNK_HEADER.size + 4 * -(-count // BLOCK)
 
 
-def pack(items: Array) -> bytes:
-    """Encode contiguous numbers as one chunk."""
-    start = header_bytes(items.size)
-    if kernels.native:
-        chunk = scratch("packed", start * (1 + BLOCK // RUN) + items.nbytes, np.uint8)
-        return chunk[: kernels.native.pack(items, items.dtype.kind == "f", chunk)].tobytes()
+def pack(chunks: Array) -> list[bytes]:
+    """Encode each row of a contiguous matrix as a chunk."""
+    if not kernels.native:
+        return [_pack_chunk(items) for items in chunks]
+    headers = len(chunks) * header_bytes(count := chunks.shape[1]) * (1 + BLOCK // RUN)
+    out = scratch("packed", headers + chunks.nbytes, np.uint8)
+    ends = kernels.native.pack(chunks, count, chunks.dtype.kind == "f", out)
+    return [out[start:stop].tobytes() for start, stop in pairwise([0, *ends])]
+
+
+def _pack_chunk(items: Array) -> bytes:
     kernels.count_twin_work(items.size)
     blocks = [
         b"".join(_pack_run(block[n : n + RUN]) for n in range(0, block.size, RUN))
         for block in np.split(items, range(BLOCK, items.size, BLOCK))
     ]
-    ends = (start + np.cumsum([*map(len, blocks)])).astype("<u4")
+    ends = (header_bytes(items.size) + np.cumsum([*map(len, blocks)])).astype("<u4")
     return b"".join([CHUNK_HEADER.pack(items.size, items.itemsize), ends.tobytes(), *blocks])
 
 

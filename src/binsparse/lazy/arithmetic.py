@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from binsparse.blocks.types import Array
 from binsparse.lazy.base import Bounds, Lazy, fits_in_memory
 from binsparse.ops.reshaping import dense_array, reformat
-from binsparse.runtime.memory import reserve
+from binsparse.runtime.memory import reserve, reuse_freed_blocks
 from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import ordered_map, thread_count
 
@@ -45,9 +45,10 @@ def _map_blocks(
     header, axis = source.header, source.header.layout.order[0] if source.header.ndim else 0
     if not header.layout.is_compressed or header.fill_or_zero != 0:
         return None
-    if header.stored_shape[1] * width > 2 * SIZES.block_entries:
+    if (numbers := header.stored_shape[1] * width) > 2 * SIZES.block_entries:
         return None
-    cuts = source.cuts(axis, SIZES.block_entries)
+    # A small block stays in the cache, and its memory is used again.
+    cuts = source.cuts(axis, max(SIZES.sort_items, 2 * numbers))
     if not cuts or not fits_in_memory(header, cuts.largest):
         return None
 
@@ -58,6 +59,7 @@ def _map_blocks(
         arrays = block.values(), *block.indices[::-1]
         return function(slice(*bounds), scipy.sparse.csr_array(arrays, shape=block.stored_shape))
 
+    reuse_freed_blocks()
     return ordered_map(apply, cuts.bounds(), min(thread_count(), MOST_THREADS), backlog=1)
 
 

@@ -20,6 +20,7 @@ from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.keys import Pick, as_listed
 from binsparse.ops.reshaping import copied, reformat
 from binsparse.ops.taking import take
+from binsparse.runtime.memory import reuse_freed_blocks
 from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import ordered_map
 
@@ -133,6 +134,7 @@ class Pass:
     def batches(self, start: int) -> Generator[tuple[Array, RawTensor], None, None]:
         size, layout = self.size, _by_rows(self.source.header)[1]
         plan = self._buffers(start * size)
+        reuse_freed_blocks()
         with closing(ordered_map(partial(_read, self.source), plan, 1)) as buffers:
             for (rows, order), buffer in buffers:
                 numbers = as_listed(rows)[order]

@@ -83,7 +83,7 @@ def _read_small(raw: RawTensor, reader: Reader | None) -> RawTensor | None:
     if reader and reader.value_dtype is not None and reader.value_dtype != raw.dtype:
         return None
     if not raw.in_memory:
-        if not raw.nbytes <= min(SIZES.gather_bytes, allowance() // 8) or current().is_remote:
+        if not raw.nbytes <= min(SIZES.read_bytes // 4, allowance() // 8) or current().is_remote:
             return None
         *indices, values = map(_whole, raw.arrays.values())
         element = element._with(values)

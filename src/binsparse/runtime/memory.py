@@ -73,6 +73,15 @@ def aligned_empty(size: int, dtype: np.dtype[Any]) -> Array:
     return padded[skip : skip + size]
 
 
+def reuse_freed_blocks() -> None:
+    """For a loop that frees a few megabytes at each turn, and then asks for them again.
+
+    Until glibc has seen a larger block freed, it returns each one to the system, and every page
+    faults again.
+    """
+    np.empty(4 * SIZES.read_bytes, np.uint8)
+
+
 class _Scratch(threading.local):
     buffers: dict[str, Array] | None = None
 

@@ -31,7 +31,7 @@ class Sizes:
     #: The longest read from a disk, which Ctrl-C has to wait for.
     cold_read_bytes: int = 64 * MB
     #: A slice is read this much at a time, so that scattered rows need little memory.
-    gather_bytes: int = MB
+    gather_bytes: int = 4 * MB
     #: One pointer or leading index in this many stays in memory, to guide a search.
     fence_items: int = 1024
     #: Below this, neither aligning nor reusing an array saves what it costs.

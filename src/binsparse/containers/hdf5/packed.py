@@ -18,7 +18,7 @@ FILTER = 47031
 
 
 def encode(chunks: Array, level: int) -> list[bytes]:
-    return [pack(chunk) for chunk in chunks]
+    return pack(chunks)
 
 
 def decode(chunk: Array, size: int, verifies: bool = True) -> Array:

@@ -16,6 +16,9 @@ from binsparse.kernels.packing import BLOCK, CHUNK_HEADER, header_bytes, unpack
 from binsparse.runtime.memory import scratch
 from binsparse.storage.file_bytes import Bytes
 
+#: In a local file.
+HEADERS_AT_ONCE = 256
+
 
 class PackedBlocks(EncodedSource):
     def __init__(self, chunks: DirectChunks, data: Bytes, extents: Array) -> None:
@@ -23,8 +26,10 @@ class PackedBlocks(EncodedSource):
         super().__init__(chunks.name, chunks.stored, chunks.size, min(chunks.chunk, BLOCK))
         self.data, self.extents, self.chunk_items = data, extents, chunks.chunk
         self.per_chunk = -(-chunks.chunk // BLOCK)
-        #: For each chunk, the bounds of its blocks in the file. 0 until its header is read.
+        #: For each chunk, the bounds of its blocks in the file.
         self._bounds = np.zeros((len(extents), self.per_chunk + 1), np.int64)
+        self._is_read = np.zeros(len(extents), bool)
+        self._padding = len(extents) * chunks.chunk - self.size
 
     @classmethod
     def over(cls, chunks: DirectChunks) -> Source:
@@ -56,37 +61,45 @@ class PackedBlocks(EncodedSource):
             first = int(chunks[is_valid.argmin()]) * self.chunk_items
             raise self._damaged(first, "its header does not fit it")
         self._bounds[chunks] = bounds + offsets[:, None]
+        self._is_read[chunks] = True
 
-    def locate(self, blocks: Array) -> tuple[Bytes, Array, Array]:
-        """Where to read these ascending blocks: the bytes, their offsets and their sizes."""
-        chunks, within = np.divmod(blocks, self.per_chunk)
+    def _locate(self, chunks: Array, firsts: Array, stops: Array) -> tuple[Bytes, Array, Array]:
+        """For ranges of blocks within ascending chunks: the bytes, and where in them each lies."""
         # One request for whole chunks is quicker than one for their headers, and then another.
         data = self.data.prefetched(_distinct(chunks, self.extents))
-        starts, stops = self._bounds[chunks, within], self._bounds[chunks, within + 1]
-        if not (starts.all() and stops.all()):
-            self._read_headers(data, np.unique(chunks[(starts == 0) | (stops == 0)]))
-            starts, stops = self._bounds[chunks, within], self._bounds[chunks, within + 1]
-        return data, starts, stops - starts
+        if not (is_read := self._is_read[chunks]).all():
+            missing = np.unique(chunks[~is_read])
+            if data is self.data:
+                pages = np.unique(missing // HEADERS_AT_ONCE)[:, None] * HEADERS_AT_ONCE
+                missing = (pages + np.arange(HEADERS_AT_ONCE)).ravel()
+            self._read_headers(data, missing[missing < len(self.extents)])
+        offsets = self._bounds[chunks, firsts]
+        return data, offsets, self._bounds[chunks, stops] - offsets
 
-    def stored_count(self, blocks: Array) -> int:
-        """The items in these ascending blocks, with any that pad the last."""
-        end = (int(blocks[-1]) % self.per_chunk + 1) * BLOCK
-        return blocks.size * BLOCK - max(end - self.chunk_items, 0)
+    def _ranges(self, start: int, stop: int) -> tuple[Array, Array, Array]:
+        """The chunks that hold these items, and the range of blocks in each."""
+        low, first = divmod(start // self.chunk, self.per_chunk)
+        high, last = divmod((stop - 1) // self.chunk, self.per_chunk)
+        between = high - low
+        firsts, stops = [first, *[0] * between], [*[self.per_chunk] * between, last + 1]
+        return np.arange(low, high + 1), np.array(firsts), np.array(stops)
 
-    def _read_blocks(self, blocks: Array, out: Array) -> None:
-        data, offsets, sizes = self.locate(blocks)
-        runs = scratch("stream", int(sizes.sum()), np.uint8)
-        data.read_many(offsets, sizes, runs)
-        if not unpack(runs, self.stored_count(blocks), out):
-            first = int(blocks[0]) // self.per_chunk * self.chunk_items
+    def _decode(self, chunks: Array, firsts: Array, stops: Array, out: Array) -> None:
+        data, offsets, sizes = self._locate(chunks, firsts, stops)
+        data.read_many(offsets, sizes, runs := scratch("stream", int(sizes.sum()), np.uint8))
+        # The array's last block may be padded, and so may have more items than `out` takes.
+        padded = min(-(-out.size // self.chunk) * self.chunk, out.size + self._padding)
+        if not unpack(runs, padded, out):
+            first = int(chunks[0]) * self.chunk_items
             raise self._damaged(first, "it, or one after it, has a run that is not valid")
 
     def _read_chunks(self, start: int, out: Array) -> None:
-        self._read_blocks(np.arange(start // self.chunk, -(-(start + out.size) // self.chunk)), out)
+        self._decode(*self._ranges(start, start + out.size), out)
 
     def read_ranges(self, runs: Runs, out: Array) -> None:
-        chunk = self.chunk
-        self._read_blocks(Runs(runs.starts // chunk, -(-runs.stops // chunk)).positions(), out)
+        blocks = Runs(runs.starts // self.chunk, -(-runs.stops // self.chunk)).positions()
+        chunks, firsts = np.divmod(blocks, self.per_chunk)
+        self._decode(chunks, firsts, firsts + 1, out)
 
 
 def _distinct(chunks: Array, extents: Array) -> Iterator[tuple[int, int]]:

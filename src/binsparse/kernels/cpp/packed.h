@@ -38,10 +38,11 @@ ALWAYS_INLINE uint32_t mask_of(unsigned bits) {
   return static_cast<uint32_t>((uint64_t{1} << bits) - 1);
 }
 
-ALWAYS_INLINE unsigned bit_length(uint32_t value) {
-  unsigned length = 0;
-  for (unsigned half = 16; half; half /= 2) length += (value >> length >> half) ? half : 0;
-  return length + (value != 0);
+// From the exponent of a float, since that has a vector instruction.
+ALWAYS_INLINE uint32_t bit_length(uint32_t value) {
+  // With no two neighbouring bits set, it cannot round up to the next power of two.
+  const auto half = static_cast<float>(static_cast<int32_t>((value >> 1) & ~(value >> 2)));
+  return std::max(load<uint32_t>(&half) >> 23, 125 + std::min(value, 1u)) - 125;
 }
 
 ALWAYS_INLINE size_t high_bytes(unsigned bits, unsigned range_bits) {
@@ -56,24 +57,30 @@ constexpr size_t largest_chunk(size_t count, size_t width) {
 }
 
 // The width that makes a run of codes smallest, and how many of them need more.
-ALWAYS_INLINE void choose_width(const uint32_t* codes, RunHeader& header) {
-  uint32_t any = 0;
-  for (size_t i = 0; i < kRun; ++i) any |= codes[i];
-  header.bits = static_cast<uint8_t>(bit_length(any)), header.exceptions = 0;
-  size_t least = 32 * size_t{header.bits};
-  for (unsigned bits = header.bits; bits--;) {
-    uint32_t wider = 0;
-    for (size_t i = 0; i < kRun; ++i) wider += (codes[i] >> bits) != 0;
-    const size_t patches = wider * (1 + high_bytes(bits, header.range_bits));
-    if (patches >= least || wider == kRun) break;  // Fewer bits only make it worse.
+ALWAYS_INLINE void choose_width(const uint32_t* codes, uint8_t* lengths, RunHeader& header) {
+  uint8_t longest = 0;
+  for (size_t i = 0; i < kRun; ++i) {
+    lengths[i] = static_cast<uint8_t>(bit_length(codes[i]));
+    longest = std::max(longest, lengths[i]);
+  }
+  header.bits = longest, header.exceptions = 0;
+  size_t least = 32 * size_t{longest};
+  for (uint8_t bits = longest; bits--;) {
+    uint8_t fitting = 0;
+    for (size_t i = 0; i < kRun; ++i)
+      fitting = static_cast<uint8_t>(fitting + (lengths[i] <= bits));
+    const size_t wider = kRun - fitting,
+                 patches = wider * (1 + high_bytes(bits, header.range_bits));
+    if (patches >= least || !fitting) break;  // Fewer bits only make it worse.
     if (32 * bits + patches < least) {
       least = 32 * bits + patches;
-      header.bits = static_cast<uint8_t>(bits), header.exceptions = static_cast<uint8_t>(wider);
+      header.bits = bits, header.exceptions = static_cast<uint8_t>(wider);
     }
   }
 }
 
-ALWAYS_INLINE uint8_t* write_codes(const uint32_t* codes, RunHeader header, uint8_t* out) {
+ALWAYS_INLINE uint8_t* write_codes(const uint32_t* codes, const uint8_t* lengths, RunHeader header,
+                                   uint8_t* out) {
   const unsigned bits = header.bits;
   const uint32_t mask = mask_of(bits);
   uint32_t word[kLanes] = {};
@@ -87,15 +94,16 @@ ALWAYS_INLINE uint8_t* write_codes(const uint32_t* codes, RunHeader header, uint
         (code[n] & mask) >> (bits - filled - 1) >> 1;
   }
   if (!header.exceptions) return out;
-  uint8_t is_wide[kRun], places[kRun + 1];
-  for (size_t i = 0; i < kRun; ++i) is_wide[i] = codes[i] > mask;
+  uint8_t is_wide[kRun], places[kRun];
+  for (size_t i = 0; i < kRun; ++i) is_wide[i] = lengths[i] > header.bits;
   size_t count = 0;
-  for (size_t first = 0; first < kRun; first += 8) {
-    // Each flag is the lowest bit of a byte, so the product has the number of the first on top.
-    for (auto flags = load<uint64_t>(is_wide + first); flags; flags &= flags - 1) {
-      places[count++] =
-          static_cast<uint8_t>(first + ((flags & (0 - flags)) * 0x01020304050607 >> 56));
+  for (size_t first = 0; first < kRun; first += 64) {
+    uint64_t flags = 0;
+    for (size_t n = 0; n < 64; n += 8) {  // The product gathers eight flags in its top byte.
+      flags |= (load<uint64_t>(is_wide + first + n) * 0x0102040810204080 >> 56) << n;
     }
+    for (; flags; flags &= flags - 1)
+      places[count++] = static_cast<uint8_t>(first + lowest_bit(flags));
   }
   std::memcpy(out, places, count);
   out += count;
@@ -158,13 +166,14 @@ ALWAYS_INLINE uint8_t* pack_run(const uint8_t* source, size_t count, bool is_flo
       if (gain > 0) header.mode = kSteps;
     }
     const uint32_t* codes = header.mode == kSteps ? steps : offsets;
-    choose_width(codes, header);
+    uint8_t lengths[kRun];
+    choose_width(codes, lengths, header);
     const size_t size = sizeof base + 32 * size_t{header.bits} +
                         header.exceptions * (1 + high_bytes(header.bits, header.range_bits));
     if (8 * size <= 7 * count * sizeof(Word)) {  // A smaller gain is not worth the unpacking.
       std::memcpy(out, &header, sizeof header);
       std::memcpy(out + sizeof header, &base, sizeof base);
-      return write_codes(codes, header, out + sizeof header + sizeof base);
+      return write_codes(codes, lengths, header, out + sizeof header + sizeof base);
     }
   }
   std::memset(out, kRaw, sizeof header);

@@ -26,3 +26,14 @@
 #define ALWAYS_INLINE inline
 #define NO_UNROLL
 #endif
+
+// The number of the lowest bit that is set.
+ALWAYS_INLINE unsigned lowest_bit(uint64_t bits) {
+#ifdef __GNUC__
+  return static_cast<unsigned>(__builtin_ctzll(bits));
+#else
+  unsigned number = 0;
+  while (!(bits >> number & 1)) ++number;
+  return number;
+#endif
+}
