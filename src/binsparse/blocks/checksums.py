@@ -255,6 +255,13 @@ class Verified(ChunkedSource):
                 return table
         return self._computed_table()  # It is damaged, or was left by an array that is gone.
 
+    def table_of_blocks(self) -> Array | None:
+        """The whole table, for verifying the array elsewhere."""
+        table = self._table.source if self._table else None
+        if table is None or self.checksum.is_of_big_endian:
+            return None
+        return table.read(0, table.size)
+
     def _computed_table(self) -> _StoredTable:
         table, step = Table(block_items(self.dtype)), self.base.window
         for start in range(0, self.size, step):

@@ -23,8 +23,10 @@ class Sizes:
     #: Smaller blocks fit the cache better, but lose more to handing the GIL between threads.
     read_bytes: int = 4 * MB
     #: The same for a GPU, whose blocks hand the GIL over several times each.
-    transfer_bytes: int = 16 * MB
-    #: The same for a server, which makes each request wait.
+    transfer_bytes: int = 8 * MB
+    #: From this size of values, the GPU unpacks and checks them, which needs kernels compiled once.
+    device_check_bytes: int = 32 * MB
+    #: As `read_bytes`, for a server, which makes each request wait.
     request_bytes: int = 16 * MB
     #: Copying less than this takes too little time to pay for starting a thread.
     threaded_bytes: int = 16 * MB

@@ -63,6 +63,12 @@ class PackedBlocks(EncodedSource):
         self._bounds[chunks] = bounds + offsets[:, None]
         self._is_read[chunks] = True
 
+    def block_bounds(self) -> Array:
+        """Where in the file each block starts and ends."""
+        self._read_headers(self.data, np.arange(len(self.extents)))
+        pairs = np.stack([self._bounds[:, :-1], self._bounds[:, 1:]], axis=-1)
+        return pairs.reshape(-1, 2)[: -(-self.size // self.chunk)]
+
     def _locate(self, chunks: Array, firsts: Array, stops: Array) -> tuple[Bytes, Array, Array]:
         """For ranges of blocks within ascending chunks: the bytes, and where in them each lies."""
         # One request for whole chunks is quicker than one for their headers, and then another.
