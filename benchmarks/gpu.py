@@ -104,11 +104,14 @@ def races(cupy, cupyx, A, compression, threads):
     scipy.sparse.save_npz("peer.npz", A, compressed=False)
     loads["load_npz"] = load(lambda: csr_array(scipy.sparse.load_npz("peer.npz")))
     saves["our save from SciPy"] = save(lambda path: bsp.save(path, A), bsp.load)
+    bsp.save("packed.h5", A, compression="packed")
+    packed = loads | {"binsparse": load(partial(bsp.load, "packed.h5", to="cupy", threads=threads))}
+    del packed["load_npz"]
     cold = {
         "binsparse": load(ours, partial(evict, "ours.h5")),
         "h5py": load(by_hand, partial(evict, "peer.h5")),
     }
-    tasks = {"load": loads, "save": saves, "load, cold cache": cold}
+    tasks = {"load": loads, "load, packed": packed, "save": saves, "load, cold cache": cold}
     return (
         tasks
         | {"shuffled batches, training": batch_entries(cupy, csr_array, A)}
@@ -185,7 +188,7 @@ def measure(arguments, figures):
     quarter = whole[: int(whole.shape[0] * GZIP_SHARE_OF_ROWS)]
     for A, compression in ((whole, None), (quarter, "gzip"), (part, None)):
         for verb, entries in races(cupy, cupyx, A, compression, arguments.threads).items():
-            if A is part and verb not in ("load", "save"):
+            if A is part and verb not in ("load", "load, packed", "save"):
                 continue
             times = race(entries, rounds=5, memory=nbytes(A), seconds_each=3)
             task = f"{verb}, {compression}" if compression else verb

@@ -132,13 +132,13 @@ class Machine:
         return items.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
     def _queue_copy(self, copy, target, source, non_blocking):
-        if self._block_of(source):
-            source = self._bare_view(source)
-        else:
-            offsets = [(source.data_ptr() - one.data_ptr(), one.nbytes) for one in self.pinned]
+        device = (self._block_of(target) or self._block_of(source))[1]
+        for host in (one for one in (target, source) if not self._block_of(one)):
+            offsets = [(host.data_ptr() - one.data_ptr(), one.nbytes) for one in self.pinned]
             is_pinned = any(0 <= offset < size for offset, size in offsets)
-            assert non_blocking and is_pinned, "this upload would hold up its thread"
-        stream, target = self.current_stream(self._block_of(target)[1]), self._bare_view(target)
+            assert non_blocking and is_pinned, "this copy would hold up its thread"
+        target, source = (self._bare_view(t) if self._block_of(t) else t for t in (target, source))
+        stream = self.current_stream(device)
 
         def work():
             with torch.inference_mode():
@@ -166,7 +166,7 @@ def install(monkeypatch):
         return machine._pin(tensor) if pin_memory else tensor
 
     def copy(target, source, non_blocking=False):
-        if not machine._block_of(target):
+        if not (machine._block_of(target) or machine._block_of(source)):
             return real_copy(target, source)
         machine._queue_copy(real_copy, target, source, non_blocking)
         return target
@@ -176,6 +176,8 @@ def install(monkeypatch):
             monkeypatch.setattr(torch.cuda, name, getattr(machine, name))
     monkeypatch.setattr(torch, "empty", empty)
     monkeypatch.setattr(torch.Tensor, "copy_", copy)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", property(lambda t: bool(machine._block_of(t))))
+    monkeypatch.setattr(torch.Tensor, "get_device", lambda t: machine._block_of(t)[1])
     # These stand for all of the work that reads a loaded tensor, and that runs at once here.
     readers = ["stack", "sparse_coo_tensor", "sparse_csr_tensor", "sparse_csc_tensor"]
     for owner, name in [*((torch, name) for name in readers), (torch.Tensor, "numpy")]:

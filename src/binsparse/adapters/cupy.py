@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from binsparse.adapters.gpu.channels import Channels, DeviceSource, Gpu
+from binsparse.adapters.gpu.unpacking import upload_stored
 from binsparse.adapters.gpu.upload import OnDevice, device_memory, upload
 from binsparse.adapters.request import Request
 from binsparse.blocks.types import Array, DType, is_storable, value_type
@@ -24,6 +27,7 @@ from binsparse.errors import (
 from binsparse.lazy.scanning import Scanner
 from binsparse.model.layouts import NAMED, Layout, coordinate_layout, dense_layout
 from binsparse.model.raw_tensor import RawTensor
+from binsparse.runtime.call import current
 
 PACKAGES = "'cupy-cuda12x[ctk]>=14.2' (for CUDA 13, 'cupy-cuda13x[ctk]>=14.2')"
 
@@ -81,8 +85,12 @@ class CupyGpu(Gpu):
     def record(self) -> Any:
         return self.cupy.cuda.get_current_stream().record()
 
-    def enqueue(self, host: Array) -> Any:
-        return self.cupy.asarray(host)
+    def follow(self, stream: Any) -> None:
+        self.cupy.cuda.get_current_stream().wait_event(stream.record())
+
+    def enqueue(self, host: Array, stream: Any) -> Any:
+        with self._using(stream):
+            return self.cupy.asarray(host)
 
     def upload(self, host: Array, target: Any, stream: Any) -> None:
         target.data.copy_from_host_async(host.ctypes.data, host.nbytes, stream)
@@ -151,7 +159,7 @@ def _over(
     arrays = [gpu.cupy.ascontiguousarray(array) for array in (*indices, values)]
     channels = Channels(gpu)
     *sources, last = (
-        DeviceSource(array, name, channels, gpu.download)
+        DeviceSource(array, name, array.dtype, channels)
         for array, name in zip(arrays, [*layout.index_arrays(), "values"], strict=True)
     )
     return RawTensor.of(layout, shape, sources, last, sums_duplicates=True)
@@ -178,7 +186,21 @@ def from_raw(raw: RawTensor, request: Request) -> Any:
     # Some of CuPy's solvers refuse 64-bit indices.
     index_dtype = request.signed_index_type(raw, raw.narrowest_signed_type(), "CuPy")
     with device_memory(gpu) as destination:
-        return _assemble(sparse, upload(raw, request, destination, index_dtype), raw, layout)
+        parts = None
+        if layout.ends_sparse and not current().is_remote:
+            parts = upload_stored(gpu.cupy, raw, destination, index_dtype, dtype)
+        if parts is None:
+            destination.release()
+            parts = upload(raw, request, destination, index_dtype)
+        return _assemble(sparse, parts, raw, layout)
+
+
+@lru_cache(64)
+def _template(kind: Any, shape: tuple[int, ...]) -> Any:
+    """The constructor launches kernels and waits for the stream, which would stall training."""
+    template = kind(shape)
+    template.data = template.indices = template.indptr = None
+    return template
 
 
 def _assemble(sparse: Any, parts: OnDevice, raw: RawTensor, wanted: Layout) -> Any:
@@ -190,9 +212,7 @@ def _assemble(sparse: Any, parts: OnDevice, raw: RawTensor, wanted: Layout) -> A
     # by row, and in 14.2 its conversion from COO to CSC leaves bool values unsorted.
     shape, in_order = wanted.to_stored(shape), layout.order == wanted.order
     if layout.is_compressed:
-        kind = sparse.csr_array if in_order else sparse.csc_array
-        # Given the arrays, the constructor would wait for the stream to check the pointers again.
-        array = kind(shape, dtype=parts.values.dtype)
+        array = copy.copy(_template(sparse.csr_array if in_order else sparse.csc_array, shape))
         array.data, (array.indptr, array.indices) = parts.values, parts.indices
     else:
         coordinates = wanted.to_stored(layout.to_logical(parts.indices))

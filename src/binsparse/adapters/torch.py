@@ -9,12 +9,21 @@ from typing import Any
 
 import numpy as np
 
+from binsparse.adapters.gpu.channels import Channels, DeviceSource
 from binsparse.adapters.gpu.torch_cuda import TorchGpu
 from binsparse.adapters.gpu.upload import OnDevice, device_memory, upload
 from binsparse.adapters.request import Request
 from binsparse.blocks.types import INT64, TYPES, Array, DType, no_such_type
 from binsparse.errors import ConversionError, OptionError, require
-from binsparse.model.layouts import DENSE, NAMED, SPARSE, Layout, LevelKind, coordinate_layout
+from binsparse.model.layouts import (
+    DENSE,
+    NAMED,
+    SPARSE,
+    Layout,
+    LevelKind,
+    coordinate_layout,
+    dense_layout,
+)
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import read
 from binsparse.ops.reshaping import from_dense_array, reformat, with_index_type
@@ -37,12 +46,38 @@ def _host(tensor: Any) -> Array:
     return array
 
 
+def _on_device(tensor: Any, kind: str) -> RawTensor | None:
+    """Its arrays, to be fetched a block at a time, if they are stored as Binsparse's are."""
+    if str(tensor.dtype) not in TYPE_NAMES or not tensor.ndim:
+        return None
+    if kind == "strided" and tensor.is_contiguous():
+        layout, parts = dense_layout(tensor.ndim), [tensor.reshape(-1)]
+    elif kind == "sparse_coo" and tensor.is_coalesced() and not tensor.dense_dim():
+        layout, parts = coordinate_layout(tensor.ndim), [*tensor.indices(), tensor.values()]
+    elif kind == "sparse_csr" and tensor.ndim == 2:
+        layout, parts = NAMED["CSR"], [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
+    elif kind == "sparse_csc" and tensor.ndim == 2:
+        layout, parts = NAMED["CSC"], [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
+    else:
+        return None
+    with (gpu := TorchGpu(_torch(), _torch().device("cuda", tensor.get_device()))).current():
+        parts = [part.resolve_conj().resolve_neg().contiguous() for part in parts]
+        channels = Channels(gpu)
+    *indices, values = (
+        DeviceSource(part, name, np.dtype(str(part.dtype).removeprefix("torch.")), channels)
+        for part, name in zip(parts, [*layout.index_arrays(), "values"], strict=True)
+    )
+    return RawTensor.of(layout, tensor.shape, indices, values, sums_duplicates=True)
+
+
 def to_raw(array: Any, dtype: DType | None) -> RawTensor:
     if array.is_nested or array.is_quantized or array.is_meta or array.is_mkldnn:
         raise ConversionError("nested, quantized, MKL-DNN and meta tensors are not supported")
     if str(array.dtype) not in TYPE_NAMES and dtype is None:
         raise no_such_type(str(array.dtype), "complex64" if array.is_complex() else "float32")
     array, kind = array.detach(), str(array.layout).removeprefix("torch.")
+    if array.is_cuda and (on_device := _on_device(array, kind)):
+        return on_device
     if kind == "strided" or (kind == "sparse_coo" and not array.sparse_dim()):
         return from_dense_array(_host(array.to_dense()))
     shape, trailing = tuple(array.shape), (DENSE,) * array.dense_dim()

@@ -152,13 +152,12 @@ def test_work_that_is_queued_on_freed_memory_is_undisturbed(library, monkeypatch
         assert_same(library.on_host(copy), pattern)
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("caller_is_there", [False, True])
-def test_a_save_waits_for_the_callers_stream(cupy, caller_is_there):
-    library, array = Cupy(cupy), np.random.default_rng(int(caller_is_there)).random(50)
+def test_a_save_waits_for_the_callers_stream(library, caller_is_there):
+    bsp.save("old.h5", array := np.random.default_rng(int(caller_is_there)).random(50))
     with library.on_device(library.last_device):
         with library.on_new_stream() if caller_is_there else contextlib.nullcontext():
-            queued = library.queue_copy(cupy.asarray(array))
+            queued = library.queue_copy(library.load("old.h5"))
             with library.on_device(library.last_device if caller_is_there else 0):
                 bsp.save("a.h5", queued, threads=2)
     assert_same(bsp.load("a.h5"), array)
@@ -200,6 +199,32 @@ def test_batches_arrive_without_a_wait(library, monkeypatch):
     assert len(batches) == 3
     for rows, block in batches:
         assert_same(library.on_host(block), MATRIX[rows])
+
+
+def test_a_batch_crosses_the_bus_beside_the_callers_work(library, controls, monkeypatch):
+    monkeypatch.setattr(SIZES, "transfer_bytes", 1 << 20)
+    bsp.save("a.h5", dense := np.arange(40.0).reshape(20, 2))
+    is_cupy = isinstance(library, Cupy)
+    to, device = ("cupy", 0) if is_cupy else ("torch", "cuda")
+    gpu, was_busy = CupyGpu if is_cupy else TorchGpu, []
+    follow = gpu.follow
+
+    def spy(self, stream):
+        was_busy.append(not (stream.done if is_cupy else stream.query()))
+        follow(self, stream)
+        stream.synchronize()  # It runs ahead as far as it may.
+
+    monkeypatch.setattr(gpu, "follow", spy)
+    with library.on_new_stream():
+        bsp.save("other.h5", -1 - dense)
+        freed = [library.load("other.h5", threads=1) for _ in range(2)]
+        copies = [library.queue_copy(block.reshape(-1)) for block in freed]
+        del freed
+        blocks = [block for _, block in bsp.concat(["a.h5"]).batches(5, to=to, device=device)]
+        assert was_busy == [True] * 4
+        assert_same(np.vstack([*map(library.on_host, blocks)]), dense)
+        for copy in copies:
+            assert_same(library.on_host(copy), -1 - dense.ravel())
 
 
 def test_a_failed_copy_is_waited_for(library):

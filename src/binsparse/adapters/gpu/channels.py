@@ -56,8 +56,16 @@ class Gpu(ABC):
         """Record an event on the caller's stream."""
 
     @abstractmethod
-    def enqueue(self, host: Array) -> Any:
-        """Start copying an array on the caller's stream, through the library's pinned memory."""
+    def follow(self, stream: Any) -> None:
+        """Make the caller's stream wait for another."""
+
+    @abstractmethod
+    def enqueue(self, host: Array, stream: Any) -> Any:
+        """Start copying an array to the device, through the library's pinned memory."""
+
+    @abstractmethod
+    def download(self, source: Any, host: Array, stream: Any) -> None:
+        """Start copying bytes."""
 
     @abstractmethod
     def upload(self, host: Array, target: Any, stream: Any) -> None:
@@ -183,11 +191,11 @@ class DeviceDestination:
 
 
 class DeviceSource(Source):
-    """A CuPy array, fetched a block at a time through a pinned buffer."""
+    """A contiguous array on a GPU, fetched a block at a time through a pinned buffer."""
 
-    def __init__(self, array: Any, name: str, channels: Channels, download: Any) -> None:
-        self.array, self.channels, self.download = array, channels, download
-        self.name, self.dtype, self.size = name, array.dtype, array.size
+    def __init__(self, array: Any, name: str, dtype: DType, channels: Channels) -> None:
+        self.array, self.channels, self.download = array, channels, channels.gpu.download
+        self.name, self.dtype, self.size = name, dtype, len(array)
 
     def read_into(self, start: int, out: Array) -> None:
         block = SIZES.transfer_bytes // out.itemsize

@@ -44,11 +44,19 @@ class TorchGpu(Gpu):
     def record(self) -> Any:
         return self.torch.cuda.current_stream().record_event()
 
-    def enqueue(self, host: Array) -> Any:
-        target = self.empty(host.size, host.dtype)
+    def follow(self, stream: Any) -> None:
+        self.torch.cuda.current_stream().wait_event(stream.record_event())
+
+    def enqueue(self, host: Array, stream: Any) -> Any:
+        target = self.empty(host.size, host.dtype, stream)
         staged = self.torch.empty(host.size, dtype=target.dtype, device="cpu", pin_memory=True)
         staged.numpy()[:] = host
-        return target.copy_(staged, non_blocking=True)
+        with self.torch.cuda.stream(stream):
+            return target.copy_(staged, non_blocking=True)
+
+    def download(self, source: Any, host: Array, stream: Any) -> None:
+        with self.torch.cuda.stream(stream):
+            self.torch.from_numpy(host).copy_(source, non_blocking=True)
 
     def upload(self, host: Array, target: Any, stream: Any) -> None:
         with self.torch.cuda.stream(stream):

@@ -20,6 +20,9 @@ from binsparse.ops.loading import read, read_levels
 from binsparse.ops.reshaping import reformat
 from binsparse.runtime.sizes import SIZES
 
+#: Those of the channels count from 0.
+BATCH_STREAM = -1
+
 
 @dataclass
 class OnDevice:
@@ -77,7 +80,7 @@ def upload(
         raw.ndim <= 2 and (stored.is_compressed or stored.is_coordinate)
     )
     if is_direct and not raw.structure:
-        if request.is_checked and raw.in_memory and raw.nbytes <= 4 * SIZES.transfer_bytes:
+        if request.is_checked and raw.in_memory and raw.nbytes <= 8 * SIZES.transfer_bytes:
             return _enqueue(replace(request, format=None).read(raw, index_dtype), destination.gpu)
         reader = request.reader(raw, index_dtype, destination)
         arrived = _upload_arrays(raw, reader, destination)
@@ -91,8 +94,18 @@ def upload(
 
 
 def _enqueue(raw: RawTensor, gpu: Gpu) -> OnDevice:
-    """Upload a batch or a slice without a wait, so that the caller's queued work goes on."""
-    *indices, values = map(gpu.enqueue, (*raw.indices, raw.values()))
+    """Upload a batch or a slice beside the caller's queued work, and without a wait.
+
+    It crosses the bus on a stream of our own. The caller's stream then copies it within the
+    device, into memory that the caller may free at any time.
+    """
+    arrays, stream = [*raw.indices, raw.values()], gpu.stream(BATCH_STREAM)
+    staged = [gpu.enqueue(array, stream) for array in arrays]
+    *indices, values = targets = [gpu.empty(array.size, array.dtype) for array in arrays]
+    gpu.follow(stream)
+    for source, target in zip(staged, targets, strict=True):
+        gpu.assign(source, target)
+    stream.wait_event(gpu.record())  # The next upload may reuse the staging memory.
     return OnDevice(raw.layout, indices, values, canonical=True)
 
 
