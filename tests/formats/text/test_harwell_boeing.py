@@ -29,6 +29,12 @@ def text(kind="RUA", format="(2E7.1)", values=" .1E+01-.2E+01\n .3E+01\n", sides
         ("RZA", "(3F3.0)", " 0.-2. 0.\n", [[0.0, 2], [-2, 0]]),
         ("isa", "(3I2)", " 1-2 3\n", [[1, -2], [-2, 3]]),
         ("CHA", "(3F3.0)", " 1. 0.-2.\n 5. 3. 0.\n", [[1, -2 - 5j], [-2 + 5j, 3]]),
+        ("RSA", "(2X,3(1X,F4.1))", "   1.0 -2.0  3.0\n", [[1.0, -2], [-2, 3]]),
+        ("RSA", "(1X,2(F3.0))", "*1.0-2.\n3.0\n", [[1.0, -2], [-2, 3]]),
+        ("RSA", "(2(2(F3.0),1X))", "1.0-2.|3.0\n", [[1.0, -2], [-2, 3]]),
+        ("RSA", "(F3.0/T3,2F3.0)", "1.0\n##-2.3.0\n", [[1.0, -2], [-2, 3]]),
+        ("RSA", "(F4.0,1P,2F4.0)", "1.00-20.30.0\n", [[1.0, -2], [-2, 3]]),
+        ("RSA", "(SP,BN,*(F3.0,:))", "+1.-2.+3.\n", [[1.0, -2], [-2, 3]]),
         ("PSA", "", "", [[1.0, 1], [1, 1]]),
     ],
 )
@@ -45,7 +51,7 @@ def test_types_and_formats(monkeypatch, either_kernels, kind, format, values, ex
 @pytest.mark.parametrize("kind", ["RUA", "RSA", "RZA"])
 @pytest.mark.parametrize("triangle", [scipy.sparse.tril, scipy.sparse.triu])
 def test_what_scipy_writes_is_read_whole_and_in_batches(monkeypatch, tiny_blocks, kind, triangle):
-    monkeypatch.setattr(harwell_boeing, "ENTRIES_AT_ONCE", 1)
+    monkeypatch.setattr(fortran, "LINES_AT_ONCE", 1)
     A = triangle(random_csr(30, 30, 0.6) * -1).tocsr()
     A.setdiag(0)
     A.eliminate_zeros()

@@ -1,10 +1,10 @@
-"""Arrays of numbers as Fortran writes them: so many to a line, in fields of one width."""
+"""Arrays of numbers as Fortran writes them: in fields of fixed widths."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, cycle, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +13,10 @@ from binsparse.blocks.types import Array
 from binsparse.errors import FormatError
 from binsparse.formats.text import streams
 from binsparse.formats.text.body import Grammar, shown
+from binsparse.formats.text.fortran_formats import Field, Format, parse_format
 from binsparse.kernels.parsing import NUMBER, parse_entries
 from binsparse.runtime.memory import reserve
 
-DESCRIPTOR = re.compile(
-    rb"\((?:(?P<scale>[-+]?\d)P,?)?(?P<repeat>[1-9]\d{0,5})?\(?(?:(?P<inner_scale>[-+]?\d)P,?)?"
-    rb"(?:(?P<gap>\d{0,2})X,)?(?P<letter>E[SN]|[IEDFG])(?P<width>[1-9]\d?)(?:\.(?P<decimals>\d\d?))?"
-    rb"(?:E\d)?\)?\)"
-)
 #: An exponent of three digits takes the place of its letter.
 BARE_EXPONENT = re.compile(rb"(?<=[\d.])(?=[-+]\d)")
 NO_EXPONENT = re.compile(rb"^[-+.\d]+$", re.MULTILINE)
@@ -28,13 +24,10 @@ NO_POINT = re.compile(rb"^[-+]?0*[1-9]\d*([ed].*)?$", re.MULTILINE | re.IGNORECA
 LINES_AT_ONCE = 1 << 13
 
 
-class FieldFormat(NamedTuple):
-    per_line: int
-    width: int
-    #: The digits that are a fraction where a field has no point.
-    decimals: int
-    #: A field without an exponent was multiplied by this power of ten.
-    scale: int
+class _Batch(NamedTuple):
+    #: Lines with their numbers, and the fields on each.
+    cards: list[tuple[int, bytes]]
+    layouts: list[list[Field]]
 
 
 class Cards:
@@ -44,8 +37,8 @@ class Cards:
         self._cards = self._read_cards(lines)
         #: The last line that was handed out.
         self.number = 0
-        self._array_lines: list[Array] = []
-        self._per_line = 1
+        #: The lines of the latest pointers, and how many each has.
+        self._places: list[Array] = []
 
     def _read_cards(self, lines: streams.Lines) -> Iterator[tuple[int, bytes]]:
         for text, first_line in lines.numbered_from(1):
@@ -54,12 +47,9 @@ class Cards:
             )
 
     def fault(self, cause: str, item: int | None = None) -> FormatError:
-        """At the last line, or at that of an item of the last array."""
-        if item is None:
-            return FormatError(f"line {self.number}: {cause}")
-        return FormatError(
-            f"line {np.concatenate(self._array_lines)[item // self._per_line]}: {cause}"
-        )
+        """At the last line, or at that of one of the latest pointers."""
+        number = self.number if item is None else np.repeat(*np.hstack(self._places))[item]
+        return FormatError(f"line {number}: {cause}")
 
     def next(self) -> bytes:
         if (card := next(self._cards, None)) is None:
@@ -67,61 +57,84 @@ class Cards:
         self.number, line = card
         return line
 
-    def skip(self, count: int, format: FieldFormat) -> None:
+    def skip(self, count: int, format: Format) -> None:
         """Passes over an array."""
-        for self.number, _ in islice(self._cards, -(-count // format.per_line)):  # noqa: B020
+        for _ in self._batches(count, format, "value"):
             pass
 
     def expect_end(self) -> None:
         if card := next(self._cards, None):
             raise FormatError(f"line {card[0]}: there is more than the header declares")
 
-    def format(self, text: bytes) -> FieldFormat:
-        if not (found := DESCRIPTOR.fullmatch(b"".join(text.upper().split()))):
+    def format(self, text: bytes) -> Format:
+        if not (format := parse_format(text)):
             raise self.fault(f"the Fortran format {shown(text)} is not understood")
-        gap = 0 if found["gap"] is None else int(found["gap"] or 1)
-        per_line, width = int(found["repeat"] or 1), int(found["width"]) + gap
-        if found["letter"] == b"I":
-            return FieldFormat(per_line, width, 0, 0)
-        scale = int(found["scale"] or found["inner_scale"] or 0)
-        return FieldFormat(per_line, width, int(found["decimals"] or 0), scale)
+        return format
 
-    def read(self, count: int, format: FieldFormat, grammar: Grammar, noun: str) -> Array:
-        """The next array, which starts on a new line. The grammar has one index or one value."""
-        dtype = grammar.dtype or grammar.index_type
-        parts, done = [np.empty(0, dtype)], 0
-        self._array_lines, self._per_line = [], format.per_line
-        while done < count:
-            wanted = min(count - done, format.per_line * LINES_AT_ONCE)
-            cards = [*islice(self._cards, needed := -(-wanted // format.per_line))]
+    def _batches(self, count: int, format: Format, noun: str) -> Iterator[_Batch]:
+        layouts = chain(format.first, cycle(format.repeated))
+        while count:
+            own = [*islice(layouts, LINES_AT_ONCE)]
+            ends = np.cumsum([*map(len, own)])
+            own = own[: ends.searchsorted(count) + 1]
+            cards = [*islice(self._cards, len(own))]
             self.number = cards[-1][0] if cards else self.number
-            if len(cards) < needed:
+            if len(cards) < len(own):
                 raise self.fault(f"the file ends early, within its {noun}s")
-            self._array_lines.append(np.array([number for number, _ in cards]))
-            reserve(2 * (done + wanted) * dtype.itemsize, f"the {noun}s")
-            fields = _fields([line for _, line in cards], wanted, format)
-            if (part := _parse(fields, wanted, format, grammar)) is None:
-                for item, field in enumerate([*fields[:wanted], b""], done):
-                    if _parse([field], 1, format, grammar) is None:
-                        raise self.fault(_cause(field, format, grammar, noun), min(item, count - 1))
-            assert part is not None
+            excess = max(int(ends[len(own) - 1]) - count, 0)
+            own[-1] = own[-1][: len(own[-1]) - excess]
+            count -= int(ends[len(own) - 1]) - excess
+            yield _Batch(cards, own)
+
+    def parts(self, count: int, format: Format, grammar: Grammar, noun: str) -> Iterator[Array]:
+        """The next array, which starts on a new line. The grammar has one index or one value."""
+        self._places = []
+        kinds = {field[2:] for line in chain(*format) for field in line}
+        for cards, layouts in self._batches(count, format, noun):
+            if noun == "pointer":  # They are checked together, afterwards.
+                self._places.append(
+                    np.array([[number for number, _ in cards], [*map(len, layouts)]])
+                )
+            size = sum(map(len, layouts))
+            # Some writers, SciPy among them, keep their fields apart but not to the declared width.
+            if len(texts := b" ".join(line for _, line in cards).split()) != size:
+                texts = [
+                    line[start : start + width].replace(b" ", b"")
+                    for (_, line), fields in zip(cards, layouts, strict=True)
+                    for start, width, _, _ in fields
+                ]
+            part = _parse(texts, layouts[0][0], grammar) if len(kinds) == 1 else None
+            if part is None:
+                places = (
+                    (number, field)
+                    for (number, _), own in zip(cards, layouts, strict=True)
+                    for field in own
+                )
+                part = np.concatenate(
+                    [
+                        _item(text, *place, grammar, noun)
+                        for text, place in zip(texts, places, strict=True)
+                    ]
+                )
+            yield part
+
+    def read(self, count: int, format: Format, grammar: Grammar, noun: str) -> Array:
+        parts, size = [np.empty(0, grammar.dtype or grammar.index_type)], 0
+        for part in self.parts(count, format, grammar, noun):
+            reserve(2 * (size := size + part.nbytes), f"the {noun}s")
             parts.append(part)
-            done += wanted
         return np.concatenate(parts)
 
 
-def _fields(lines: list[bytes], count: int, format: FieldFormat) -> list[bytes]:
-    """Some writers, SciPy among them, keep their fields apart but not to the declared width."""
-    if len(words := b" ".join(lines).split()) == count:
-        return words
-    room = format.per_line * format.width
-    reserve(len(lines) * room, "the fields")
-    cut: list[bytes] = np.array(lines, f"S{room}").view(f"S{format.width}")[:count].tolist()
-    return [field.replace(b" ", b"") for field in cut]
+def _item(text: bytes, line: int, field: Field, grammar: Grammar, noun: str) -> Array:
+    if (item := _parse([text], field, grammar)) is None:
+        raise FormatError(f"line {line}: {_cause(text, field, grammar, noun)}")
+    return item
 
 
-def _parse(fields: list[bytes], count: int, format: FieldFormat, grammar: Grammar) -> Array | None:
-    text, array = b"\n".join(fields) + b"\n", np.empty(count, grammar.dtype or grammar.index_type)
+def _parse(fields: list[bytes], format: Field, grammar: Grammar) -> Array | None:
+    text, count = b"\n".join(fields) + b"\n", len(fields)
+    array = np.empty(count, grammar.dtype or grammar.index_type)
     if b"%" in text or b"#" in text:
         return None
     if not grammar.dtype:
@@ -138,7 +151,7 @@ def _parse(fields: list[bytes], count: int, format: FieldFormat, grammar: Gramma
     )
 
 
-def _cause(field: bytes, format: FieldFormat, grammar: Grammar, noun: str) -> str:
+def _cause(field: bytes, format: Field, grammar: Grammar, noun: str) -> str:
     if not field:
         return f"a {noun} is missing"
     if not NUMBER.fullmatch(field):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -15,7 +14,8 @@ from binsparse.formats.base import Catalogue, Foreign, Probe
 from binsparse.formats.text import streams
 from binsparse.formats.text.body import Grammar
 from binsparse.formats.text.entries import into_lower, listed_header, ones, sizes
-from binsparse.formats.text.fortran import Cards, FieldFormat
+from binsparse.formats.text.fortran import Cards
+from binsparse.formats.text.fortran_formats import Format, formats_in
 from binsparse.lazy.stored import Parse, Parsed, Stored
 from binsparse.model.header import Header
 from binsparse.model.layouts import NAMED
@@ -29,9 +29,7 @@ SYMMETRIES = {"s": "symmetric", "h": "hermitian", "z": "skew_symmetric", "u": No
 SUFFIXES = streams.with_codecs(".rb", ".hb", *(f".{t}{s}a" for t in "rc" for s in "usrz"), ".cha")
 TYPE_LINE = re.compile(rb"\s*([rcipq][shzur][ae])((?:[ \t]+\d+){3,4})\s*", re.IGNORECASE)
 START = re.compile(rb"\d\s*\n" + TYPE_LINE.pattern + rb"\(", re.IGNORECASE)
-FORMAT_FIELD = re.compile(rb"\((?:[^()]|\([^()]*\))*\)")
 MOST_TITLE_LINES = 8
-ENTRIES_AT_ONCE = 1 << 14
 
 
 class _Reader:
@@ -56,7 +54,7 @@ class _Reader:
         line_counts = sizes(streams.Line(cards.number - 1, above.pop().split()))
         self.attrs = {"comment": "%" + above[-1].decode(errors="replace")} if above else {}
         self.has_upper = self.has_lower = False
-        self.formats = [cards.format(field) for field in FORMAT_FIELD.findall(cards.next())]
+        self.formats = [cards.format(field) for field in formats_in(cards.next())]
         has_sides = any(line_counts[4:5])
         if len(self.formats) < 2 + bool(self.dtype) + has_sides:
             raise cards.fault("expected a format, such as (16I5), for each part of the file")
@@ -86,14 +84,14 @@ class _Reader:
         self.cards.skip(self.count, self.formats[1])
 
     def _columns(
-        self, shape: tuple[int, ...], count: int, dtype: DType | None, format: FieldFormat
+        self, shape: tuple[int, ...], count: int, dtype: DType | None, format: Format
     ) -> RawTensor:
         arrays = [self._pointers(shape[1], count), self._rows(count)]
         arrays = [array.astype(signed_type(max(count + 1, *shape)), copy=False) for array in arrays]
         values = Element(self._values(count, dtype, format)) if dtype else ones(count)
         return RawTensor.of(NAMED["CSC"], shape, arrays, values, sums_duplicates=True)
 
-    def _values(self, count: int, dtype: DType, format: FieldFormat) -> Array:
+    def _values(self, count: int, dtype: DType, format: Format) -> Array:
         part = np.empty(0, dtype).real.dtype
         count *= dtype.itemsize // part.itemsize
         return self.cards.read(count, format, Grammar((), part), "value").view(dtype)
@@ -120,15 +118,23 @@ class _Reader:
         pointers, ahead = self._pointers(self.shape[1], self.count), _Reader(self.opened)
         ahead._skip_to_values()
         structure, format = self.header().structure, self.formats[:3][-1]
-        # Each batch ends with a line of rows and with a line of values.
-        step = math.lcm(self.formats[1].per_line, format.per_line)
-        step *= -(-ENTRIES_AT_ONCE // step)
-        for start in range(0, self.count, step):
-            count = min(step, self.count - start)
-            columns = pointers.searchsorted(np.arange(start, start + count), "right") - 1
-            coordinates = [self._rows(count), columns]
-            dtype = self.dtype
-            element = Element(ahead._values(count, dtype, format)) if dtype else ones(count)
+        dtype, start = self.dtype, 0
+        part = np.empty(0, dtype).real.dtype
+        width = np.dtype(dtype).itemsize // part.itemsize
+        numbers, held = (
+            ahead.cards.parts(self.count * width, format, Grammar((), part), "value"),
+            np.empty(0, part),
+        )
+        for rows in self.cards.parts(
+            self.count, self.formats[1], Grammar(self.shape[:1], None), "row"
+        ):
+            count = rows.size
+            columns = pointers.searchsorted(np.arange(start, start := start + count), "right") - 1
+            coordinates, element = [rows, columns], ones(count)
+            if dtype:
+                while held.size < count * width:
+                    held = np.append(held, next(numbers))
+                element, held = Element(held[: count * width].view(dtype)), held[count * width :]
             if structure:
                 self._admit(*coordinates)
                 upper = np.less(*coordinates)
