@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from binsparse.api.reading import info as info
     from binsparse.api.reading import load as load
     from binsparse.api.reading import open as open
+    from binsparse.api.reading import open_table as open_table
     from binsparse.api.reading import validate as validate
     from binsparse.api.writing import Writer as Writer
     from binsparse.api.writing import convert as convert
@@ -38,7 +39,9 @@ __version__ = "0.3.0"
 
 # Each name is imported on first use, so that `binsparse --help` loads neither NumPy nor h5py.
 _HOMES = {
-    **dict.fromkeys(("load", "open", "concat", "info", "Info", "validate"), "api.reading"),
+    **dict.fromkeys(
+        ("load", "open", "open_table", "concat", "info", "Info", "validate"), "api.reading"
+    ),
     **dict.fromkeys(("save", "writer", "Writer", "convert"), "api.writing"),
     "hdf5_plugin_path": "containers.hdf5.packed",
     "File": "api.handles",
@@ -76,6 +79,7 @@ __all__ = [
     "hdf5_plugin_path",
     "info",
     "load",
+    "open_table",
     "save",
     "validate",
     "writer",

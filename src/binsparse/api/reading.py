@@ -1,4 +1,4 @@
-"""The verbs that read: `load`, `open`, `concat`, `info` and `validate`."""
+"""The verbs that read: `load`, `open`, `open_table`, `concat`, `info` and `validate`."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from binsparse.api.choices import Check, Compression, Library, Mode, Structure
 from binsparse.api.handles import File
 from binsparse.api.lazy_tensor import LazyTensor
 from binsparse.errors import OptionError, listing, located, note, shows_remarks
+from binsparse.formats.base import TableOptions
 from binsparse.lazy.alignment import JOINS
 from binsparse.lazy.base import Lazy
 from binsparse.lazy.joined import Keys, concatenate
@@ -28,6 +29,8 @@ from binsparse.model.layouts import FormatLike
 from binsparse.ops.labels import as_names
 from binsparse.ops.reshaping import stack
 from binsparse.runtime.sizes import SIZES
+from binsparse.storage.locating import place_of
+from binsparse.storage.places import PlaceList
 from binsparse.tree import describing, loading, validating
 from binsparse.tree.describing import ArrayInfo as ArrayInfo
 from binsparse.tree.describing import Info as Info
@@ -38,6 +41,7 @@ from binsparse.tree.reopening import Reopened
 class _Options(TypedDict, total=False):
     group: str | None
     format: FormatLike | None
+    structure: Literal["keep", "general"] | None
     dtype: DTypeLike | None
     index_dtype: DTypeLike | None
     device: Any
@@ -47,7 +51,7 @@ class _Options(TypedDict, total=False):
     threads: int | None
     progress: bool
     dialect: str | None
-    index_base: int
+    index_base: int | None
     field: str | None
     symmetry: str | None
     complex_fields: Sequence[str] | None
@@ -74,6 +78,7 @@ def load(
     to: Library = "scipy",
     keys: Iterable[str | int] | None = None,
     format: FormatLike | None = None,
+    structure: Literal["keep", "general"] | None = None,
     dtype: DTypeLike | None = None,
     index_dtype: DTypeLike | None = None,
     device: Any = None,
@@ -83,7 +88,7 @@ def load(
     threads: int | None = None,
     progress: bool = False,
     dialect: str | None = None,
-    index_base: int = 1,
+    index_base: int | None = None,
     field: str | None = None,
     symmetry: str | None = None,
     complex_fields: Sequence[str] | None = None,
@@ -98,6 +103,8 @@ def load(
         to: "scipy", "numpy", "cupy", "torch", "sparse", "dask" or "tensor".
         keys: Read only these members of a nested object, as a dict.
         format: Convert to this format.
+        structure: Of a matrix that stores one triangle, "keep" gives only that, and "general" both.
+            By default only a `Tensor` keeps it.
         dtype: Cast the values. Rounding is allowed; overflow is an error.
         index_dtype: The type of pointers and indices, or "smallest".
         device: The GPU, for `to="cupy"` and `to="torch"`.
@@ -107,7 +114,7 @@ def load(
         threads: By default one a core, up to 16, and at least 8 for a URL.
         progress: Show a progress bar if standard error is a terminal.
         dialect: Overrides the guess of which implementation wrote the file.
-        index_base: 0 for a text file whose indices count from 0.
+        index_base: What a text's indices count from: by default 0 in a table, and otherwise 1.
         field: Overrides a Matrix Market banner's field, such as with "real".
         symmetry: Overrides a Matrix Market banner's symmetry, such as with "general".
         complex_fields: The real and imaginary fields of a compound type, if unusually named.
@@ -121,8 +128,17 @@ def load(
         >>> bsp.load("eye.bsp.h5").format
         'csr'
     """
+    if structure not in (None, "keep", "general"):
+        raise OptionError(f"structure must be 'keep', 'general' or None here, not {structure!r}")
     request = request_for(
-        to, device, format=format, dtype=dtype, index_dtype=index_dtype, mmap=mmap, check=check
+        to,
+        device,
+        format=format,
+        structure=structure,
+        dtype=dtype,
+        index_dtype=index_dtype,
+        mmap=mmap,
+        check=check,
     )
     options = ReadOptions(
         dialect,
@@ -156,7 +172,7 @@ def open(
     max_bytes: int | None = None,
     threads: int | None = None,
     dialect: str | None = None,
-    index_base: int = 1,
+    index_base: int | None = None,
     field: str | None = None,
     symmetry: str | None = None,
     complex_fields: Sequence[str] | None = None,
@@ -200,24 +216,94 @@ def open(
     )
 
 
+def open_table(
+    source: Any,
+    *,
+    columns: Sequence[str | int] | None = None,
+    square: bool | None = None,
+    shape: Sequence[int | None] | None = None,
+    index_base: int | None = None,
+    ids: Literal["auto", "positions", "names"] = "auto",
+    symmetric: bool = False,
+    duplicates: Literal["sum", "last", "error"] = "sum",
+    field: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> LazyTensor:
+    """A table with a row for each entry: CSV, TSV, Parquet or an edge list.
+
+    The table is read once now, for its shape and names. A large one is read again as it is used.
+
+    Args:
+        source: A file, or a list or a folder of the parts of one table.
+        columns: The column of each axis and then perhaps that of the values, by heading or by
+            position from 0.
+        square: Whether both axes share one set of ids, as the nodes of a graph do.
+        shape: The size of each axis, or None for one that ends at its largest id.
+        index_base: 1 for integer ids that count from 1. By default 0, unless the file says.
+        ids: "positions" takes every id for an index. "names" numbers the ids as they appear,
+            and keeps them as the labels.
+        symmetric: Each row is an undirected edge, and gives two entries.
+        duplicates: What becomes of rows that have the same ids: "sum", "last" or "error".
+        field: "integer" reads the values of a text as int64.
+        storage_options: For fsspec, with URLs.
+
+    Examples:
+        >>> import binsparse as bsp, pathlib
+        >>> _ = pathlib.Path("stars.txt").write_text("71 5 2\\n9 5 3\\n71 5 4\\n")
+        >>> X = bsp.open_table("stars.txt", columns=[0, 1, 2], ids="names", duplicates="last")
+        >>> X[...].toarray(), X.labels[0].tolist()
+        (array([[4.],
+               [3.]]), ['71', '9'])
+    """
+    if shape is not None and not isinstance(shape, Iterable):
+        raise OptionError(f"shape must have a size or None for each axis, not {shape!r}")
+    table = TableOptions(
+        square, None if shape is None else tuple(shape), ids, symmetric, duplicates
+    )
+    options = ReadOptions(
+        index_base=index_base,
+        field=field,
+        storage_options=storage_options,
+        columns=columns,
+        table=table,
+    )
+    if (
+        isinstance(source, Iterable)
+        and not isinstance(source, str | bytes)
+        and not hasattr(source, "read")
+    ):
+        if not (places := [place_of(part, storage_options) for part in source]):
+            raise OptionError("open_table needs at least one file")
+        source = PlaceList(places) if places[1:] else places[0]
+    return LazyTensor(Reopened.at(source, None, options), Request())
+
+
 def concat(
     sources: Iterable[Any],
-    axis: int = 0,
+    axis: int | None = None,
     *,
     group: str | None = None,
     join: Literal["exact", "inner", "outer"] = "exact",
     keys: Sequence[str | int] | None = None,
     name_separator: str | None = None,
+    dialect: str | None = None,
+    index_base: int | None = None,
+    field: str | None = None,
+    symmetry: str | None = None,
+    complex_fields: Sequence[str] | None = None,
+    columns: Sequence[str | int] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> LazyTensor:
     """Join tensors along an axis, without reading their arrays.
 
     The result needs no `with`: it opens its files as it reads them, a few at a time. The sources
-    may differ in kind, format and type, and value types promote as NumPy's do.
+    may differ in kind, format and type, and value types promote as NumPy's do. The keywords that
+    are not listed here are those of `load`.
 
     Args:
         sources: Paths, URLs, lazy tensors and arrays.
-        axis: The one along which they follow each other.
+        axis: The one along which they follow each other: by default 0, but 10x matrices need
+            it stated.
         group: What to read from each path or URL, as for `load`.
         join: For the other axes. "exact" demands the same names in the same order, "inner" keeps
             those that all have, and "outer" keeps all, in order of first appearance.
@@ -238,11 +324,15 @@ def concat(
         raise OptionError(f"sources must be a list, not one {type(sources).__name__}")
     if join not in JOINS:
         raise OptionError(f"join must be one of {', '.join(JOINS)}, not {join!r}")
-    options = ReadOptions(storage_options=storage_options)
+    options = ReadOptions(
+        dialect, index_base, field, symmetry, complex_fields, storage_options, columns=columns
+    )
     # As with `load`, the rest of a file is no loss to a program. The command's users are told.
     left_out = dict[object, None]() if shows_remarks() else None
-    open_file = partial(Reopened.at, group=group, options=options, left_out=left_out)
-    axis = operator.index(axis)
+    sources, stated = list(sources), None if axis is None else operator.index(axis)
+    check = (lambda source: source.check_join(stated)) if sources[1:] else None
+    open_file = partial(Reopened.at, group=group, options=options, left_out=left_out, check=check)
+    axis = stated or 0
     lazies = _lazies(sources, open_file, axis if keys is None else None)
     if name_separator is not None and (keys is None or not isinstance(name_separator, str)):
         raise OptionError("name_separator is a string, and goes with keys=")
@@ -289,7 +379,7 @@ def info(
     group: str | None = None,
     recursive: bool = False,
     dialect: str | None = None,
-    index_base: int = 1,
+    index_base: int | None = None,
     field: str | None = None,
     symmetry: str | None = None,
     complex_fields: Sequence[str] | None = None,

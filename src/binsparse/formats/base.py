@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -21,7 +22,7 @@ from binsparse.blocks.sources import (
     item_at,
 )
 from binsparse.containers.base import Dataset, Group, complex_fields, read_plain
-from binsparse.errors import ConversionError, FormatError, brief
+from binsparse.errors import ConversionError, FormatError, OptionError, brief, listing
 from binsparse.lazy.base import Lazy
 from binsparse.lazy.stored import Stored
 from binsparse.lazy.stream import Stream
@@ -43,11 +44,42 @@ from binsparse.storage.places import FolderGuard, Opened
 NO_MAIN = "/"
 
 
+@dataclass(frozen=True)
+class TableOptions:
+    """What `open_table` is told of a table."""
+
+    square: bool | None = None
+    shape: tuple[int | None, ...] | None = None
+    ids: str = "auto"
+    symmetric: bool = False
+    duplicates: str = "sum"
+
+    def __post_init__(self) -> None:
+        choices = {
+            "ids": ("auto", "positions", "names"),
+            "duplicates": ("sum", "last", "error"),
+            "square": (None, True, False),
+            "symmetric": (True, False),
+        }
+        for name, allowed in choices.items():
+            if (given := getattr(self, name)) not in allowed:
+                raise OptionError(f"{name} must be one of {listing(allowed)}, not {given!r}")
+        if self.symmetric and self.square is False:
+            raise OptionError("a symmetric matrix is square")
+        for size in self.shape or ():
+            if size is not None and not (
+                isinstance(size, Integral) and 0 <= int(size) <= limits.EXTENT
+            ):
+                raise OptionError(f"shape must have a size or None for each axis, not {self.shape}")
+
+
 class TextOptions(Protocol):
     """The options of a read that settle what is ambiguous in a text file."""
 
     @property
-    def index_base(self) -> int: ...
+    def index_base(self) -> int | None: ...
+    @property
+    def table(self) -> TableOptions | None: ...
     @property
     def field(self) -> str | None: ...
     @property
@@ -139,6 +171,10 @@ class Foreign:
     @property
     def is_written(self) -> bool:
         return bool(self.write or self.write_stream)
+
+
+def first_index(options: TextOptions, default: int = 1) -> int:
+    return default if options.index_base is None else options.index_base
 
 
 def numbers(dataset: Dataset, extra_fields: Sequence[str] | None = None) -> Source:

@@ -14,6 +14,7 @@ from binsparse.errors import ConversionError, brief, listing, note
 from binsparse.ops import columns
 from binsparse.ops.columns import Column
 from binsparse.ops.labels import NAMES, Kinds, LazyKinds, NameIndex
+from binsparse.runtime.memory import reserve
 
 JOINS = ("exact", "inner", "outer")
 
@@ -24,6 +25,8 @@ class Axis(NamedTuple):
     source: str
     size: int
     names: Array | None
+    #: Whether it ends at its last entry, and so may as well be longer.
+    is_open: bool = False
 
 
 class LinedUp(NamedTuple):
@@ -41,13 +44,7 @@ def line_up(axes: Sequence[Axis], join: str, word: str) -> LinedUp:
         any(axis.names is None for axis in axes)
         and all(_is_numbering(n) for _, n in named.values())
     ):
-        for axis in axes:
-            if axis.size != axes[0].size:
-                raise ConversionError(
-                    f"{axis.source}: its {word} size is {axis.size:,}, "
-                    f"and that of {axes[0].source} is {axes[0].size:,}"
-                )
-        return LinedUp(axes[0].size, None, [None] * len(axes))
+        return _by_position(axes, join, word)
     for axis in axes:
         if axis.names is None:
             raise ConversionError(
@@ -69,6 +66,23 @@ def line_up(axes: Sequence[Axis], join: str, word: str) -> LinedUp:
             stays = own.size == names.size and (places == np.arange(own.size)).all()
             moves[key] = None if stays else places
     return LinedUp(names.size, names, [moves[id(axis.names)] for axis in axes])
+
+
+def _by_position(axes: Sequence[Axis], join: str, word: str) -> LinedUp:
+    size = max(axis.size for axis in axes)
+    can_grow = all(axis.is_open for axis in axes if axis.size < size)
+    for axis in () if can_grow and join == "outer" else axes:
+        if axis.size != axes[0].size:
+            raise ConversionError(
+                f"{axis.source}: its {word} size is {axis.size:,}, "
+                f"and that of {axes[0].source} is {axes[0].size:,}"
+                + "; join='outer' (--join outer) takes the largest"
+                * can_grow
+            )
+    shorter = max((axis.size for axis in axes if axis.size < size), default=0)
+    reserve(8 * shorter, f"the {word}s of the join")
+    places = np.arange(shorter)
+    return LinedUp(size, None, [None if one.size == size else places[: one.size] for one in axes])
 
 
 def _is_numbering(names: Array) -> bool:

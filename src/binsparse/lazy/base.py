@@ -88,6 +88,8 @@ class Lazy(ABC):
     name = "an array"
     #: Whether it can be opened again, in any process and whatever is written meanwhile.
     can_reopen = True
+    #: The axes that end at the last entry only because its file states no size for them.
+    open_axes: tuple[int, ...] = ()
 
     @abstractmethod
     def labels(self, axes: Container[int] = EVERY_AXIS) -> Labels:

@@ -326,7 +326,9 @@ def concatenate(given: Iterator[Lazy], axis: int, join: str, keys: Keys | None) 
             if (names := None if number == axis else kinds.get(NAMES)) is not None:
                 content = tuple(names.tolist()) if names.dtype.kind == "T" else names.tobytes()
                 names = seen.setdefault((names.dtype, content), names)
-            axes[number].append(Axis(source.name, header.shape[number], names))
+            axes[number].append(
+                Axis(source.name, header.shape[number], names, number in source.open_axes)
+            )
         sources.append(source.detached())
     if not sources:
         raise OptionError("concat needs at least one source")

@@ -44,7 +44,7 @@ def _constant(value: Any) -> Any:
     return value
 
 
-def _nothing() -> None:
+def _nothing(*_: object) -> None:
     pass
 
 
@@ -60,6 +60,9 @@ class Stored(Lazy):
     by_axis: Container[str] = ()
     #: A symmetry that the file declares for a dense matrix, which no Binsparse structure can keep.
     dense_symmetry: Callable[[], str | None] = _nothing
+    #: Is given the axis on which its file is to be joined, if that is stated, and may refuse.
+    check_join: Callable[[int | None], None] = _nothing
+    open_axes: tuple[int, ...] = ()
     name: str = Lazy.name
     #: See `Scanner`.
     memo: dict[str, Array | None] = field(default_factory=dict, init=False)
@@ -224,6 +227,8 @@ class Parsed(Stored):
     nbytes: Callable[[], int]
     #: Where the text begins with one.
     read_header: Callable[[], Header] | None = None
+    #: Where a pass that keeps no entries can be quicker than `parse`.
+    scan: Callable[[], Header] | None = None
 
     @property
     def in_memory(self) -> bool:
@@ -245,7 +250,9 @@ class Parsed(Stored):
     def _first_header(self) -> Header:
         if self.read_header:
             return self.read_header()
-        return self.raw.header if self._can_be_held else header_of(self.parse())
+        if self._can_be_held:
+            return self.raw.header
+        return self.scan() if self.scan else header_of(self.parse())
 
     def altered(self, change: Callable[[Any], Any]) -> Self:
         def parse() -> Parse:
@@ -253,7 +260,7 @@ class Parsed(Stored):
             return header
 
         read_header = (own := self.read_header) and (lambda: change(own()))
-        return replace(super().altered(change), parse=parse, read_header=read_header)
+        return replace(super().altered(change), parse=parse, read_header=read_header, scan=None)
 
     def _seeks(self, axis: int) -> bool:
         return self.in_memory and super()._seeks(axis)

@@ -16,6 +16,8 @@ from binsparse.runtime.limits import check_rank
 Item = TypeVar("Item")
 FormatLike: TypeAlias = str | Mapping[str, Any]
 
+# Pointers dwarf a matrix that has more rows than this for each entry, and than this in all.
+MOST_ROWS_PER_ENTRY, FEW_ROWS = 4, 1 << 16
 SYMMETRIES = ("symmetric", "hermitian", "skew_symmetric")
 STRUCTURES = tuple(f"{symmetry}_{half}" for symmetry in SYMMETRIES for half in ("lower", "upper"))
 
@@ -141,6 +143,14 @@ def coordinate_layout(ndim: int) -> Layout:
     return Layout((LevelKind(True, ndim),) if ndim else ()).named()
 
 
+def layout_for_entries(shape: Sequence[int], count: int) -> Layout:
+    """A compressed matrix, unless its pointers would dwarf the entries."""
+    fits = [size <= max(MOST_ROWS_PER_ENTRY * count, FEW_ROWS) for size in shape]
+    if len(shape) != 2 or not any(fits):
+        return coordinate_layout(len(shape))
+    return NAMED["CSR" if fits[0] else "CSC"]
+
+
 def fiber_layout(ndim: int) -> Layout:
     return Layout((SPARSE,) * ndim).named()
 
@@ -189,36 +199,39 @@ def parse_custom(custom: object) -> Layout:
     return replace(layout, transpose=parse_transpose(custom["transpose"], layout.ndim))
 
 
-def _parse_shorthand(text: str) -> Layout:
-    """Read "dense,sparse2:1,2,0": kinds with optional ranks, then an optional transpose."""
+def _parse_text(text: str, ndim: int) -> Layout:
+    """Read a name, or levels such as "dense,sparse2"; and perhaps an order, such as ":2,0,1"."""
     level = r"(dense|sparse)([1-9]\d?)?"
-    compact = "".join(text.lower().split())
-    if not re.fullmatch(rf"{level}(,{level})*(:\d+(,\d+)*)?", compact):
+    kinds, colon, order = "".join(text.lower().split()).partition(":")
+    name, is_ordered = kinds.upper(), re.fullmatch(r"\d+(,\d+)*", order)
+    if name in _ANY_RANK and (name, ndim) != ("COO", 2):
+        layout = _ANY_RANK[name](ndim)
+    elif re.fullmatch(rf"{level}(,{level})*", kinds):
+        found = re.findall(level, kinds)
+        layout = Layout(
+            tuple(LevelKind(kind == "sparse", int(rank or 1)) for kind, rank in found)
+        ).named()
+    else:
+        layout = NAMED.get(name, Layout(()))
+    if (not layout.ndim and name not in _ANY_RANK) or (colon and not is_ordered):
         raise OptionError(
             f"unknown format {text!r}; use one of {', '.join(NAMED)}, CSF, dense, "
-            "or levels such as 'dense,sparse2'"
+            "or levels such as 'dense,sparse2', perhaps with an order of axes, as in 'CSF:2,0,1'"
         )
-    kinds, _, order = compact.partition(":")
-    layout = Layout(
-        tuple(
-            LevelKind(kind == "sparse", int(rank or 1)) for kind, rank in re.findall(level, kinds)
+    if not colon:
+        return layout
+    axes = parse_transpose([int(axis) for axis in order.split(",")], layout.ndim)
+    if name in NAMED and name != "COO" and axes != layout.order:
+        raise OptionError(
+            f"format {name} has the order of axes {list(layout.order)}, not {list(axes)}"
         )
-    )
-    if order:
-        axes = parse_transpose([int(axis) for axis in order.split(",")], layout.ndim)
-        layout = replace(layout, transpose=axes)
-    return layout.named()
+    return replace(layout, transpose=axes).named()
 
 
 def resolve(format: FormatLike, ndim: int) -> Layout:
     """The layout that a user's `format=` means for a tensor of `ndim` axes."""
     try:
-        if not isinstance(format, str):
-            layout = parse_custom(format)
-        elif (name := format.strip().upper()) in _ANY_RANK and (name, ndim) != ("COO", 2):
-            layout = _ANY_RANK[name](ndim)
-        else:
-            layout = NAMED.get(name) or _parse_shorthand(format)
+        layout = _parse_text(format, ndim) if isinstance(format, str) else parse_custom(format)
     except FormatError as error:
         raise OptionError(f"bad format: {error}") from None
     if layout.ndim != ndim:

@@ -164,6 +164,7 @@ def first_wrapped(listed: RawTensor, added_up: RawTensor) -> int | None:
     largest = max(-int(values.min()), int(values.max()))
     if largest * (listed.count - added_up.count + 1) <= np.iinfo(listed.dtype).max:
         return None
-    _, rough = sort_plainly(listed.indices, values.astype(float), listed.shape)
+    stored = added_up.layout.to_stored
+    _, rough = sort_plainly(stored(listed.indices), values.astype(float), stored(listed.shape))
     wrapped = np.abs(rough - added_up.values()) > 2.0 ** (bits - 1)
     return int(wrapped.argmax()) if wrapped.any() else None

@@ -11,7 +11,7 @@ import stat
 import sys
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +30,12 @@ def local_location(path: str) -> str:
     """Spell a path one way. The disks of macOS and Windows ignore letter case by default."""
     real = os.path.realpath(path)
     return real.casefold() if sys.platform in ("darwin", "win32") else real
+
+
+def natural_order(key: object) -> list[tuple[str, int, str]]:
+    """Numbers in a name count by value, however long they are."""
+    parts = re.findall(r"(\D*)0*(\d*)", str(key))
+    return [(text, len(digits), digits) for text, digits in parts]
 
 
 @dataclass
@@ -85,6 +91,10 @@ class Place(ABC):
     def names(self) -> list[str]:
         raise NotImplementedError
 
+    def parent(self) -> Place | None:
+        """The folder that holds it, where listing that is cheap."""
+        return None
+
     def exists(self) -> bool:
         """Whether there is something here that a save would replace."""
         return False
@@ -136,6 +146,9 @@ class LocalPlace(Place):
     def child(self, name: str) -> Place:
         return LocalPlace(os.path.join(self.path, name), os.path.join(self.name, name))
 
+    def parent(self) -> Place | None:
+        return LocalPlace(os.path.dirname(self.path), os.path.dirname(self.name) or os.curdir)
+
     def names(self) -> list[str]:
         return sorted(os.listdir(self.path))
 
@@ -147,6 +160,32 @@ class LocalPlace(Place):
 
     def location(self) -> str:
         return local_location(self.path)
+
+
+class PlaceList(Place):
+    """Several files as one folder, whose names are their numbers."""
+
+    def __init__(self, places: Sequence[Place]) -> None:
+        self.places = places
+        self.name = places[0].name + (f" and {len(places) - 1:,} more" if places[1:] else "")
+
+    def _open(self) -> None:
+        return None
+
+    def staged(self, keep: bool, owns_folder: FolderGuard | None) -> AbstractContextManager[Path]:
+        raise OptionError("a list of files is no target")
+
+    def names(self) -> list[str]:
+        return [*map(str, range(len(self.places)))]
+
+    def child(self, name: str) -> Place:
+        return self.places[int(name)]
+
+    def reconnected(self) -> Place:
+        return PlaceList([place.reconnected() for place in self.places])
+
+    def stamp(self) -> Hashable:
+        return tuple(place.stamp() for place in self.places)
 
 
 @contextmanager

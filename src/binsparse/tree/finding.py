@@ -57,7 +57,8 @@ def root_of(file: OpenFile) -> FileGroup:
         raise FormatError(
             f"not a kind of file that we read (Binsparse, {', '.join(formats.names())})"
             if file.opened.data
-            else "the folder is not Zarr, .bspnpy or 10x output; name the files in it"
+            else "the folder is not Zarr, .bspnpy or 10x output; name the files in it, or read "
+            "them as one table with open_table (--one-table)"
         )
 
 

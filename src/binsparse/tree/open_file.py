@@ -69,12 +69,12 @@ class OpenFile:
         with ExitStack() as closing, located(place.name):
             opened, stamp = place.open_stamped()
             closing.callback(opened.close)
-            opened = formats.unwrapped(opened, closing)
-            container = containers.recognise(opened)
+            opened = opened if options.table else formats.unwrapped(opened, closing)
+            container = None if options.table else containers.recognise(opened)
             root = container.open(opened, closing) if container else None
             file = cls(opened, place.name, root, options, closing.pop_all())
         file._source = place
-        if not isinstance(place, FileObjectPlace):
+        if not any(isinstance(one, FileObjectPlace) for one in getattr(place, "places", [place])):
             file.place, file.stamp = place, stamp
         return file
 

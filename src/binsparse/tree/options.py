@@ -20,6 +20,7 @@ from binsparse.blocks.types import DType, index_type, value_type
 from binsparse.containers.base import Compression
 from binsparse.errors import OptionError
 from binsparse.formats import dialects
+from binsparse.formats.base import TableOptions
 from binsparse.formats.dialects.profiles import DEFAULT, Profile, profile
 from binsparse.model.header import Header
 from binsparse.model.layouts import FormatLike, Layout, parse_structure, resolve
@@ -39,7 +40,7 @@ class ReadOptions:
     """How to understand a source, and what reading it may use."""
 
     dialect: str | None = None
-    index_base: int = 1
+    index_base: int | None = None
     field: str | None = None
     symmetry: str | None = None
     complex_fields: Sequence[str] | None = None
@@ -49,6 +50,8 @@ class ReadOptions:
     threads: int | None = None
     progress: bool = False
     columns: Sequence[str | int] | None = None
+    #: Set when the source is known to be a table.
+    table: TableOptions | None = None
 
     def __post_init__(self) -> None:
         if self.columns is not None and (
@@ -59,7 +62,7 @@ class ReadOptions:
             raise OptionError(f"columns must be a list of names or positions, not {self.columns!r}")
         if self.dialect is not None:
             dialects.named(self.dialect)
-        if self.index_base not in (0, 1):
+        if self.index_base not in (None, 0, 1):
             raise OptionError(f"index_base must be 0 or 1, not {self.index_base!r}")
         names = self.complex_fields
         if names is not None and (isinstance(names, str) or len(names) != 2):

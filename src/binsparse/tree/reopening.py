@@ -6,7 +6,7 @@ import copy
 import os
 import weakref
 from collections import deque
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from binsparse.errors import ConversionError, OptionError, location
 from binsparse.lazy.base import Cuts, Lazy
-from binsparse.lazy.stored import Parsed
+from binsparse.lazy.stored import Parsed, Stored
 from binsparse.model.raw_tensor import Entries, RawTensor
 from binsparse.ops.keys import Pick
 from binsparse.ops.labels import EVERY_AXIS, Labels, LazyKinds, per_axis
@@ -62,7 +62,7 @@ class Reopened(Lazy):
             self._is_parsed = node.lazy.in_memory or isinstance(node.lazy, Parsed)
         self.name = location(node.file.name, "/".join(node.path))
         self._address, self._memo = Address.of(node), node.lazy.memo
-        self.can_reopen = self._address is not None
+        self.can_reopen, self.open_axes = self._address is not None, node.lazy.open_axes
         self._held: _Held | None = _Held(node, owner)
         #: The tensor that this was detached from, whose file serves for as long as it is open.
         self._lender: weakref.ref[Reopened] | None = None
@@ -74,17 +74,20 @@ class Reopened(Lazy):
         source: Any,
         group: str | None,
         options: ReadOptions,
-        left_out: dict[object, None] | None,
+        left_out: dict[object, None] | None = None,
+        check: Callable[[Stored], None] | None = None,
     ) -> Reopened:
         """The one matrix that a file or its group stands for. All else there joins `left_out`."""
         file = OpenFile.open(source, options)
-        with ExitStack() as on_failure, file.at(()):
+        with ExitStack() as on_failure, options.call(current()), file.at(()):
             on_failure.callback(file.close)
             chosen = choose(asked := find(file, group), needs_matrix=True)
             node = chosen.tensor
             assert isinstance(node, StoredTensor)
             with node.at():
                 lazy = cls(node, _Owner(file))
+                if check:
+                    check(node.lazy)
                 if not lazy._is_parsed:
                     check_sizes(node.lazy.raw)
                 if left_out is not None:

@@ -31,6 +31,7 @@ from binsparse.formats.problem import axis_names
 from binsparse.lazy.stored import Stored
 from binsparse.lazy.transposed import Transposed
 from binsparse.model.header import Header
+from binsparse.model.layouts import layout_for_entries
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.columns import Column
 from binsparse.ops.labels import (
@@ -58,8 +59,6 @@ from binsparse.tree.writing import tensor_writer
 
 # Links can make a few groups stand for astronomically many.
 MOST_REVISITS = 100_000
-# Pointers dwarf a matrix that has more rows than this for each entry, and than this in all.
-MOST_ROWS_PER_ENTRY, FEW_ROWS = 4, 1 << 16
 
 
 class StoredNode(Node):
@@ -199,8 +198,7 @@ class ForeignTensor(StoredTensor):
         """A list of entries becomes a compressed matrix, unless its pointers would dwarf it."""
         if options.format is not None or header.ndim != 2 or not header.layout.is_coordinate:
             return options
-        fits = [size <= max(MOST_ROWS_PER_ENTRY * header.count, FEW_ROWS) for size in header.shape]
-        return replace(options, format="CSR" if fits[0] else "CSC" if fits[1] else "COOR")
+        return replace(options, format=layout_for_entries(header.shape, header.count))
 
 
 def column_length(node: Node) -> int | None:

@@ -15,6 +15,7 @@ from binsparse.errors import ConversionError, FormatError, NoListingError, brief
 from binsparse.formats.dialects.draft import HEADER_DATASETS
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.call import current
+from binsparse.storage.places import natural_order
 
 Key: TypeAlias = str | int
 
@@ -37,12 +38,6 @@ LONGEST_FILE_NAME = 200
 
 #: In HDF5, a key like this is always the name of its member, and no other key's.
 OWN_NAME = re.compile(r"[A-Za-z_][\w .-]*")
-
-
-def natural_order(key: Key) -> list[tuple[str, int, str]]:
-    """Numbers in a name count by value, however long they are."""
-    parts = re.findall(r"(\D*)0*(\d*)", str(key))
-    return [(text, len(digits), digits) for text, digits in parts]
 
 
 def member_of(entry: Any) -> str | None:

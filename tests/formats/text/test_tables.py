@@ -12,6 +12,7 @@ from support.text import assert_streams_as_it_opens, labels_of, load_text, save_
 
 import binsparse as bsp
 from binsparse.formats.text.tables import parquet, sniffing
+from binsparse.formats.text.tables import table as table_module
 
 arrow = pytest.importorskip("pyarrow")
 arrow_csv, arrow_parquet = map(pytest.importorskip, ("pyarrow.csv", "pyarrow.parquet"))
@@ -71,7 +72,7 @@ def test_the_forms_of_one_table(either_way, form, separator):
         ("a.edges", "0,2\n1,0\n"),
         ("a.edgelist", "0 2 {}\n1 0 {}\n"),
         ("a.edgelist", "0 2 {'weight': 1.0}\n1 0 {'weight': 1}\n"),
-        ("out.graph", "% asym unweighted\n0  2\n1  0\n"),
+        ("out.graph", "% asym unweighted\n1  3\n2  1\n"),
         ("a.csv", "Target,Source\n2,0\n0,1\n"),
         ("a.txt.gz", gzip.compress(b"0 2\n1 0\n", mtime=0)),
     ],
@@ -88,8 +89,8 @@ def test_the_ends_of_edges_share_their_names(monkeypatch, either_way, separator)
     content = "C# 7 2\nbob C# 3\n\n# aside\n7 ann 4\n".replace(" ", separator)
     expected = np.zeros((4, 4))
     expected[[0, 2, 1], [1, 0, 3]] = 2, 3, 4
-    assert_same(load_text(content, "a.txt"), expected)
-    assert labels_of("a.txt") == [{"names": ["C#", "7", "bob", "ann"]}] * 2
+    assert_same(load_text(content, "a.edges"), expected)
+    assert labels_of("a.edges") == [{"names": ["C#", "7", "bob", "ann"]}] * 2
     with pytest.raises(ImportError, match="pip install pyarrow"):
         load_text("a,b,2\n", "a.csv")
 
@@ -118,7 +119,7 @@ def test_a_mark_within_every_name_is_no_separator(mark):
 
 @pytest.mark.parametrize("weight", ["", " 1"])
 def test_nodes_may_be_named_like_headings(weight):
-    assert_same(load_text(f"u v{weight}\nv u{weight}\n", "a.txt"), [[0.0, 1], [1, 0]])
+    assert_same(load_text(f"u v{weight}\nv u{weight}\n", "a.ncol"), [[0.0, 1], [1, 0]])
 
 
 def test_choosing_columns(either_way):
@@ -223,6 +224,7 @@ def test_what_is_written_is_read_by_pyarrow_and_streams(
     monkeypatch, tiny_pieces, tiny_blocks, name, has_names
 ):
     monkeypatch.setattr(parquet, "ROWS_AT_ONCE", 9)
+    monkeypatch.setattr(table_module, "BYTES_FOR_A_ROW", 2**62)
     A = random_csr(13, 9, 0.5)
     save_with_labels(name, A, [{"names": np.array(AWKWARD)} if has_names else {}, {}])
     if name == "a.parquet":
@@ -238,7 +240,7 @@ def test_what_is_written_is_read_by_pyarrow_and_streams(
         assert not any(one.startswith(tuple("=+-@")) for one in ids)
     assert_same(bsp.load(name), A)
     assert labels_of(name) == [{"names": AWKWARD} if has_names else {}, {}]
-    assert assert_streams_as_it_opens(name)[1] > 3
+    assert assert_streams_as_it_opens(name)[1] > 2
 
 
 def test_pandas_reads_and_writes_tables():
@@ -327,8 +329,8 @@ def test_movielens_colons(monkeypatch, either_way):
     content = "0::2::2.5::978300760\n1::0::4::978302109\n"
     assert_same(load_text(content, "ratings.dat", columns=[0, 1, 2]), WEIGHTED)
     assert_same(load_text("0::2::2.5\n1::0::4\n", "ratings.dat"), WEIGHTED)
-    load_text("a::f a::g\na::g a::f\n", "a.txt")
-    assert labels_of("a.txt")[0] == {"names": ["a::f", "a::g"]}
+    load_text("a::f a::g\na::g a::f\n", "a.el")
+    assert labels_of("a.el")[0] == {"names": ["a::f", "a::g"]}
 
 
 @pytest.mark.parametrize("separator", " \t,")

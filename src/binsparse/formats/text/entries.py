@@ -15,7 +15,7 @@ from binsparse.formats.text import streams
 from binsparse.formats.text.streams import Line, likely_size
 from binsparse.kernels.parsing import COMMENT, whole_number
 from binsparse.model.header import Header
-from binsparse.model.layouts import coordinate_layout
+from binsparse.model.layouts import Layout, coordinate_layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.building import build, first_wrapped
@@ -73,13 +73,13 @@ def sorted_entries(
     coordinates: Sequence[Array],
     values: Element,
     base: int = 1,
+    layout: Layout | None = None,
     **header: Any,
 ) -> RawTensor:
-    """A COO tensor of parsed entries, with repeats summed. A message counts from `base`."""
-    layout = coordinate_layout(len(shape))
+    """Parsed entries, by default as COO, with duplicates summed. A message counts from `base`."""
     coordinates = [axis.astype(signed_type(max(shape)), copy=False) for axis in coordinates]
-    listed = RawTensor.of(layout, shape, coordinates, values, **header)
-    raw = build(listed, layout, shape, coordinates, values)
+    listed = RawTensor.of(coordinate_layout(len(shape)), shape, coordinates, values, **header)
+    raw = build(listed, layout or listed.layout, shape, coordinates, values)
     if raw.count < values.count and (position := first_wrapped(listed, raw)) is not None:
         where = tuple(int(axis[position]) + base for axis in raw.coordinates())
         raise FormatError(f"the repeated entries at {where} add up to more than {raw.dtype} holds")

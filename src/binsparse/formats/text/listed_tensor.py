@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from binsparse.blocks.types import Array
-from binsparse.formats.base import Probe
+from binsparse.formats.base import Probe, first_index
 from binsparse.formats.text import streams
 from binsparse.formats.text.body import Body, Grammar
 from binsparse.formats.text.entries import (
@@ -38,7 +38,7 @@ class _Reader:
         lines, options = streams.Lines(self.open_stream()), probe.text
         extents, count, start = read_header(lines)
         limits.check_rank(len(extents))
-        grammar = Grammar(extents, asked_type(options), options.index_base)
+        grammar = Grammar(extents, asked_type(options), first_index(options))
         self.body = Body(self.open_stream, start, grammar, count, streams.known_size(probe.opened))
         self.attrs, self.may_round = lines.attrs(), options.field is not None
         self.shape = [extent or 0 for extent in extents]

@@ -15,7 +15,7 @@ import numpy as np
 from binsparse.blocks.runs import group_starts
 from binsparse.blocks.types import Array, DType
 from binsparse.errors import FormatError, OptionError
-from binsparse.formats.base import Catalogue, Foreign, Probe, TextOptions
+from binsparse.formats.base import Catalogue, Foreign, Probe, TextOptions, first_index
 from binsparse.formats.text import streams
 from binsparse.formats.text.body import Body, Grammar, shown
 from binsparse.formats.text.entries import into_lower, listed_header, ones, sizes, sorted_entries
@@ -162,7 +162,7 @@ def _start(
     lines = streams.Lines(open_stream())
     banner = read_header(lines, options)
     extents = () if banner.is_dense else banner.shape + (1,) * banner.is_column
-    grammar = Grammar(extents, banner.dtype, options.index_base)
+    grammar = Grammar(extents, banner.dtype, first_index(options))
     return banner, Body(open_stream, lines.number + 1, grammar, banner.count), lines.attrs()
 
 

@@ -1,22 +1,17 @@
-"""Which columns of a table hold ids and which values, and the numbering of ids that are names."""
+"""Which columns of a table hold ids and which values."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
-from itertools import accumulate, chain
-from typing import Any, Literal, NamedTuple
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import Literal, NamedTuple
 
-import numpy as np
-
-from binsparse.blocks.types import Array, signed_type
 from binsparse.errors import FormatError, NotFoundError, OptionError, brief, listing
 from binsparse.runtime import limits
-from binsparse.runtime.memory import reserve
 
 #: A spreadsheet takes this for a formula, unless an apostrophe comes first.
 FORMULA = r"'*(\s*[-=+@]|[\t\r])"
-BYTES_FOR_A_NAME = 150
 
 
 def _pairs(text: str) -> set[tuple[str, ...]]:
@@ -34,7 +29,12 @@ AXIS_HEADINGS = _pairs("row/col row/column rows/cols rows/columns i/j user/item 
 UNORDERED_HEADINGS = _pairs("user/item user/movie parent/child follower/followee")
 VALUE_HEADINGS = {"value", "values", "val", "weight", "data", "count", "rating", "score", "amount"}
 #: Numbers that nobody means to add up.
-NO_VALUE_HEADING = re.compile(r"(?i:(^|[\W_])(id|index|key|timestamp|date|year)$)|[a-z]I[Dd]$")
+NO_VALUE_HEADING = re.compile(
+    r"(?i:(^|[\W_])(id|index|key|type|class|label|category|at|ts|epoch|day|week|month|year"
+    r"|(date|unix)?time(stamp)?(_?[mnu]?s)?|date)$)|[a-z](I[Dd]|At|Time|Date)$"
+)
+#: Seconds since 1970, from 1990 to 2040. Thousandths, millionths and billionths are common too.
+FIRST_TIME, LAST_TIME = 6.3e8, 2.2e9
 #: The headings that we write. Under one that ends in "_name", every id is a name.
 OWN_HEADING = re.compile(r"(row|column|axis_\d+)(_name)?")
 HOW_TO_CHOOSE = (
@@ -48,6 +48,8 @@ class Column(NamedTuple):
     heading: str | None
     #: What most of its first fields are. One number with a fraction is enough for "numbers".
     kind: Literal["indices", "numbers", "names", "words", "nothing"]
+    #: Whether its first numbers could all be times, or it is the key of a partition.
+    is_unlike_values: bool = False
 
     @property
     def has_names(self) -> bool:
@@ -58,12 +60,19 @@ class Column(NamedTuple):
 class Choice(NamedTuple):
     ids: list[int]
     value: int | None
-    #: Whether the two axes share their ids, as in an edge list.
-    is_square: bool
+    #: Whether the headings say that the two axes share their ids. None if they say neither.
+    is_square: bool | None
 
     @property
     def used(self) -> list[int]:
         return self.ids if self.value is None else [*self.ids, self.value]
+
+
+def could_be_times(numbers: Sequence[float]) -> bool:
+    return bool(numbers) and any(
+        FIRST_TIME * unit <= min(numbers) and max(numbers) <= LAST_TIME * unit
+        for unit in (1, 1e3, 1e6, 1e9)
+    )
 
 
 def plain(heading: str | None) -> str:
@@ -80,7 +89,14 @@ def known_ids(headings: Sequence[str | None]) -> list[int] | None:
     """The positions of the ids, if their headings leave no doubt."""
     words = [*map(plain, headings)]
     axes = tuple(f"axis{axis}" for axis in range(sum(word.startswith("axis") for word in words)))
-    for known in (axes, *sorted(AXIS_HEADINGS), *sorted(EDGE_HEADINGS)):
+    # With nothing after it, k may as well be the value.
+    letters = tuple(takewhile(words.__contains__, "ijklmn")) if VALUE_HEADINGS & {*words} else ()
+    for known in (
+        axes,
+        letters * (len(letters) > 2),
+        *sorted(AXIS_HEADINGS),
+        *sorted(EDGE_HEADINGS),
+    ):
         if known and all(words.count(word) == 1 for word in known):
             positions = [*map(words.index, known)]
             return sorted(positions) if known in UNORDERED_HEADINGS else positions
@@ -129,7 +145,10 @@ def _as_asked(columns: Sequence[Column], wanted: Sequence[str | int]) -> tuple[l
 
 
 def _could_be_values(column: Column) -> bool:
-    return not column.has_names and not NO_VALUE_HEADING.search(column.heading or "")
+    if plain(column.heading) in VALUE_HEADINGS:
+        return not column.has_names
+    is_other = column.is_unlike_values or NO_VALUE_HEADING.search(column.heading or "")
+    return not (column.has_names or is_other)
 
 
 def _by_default(columns: Sequence[Column]) -> tuple[list[int], bool]:
@@ -137,7 +156,7 @@ def _by_default(columns: Sequence[Column]) -> tuple[list[int], bool]:
     headed_values = [n for n in used if plain(columns[n].heading) in VALUE_HEADINGS]
     # R and pandas put row numbers in front, without a heading. So does a dense matrix.
     is_long_form = headed_values or any(column.has_names for column in columns)
-    if len(used) > 2 and columns[0] == Column("", "indices") and is_long_form:
+    if len(used) > 2 and columns[0][:2] == ("", "indices") and is_long_form:
         used = used[1:]
     if ids := known_ids([column.heading for column in columns]):
         rest = [n for n in used if n not in ids and (n or columns[n].heading)]
@@ -156,20 +175,23 @@ def _by_default(columns: Sequence[Column]) -> tuple[list[int], bool]:
         if headed_values and len(used) == 2:
             raise FormatError(f"{_described(columns)} give only one id; {HOW_TO_CHOOSE}")
         return used, len(used) == 3
-    raise FormatError(f"{_described(columns)} are not just two ids and a value; {HOW_TO_CHOOSE}")
+    times = (
+        ", since the last could be times" * columns[-1].is_unlike_values * (not columns[-1].heading)
+    )
+    raise FormatError(
+        f"{_described(columns)} are not just two ids and a value{times}; {HOW_TO_CHOOSE}"
+    )
 
 
-def choose(
-    columns: Sequence[Column], wanted: Sequence[str | int] | None, is_edge_list: bool
-) -> Choice:
-    """`is_edge_list` is what the file's name suggests. Headings that we know overrule it."""
+def choose(columns: Sequence[Column], wanted: Sequence[str | int] | None) -> Choice:
     used, has_value = _as_asked(columns, wanted) if wanted else _by_default(columns)
     ids = used[: len(used) - has_value]
     limits.check_rank(len(ids))
     words = tuple(plain(columns[n].heading) for n in ids)
     orders = {words, words[::-1]}
-    is_square = bool(orders & EDGE_HEADINGS) or (is_edge_list and not orders & AXIS_HEADINGS)
-    return Choice(ids, used[-1] if has_value else None, is_square and len(ids) == 2)
+    are_axes = len(ids) != 2 or orders & AXIS_HEADINGS or words == ("axis0", "axis1")
+    is_square = True if orders & EDGE_HEADINGS else False if are_axes else None
+    return Choice(ids, used[-1] if has_value else None, is_square)
 
 
 def guarded(name: str) -> str:
@@ -178,44 +200,3 @@ def guarded(name: str) -> str:
 
 def unguarded(name: str) -> str:
     return name[1:] if name.startswith("'") and re.match(FORMULA, name) else name
-
-
-class Coded(NamedTuple):
-    """A range of one column. The names may repeat, and some may be unused."""
-
-    codes: Array
-    names: Sequence[str]
-
-    @classmethod
-    def of_arrow(cls, strings: Any) -> Coded:
-        encoded = strings.dictionary_encode()
-        return cls(encoded.indices.to_numpy(), encoded.dictionary.to_pylist())
-
-
-class Names:
-    def __init__(self, known: Iterable[str] = ()) -> None:
-        self._numbers = {name: number for number, name in enumerate(dict.fromkeys(known))}
-
-    def __len__(self) -> int:
-        return len(self._numbers)
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._numbers
-
-    def number(self, columns: Sequence[Coded]) -> list[Array]:
-        """The indices for columns that share these names, and are read line by line."""
-        names, numbers = [*chain.from_iterable(column.names for column in columns)], self._numbers
-        starts = accumulate((len(column.names) for column in columns), initial=0)
-        codes = [column.codes + np.int64(at) for column, at in zip(columns, starts, strict=False)]
-        in_turn = np.stack(codes, axis=1).ravel()
-        first = np.full(len(names), in_turn.size)
-        np.minimum.at(first, in_turn, np.arange(in_turn.size))
-        order = first.argsort()[: np.count_nonzero(first < in_turn.size)]
-        indices = np.empty(len(names), signed_type(len(numbers) + len(names)))
-        indices[order] = [numbers.setdefault(names[n], len(numbers)) for n in order.tolist()]
-        reserve(len(numbers) * BYTES_FOR_A_NAME, "the names")
-        return [indices[column] for column in codes]
-
-    def array(self) -> Array:
-        reserve(4 * len(self) * max(map(len, self._numbers), default=0), "the names")
-        return np.array([*self._numbers], str)

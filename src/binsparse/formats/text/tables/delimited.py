@@ -3,141 +3,211 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
-from typing import TypeVar
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
-from binsparse.blocks.types import INT32, INT64, Array
+from binsparse.blocks.types import INT32, INT64, Array, DType
 from binsparse.errors import FormatError, brief, note
-from binsparse.formats.base import Foreign, Labels, Probe
+from binsparse.formats.base import Foreign, Probe, TableOptions
 from binsparse.formats.text import streams
-from binsparse.formats.text.body import Grammar, line_fault
+from binsparse.formats.text.body import Grammar, line_fault, shown
 from binsparse.formats.text.entries import asked_type, entry_bytes, reaches_inexact, rounding_fault
 from binsparse.formats.text.printing import as_listed
 from binsparse.formats.text.streams import Piece
 from binsparse.formats.text.tables import sniffing, writing
-from binsparse.formats.text.tables.columns import Coded, choose, is_own_names, unguarded
+from binsparse.formats.text.tables.columns import Choice, choose, is_own_names
 from binsparse.formats.text.tables.sniffing import is_numeral, sniff
-from binsparse.formats.text.tables.syntax import BLANKS, COLONS, Fields, Row, without_attributes
-from binsparse.formats.text.tables.table import Part, Table, catalogue
+from binsparse.formats.text.tables.syntax import (
+    BLANKS,
+    COLONS,
+    FORBIDDEN,
+    MARKED_APART,
+    MARKED_CLOSELY,
+    Fields,
+    Row,
+    without_attributes,
+)
+from binsparse.formats.text.tables.table import (
+    Declared,
+    Plan,
+    Reader,
+    ReplanError,
+    Rows,
+    of_one_file,
+)
 from binsparse.kernels.parsing import count_entries, parse_entries, whole_number
-from binsparse.lazy.stored import Parse
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.descriptor import parse_shape
 from binsparse.runtime import limits
 from binsparse.runtime.threads import ordered_map
-
-Result = TypeVar("Result")
 
 SUFFIXES = streams.with_codecs(".csv", ".tsv")
 EDGE_SUFFIXES = streams.with_codecs(".edges", ".edgelist", ".el", ".ncol")
 TEXT_SUFFIXES = streams.with_codecs(".txt")
 #: Under any other name, only lines that start with two indices make a table, perhaps with a header.
 START = re.compile(rb"(\D[ -~\t]*\n)?(\d+([ \t,;|]+|::)\d+(([ \t,;|]|::)[ -~\t]*)?\n){2}")
-#: A line end in an id is most often a stray quotation mark's doing, and NumPy drops a last NUL.
-FORBIDDEN = re.compile("[\n\0]")
+#: The first line of KONECT's files: the kind of graph, and that of its weights. Sizes may follow.
+KONECT = re.compile(
+    rb"% *(sym|asym|bip)[ \t]+[a-z]+[ \t]*(\n% *\d+[ \t]+(\d+)[ \t]+(\d+)[ \t]*)?(\n|$)", re.I
+)
+IF_NAMES = "if the ids are names, give open_table ids='names' (--ids names)"
+LEADING_ZERO = re.compile(r"0\d")
 
 
-class _NameAmongIndicesError(FormatError):
-    axis: int
-
-
-class TextTable(Table):
-    def __init__(self, probe: Probe) -> None:
-        place, options = probe.opened.place, probe.text
-        self.opened = probe.opened
-        self.is_spreadsheet = is_spreadsheet = place.has_suffix(*SUFFIXES)
-        self.sample = sample = sniff(self._pieces(1), options.columns, is_spreadsheet)
-        self.syntax, self.width = sample.syntax, len(sample.columns)
-        is_tabular = is_spreadsheet or self.syntax.separator not in (BLANKS, COLONS, "\t")
-        is_edge_list = not is_spreadsheet and self.syntax.separator != COLONS
-        choice = choose(sample.columns, options.columns, is_edge_list)
-        dtype = None if choice.value is None else asked_type(options)
-        super().__init__(probe, sample.columns, choice, dtype)
-        if not options.columns and not place.has_suffix(*EDGE_SUFFIXES) and len(choice.ids) == 2:
-            sniffing.refuse_lookalikes(sample, choice, place, is_tabular)
-        if is_tabular:
-            sniffing.check_spreadsheet(sample, choice, place)
-        self.by_arrow = is_tabular and len(self.syntax.separator) == 1
-        self.is_own = [is_own_names(sample.columns[n].heading) for n in choice.ids]
-        self.syntax = replace(self.syntax, keeps_blanks=any(self.is_own))
-        has_tabs = not is_tabular and self.syntax.separator == "\t"
-        if has_tabs and not any(self.named) and len(choice.used) == self.width:
-            self.syntax = replace(self.syntax, separator=BLANKS)  # Tabs and blanks often mix.
-        if self.syntax.comment.match("#a"):
-            lines = streams.Lines(streams.decompressed(self.opened))
-            lines.next_record()
-            self.attrs = lines.attrs()
-        for line, fields in sample.titles:
-            title = brief(" ".join(fields).strip(), 40)
-            note(f"{place.name}: line {line}, {title}, is taken for a title", is_loss=False)
-        self._is_settled = not options.columns or all(self.named)
+class TextReader(Reader):
+    def __init__(self, probe: Probe, wanted: Sequence[str | int] | None) -> None:
+        self.opened, self.options, self.wanted = probe.opened, probe.text, wanted
+        self.name, self.ids = probe.opened.place.name, (probe.text.table or TableOptions()).ids
+        self.is_spreadsheet = probe.opened.place.has_suffix(*SUFFIXES)
+        self.sample = sniff(self._pieces(1), wanted, self.is_spreadsheet)
+        self.columns, separator = self.sample.columns, self.sample.syntax.separator
+        self.is_tabular = self.is_spreadsheet or separator not in (BLANKS, COLONS, "\t")
+        self._may_have_size_line = False
 
     def _pieces(self, first_line: int) -> Iterator[Piece]:
         lines = streams.Lines(streams.decompressed(self.opened))
         pieces = lines.numbered_from(first_line)
         return (without_attributes(piece, self.is_spreadsheet) for piece in pieces)
 
+    def choose(self) -> tuple[Choice, DType | None, Declared]:
+        sample, place, declared = self.sample, self.opened.place, Declared()
+        lines = streams.Lines(streams.decompressed(self.opened))
+        first = lines.next_record()
+        declared.attrs = lines.attrs() if sample.syntax.comment.match("#a") else {}
+        declared.is_likely_graph = not self.is_spreadsheet and sample.syntax.separator != COLONS
+        is_networkx = (
+            first and first.fields and first.fields[-1].endswith(b"}") and not self.is_spreadsheet
+        )
+        declared.is_graph = True if is_networkx or place.has_suffix(*EDGE_SUFFIXES) else None
+        if konect := KONECT.match(b"\n".join(lines.comments[:2])):
+            kind, declared.index_base = konect[1].lower(), 1
+            declared.is_graph, declared.is_symmetric = kind != b"bip", kind == b"sym"
+            declared.shape = parse_shape([int(konect[3]), int(konect[4])]) if konect[2] else ()
+        # KONECT's third column has the weights, and its fourth the times.
+        wanted = self.wanted or (konect and [*range(min(len(self.columns), 3))])
+        choice = choose(self.columns, wanted)
+        if len(choice.ids) != 2:
+            declared = Declared(attrs=declared.attrs, index_base=declared.index_base)
+        elif not wanted and not declared.is_graph:
+            sniffing.refuse_lookalikes(
+                self.columns,
+                sample.rows,
+                choice,
+                self.name,
+                self.is_tabular,
+                bool(self.options.table),
+            )
+        self._may_have_size_line = not wanted and not is_networkx
+        for line, fields in sample.titles:
+            title = brief(" ".join(fields).strip(), 40)
+            note(f"{self.name}: line {line}, {title}, is taken for a title", is_loss=False)
+        if self.is_tabular:
+            sniffing.check_spreadsheet(sample, choice, place)
+        return choice, None if choice.value is None else asked_type(self.options), declared
+
     def nbytes(self) -> int:
         return 2 * entry_bytes(self.opened)
 
-    def parts(self) -> Iterator[Part]:
-        pieces = self.syntax.whole_rows(self._pieces(self.sample.first_line))
-        count = 0
-        for part in ordered_map(self._parse, pieces, backlog=2):
-            count += 0 if self.named[0] else len(part.ids[0])
-            yield part
-        if not self.probe.text.columns and not any(self.named):
-            sniffing.refuse_size_line(self.sample, count)
-
-    def _settled(self, attempt: Callable[[], Result]) -> Result:
-        """With `columns=`, one name among an axis's numbers makes names of them all."""
-        while True:
+    def rows(self, choice: Choice, plan: Plan) -> Iterator[Rows]:
+        parser, count = _Parser(self, choice, plan), 0
+        is_headed = self.columns[0].heading is not None or self.sample.titles
+        start = 1 if parser.may_start_with_marks and not is_headed else self.sample.first_line
+        with closing(
+            ordered_map(parser.parse, parser.syntax.whole_rows(self._pieces(start)), backlog=2)
+        ) as pieces:
             try:
-                result, self._is_settled = attempt(), True
-                return result
-            except _NameAmongIndicesError as error:
-                if self._is_settled:
+                for rows in pieces:
+                    count += len(rows.ids[0])
+                    yield rows
+            except _NamesError as error:
+                if not error.is_certain and not (self.options.columns and self.ids == "auto"):
                     raise
                 cause = str(error).partition("; if ")[0]
-                note(f"{self.opened.place.name}: {cause}, so all ids of that axis are names")
-                for axis in (0, 1) if self.choice.is_square else (error.axis,):
-                    self.named[axis] = True
+                note(
+                    f"{self.name}: {cause}, so all ids of that axis are names", not error.is_certain
+                )
+                plan.named[error.axis] = True
+                raise ReplanError from None
+        if self._may_have_size_line and not any(plan.named):
+            sniffing.refuse_size_line(self.sample, count)
 
-    def _settle(self) -> None:
-        if not self._is_settled:
-            self._settled(lambda: all(self.parts()))
 
-    def read(self) -> RawTensor:
-        return self._settled(super().read)
+class _NamesError(FormatError):
+    """An id among indices that is a name, or else is damaged."""
 
-    def parse(self) -> Parse:
-        self._settle()
-        return super().parse()
+    axis: int
+    is_certain: bool
 
-    def labels(self) -> Labels:
-        self._settle()
-        return super().labels()
 
-    def _parse(self, piece: Piece) -> Part:
+def _has_leading_zero(text: bytes) -> bool:
+    """Whether any field, between blanks, starts with a zero and another digit."""
+    data = np.frombuffer(b" " + text, np.uint8)
+    return bool(
+        ((data[:-2] <= ord(" ")) & (data[1:-1] == ord("0")) & (data[2:] - ord("0") < 10)).any()
+    )
+
+
+class _Parser:
+    def __init__(self, reader: TextReader, choice: Choice, plan: Plan) -> None:
+        self.columns, self.width, self.choice = reader.columns, len(reader.columns), choice
+        self.named, self.dtype, self.field = [*plan.named], plan.dtype, reader.options.field
+        self.pads_indices = reader.ids == "positions"
+        syntax, is_tabular = reader.sample.syntax, reader.is_tabular
+        self.by_arrow = is_tabular and len(syntax.separator) == 1
+        self.is_own = [is_own_names(self.columns[n].heading) for n in choice.ids]
+        syntax = replace(syntax, keeps_blanks=any(self.is_own))
+        has_tabs = not is_tabular and syntax.separator == "\t"
+        if has_tabs and not any(self.named) and len(choice.used) == self.width:
+            syntax = replace(syntax, separator=BLANKS)  # Tabs and blanks often mix.
+        self.may_start_with_marks = not reader.is_spreadsheet and 0 in compress(
+            choice.ids, self.named
+        )
+        self.marks_are_names = bool(reader.options.columns) or reader.ids == "names"
+        if self.may_start_with_marks:
+            syntax = replace(syntax, comment=MARKED_APART, least_fields=max(*choice.ids, 1) + 1)
+        self.syntax = syntax
+
+    def _without_comments(self, piece: Piece) -> Piece:
+        """A line such as `#py bob` is a comment unless it has the fields of an entry."""
+
+        def kept(line: re.Match[bytes]) -> bytes:
+            number = piece.first_line + piece.text.count(b"\n", 0, line.start())
+            if not any(map(self._has_width, self.syntax.rows(Piece(line[0], number)))):
+                return b""
+            if self.marks_are_names:
+                return line[0]
+            raise FormatError(
+                f"line {number}: {shown(line[0])} could be an entry or a comment; if it is an "
+                "entry, name the columns with columns= (--columns); if not, put a blank after "
+                "its mark"
+            )
+
+        has_marks = self.may_start_with_marks and (b"#" in piece.text or b"%" in piece.text)
+        return piece._replace(text=MARKED_CLOSELY.sub(kept, piece.text)) if has_marks else piece
+
+    def parse(self, piece: Piece) -> Rows:
         """By the quickest of three ways that can take this piece. Only the last finds faults."""
         if part := self._parse_numbers(piece.text):
             return part
+        piece = self._without_comments(piece)
         fields = self.syntax.split(piece, self.width, self.choice.used, self.by_arrow)
-        if fields and (part := self._convert(fields)):
+        if fields and (part := self._convert(fields, piece.text)):
             return part
         rows = [*self.syntax.rows(piece)]
         if all(map(self._has_width, rows)):
             columns = [Fields([row.fields[n] for row in rows]) for n in self.choice.used]
-            if part := self._convert(columns):
+            if part := self._convert(columns, piece.text):
                 return part
         raise next(filter(None, map(self._fault, rows)))
 
     def _has_width(self, row: Row) -> bool:
         return len(row.fields) >= self.width and not any(row.fields[self.width :])
 
-    def _parse_numbers(self, text: bytes) -> Part | None:
+    def _parse_numbers(self, text: bytes) -> Rows | None:
         """For a table that has only indices and values, in that order."""
         if any(self.named) or self.choice.used != [*range(self.width)]:
             return None
@@ -149,42 +219,41 @@ class TextTable(Table):
                 return None
             text = text.replace(separator, b" ")
         arrays = self._numbers(text, count, len(self.named), self.dtype is not None)
-        return arrays and Part(*arrays)
+        return arrays and Rows(*arrays)
 
     def _numbers(
         self, text: bytes, count: int, rank: int, has_values: bool
     ) -> tuple[list[Array], Array | None] | None:
         if b"#" in text or b"%" in text:  # The kernel would read 5% as 5 and a comment.
             return None
+        if rank and not self.pads_indices and _has_leading_zero(text):
+            return None
         values = np.empty(count, self.dtype) if has_values else None
         for index_type in (INT32, INT64):
             indices = [np.empty(count, index_type) for _ in range(rank)]
             if parse_entries(text, indices, values, [limits.EXTENT] * rank, 0):
-                is_large = (
-                    values is not None and not self.probe.text.field and reaches_inexact(values)
-                )
+                is_large = values is not None and not self.field and reaches_inexact(values)
                 if is_large and any(map(rounding_fault, text.split()[rank :: rank + 1])):
                     return None
                 return indices, values
         return None
 
-    def _convert(self, columns: Sequence[Fields]) -> Part | None:
-        ids: list[Array | Coded] = []
+    def _convert(self, columns: Sequence[Fields], text: bytes) -> Rows | None:
+        ids: list[Any] = []
         count = len(columns[0].items)
         for fields, is_named, is_own in zip(columns, self.named, self.is_own, strict=False):
             if is_named:
-                codes, names = fields.coded()
-                if not _are_sound(names, is_own, self.syntax.keeps_blanks):
+                if (names := fields.names(is_own, text)) is None:
                     return None
-                ids.append(Coded(codes, [*map(unguarded, names)] if is_own else names))
+                ids.append(names)
             elif numbers := self._numbers(fields.as_lines(), count, 1, False):
                 ids += numbers[0]
             else:
                 return None
         if self.dtype is None:
-            return Part(ids, None)
+            return Rows(ids, None)
         numbers = self._numbers(columns[-1].as_lines(), count, 0, True)
-        return numbers and Part(ids, numbers[1])
+        return numbers and Rows(ids, numbers[1])
 
     def _fault(self, row: Row) -> FormatError | None:
         line, fields = f"line {row.line}", row.fields
@@ -204,17 +273,20 @@ class TextTable(Table):
         for axis, n in enumerate(self.choice.ids):
             field = fields[n].strip()
             index = whole_number(field.encode())
-            if self.named[axis] or (index is not None and 0 <= index < limits.EXTENT):
+            is_padded = not self.pads_indices and bool(LEADING_ZERO.match(field))
+            is_index = index is not None and 0 <= index < limits.EXTENT and not is_padded
+            if self.named[axis] or is_index:
                 continue
-            if is_numeral(field) and (index is None or index < 0):
+            if is_numeral(field) and (index is None or index < 0) and not is_padded:
                 return FormatError(
-                    f"{line}: the id {brief(field, 40)} is not a whole number from 0"
+                    f"{line}: the id {brief(field, 40)} is not a whole number from 0; {IF_NAMES}"
                 )
-            error = _NameAmongIndicesError(
-                f"{line}: the id {brief(field, 40)} is no index; if the ids are names, say which "
-                "columns hold them with columns= (--columns)"
+            cause = "has leading zeros" if is_padded else "is no index"
+            error = _NamesError(
+                f"{line}: the id {brief(field, 40)} {cause}; {IF_NAMES}, or name the columns with "
+                "columns="
             )
-            error.axis = axis
+            error.axis, error.is_certain = axis, is_padded
             return error
         if self.choice.value is None:
             return None
@@ -225,14 +297,8 @@ class TextTable(Table):
                 "write numbers with a decimal point and no other mark"
             )
         fault = line_fault([value], Grammar((), self.dtype))
-        fault = fault or (None if self.probe.text.field else rounding_fault(value))
+        fault = fault or (None if self.field else rounding_fault(value))
         return FormatError(f"{line}: {fault}") if fault else None
-
-
-def _are_sound(names: Sequence[str], may_be_empty: bool, keeps_blanks: bool) -> bool:
-    if FORBIDDEN.search("".join(names)) or not (may_be_empty or all(names)):
-        return False
-    return keeps_blanks or names == [*map(str.strip, names)]
 
 
 def _recognises(probe: Probe) -> bool:
@@ -242,14 +308,15 @@ def _recognises(probe: Probe) -> bool:
         *SUFFIXES, *EDGE_SUFFIXES, *TEXT_SUFFIXES
     ):
         return True
-    return bool(START.match(streams.first_records(probe.opened)))
+    is_konect = KONECT.match(streams.decompressed_head(probe.opened).replace(b"\r", b""))
+    return bool(is_konect or START.match(streams.first_records(probe.opened)))
 
 
 FORMAT = Foreign(
     "a text table",
     SUFFIXES,
     _recognises,
-    lambda probe: catalogue(TextTable(probe)),
+    lambda probe: of_one_file(TextReader(probe, probe.text.columns), probe.text),
     write_stream=writing.write_text,
     has_labels=True,
     streams_as=as_listed,

@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from binsparse.blocks.checksums import verify
-from binsparse.blocks.types import Array, signed_type
+from binsparse.blocks.types import Array, DType, signed_type
 from binsparse.containers import checksum
 from binsparse.errors import FormatError, decoding, require
 from binsparse.formats.base import Foreign, Output, Probe
 from binsparse.formats.text.printing import as_listed
 from binsparse.formats.text.tables import writing
-from binsparse.formats.text.tables.columns import Coded, Column, choose
-from binsparse.formats.text.tables.table import Part, Table, catalogue
+from binsparse.formats.text.tables.columns import Choice, Column, choose, could_be_times
+from binsparse.formats.text.tables.sniffing import SAMPLE_ROWS, refuse_lookalikes
+from binsparse.formats.text.tables.syntax import Row
+from binsparse.formats.text.tables.table import (
+    Declared,
+    Plan,
+    Reader,
+    ReplanError,
+    Rows,
+    of_one_file,
+)
 from binsparse.lazy.stream import Stream
 from binsparse.model.descriptor import parse_shape
 from binsparse.runtime import limits
@@ -28,6 +38,9 @@ AXES_KEY = b"binsparse.axes"
 #: Parquet has checksums for its pages, but none for its metadata.
 AXES_CHECKSUM_KEY = b"binsparse.axes_crc32"
 ROWS_AT_ONCE = 1 << 18
+MAGIC = b"PAR1"
+#: The folder of a partition whose key is missing.
+NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 INVALID = "not valid Parquet"
 
 
@@ -35,27 +48,27 @@ def _packages() -> tuple[Any, Any]:
     return require("pyarrow", "Parquet"), require("pyarrow.parquet", "Parquet")
 
 
-def _column(heading: str, kind: Any) -> Column:
-    types = _packages()[0].types
+def _column(heading: str, sample: Any, is_key: bool) -> Column:
+    types, kind = _packages()[0].types, sample.type
     kind = kind.value_type if types.is_dictionary(kind) else kind
-    if types.is_integer(kind):
-        return Column(heading, "indices")
-    is_number = types.is_floating(kind) or types.is_boolean(kind) or types.is_decimal(kind)
-    return Column(heading, "numbers" if is_number else "words")
+    if not (
+        types.is_integer(kind)
+        or types.is_floating(kind)
+        or types.is_boolean(kind)
+        or types.is_decimal(kind)
+    ):
+        return Column(heading, "words")
+    is_other = is_key or could_be_times([float(n) for n in sample.drop_null().to_pylist()])
+    return Column(heading, "indices" if types.is_integer(kind) else "numbers", is_other)
 
 
-def _fields(schema: Any, are_chosen: bool) -> list[tuple[Any, Column]]:
-    """Pandas stores its index last and shows it first. Integers without a name are row numbers."""
-    index = (schema.pandas_metadata or {}).get("index_columns", ())
-    fields = sorted(schema, key=lambda field: are_chosen or field.name not in index)
-    unnamed = index if index == ["__index_level_0__"] else ()
-    found = [(one, _column("" if one.name in unnamed else one.name, one.type)) for one in fields]
-    return [pair for pair in found if pair[1] != Column("", "indices")]
-
-
-class ParquetTable(Table):
-    def __init__(self, probe: Probe) -> None:
-        arrow, parquet = _packages()
+class ParquetReader(Reader):
+    def __init__(
+        self, probe: Probe, wanted: Sequence[str | int] | None, keys: Mapping[str, str]
+    ) -> None:
+        """`keys` are the columns that the folders of a partition stand for."""
+        self.probe, self.wanted, self.name = probe, wanted, probe.opened.place.name
+        parquet = _packages()[1]
         with decoding(INVALID):
             self.file = parquet.ParquetFile(
                 probe.opened.file.stream(),
@@ -63,48 +76,119 @@ class ParquetTable(Table):
                 buffer_size=1 << 20,
                 page_checksum_verification=current().checksums,
             )
-            found = _fields(self.file.schema_arrow, bool(probe.text.columns))
-        fields, columns = [field for field, _ in found], [column for _, column in found]
-        choice, dtype = choose(columns, probe.text.columns, is_edge_list=False), None
+            schema = self.file.schema_arrow
+            # Pandas stores its index last and shows it first. It only describes a range.
+            index = (schema.pandas_metadata or {}).get("index_columns", ())
+            self.ranges = {
+                one["name"]: one for one in index if isinstance(one, dict) and one["name"]
+            }
+            self.keys = {key: value for key, value in keys.items() if key not in schema.names}
+            first = [*self.ranges, *(name for name in index if isinstance(name, str))]
+            stored = (
+                schema.names if wanted else [name for name in schema.names if name not in first]
+            )
+            self.headings = [
+                *dict.fromkeys([*(() if wanted else first), *stored, *self.ranges, *self.keys])
+            ]
+            rows = next(self.file.iter_batches(SAMPLE_ROWS), None) or schema.empty_table()
+            self.sample = {name: self._column(rows, name, 0) for name in self.headings}
+        unnamed = index if index == ["__index_level_0__"] else ()
+        columns = {
+            name: _column("" if name in unnamed else name, own, name in self.keys)
+            for name, own in self.sample.items()
+        }
+        # Integers without a name are row numbers.
+        columns = {
+            name: column for name, column in columns.items() if column[:2] != ("", "indices")
+        }
+        self.headings, self.columns = [*columns], [*columns.values()]
+
+    def _column(self, rows: Any, name: str, first: int) -> Any:
+        arrow = _packages()[0]
+        if (steps := self.ranges.get(name)) is not None:
+            return arrow.array(
+                steps["start"] + steps["step"] * np.arange(first, first + rows.num_rows)
+            )
+        if (key := self.keys.get(name)) is None:
+            column = rows.column(name)
+            return column.combine_chunks() if isinstance(column, arrow.ChunkedArray) else column
+        if key == NULL_KEY:
+            return arrow.nulls(rows.num_rows, arrow.int64())
+        return arrow.repeat(
+            int(key) if re.fullmatch(r"0|[1-9][0-9]{0,17}", key) else key, rows.num_rows
+        )
+
+    def choose(self) -> tuple[Choice, DType | None, Declared]:
+        choice, dtype = choose(self.columns, self.wanted), None
+        headings = [self.headings[n] for n in choice.used]
         if choice.value is not None:
-            field = fields[choice.value]
-            if columns[choice.value].has_names:
-                raise FormatError(f"column {field.name!r} holds {field.type}, not numbers")
-            dtype = _numbers(arrow.nulls(0, field.type)).dtype
-        super().__init__(probe, columns, choice, dtype)
-        self.headings = [fields[n].name for n in choice.used]
+            dtype = self._values(self.sample[headings[-1]][:0], choice.value).dtype
+        if not self.wanted and len(choice.ids) == 2:
+            fields = zip(*(self.sample[name].to_pylist() for name in self.headings), strict=True)
+            rows = [Row(number, [*map(str, row)]) for number, row in enumerate(fields)]
+            refuse_lookalikes(
+                self.columns, rows, choice, self.name, True, bool(self.probe.text.table)
+            )
         with decoding(f"the metadata {AXES_KEY.decode()} is not valid"):
             metadata = self.file.metadata.metadata or {}
             declared = json.loads(metadata.get(AXES_KEY, "{}"))
             if AXES_CHECKSUM_KEY in metadata and current().checksums:
                 crc, stored = checksum.of_document(declared), int(metadata[AXES_CHECKSUM_KEY])
                 verify(f"the metadata {AXES_KEY.decode()}", crc, stored)
-            axes = [declared.get(heading, {}) for heading in self.headings[: len(choice.ids)]]
-            self.declared_shape = list(parse_shape([axis.get("size", 0) for axis in axes]))
-            self.declared_names = [[*map(str, axis.get("names", ()))] for axis in axes]
+            axes = [declared.get(heading, {}) for heading in headings[: len(choice.ids)]]
+            shape = parse_shape([axis.get("size", 0) for axis in axes]) if any(axes) else ()
+            names = [[*map(str, axis.get("names", ()))] for axis in axes]
+        return choice, dtype, Declared(shape=shape, names=names)
 
     def nbytes(self) -> int:
-        return int(self.file.metadata.num_rows) * 8 * len(self.headings)
+        return int(self.file.metadata.num_rows) * 8 * min(len(self.headings), 4)
 
-    def parts(self) -> Iterator[Part]:
-        done, rank = 0, len(self.named)
-        with decoding(INVALID):
-            for batch in self.file.iter_batches(
-                ROWS_AT_ONCE, columns=self.headings, use_threads=False
+    def _values(self, column: Any, number: int) -> Array:
+        if self.columns[number].has_names:
+            raise FormatError(f"column {self.headings[number]!r} holds {column.type}, not numbers")
+        return _numbers(column)
+
+    def rows(self, choice: Choice, plan: Plan) -> Iterator[Rows]:
+        may_change = not self.probe.text.table or self.probe.text.table.ids == "auto"
+        for axis, number in enumerate(choice.ids):
+            if (
+                may_change
+                and self.columns[number].has_names
+                and not plan.named[axis]
+                and self.file.metadata.num_rows
             ):
+                plan.named[axis] = True
+                raise ReplanError
+        headings, done = [self.headings[n] for n in choice.used], 0
+        stored = [name for name in headings if name not in self.ranges and name not in self.keys]
+        with decoding(INVALID):
+            batches = self.file.iter_batches(
+                ROWS_AT_ONCE, columns=stored, use_threads=current().threads != 1
+            )
+        while True:
+            with decoding(INVALID):
+                if (batch := next(batches, None)) is None:
+                    return
                 batch.validate(full=True)
-                columns = [batch.column(heading) for heading in self.headings]
-                for heading, column in zip(self.headings, columns, strict=True):
-                    if column.null_count:
-                        row = done + column.is_null().to_numpy(zero_copy_only=False).argmax()
-                        raise FormatError(f"row {row}, from 0: column {heading!r} is null")
+                columns = [self._column(batch, name, done) for name in headings]
+            for heading, column in zip(headings, columns, strict=True):
+                if column.null_count:
+                    row = done + column.is_null().to_numpy(zero_copy_only=False).argmax()
+                    raise FormatError(f"row {row}, from 0: column {heading!r} is null")
+            with decoding("the ids are neither names nor indices"):
                 ids = [
-                    Coded.of_arrow(column.cast("string")) if is_named else _indices(column, done)
-                    for column, is_named in zip(columns, self.named, strict=False)
+                    column.cast("string") if is_named else _indices(column, done)
+                    for column, is_named in zip(columns, plan.named, strict=False)
                 ]
-                values = None if self.dtype is None else _numbers(columns[rank]).copy()
-                done += batch.num_rows
-                yield Part(ids, values)
+            values = None
+            if choice.value is not None and plan.dtype is not None:
+                values = self._values(columns[-1], choice.value)
+                if (common := np.result_type(values.dtype, plan.dtype)) != plan.dtype:
+                    plan.dtype = common
+                    raise ReplanError
+                values = values.astype(common)
+            done += batch.num_rows
+            yield Rows(ids, values)
 
 
 def _numbers(column: Any) -> Array:
@@ -117,6 +201,7 @@ def _numbers(column: Any) -> Array:
 
 def _indices(column: Any, first_row: int) -> Array:
     ids = _numbers(column)
+    ids = column.cast("string").cast("int64").to_numpy() if ids.dtype.kind not in "biuf" else ids
     if ids.dtype.kind != "f":
         is_index = (ids >= 0) & (ids < limits.EXTENT) if ids.itemsize == 8 else ids >= 0
     else:
@@ -164,14 +249,14 @@ def write(stream: Stream, output: Output) -> None:
 
 def _recognises(probe: Probe) -> bool:
     is_named_so = probe.opened.place.has_suffix(*SUFFIXES) and bool(probe.opened.data)
-    return not probe.root and (probe.opened.head.startswith(b"PAR1") or is_named_so)
+    return not probe.root and (probe.opened.head.startswith(MAGIC) or is_named_so)
 
 
 FORMAT = Foreign(
     "Parquet",
     SUFFIXES,
     _recognises,
-    lambda probe: catalogue(ParquetTable(probe)),
+    lambda probe: of_one_file(ParquetReader(probe, probe.text.columns, {}), probe.text),
     write_stream=write,
     has_labels=True,
     streams_as=as_listed,

@@ -18,6 +18,7 @@ from binsparse.formats.text.tables.columns import (
     Choice,
     Column,
     could_be_dense,
+    could_be_times,
     is_own_names,
     known_ids,
     plain,
@@ -49,41 +50,49 @@ def _counts_columns(fields: list[str]) -> bool:
     return fields == [*map(str, range(len(fields)))]
 
 
-def _could_be_numbered_header(sample: Sample, rows: list[list[str]]) -> bool:
+def _could_be_numbered_header(columns: Sequence[Column], rows: list[list[str]]) -> bool:
     """Pandas heads a column that has no name with its number, and a series with 0."""
     top, *below = rows
-    names = [field for field, column in zip(top, sample.columns, strict=False) if column.has_names]
+    names = [field for field, column in zip(top, columns, strict=False) if column.has_names]
     if _counts_columns(top):
         return bool(names)
     return top[-1] == "0" and len(names) == len(top) - 1 and {*names}.isdisjoint(chain(*below))
 
 
-def refuse_lookalikes(sample: Sample, choice: Choice, place: Place, is_tabular: bool) -> None:
-    """A slight doubt gets only a note. `is_tabular` is for what a spreadsheet could have saved."""
-    headings = [column.heading for column in sample.columns]
-    used = [sample.columns[n] for n in choice.used]
-    rows = [row.fields for row in sample.rows if len(row.fields) >= len(headings)]
+def refuse_lookalikes(
+    columns: Sequence[Column],
+    first_rows: Sequence[Row],
+    choice: Choice,
+    name: str,
+    is_tabular: bool,
+    is_table: bool,
+) -> None:
+    """`is_tabular` is for a spreadsheet's text. With `is_table`, it is known not to be dense."""
+    headings = [column.heading for column in columns]
+    used = [columns[n] for n in choice.used]
+    rows = [row.fields for row in first_rows if len(row.fields) >= len(headings)]
     if not rows or known_ids(headings) or plain(used[-1].heading) in VALUE_HEADINGS:
         return
     first, second, *values = ([fields[n] for fields in rows] for n in choice.used)
-    line = f"line {sample.first_line}: {brief(' '.join(rows[0]), 40)}"
-    if is_tabular and headings[0] is None and _could_be_numbered_header(sample, rows):
+    line = f"line {first_rows[0].line}: {brief(' '.join(rows[0]), 40)}"
+    if is_tabular and headings[0] is None and _could_be_numbered_header(columns, rows):
         raise FormatError(
             f"{line} could be an entry, or a header in which pandas has numbered the columns; "
             f"{HOW_TO_CHOOSE}; if it is a header, put words in it"
         )
     if used[0].has_names and not used[1].has_names:
-        if is_tabular and len(set(first)) == len(first) > 1:  # A name for each row, then numbers.
-            raise could_be_dense(sample.columns)
-    elif all(column.kind == "indices" for column in used):
+        # A name for each row, then numbers.
+        if is_tabular and not is_table and len(set(first)) == len(first) > 1:
+            raise could_be_dense(columns)
+    elif all(column.kind == "indices" for column in used) and not is_table:
         # A list of entries seldom spells out a zero.
         has_zeros = any(whole_number(field.encode()) == 0 for field in chain(*values))
         signs = has_zeros, headings[0] is None and len(rows) == len(used)
         may_be_dense = is_tabular or "." in first[0]
         if all(signs) or (may_be_dense and any(signs)):
-            raise could_be_dense(sample.columns)
+            raise could_be_dense(columns)
         if may_be_dense:
-            note(f"{place.name}: each line is taken for an entry, not a dense row", is_loss=False)
+            note(f"{name}: each line is taken for an entry, not a dense row", is_loss=False)
     elif all(column.has_names for column in used) and headings[0] is None:
         ids = first + second
         if ids.count(first[0]) + ids.count(second[0]) > 2:
@@ -92,7 +101,7 @@ def refuse_lookalikes(sample: Sample, choice: Choice, place: Place, is_tabular: 
             raise FormatError(
                 f"{line} could be an entry, a header or no part of a table; {HOW_TO_CHOOSE}"
             )
-        note(f"{place.name}: {line} is taken for an entry; if it is a header, name its columns=")
+        note(f"{name}: {line} is taken for an entry; if it is a header, name its columns=")
 
 
 def check_spreadsheet(sample: Sample, choice: Choice, place: Place) -> None:
@@ -186,7 +195,9 @@ def _column(heading: str | None, fields: Sequence[str]) -> Column:
         are_words = not numerals and all(map(WORD.match, present))
         return Column(heading, "words" if are_words else "names")
     are_whole = all(whole_number(field.encode()) is not None for field in numerals)
-    return Column(heading, "indices" if are_whole else "numbers")
+    numbers = [float(field) for field in numerals if re.fullmatch(r"[0-9]+\.?[0-9]*", field)]
+    are_times = len(numbers) == len(numerals) and could_be_times(numbers)
+    return Column(heading, "indices" if are_whole else "numbers", are_times)
 
 
 def _columns(headings: Sequence[str | None], rows: Sequence[Row]) -> list[Column]:

@@ -9,11 +9,9 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from binsparse.errors import FormatError, decoding, require
 from binsparse.formats.text.streams import Piece
-from binsparse.formats.text.tables.columns import Coded
+from binsparse.formats.text.tables.columns import FORMULA, unguarded
 from binsparse.runtime import limits
 
 BLANKS = ""
@@ -24,8 +22,13 @@ MARKED = re.compile(r"^[ \t]*(%|#(?!N/A\b|[A-Z]+(/0)?[!?][ \t,;|]))", re.MULTILI
 #: Where a name such as #tag may start a line, only a mark that stands apart starts a comment.
 MARKED_APART = re.compile(r"^[ \t]*(#(?![^\s#])|%(?![^\s%]))", re.MULTILINE)
 TRAILING_COMMENT = re.compile(r"\s[#%].*")
-#: What NetworkX writes after an edge that has a weight, or no attributes.
-ATTRIBUTES = re.compile(rb"(?m)[ \t]\{\}$|([ \t,;|])\{'weight': (?:np\.\w+\()?([^\s,(){}]+)\)?\}$")
+#: A line that starts with a name such as #tag, or is a comment.
+MARKED_CLOSELY = re.compile(rb"(?m)^[ \t]*[#%][^\s#%].*")
+#: A line end in an id is most often a stray quotation mark's doing, and NumPy drops a last NUL.
+FORBIDDEN = re.compile("[\n\0]")
+#: What NetworkX writes after an edge that has a weight, or no attributes and so a weight of 1.
+WEIGHT = re.compile(rb"(?m)([ \t,;|])\{'weight': (?:np\.\w+\()?([^\s,(){}]+)\)?\}$")
+NO_ATTRIBUTES = re.compile(rb"(?m)([ \t,;|])\{\}$")
 OTHER_ATTRIBUTES = re.compile(rb"(?m)[ \t,;|]\{'\w+': ?.*\}$")
 
 
@@ -43,8 +46,10 @@ class Fields:
     def as_lines(self) -> bytes:
         return "\n".join([*self.items, ""]).encode()
 
-    def coded(self) -> Coded:
-        return Coded(np.arange(len(self.items)), self.items)
+    def names(self, is_own: bool, text: bytes) -> Any:
+        """None if one is not valid. Under our own heading, blanks count and a name may be empty."""
+        names = [*map(unguarded if is_own else str.strip, self.items)]
+        return None if FORBIDDEN.search("".join(names)) or not (is_own or all(names)) else names
 
 
 class ArrowFields(Fields):
@@ -55,8 +60,24 @@ class ArrowFields(Fields):
         as_one_list = pyarrow.ListArray.from_arrays([0, len(self.items)], self.items)
         return bytes(pyarrow.compute.binary_join(as_one_list, "\n")[0].as_buffer()) + b"\n"
 
-    def coded(self) -> Coded:
-        return Coded.of_arrow(self.items)
+    def names(self, is_own: bool, text: bytes) -> Any:
+        """`text` holds them, and shows what need not be looked for."""
+        from pyarrow import compute
+
+        names = self.items
+        if b"\0" in text or (
+            b'"' in text and compute.any(compute.match_substring(names, "\n")).as_py()
+        ):
+            return None
+        if is_own:
+            return (
+                compute.replace_substring_regex(names, f"^'({FORMULA})", r"\1")
+                if b"'" in text
+                else names
+            )
+        if b" " in text or b"\t" in text or not text.isascii():
+            names = compute.utf8_trim_whitespace(names)
+        return names if compute.min(compute.binary_length(names)).as_py() else None
 
 
 def decoded(piece: Piece) -> str:
@@ -71,7 +92,7 @@ def without_attributes(piece: Piece, is_spreadsheet: bool) -> Piece:
     """In a spreadsheet, any other such text is a cell like the rest."""
     if b"{" not in piece.text:
         return piece
-    text = ATTRIBUTES.sub(rb"\1\2", piece.text)
+    text = NO_ATTRIBUTES.sub(rb"\g<1>1", WEIGHT.sub(rb"\1\2", piece.text))
     for found in () if is_spreadsheet else OTHER_ATTRIBUTES.finditer(text):
         if not text.startswith((b"#", b"%"), text.rfind(b"\n", 0, found.start()) + 1):
             line = piece.first_line + text.count(b"\n", 0, found.start())
@@ -88,6 +109,8 @@ class Syntax:
     comment: re.Pattern[str] = MARKED
     #: Whether the blanks around a field are part of it.
     keeps_blanks: bool = False
+    #: How many fields come before anything that can start a comment, between blanks.
+    least_fields: int = 2
 
     def rows(self, piece: Piece) -> Iterator[Row]:
         """Those that are neither empty nor a comment."""
@@ -100,7 +123,9 @@ class Syntax:
                     quoted or bare for quoted, bare in re.findall(r'"([^"]*)"(?!\S)|(\S+)', line)
                 ]
             elif self.separator == BLANKS:
-                fields = TRAILING_COMMENT.sub("", line).split()
+                *fields, rest = *line.split(None, self.least_fields), ""
+                rest = fields.pop() if len(fields) > self.least_fields else rest
+                fields += TRAILING_COMMENT.sub("", f" {rest}").split()
             elif '"' in line and self.separator != COLONS:
                 onwards = (f"{text}\n" for _, text in chain([(number, line)], lines))
                 with decoding(f"line {number}"):
@@ -135,10 +160,10 @@ class Syntax:
         self, piece: Piece, width: int, used: Sequence[int], by_arrow: bool
     ) -> list[Fields] | None:
         """The shortcut for rows of one width. It gives None where it could differ from `rows`."""
-        text = decoded(piece)
-        if "#" in text or "%" in text:
+        text = "" if by_arrow and piece.text.isascii() else decoded(piece)
+        if b"#" in piece.text or b"%" in piece.text:
             marks = TRAILING_COMMENT if self.separator == BLANKS else self.comment
-            if marks.search("\n" + text):
+            if marks.search("\n" + decoded(piece)):
                 return None
         if by_arrow:
             return self._split_by_arrow(piece.text, width, used)

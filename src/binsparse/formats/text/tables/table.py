@@ -1,110 +1,349 @@
-"""From the rows of any table to a tensor with labels."""
+"""From the rows of a table's files to a tensor with labels."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, cast
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from binsparse.blocks.types import INT32, Array, DType
-from binsparse.errors import OptionError, brief, note
-from binsparse.formats.base import Catalogue, Labels, Probe
-from binsparse.formats.text.entries import listed_header, ones, reach, sorted_entries
-from binsparse.formats.text.tables.columns import Choice, Coded, Column, Names
-from binsparse.lazy.stored import Parse, Parsed, header_of
+from binsparse.errors import ConversionError, FormatError, OptionError, brief, listing, note
+from binsparse.formats.base import Catalogue, Labels, TableOptions, TextOptions, first_index
+from binsparse.formats.text.entries import listed_header, ones, sorted_entries
+from binsparse.formats.text.tables.columns import Choice, Column, position
+from binsparse.formats.text.tables.duplicates import sorted_without_sums, without_sums
+from binsparse.formats.text.tables.names import Names
+from binsparse.lazy.stored import Parse, Parsed
+from binsparse.model.header import Header
+from binsparse.model.layouts import Layout, coordinate_layout, layout_for_entries
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import Entries, RawTensor
+from binsparse.ops.labels import axis_word
+from binsparse.ops.structure import expand, expanded
 from binsparse.runtime.call import current
-from binsparse.runtime.memory import reserve
+from binsparse.runtime.memory import reserve, working_memory
+from binsparse.runtime.threads import parallel_map
+
+Result = TypeVar("Result")
+
+#: A generous guess at what a row takes while its names wait to be numbered.
+BYTES_FOR_A_ROW = 1000
 
 
-class Part(NamedTuple):
+class Rows(NamedTuple):
     """Some rows: for each axis their indices or names, and their values if there are any."""
 
-    ids: Sequence[Array | Coded]
+    ids: Sequence[Any]
     values: Array | None
 
 
-class Table(ABC):
+@dataclass
+class Plan:
+    """How to read every file of a table."""
+
+    #: For each axis, whether its ids are names.
+    named: list[bool]
+    #: None for a table without values.
+    dtype: DType | None
+
+
+class ReplanError(Exception):
+    """A later row shows that the plan, which has now been changed, was wrong."""
+
+
+@dataclass
+class Declared:
+    """What a file says besides its entries."""
+
+    #: Whether it is an edge list: plainly, or else as far as integer ids go.
+    is_graph: bool | None = None
+    is_likely_graph: bool = False
+    is_symmetric: bool = False
+    index_base: int = 0
+    #: For each axis, a least size, and its first names.
+    shape: Sequence[int] = ()
+    names: Sequence[Sequence[str]] = ()
+    attrs: dict[str, str] = field(default_factory=dict)
+
+
+class Reader(ABC):
+    """One file of a table."""
+
+    name: str
+    columns: Sequence[Column]
+
+    @abstractmethod
+    def choose(self) -> tuple[Choice, DType | None, Declared]:
+        """For the first file: its columns of ids and values, the values' type, and the rest."""
+
+    @abstractmethod
+    def rows(self, choice: Choice, plan: Plan) -> Iterator[Rows]: ...
+
+    @abstractmethod
+    def nbytes(self) -> int:
+        """A generous guess at the size of its entries."""
+
+
+#: Opens a file, given the columns that are wanted. Errors within it name the file.
+Opener = Callable[[Sequence[str | int] | None], AbstractContextManager[Reader]]
+
+
+class Table:
     def __init__(
-        self, probe: Probe, columns: Sequence[Column], choice: Choice, dtype: DType | None
+        self, files: Sequence[Opener], text: TextOptions, nbytes: int | None = None
     ) -> None:
-        if probe.text.symmetry not in (None, "general"):
-            raise OptionError("a table is read as it is listed, so symmetry= does not apply")
-        self.probe, self.columns, self.choice, self.dtype = probe, columns, choice, dtype
-        self.attrs: dict[str, str] = {}
-        #: For each axis, whether its ids are names.
-        self.named = [columns[n].has_names for n in choice.ids]
-        self.named = [any(self.named)] * 2 if choice.is_square else self.named
-        #: What the file says of each axis besides its entries: a least size, and its first names.
-        self.declared_shape = [0] * len(choice.ids)
-        self.declared_names: list[Sequence[str]] = [()] * len(choice.ids)
-        self._labels: Labels | None = None
+        """`nbytes` is for a table of several files."""
+        if text.symmetry not in (None, "general"):
+            raise OptionError(
+                "symmetry= is not for tables; open_table has symmetric= (--symmetric)"
+            )
+        self.files, self.text, self.options = files, text, text.table or TableOptions()
+        with files[0](text.columns) as first:
+            self.choice, dtype, self.declared = first.choose()
+            self.name, self.columns, self.nbytes = (
+                first.name,
+                first.columns,
+                nbytes or first.nbytes(),
+            )
+        options, declared, rank = self.options, self.declared, len(self.choice.ids)
+        named = [self.columns[n].has_names for n in self.choice.ids]
+        self.plan = Plan(named if options.ids == "auto" else [options.ids == "names"] * rank, dtype)
+        self.is_symmetric = options.symmetric or (
+            declared.is_symmetric and options.square is not False
+        )
+        answers = (
+            self.is_symmetric or None,
+            options.square,
+            self.choice.is_square,
+            declared.is_graph,
+        )
+        self._is_square = next((answer for answer in answers if answer is not None), None)
+        if (options.square or options.symmetric) and rank != 2:
+            raise OptionError(f"a table with {rank} columns of ids is not square")
+        if options.shape is not None and len(options.shape) != rank:
+            raise OptionError(f"the shape {options.shape} does not suit {rank} columns of ids")
+        self._header: Header | None = None
+        self._labels: list[dict[str, Array]] = [{} for _ in named]
 
-    @abstractmethod
-    def parts(self) -> Iterator[Part]: ...
+    @property
+    def is_square(self) -> bool:
+        if self._is_square is None:
+            return self.declared.is_likely_graph and not any(self.plan.named)
+        return bool(self._is_square)
 
-    @abstractmethod
-    def nbytes(self) -> int: ...
+    def _like_first(self, reader: Reader) -> Choice:
+        """The same columns in a later file, which need have neither that order nor a header."""
+        headings, own = (
+            [column.heading for column in one] for one in (self.columns, reader.columns)
+        )
+        used: Sequence[int | None] = self.choice.used
+        if headings != own and None not in (headings[0], own[0]):
+            used = [position(headings[n] or n, own) for n in self.choice.used]
+        if None in used or (None in (headings[0], own[0]) and len(own) != len(headings)):
+            first = listing(filter(None, headings)) if any(headings) else len(headings)
+            raise FormatError(f"its columns are not those of {self.name}, which has {first}")
+        found = [n for n in used if n is not None]
+        rank = len(self.choice.ids)
+        return Choice(found[:rank], found[rank] if found[rank:] else None, self.choice.is_square)
 
-    def _entries(self) -> Iterator[tuple[list[Array], Array | None]]:
-        """At its end, the shape and the labels are known."""
-        rank, progress = len(self.named), current().progress
-        spaces = [[0, 1]] if self.choice.is_square else [[axis] for axis in range(rank)]
-        named = [
-            (axes, Names(self.declared_names[axes[0]])) for axes in spaces if self.named[axes[0]]
-        ]
-        shape = self.declared_shape
+    def _rows(self) -> Generator[Rows, None, None]:
+        wanted = [self.columns[n].heading or n for n in self.choice.used]
+        for number, open_file in enumerate(self.files):
+            with open_file(wanted if number else self.text.columns) as reader:
+                choice = self._like_first(reader) if number else self.choice
+                yield from (rows for rows in reader.rows(choice, self.plan) if len(rows.ids[0]))
+
+    def _numbered(self, spaces: Sequence[tuple[list[int], Names]]) -> Iterator[Rows]:
+        """Names are numbered many rows at a time, since each time costs a look at all of them."""
+
+        def number(batch: Sequence[Rows]) -> Rows:
+            columns: list[Any] = [*zip(*(rows.ids for rows in batch), strict=True)]
+            found = parallel_map(lambda one: one[1].number([columns[n] for n in one[0]]), spaces)
+            columns = [
+                own if is_named else np.concatenate(own)
+                for own, is_named in zip(columns, self.plan.named, strict=True)
+            ]
+            for (axes, _), indices in zip(spaces, found, strict=True):
+                columns[axes[0] : axes[-1] + 1] = indices
+            values = [rows.values for rows in batch if rows.values is not None]
+            return Rows(columns, np.concatenate(values) if values else None)
+
+        batch, count = list[Rows](), 0
+        with closing(self._rows()) as pieces:
+            for rows in pieces:
+                batch.append(rows)
+                reserve(32 * (count := count + len(rows.ids[0])), "the entries")
+                most = max(
+                    [working_memory() // BYTES_FOR_A_ROW, *(len(names) for _, names in spaces)]
+                )
+                if not spaces or count >= most:
+                    yield number(batch) if spaces else rows
+                    batch, count = [], 0
+        if batch:
+            yield number(batch)
+
+    def _entries(self) -> Iterator[Entries]:
+        """As they are listed, but within the lower triangle if the table is symmetric.
+
+        At its end, the header and the labels are known.
+        """
+        plan, declared, rank, count = self.plan, self.declared, len(self.plan.named), 0
+        plan.named = [any(plan.named)] * 2 if self.is_square else plan.named
+        known = declared.names or [()] * rank
+        groups = [[0, 1]] if self.is_square else [[axis] for axis in range(rank)]
+        spaces = [(axes, Names(known[axes[0]])) for axes in groups if plan.named[axes[0]]]
+        shape, progress = list(declared.shape or [0] * rank), current().progress
         progress.stage("parsing", None)
-        for ids, values in self.parts():
-            coordinates = cast(list[Array], list(ids))
-            for axes, names in named:
-                numbered = names.number([cast(Coded, ids[axis]) for axis in axes])
-                coordinates[axes[0] : axes[-1] + 1] = numbered
-            shape = reach(shape, coordinates)
-            progress.advance(coordinates[0].size)
-            if coordinates[0].size:
-                yield coordinates, values
-        self.shape = [max(shape)] * 2 if self.choice.is_square else list(shape)
-        self._labels = [{} for _ in shape]
-        for axes, names in named:
+        for ids, values in self._numbered(spaces):
+            coordinates = [
+                own if is_named else self._from_zero(own)
+                for own, is_named in zip(ids, plan.named, strict=True)
+            ]
+            shape = [
+                max(size, int(own.max()) + 1) for size, own in zip(shape, coordinates, strict=True)
+            ]
+            if self.is_symmetric:
+                coordinates = [np.maximum(*coordinates), np.minimum(*coordinates)]
+            progress.advance(size := coordinates[0].size)
+            count += size
+            yield Entries(coordinates, ones(size) if values is None else Element(values))
+        for axes, names in spaces:
             array = names.array()
             for axis in axes:
-                self.shape[axis], self._labels[axis]["names"] = len(names), array
+                shape[axis], self._labels[axis] = len(names), {"names": array}
                 # With values, a header that comes again is refused as no number.
-                if self.dtype is None and (heading := self.columns[self.choice.ids[axis]].heading):
-                    if heading in names:
-                        where = self.probe.opened.place.name
-                        note(f"{where}: the heading {brief(heading)} comes again, as a name")
+                heading = self.columns[self.choice.ids[axis]].heading
+                if plan.dtype is None and heading and (array == heading).any():
+                    note(f"{self.name}: the heading {brief(heading)} comes again, as a name")
+        if self._is_square is None and len(spaces) == 2:
+            if (name := spaces[0][1].shared_with(spaces[1][1])) is not None:
+                raise FormatError(
+                    f"both columns of ids have the name {brief(name)}; tell open_table whether "
+                    "they are the nodes of one graph, with square=True (--square) or square=False "
+                    "(--no-square)"
+                )
+        structure = "symmetric_lower" if self.is_symmetric else None
+        self._header = listed_header(
+            self._shape(shape), count, plan.dtype, structure=structure, attrs=declared.attrs
+        )
 
-    def read(self) -> RawTensor:
-        arrays = [[np.empty(0, INT32)] for _ in self.named]
-        arrays += [] if self.dtype is None else [[np.empty(0, self.dtype)]]
-        size = 0
-        for coordinates, values in self._entries():
-            for parts, array in zip(arrays, [*coordinates, values], strict=False):
-                assert array is not None
-                parts.append(array)
+    def _from_zero(self, ids: Array) -> Array:
+        if not first_index(self.text, self.declared.index_base):
+            return ids
+        if not ids.all():
+            raise FormatError(
+                "there is an id 0, but the ids count from 1; if they count from 0, pass "
+                "index_base=0 (--index-base 0)"
+            )
+        return ids - 1
+
+    def _shape(self, reached: Sequence[int]) -> Sequence[int]:
+        given = self.options.shape or [None] * len(reached)
+        if self.is_square:
+            if len(sizes := {*given} - {None}) > 1:
+                raise OptionError(
+                    f"the shape {given} is not square, as this table is; pass square=False "
+                    "(--no-square)"
+                )
+            reached, given = [max(reached)] * 2, [*(sizes or [None])] * 2
+        for axis, (size, least) in enumerate(zip(given, reached, strict=True)):
+            if size is not None and (size < least or (self.plan.named[axis] and size > least)):
+                what = "names" if self.plan.named[axis] else "indices"
+                raise FormatError(
+                    f"the ids need {least:,} {axis_word(axis, len(given))} {what}, and shape= "
+                    f"(--shape) gives {size:,}"
+                )
+        return [
+            least if size is None else int(size) for size, least in zip(given, reached, strict=True)
+        ]
+
+    def _planned(self, attempt: Callable[[], Result]) -> Result:
+        while True:
+            try:
+                return attempt()
+            except ReplanError:
+                continue
+
+    def _listed(self) -> Header:
+        """The header of the entries as they are listed, which may take a pass over them."""
+        if self._header is None:
+            self._planned(lambda: all(self._entries()))
+        assert self._header
+        return self._header
+
+    def _layout(self, header: Header) -> Layout:
+        """`open_table` gives what is quick to slice. `load` gives any text as coordinates."""
+        return (
+            layout_for_entries(header.shape, header.count)
+            if self.text.table
+            else coordinate_layout(header.ndim)
+        )
+
+    def header(self) -> Header:
+        header = self._listed()
+        is_counted = self.options.duplicates != "last" and not (
+            self.text.table and header.structure
+        )
+        if self.text.table:
+            header = replace(header, count=header.most_entries, structure=None)
+        return replace(header, layout=self._layout(header), is_counted=is_counted)
+
+    def _describe(self, index: Sequence[int]) -> str:
+        base = first_index(self.text, self.declared.index_base)
+        ids = (
+            kinds["names"][n : n + 1].tolist()[0] if kinds else n + base
+            for kinds, n in zip(self._labels, index, strict=True)
+        )
+        return ", ".join(map(brief, ids))
+
+    def _gathered(self) -> list[Array]:
+        dtype, size = self.plan.dtype, 0
+        columns = [[np.empty(0, INT32)] for _ in self.plan.named] + [[np.empty(0, dtype)]] * (
+            dtype is not None
+        )
+        for coordinates, element in self._entries():
+            for pieces, array in zip(columns, [*coordinates, element.values], strict=False):
+                pieces.append(array)
                 size += array.nbytes
             reserve(2 * size, "the entries")
-        joined = [np.concatenate(arrays.pop(0)) for _ in range(len(arrays))]
-        element = ones(joined[0].size) if self.dtype is None else Element(joined.pop())
-        return sorted_entries(self.shape, joined, element, attrs=self.attrs, base=0)
+        return [np.concatenate(columns.pop(0)) for _ in range(len(columns))]
+
+    def read(self) -> RawTensor:
+        columns, header = self._planned(self._gathered), self._listed()
+        element = ones(header.count) if header.iso else Element(columns.pop())
+        if (duplicates := self.options.duplicates) != "sum":
+            columns, element = without_sums(
+                Entries(columns, element), header.shape, duplicates, self._describe
+            )
+        extras = {"attrs": header.attrs, "structure": header.structure}
+        raw = sorted_entries(header.shape, columns, element, 0, self._layout(header), **extras)
+        return expand(raw) if self.text.table else raw
 
     def parse(self) -> Parse:
-        count = 0
-        for coordinates, values in self._entries():
-            count += coordinates[0].size
-            element = ones(coordinates[0].size) if values is None else Element(values)
-            yield Entries(coordinates, element)
-        return listed_header(self.shape, count, self.dtype, attrs=self.attrs)
+        header, entries = self._listed(), self._entries()
+        if (duplicates := self.options.duplicates) != "sum":
+            entries = sorted_without_sums(entries, header, duplicates, self._describe)
+        yield from map(partial(expanded, header.structure if self.text.table else None), entries)
+        return self.header()
 
     def labels(self) -> Labels:
-        if self._labels is None and any(self.named):
-            header_of(self.parse())
-        return self._labels or [{} for _ in self.named]
+        self._listed()
+        return self._labels
+
+    def check_join(self, axis: int | None) -> None:
+        if self.declared.shape or self.options.shape:
+            return
+        if not self.labels()[(axis or 0) % len(self._labels)]:
+            raise ConversionError(
+                "its ids are integers, which concat would shift. For the parts of one table, use "
+                "open_table (--one-table); to stack them, give each to open_table with its "
+                "shape= (--shape)"
+            )
 
     def unused(self) -> list[str]:
         return [
@@ -113,7 +352,19 @@ class Table(ABC):
             if n not in self.choice.used and column.heading != "" and column.kind != "nothing"
         ]
 
+    def catalogue(self) -> Catalogue:
+        is_sized = self.declared.shape or self.options.shape
+        matrix = Parsed(
+            self.read,
+            self.labels,
+            parse=self.parse,
+            scan=self.header,
+            nbytes=lambda: self.nbytes,
+            check_join=self.check_join,
+            open_axes=() if is_sized else tuple(range(len(self._labels))),
+        )
+        return Catalogue({"": matrix}, "", self.unused)
 
-def catalogue(table: Table) -> Catalogue:
-    matrix = Parsed(table.read, table.labels, parse=table.parse, nbytes=table.nbytes)
-    return Catalogue({"": matrix}, "", table.unused)
+
+def of_one_file(reader: Reader, text: TextOptions) -> Catalogue:
+    return Table([lambda _: nullcontext(reader)], text).catalogue()

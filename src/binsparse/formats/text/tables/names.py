@@ -1,0 +1,81 @@
+"""Numbering the ids that are names, in order of first appearance."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib import import_module
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from binsparse.blocks.text import text_array
+from binsparse.blocks.types import Array, signed_type
+from binsparse.runtime.memory import reserve
+
+BYTES_FOR_A_NAME = 150
+
+
+def _optional_arrow() -> Any:
+    try:
+        return import_module("pyarrow")
+    except ImportError:
+        return None
+
+
+def _encode(pieces: Sequence[Any]) -> tuple[Array, Any]:
+    """Codes for the strings end to end, and the distinct ones. A piece is a list, or pyarrow's."""
+    if arrow := _optional_arrow():
+        chunks = [arrow.array(one, "string") if isinstance(one, list) else one for one in pieces]
+        if encoded := arrow.chunked_array(chunks, "string").dictionary_encode().chunks:
+            return np.concatenate([one.indices.to_numpy() for one in encoded]), encoded[
+                0
+            ].dictionary
+    numbers: dict[str, int] = {}
+    codes = [numbers.setdefault(name, len(numbers)) for name in chain.from_iterable(pieces)]
+    return np.array(codes, signed_type(len(numbers))), [*numbers]
+
+
+class Names:
+    def __init__(self, known: Sequence[str] = ()) -> None:
+        self._known: Any = [*dict.fromkeys(known)]
+
+    def __len__(self) -> int:
+        return len(self._known)
+
+    def number(self, columns: Sequence[Sequence[Any]]) -> list[Array]:
+        """The indices for columns that share these names, and are read line by line.
+
+        Each column comes in pieces. A call takes time for the names that are known, too.
+        """
+        before = len(self)
+        codes, names = _encode([self._known, *chain.from_iterable(columns)])
+        reserve(len(names) * BYTES_FOR_A_NAME, "the names")
+        indices = codes[before:].reshape(len(columns), -1)
+        if len(columns) > 1 and len(names) > before:  # They were numbered column by column.
+            first = np.full(len(names), indices.size)
+            for number, column in enumerate(indices):
+                np.minimum.at(first, column, np.arange(number, indices.size, len(columns)))
+            order = np.append(np.arange(before), before + first[before:].argsort())
+            places = np.empty(order.size, codes.dtype)
+            places[order] = np.arange(order.size)
+            indices = places.take(indices)
+            names = (
+                [names[n] for n in order.tolist()] if isinstance(names, list) else names.take(order)
+            )
+        self._known = names
+        return [*indices]
+
+    def texts(self) -> Sequence[str]:
+        known: Sequence[str] = (
+            self._known if isinstance(self._known, list) else self._known.to_pylist()
+        )
+        return known
+
+    def array(self) -> Array:
+        return text_array(self.texts())
+
+    def shared_with(self, other: Names) -> str | None:
+        """A name that both have."""
+        codes = _encode([self._known, other._known])[0][len(self) :]
+        return self.texts()[codes.min()] if codes.size and codes.min() < len(self) else None
