@@ -31,8 +31,8 @@ def test_rows_in_any_form(name):
         ("1 -1:2", "'-1:2' is not a pair"),
         (f"1 {2**64}:2", "past"),
         ("cat 1:2", "the target 'cat'"),
-        ("1,3 1:2", "several targets"),
-        (" 1:2", "no target"),
+        ("1,x 1:2", "the target '1,x'"),
+        ("1:2 2:2", "no target with a blank"),
         ("1 qid:1 1:2", "every row has a qid or none"),
     ],
 )
@@ -65,3 +65,47 @@ def test_scikit_learn_reads_and_writes_the_same(tiny_blocks, caplog):
 def test_rows_without_targets_are_given_zero():
     bsp.save("a.libsvm", np.array([[0, 2, 3], [0, 0, 0], [0, 0, 0]], order="F"))
     assert Path("a.libsvm").read_text() == "0 2:2 3:3\n0\n0\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "labels"),
+    [
+        ("2,5 1:0.5 3:2\n4 2:7\n", {"targets": ["2,5", "4"]}),
+        ("4 1:0.5 3:2\n 2:7\n", {"targets": ["4", ""]}),
+        ("2 3 9\n2,5 0:0.5 2:2\n4 1:7\n", {"targets": ["2,5", "4"]}),
+        ("1:0.5 3:2\n2:7\n", {}),
+        (" 1:0.5 3:2\n 2:7\n", {}),
+        ("1:0.25 1:0.5 3:2\n-1:4 2:7\n", {"targets": [1, -1], "weights": [0.25, 4]}),
+    ],
+)
+def test_any_number_of_targets(tiny_pieces, content, labels):
+    assert_same(load_text(content, "a.svm"), [[0.5, 0, 2], [0, 7, 0]])
+    assert labels_of("a.svm") == [labels, {}]
+    assert_streams_as_it_opens("a.svm")
+
+
+def test_a_weighted_target_that_could_be_a_pair_is_refused():
+    with pytest.raises(bsp.FormatError, match="could be a target with its weight"):
+        load_text("1:0.5 3:2\n0:7 2:1\n", "a.svm", index_base=0)
+
+
+def test_scikit_learn_reads_and_writes_several_labels():
+    datasets = pytest.importorskip("sklearn.datasets")
+    dense, classes = (
+        np.array([[1.0, 2], [0, 0], [0, 3], [4, 0]]),
+        [[1, 0, 1], [0] * 3, [0] * 3, [0, 1, 0]],
+    )
+    datasets.dump_svmlight_file(dense, classes, "a.svm", multilabel=True, zero_based=False)
+    assert_same(bsp.load("a.svm"), dense)
+    assert labels_of("a.svm")[0] == {"targets": ["0,2", "", "", "1"]}
+    bsp.convert("a.svm", "b.svm")
+    assert Path("b.svm").read_text() == Path("a.svm").read_text()
+
+
+def test_an_outer_join_takes_the_largest_width():
+    Path("a.svm").write_text("1 1:2 3:4\n")
+    Path("b.svm").write_text("0 2:3\n")
+    joined = bsp.concat(["b.svm", "a.svm"], join="outer")
+    assert_same(joined[...], [[0.0, 3, 0], [2, 0, 4]])
+    with pytest.raises(bsp.ConversionError, match="join='outer'"):
+        bsp.concat(["a.svm", "b.svm"])

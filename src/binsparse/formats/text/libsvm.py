@@ -1,26 +1,30 @@
-"""LIBSVM and svmlight text: for each row, a target and then index:value pairs."""
+"""LIBSVM and svmlight text: for each row, its targets and then index:value pairs."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 
+from binsparse.blocks.text import text_array
 from binsparse.blocks.types import INT32, INT64, Array, signed_type
-from binsparse.errors import FormatError
+from binsparse.errors import FormatError, decoding
 from binsparse.formats.base import (
     Catalogue,
     Foreign,
     Labels,
     Probe,
     TextOptions,
+    first_index,
 )
 from binsparse.formats.text import streams
 from binsparse.formats.text.body import Grammar, line_fault, records, shown
-from binsparse.formats.text.entries import entry_bytes, reach
+from binsparse.formats.text.entries import entry_bytes, reach, sizes
 from binsparse.formats.text.libsvm_writer import by_rows, write
-from binsparse.kernels.parsing import NUMBER, Rows, parse_pairs
+from binsparse.kernels.parsing import COMMENT, NUMBER, Rows, parse_pairs
 from binsparse.lazy.stored import Parse, Parsed, header_of
 from binsparse.model.header import Header
 from binsparse.model.layouts import NAMED
@@ -34,37 +38,104 @@ from binsparse.storage.places import Opened
 SUFFIXES = streams.with_codecs(".libsvm", ".svmlight", ".svm")
 #: Published sets often have no suffix. Rows without a pair may come first.
 START = re.compile(
-    rb"([-+.\de]+\n)*[-+.,\de]+[ \t]+(qid:\d+\s+)?\d+:[-+.\de]+(\s+\d+:|\s*$|\s*\n[-+\d])", re.I
+    rb"([-+.\de]+\n)*(\d+ \d+ \d+\n)?[-+.,:\de]+[ \t]+"
+    rb"(qid:\d+\s+)?\d+:[-+.\de]+(\s+\d+:|\s*$|\s*\n[-+\d])",
+    re.I,
 )
 #: Scikit-learn counts from 0 unless told otherwise, and may say so.
 ZERO_BASED = b"# Column indices are zero-based"
+#: What comes before the pairs: nothing, in a row that starts with a blank; or else one field.
+HEAD = re.compile(rb"(?m)^(?:[ \t]+(?=(?:qid|\d+):)|[ \t]+$|[ \t]*([^\s#%]+))")
+LABEL_LIST = re.compile(rb"\d+(,\d+)+")
+SAMPLE_ROWS = 200
 # A whole row is one line.
 LINE_BYTES = 64 << 20
+
+
+class _Piece(NamedTuple):
+    rows: Rows
+    #: Each row's first field, if some are no plain numbers.
+    heads: list[bytes] | None
+
+
+def _first_pair_is_weighted_target(lines: Sequence[bytes]) -> bool | None:
+    """For rows that start with a field such as 1:0.5. None if that could be either."""
+    firsts = set()
+    for fields in map(bytes.split, lines):
+        first, second, *_ = (field.partition(b":")[0] for field in [*fields[:2], b""])
+        if (
+            not first.isdigit()
+            or second.lower() == b"qid"
+            or (second.isdigit() and int(first) >= int(second))
+        ):
+            return True
+        firsts.add(int(first))
+    return None if firsts <= {0, 1} else False
 
 
 class _Reader:
     def __init__(self, opened: Opened, options: TextOptions) -> None:
         self.opened, lines = opened, streams.Lines(streams.decompressed(opened), LINE_BYTES)
         first = lines.next_record()
-        self.base = 0 if ZERO_BASED in lines.comments else options.index_base
+        # The Extreme Classification Repository puts the numbers of rows, columns and labels first.
+        is_sized = first and len(first.fields) == 3 and all(map(bytes.isdigit, first.fields))
+        self.shape = sizes(first)[:2] if first and is_sized else None
+        self.first_line = first.number + 1 if first and is_sized else 1
+        self.base = 0 if ZERO_BASED in lines.comments else first_index(options, int(not is_sized))
         lines.comments = [line for line in lines.comments if b"Column indices are" not in line]
         self.attrs = lines.attrs()
-        self.has_queries = bool(first and any(map(_is_query, first.fields[1:2])))
+        texts = (COMMENT.sub(b"", piece.text).split(b"\n") for piece in self._pieces())
+        sample = [*islice(filter(bytes.strip, chain.from_iterable(texts)), SAMPLE_ROWS)]
+        self.has_queries = bool(sample) and any(map(_is_query, sample[0].split()[:2]))
+        self.has_targets, self.has_weights = True, False
+        if sample and all(re.match(rb"(?!qid)[^\s:]+:", line) for line in sample):
+            if (is_weighted := _first_pair_is_weighted_target(sample)) is None:
+                raise FormatError(
+                    f"{shown(sample[0].split()[0])} could be a target with its weight, or the "
+                    "first "
+                    "pair of a row without a target; in that case, start each line with a blank"
+                )
+            self.has_targets = self.has_weights = is_weighted
+        self._is_multi_label = is_sized or any(LABEL_LIST.match(line) for line in sample)
         self._labels: dict[str, Array] | None = None
 
-    def _parse(self, piece: streams.Piece) -> Rows:
-        for index_type in (INT32, INT64):
-            if rows := parse_pairs(piece.text, self.base, self.has_queries, index_type):
-                return rows
-        faults = ((line.number, self._fault(line.fields)) for line in records(*piece))
+    def _pieces(self) -> Iterator[streams.Piece]:
+        lines = streams.Lines(streams.decompressed(self.opened), LINE_BYTES)
+        return lines.numbered_from(self.first_line)
+
+    def _pairs(self, text: bytes) -> Rows | None:
+        found = (parse_pairs(text, self.base, self.has_queries, dtype) for dtype in (INT32, INT64))
+        return next(filter(None, found), None)
+
+    def _parse(self, piece: streams.Piece) -> _Piece:
+        """The kernel takes one number as the target, so a 0 stands in for anything else."""
+        if self.has_targets and not self._is_multi_label and (rows := self._pairs(piece.text)):
+            return _Piece(rows, None)
+        heads: list[bytes] = []
+
+        def stand_in(found: re.Match[bytes]) -> bytes:
+            if not found[1] and found.string[found.end()] == ord("\n") and not self._is_multi_label:
+                return b""  # Only among lists of labels is a line of blanks a row.
+            heads.append(head := (found[1] or b"") if self.has_targets else b"")
+            is_valid = (
+                not head
+                or LABEL_LIST.fullmatch(head)
+                or all(map(NUMBER.fullmatch, head.split(b":", self.has_weights)))
+            )
+            return found[0] if not is_valid else b"0 " if self.has_targets else b"0 " + found[0]
+
+        text = HEAD.sub(stand_in, piece.text)
+        if rows := self._pairs(text):
+            return _Piece(rows, heads)
+        faults = (
+            (line.number, self._fault(line.fields)) for line in records(text, piece.first_line)
+        )
         raise FormatError("line {}: {}".format(*next(pair for pair in faults if pair[1])))
 
     def _fault(self, fields: list[bytes]) -> str | None:
         target, *pairs = fields
-        if re.fullmatch(rb"\d+(,\d+)+", target):
-            return f"{shown(target)} is several targets or has a decimal comma; neither is read"
-        if b":" in target:
-            return "it has no target, as in a multi-label file; those are not read"
+        if b":" in target and not self.has_weights:
+            return f"it starts with {shown(target)}; start a row that has no target with a blank"
         if not NUMBER.fullmatch(target):
             return f"the target {shown(target)} is not a number"
         if any(map(_is_query, pairs[:1])) != self.has_queries:
@@ -79,19 +150,45 @@ class _Reader:
                 return fault
         return None
 
+    def _targets(self, parts: Sequence[Array | list[bytes]]) -> dict[str, Array]:
+        """Numbers, unless a row has several or none. Then they are texts, such as "2,5"."""
+        if all(isinstance(part, np.ndarray) for part in parts):
+            return {"targets": np.concatenate([np.empty(0), *parts])}
+        heads = [
+            *chain.from_iterable(
+                p if isinstance(p, list) else [b"%.17g" % n for n in p] for p in parts
+            )
+        ]
+        if not any(heads):
+            return {}
+        if self.has_weights:
+            pairs = np.array(
+                [[*head.split(b":"), b"1"][:2] if head else [b"nan"] * 2 for head in heads]
+            )
+            with decoding("a target with a weight is one number"):
+                return dict(zip(("targets", "weights"), pairs.T.astype(float), strict=True))
+        return {"targets": text_array([head.decode() for head in heads])}
+
     def _parts(self) -> Iterator[Rows]:
-        targets, queries, count = [np.empty(0)], [np.empty(0, INT64)], 0
-        pieces = streams.Lines(streams.decompressed(self.opened), LINE_BYTES).numbered_from(1)
+        targets, queries, count = list[Array | list[bytes]](), [np.empty(0, INT64)], 0
         current().progress.stage("parsing", None)
-        for rows in ordered_map(self._parse, pieces, backlog=2):
+        for rows, heads in ordered_map(self._parse, self._pieces(), backlog=2):
             reserve(32 * (count := count + rows.targets.size), "the targets")
-            targets.append(rows.targets)
+            targets.append(rows.targets if heads is None else heads)
             queries.append(rows.queries)
             current().progress.advance(rows.values.size)
             yield rows
-        self._labels = {"targets": np.concatenate(targets)}
+        self._labels = self._targets(targets)
         if self.has_queries:
             self._labels["queries"] = np.concatenate(queries)
+
+    def _shape(self, height: int, width: int) -> tuple[int, int]:
+        if self.shape and (height != self.shape[0] or width > self.shape[1]):
+            raise FormatError(
+                f"line {self.first_line - 1} declares the shape {tuple(self.shape)}, "
+                f"but the rows need {(height, width)}"
+            )
+        return height, self.shape[1] if self.shape else width
 
     def read(self) -> RawTensor:
         ends, indices, values = [np.zeros(1, INT64)], [np.empty(0, INT32)], [np.empty(0)]
@@ -102,7 +199,7 @@ class _Reader:
             values.append(rows.values)
             reserve(24 * (count := count + rows.values.size), "the entries")
         columns = np.concatenate(indices)
-        shape = [sum(map(len, ends)) - 1, *reach([0], [columns])]
+        shape = self._shape(sum(map(len, ends)) - 1, *reach([0], [columns]))
         dtype = signed_type(max(count, *shape))
         arrays = [np.concatenate(ends, dtype=dtype), columns.astype(dtype, copy=False)]
         return RawTensor.of(
@@ -123,7 +220,7 @@ class _Reader:
                 lengths = np.diff(rows.ends, prepend=0)
                 yield Entries([numbers.repeat(lengths), rows.indices], Element(rows.values))
         dtype = np.dtype("float64")
-        return Header((height, *width), dtype, NAMED["CSR"], count, attrs=self.attrs)
+        return Header(self._shape(height, *width), dtype, NAMED["CSR"], count, attrs=self.attrs)
 
     def labels(self) -> Labels:
         if self._labels is None:
@@ -154,6 +251,7 @@ def _catalogue(probe: Probe) -> Catalogue:
             reader.read,
             reader.labels,
             parse=reader.parse,
+            open_axes=() if reader.shape else (1,),
             nbytes=lambda: 2 * entry_bytes(probe.opened),
         )
     )

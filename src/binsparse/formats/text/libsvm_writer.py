@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from binsparse.blocks.text import is_text
 from binsparse.blocks.types import Array
 from binsparse.errors import ConversionError, note
 from binsparse.formats.base import Output, require_zero_fill
@@ -21,6 +23,8 @@ from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import ordered_map
 
 AS_PAIRS = bytes.maketrans(b" \n", b": ")
+#: The targets of a multi-label file.
+LABEL_LIST = re.compile(r"([0-9]+(,[0-9]+)*)?")
 
 
 def by_rows(layout: Layout) -> Layout:
@@ -28,7 +32,11 @@ def by_rows(layout: Layout) -> Layout:
 
 
 def _heads(targets: Array, queries: Array | None) -> list[bytes]:
-    heads = printing.spelled(targets)
+    heads = (
+        [one.encode() for one in targets.tolist()]
+        if is_text(targets)
+        else printing.spelled(targets)
+    )
     if queries is None:
         return heads
     return [*map(b" qid:".join, zip(heads, printing.spelled(queries), strict=True))]
@@ -53,7 +61,7 @@ def _text(targets: Array, queries: Array | None, part: _Part) -> bytes:
     cuts = starts[part.rows.searchsorted(np.arange(part.start, part.stop + 1))].tolist()
     pairs, own = b" " + text.translate(AS_PAIRS), slice(part.start, part.stop)
     heads = _heads(targets[own], None if queries is None else queries[own])
-    lines = [head + pairs[a:b] for head, (a, b) in zip(heads, pairwise(cuts), strict=True)]
+    lines = [head + pairs[a:b] or b" " for head, (a, b) in zip(heads, pairwise(cuts), strict=True)]
     return b"\n".join(lines if part.start == 0 else [pairs[: cuts[0]], *lines])
 
 
@@ -83,6 +91,9 @@ def write(stream: Stream, output: Output) -> None:
         for kind, types in (("targets", "biuf"), ("queries", "iu"))
         if kind in labels and labels[kind].dtype.kind in types
     }
+    lists = labels.get("targets", np.empty(0))
+    if is_text(lists) and lists.ndim == 1 and all(map(LABEL_LIST.fullmatch, lists.tolist())):
+        kept["targets"] = lists
     printing.note_lost_labels(output, "LIBSVM", [kept, ()])
     if "targets" not in kept:
         note(f"{output.name}: the rows have no targets, so each is given 0", is_loss=False)
