@@ -19,14 +19,17 @@ MODULES = (
     "torch_pt",
     "pydata_npz",
     "scipy_npz",
+    "petsc",
     "matlab.version4",
     "matlab.version5",
     "matlab.version73",
     "anndata",
+    "loom",
     "tenx.hdf5",
     "tenx.folder",
     "suitesparse",
     "unwanted",
+    "tenx.lone_matrix",
     *(f"text.{module}" for module in text.MODULES),
 )
 #: What a failed download leaves under the file's name.
@@ -43,7 +46,7 @@ MOST_WRAPPERS = 3
 #: Suffixes that plainly name a kind of file which we do not write.
 OTHER_SUFFIXES = re.compile(
     r"\.(csv|tsv|txt|edges|edgelist|el|ncol|jsonl?|xml|html|ya?ml|parquet|feather|arrow|xlsx?|ods|pkl|pickle|joblib"
-    r"|safetensors|rds|rda|rdata|h5seurat|loom|jld2|libsvm|svmlight|rb|hb|rua|rsa|gml|graphml"
+    r"|safetensors|rds|rda|rdata|h5seurat|jld2|libsvm|svmlight|rb|hb|rua|rsa|gml|graphml"
     r"|sqlite|png|jpg|svg|pdf|zip|7z|gz|bz2|xz|zst|lz4)$",
     re.IGNORECASE,
 )
@@ -78,6 +81,9 @@ def _refuse_impostor(opened: Opened) -> None:
 
 
 def recognise(probe: Probe) -> Foreign | None:
+    if probe.text.table:
+        format: Foreign = import_module(f"{__name__}.text.tables.parts").FORMAT
+        return format
     return next((format for format in formats() if format.recognises(probe)), None)
 
 

@@ -1,15 +1,19 @@
-"""A 10x folder of text, perhaps below other folders or in an archive."""
+"""A folder of Matrix Market files with lists of genes and cells, perhaps in an archive.
+
+Cell Ranger and STARsolo write genes by cells, and kallisto and Parse the reverse.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
+from functools import cache, partial
+from typing import Any, NamedTuple
 
-from binsparse.errors import FormatError, NoListingError, located, note
+from binsparse.blocks.types import Array
+from binsparse.errors import ConversionError, FormatError, NoListingError, located, note
 from binsparse.formats import suitesparse
 from binsparse.formats.archives import ArchivePlace
 from binsparse.formats.base import Catalogue, Foreign, Labels, Probe
@@ -23,10 +27,20 @@ from binsparse.storage.places import Place
 CODEC = r"(\.gz|\.bz2|\.xz)?"
 #: The names that Cell Ranger gives, and those that people give instead.
 MATRIX = (r"(?P<before>.*)matrix\.mtx", r"(?P<before>.*?)(matrix|counts?)(?P<after>.*)\.mtx")
-BARCODES = (r"(?P<before>.*)barcodes\.tsv", r"(?P<before>.*)barcodes?(?P<after>.*)\.(tsv|csv|txt)")
+BARCODES = (
+    r"(?P<before>.*)(barcodes\.tsv|cell_metadata\.csv)",
+    r"(?P<before>.*)barcodes?(?P<after>.*)\.(tsv|csv|txt)",
+)
 FEATURES = (
-    r"(?P<before>.*)(features\.tsv|genes\.tsv|motifs\.tsv|peaks\.bed)",
-    r"(?P<before>.*)(features|genes|peaks)(?P<after>.*)\.(tsv|csv|txt|bed)",
+    r"(?P<before>.*?)(features\.tsv|genes\.tsv|motifs\.tsv|peaks\.bed|all_genes\.csv)",
+    r"(?!.*\.genes\.names\.txt)(?P<before>.*)(features|genes|peaks)(?P<after>.*)\.(tsv|csv|txt|bed)",
+)
+#: By the names of the matrix and its two lists: whether its rows are cells.
+ORIENTATIONS = (
+    (r"cells?[_-]?(x|by)[_-]?(gene|feature|peak)", True),
+    (r"(gene|feature|peak)s?[_-]?(x|by)[_-]?cell", False),
+    (r"all_genes\.csv|\.genes\.txt.*\.barcodes\.txt", True),
+    (r"(matrix|spliced|ambiguous|UniqueAndMult-\w+)\.mtx.*\.(tsv|bed)", False),
 )
 ANY_MATRIX = r"(?P<before>.*)\.mtx"
 # Enough for `cellranger multi`: outs/per_sample_outs/NAME/count/sample_filtered_feature_bc_matrix.
@@ -47,6 +61,10 @@ class Sample(NamedTuple):
     barcodes: Place | None
     #: The lists that do not bear its name.
     borrowed: list[Place]
+    #: Kallisto's second list of genes.
+    symbols: Place | None
+    #: Whether it merely shares the lists of a matrix that has the usual name.
+    is_extra: bool
 
 
 def _by_sample(names: list[str], pattern: str) -> dict[str, str]:
@@ -59,27 +77,42 @@ def _by_sample(names: list[str], pattern: str) -> dict[str, str]:
     return found
 
 
-def _samples_here(folder: Place, names: list[str], folders: tuple[str, ...]) -> Iterator[Sample]:
+def samples_here(folder: Place, names: list[str], folders: tuple[str, ...]) -> Iterator[Sample]:
     barcodes, features = _by_sample(names, BARCODES[0]), _by_sample(names, FEATURES[0])
     # A list with an unusual name serves only the sample whose name it bears.
     own_barcodes = _by_sample(names, BARCODES[1]) | barcodes
     own_features = _by_sample(names, FEATURES[1]) | features
-    matrices = _by_sample(names, MATRIX[0])
-    others = _by_sample(names, ANY_MATRIX) | _by_sample(names, MATRIX[1])
-    matrices = matrices or {key: name for key, name in others.items() if key in own_barcodes}
-    for sample, matrix in matrices.items():
-        is_only_pair = len(matrices) == len(barcodes) == 1 and sample not in own_barcodes
-        cells = next(iter(barcodes)) if is_only_pair else sample
-        # One list of features often serves all samples, but another sample's own does not.
-        common = [
-            n for key, n in features.items() if key == cells or key not in matrices | barcodes
-        ]
-        shared = common[0] if len(common) == 1 else None
-        lists = own_features.get(sample, shared), own_barcodes.get(cells)
-        own = own_features.get(sample), own_barcodes.get(sample)
+    usual = _by_sample(names, MATRIX[0])
+    others = _by_sample(names, ANY_MATRIX)
+    named = usual or {
+        k: n for k, n in (others | _by_sample(names, MATRIX[1])).items() if k in own_barcodes
+    }
+
+    def sample(
+        key: str, matrix: str, lists: Sequence[str | None], own: Container[str | None]
+    ) -> Sample:
+        symbols = (lists[0] or "").replace(".genes.txt", ".genes.names.txt")
         rows, columns = (folder.child(name) if name else None for name in lists)
         borrowed = [folder.child(name) for name in lists if name and name not in own]
-        yield Sample(folders, sample, folder.child(matrix), rows, columns, borrowed)
+        beside = folder.child(symbols) if symbols != lists[0] and symbols in names else None
+        is_extra = bool(named) and matrix not in named.values()
+        return Sample(folders, key, folder.child(matrix), rows, columns, borrowed, beside, is_extra)
+
+    for key, matrix in named.items():
+        is_only_pair = len(named) == len(barcodes) == 1 and key not in own_barcodes
+        cells = next(iter(barcodes)) if is_only_pair else key
+        # One list of features often serves all samples, but another sample's own does not.
+        common = [n for k, n in features.items() if k == cells or k not in named | barcodes]
+        shared = common[0] if len(common) == 1 else None
+        lists = own_features.get(key, shared), own_barcodes.get(cells)
+        yield sample(key, matrix, lists, (own_features.get(key), own_barcodes.get(key)))
+    # Several matrices may share one pair of lists, as those of spliced and unspliced counts do.
+    for key, matrix in others.items():
+        owners = [k for k in own_barcodes.keys() & own_features.keys() if key.startswith(k)]
+        owners = [k for k in owners if not k or not key[len(k) :][:1].isalnum()]
+        if owners and matrix not in named.values() and key not in named:
+            lists = own_features[owner := max(owners, key=len)], own_barcodes[owner]
+            yield sample(key, matrix, lists, lists)
 
 
 def _samples(folder: Place, folders: tuple[str, ...] = ()) -> Iterator[Sample]:
@@ -90,7 +123,7 @@ def _samples(folder: Place, folders: tuple[str, ...] = ()) -> Iterator[Sample]:
         if folders:
             return
         raise
-    found = list(_samples_here(folder, names, folders))
+    found = list(samples_here(folder, names, folders))
     # Only in the very folder that was named does a matrix count without any list.
     is_named = not folders and not isinstance(folder, ArchivePlace)
     yield from (found := [one for one in found if is_named or one.barcodes or one.features])
@@ -99,7 +132,16 @@ def _samples(folder: Place, folders: tuple[str, ...] = ()) -> Iterator[Sample]:
             yield from _samples(folder.child(name), (*folders, name))
 
 
-def _labels(sample: Sample, matrix: Stored) -> Labels:
+def _features(sample: Sample, count: int) -> dict[str, Array]:
+    assert sample.features
+    kinds = read_list(sample.features, count, of_features=True)
+    if sample.symbols:
+        kinds["symbols"] = read_list(sample.symbols, count, of_features=False)["names"]
+    return kinds
+
+
+def labels_of(sample: Sample, matrix: Stored) -> Labels:
+    """The lengths of the lists show which axis has the genes, or else the files' names do."""
     if len(shape := matrix.header.shape) != 2:
         raise FormatError(f"{sample.matrix.basename} is a vector, so the lists cannot name it")
     for place in sample.borrowed:
@@ -109,13 +151,47 @@ def _labels(sample: Sample, matrix: Stored) -> Labels:
         note(
             f"{sample.matrix.name}: no list of {missing} is plainly its own, so they have no names"
         )
-    lists = zip((sample.features, sample.barcodes), shape, (True, False), strict=True)
-    return LazyLabels(
-        [
-            partial(read_list, place, size, of_features=of_features) if place else dict
-            for place, size, of_features in lists
-        ]
+    names = " ".join(
+        one.basename for one in (sample.matrix, sample.features, sample.barcodes) if one
     )
+    by_name = next((is_so for words, is_so in ORIENTATIONS if re.search(words, names, re.I)), None)
+
+    def readers(rows_are_cells: bool) -> list[Any]:
+        step = -1 if rows_are_cells else 1
+        genes, cells = shape[::step]
+        return [
+            cache(partial(_features, sample, genes)) if sample.features else dict,
+            cache(partial(read_list, sample.barcodes, cells, False)) if sample.barcodes else dict,
+        ][::step]
+
+    def fit(*lists: Callable[[], object]) -> bool:
+        try:
+            return all(read() for read in lists)
+        except FormatError:
+            return False
+
+    likely, other = readers(bool(by_name)), readers(not by_name)
+    if not sample.features or not sample.barcodes:
+        return LazyLabels(likely)
+    # There may be millions of barcodes, so those are read only if the genes leave a doubt.
+    genes_fit = fit(likely[bool(by_name)])
+    if (genes_fit and by_name is not None) or not fit(other[not by_name]) or not fit(*other):
+        return LazyLabels(likely)
+    if genes_fit and fit(*likely):
+        raise FormatError(
+            f"{sample.matrix.basename} fits its lists both as genes by cells and as cells by "
+            "genes; "
+            "put genes_x_cells or cells_x_genes in the names of the three files"
+        )
+    return LazyLabels(other)
+
+
+def check_join(axis: int | None) -> None:
+    if axis is None:
+        raise ConversionError(
+            "state the axis on which its cells lie, as axis= (--axis): 1 for 10x's genes by cells, "
+            "and 0 for cells by genes"
+        )
 
 
 def _matrix(sample: Sample, probe: Probe) -> Stored:
@@ -130,7 +206,7 @@ def _matrix(sample: Sample, probe: Probe) -> Stored:
         dense_symmetry=at(text.dense_symmetry),
         nbytes=at(text.nbytes),
     )
-    return replace(matrix, read_labels=partial(_labels, sample, matrix))
+    return replace(matrix, read_labels=partial(labels_of, sample, matrix), check_join=check_join)
 
 
 def _recognises(probe: Probe) -> bool:
@@ -140,15 +216,23 @@ def _recognises(probe: Probe) -> bool:
 def _catalogue(probe: Probe) -> Catalogue:
     samples = list(_samples(folder := probe.opened.place))
     matrices: dict[str, Stored] = {}
+    usual = []
     for sample in samples:
         key = "/".join(filter(None, [*sample.folders, sample.name])) or "matrix"
         matrices[key] = _matrix(sample, probe)
+        usual += [] if sample.is_extra else [key]
+    main = usual[0] if len(usual) == 1 else None
     if not isinstance(folder, ArchivePlace):
-        return Catalogue(matrices)
-    used = {place.name for s in samples for place in (s.matrix, s.features, s.barcodes) if place}
+        return Catalogue(matrices, main)
+    used = {
+        place.name
+        for s in samples
+        for place in (s.matrix, s.features, s.barcodes, s.symbols)
+        if place
+    }
     top = ArchivePlace(folder.archive)
     others = [path for path in top.archive.data_files() if top.child(path).name not in used]
-    return Catalogue(matrices, None, others.copy, unlisted=suitesparse.matrices(folder, probe))
+    return Catalogue(matrices, main, others.copy, unlisted=suitesparse.matrices(folder, probe))
 
 
 FORMAT = Foreign(

@@ -15,6 +15,7 @@ from binsparse.formats.base import (
     has_numbers,
     shape_of,
 )
+from binsparse.formats.tenx.folder import check_join
 from binsparse.lazy.stored import Stored
 from binsparse.model.raw_tensor import RawTensor
 
@@ -75,7 +76,9 @@ def _recognises(probe: Probe) -> bool:
 def _catalogue(probe: Probe) -> Catalogue:
     assert probe.root
     matrices = {
-        name: Stored(partial(_open_group, group), partial(_group_labels, group))
+        name: Stored(
+            partial(_open_group, group), partial(_group_labels, group), check_join=check_join
+        )
         for name, group in _genomes(probe.root).items()
     }
     return Catalogue(matrices, "matrix", partial(_others, probe.root))

@@ -21,7 +21,7 @@ FEATURE_KINDS = ("names", "symbols", "types", "chromosomes", "starts", "ends")
 FEATURE_TYPE = re.compile(r"Gene Expression|Peaks|Custom|[\w ]+ Capture")
 HEADING = re.compile(
     r"#?\s*((gene|feature|cell|barcode|ensembl|hgnc|peak|spot)s?([\W_]?(gene|cell|barcode)s?)?"
-    r"([\W_]?(id|name|symbol)s?)?|ids?|names?|symbols?|index|chr(om(osome)?)?|seqnames)",
+    r"([\W_]?(id|name|symbol)s?)?|bc_wells|ids?|names?|symbols?|index|chr(om(osome)?)?|seqnames)",
     re.IGNORECASE,
 )
 #: The heading of the column that holds the names, wherever it stands.

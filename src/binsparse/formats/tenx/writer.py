@@ -85,7 +85,7 @@ def _text(array: Array) -> Array:
 def _names(kinds: Mapping[str, Array], word: str, size: int, output: Output) -> Array:
     if "names" in kinds:
         return _text(kinds["names"])
-    reserve(256 * size, f"a name for each {word}")
+    reserve(256 * size, f"a name for each {word}", is_by_shape=True)
     note(f"{output.name}: the {word}s have no names, so they are {word}1 and so on", is_loss=False)
     return np.strings.add(word, np.arange(1, size + 1).astype(str))
 

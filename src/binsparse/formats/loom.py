@@ -1,0 +1,119 @@
+"""Loom: dense matrices of genes by cells in HDF5, with attributes and graphs for each axis."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from functools import partial
+
+from binsparse.blocks.text import compact_text, is_text, text_array
+from binsparse.blocks.types import Array, widened
+from binsparse.containers.base import Dataset, Group
+from binsparse.formats import base
+from binsparse.formats.base import (
+    Catalogue,
+    Foreign,
+    Labels,
+    Probe,
+    dense_tensor,
+    has_numbers,
+    numbers,
+)
+from binsparse.formats.tenx.folder import check_join
+from binsparse.lazy.stored import Stored
+from binsparse.model.layouts import NAMED
+from binsparse.model.raw_tensor import RawTensor
+from binsparse.ops.labels import NAMES, Kinds, LazyKinds, LazyLabels, kind_of
+
+AXES = ("row", "col")
+#: The format names no index. These are what loompy and AnnData write, the likeliest first.
+INDEXES = (("var_names", "Gene", "Accession"), ("obs_names", "CellID"))
+#: Before version 3, text is ASCII, with any other character spelled as in XML.
+REFERENCE = re.compile(r"&#(\d{1,6});")
+
+
+def _members(root: Group, path: str) -> dict[str, Group | Dataset | None]:
+    group = root.get(path)
+    return {name: group.get(name) for name in group.names()} if isinstance(group, Group) else {}
+
+
+def _column(dataset: Dataset) -> Array:
+    array = dataset.read()
+    if not is_text(array):
+        return array.astype(widened(array.dtype.newbyteorder("=")), copy=False)
+    texts = compact_text(array, f"the items of {dataset.name!r}")
+    if dataset.dtype is None or dataset.dtype.kind != "S":
+        return texts
+    spelled = [
+        REFERENCE.sub(lambda found: chr(int(found[1])), one) for one in texts.ravel().tolist()
+    ]
+    return text_array(spelled).reshape(texts.shape)
+
+
+def _kinds(root: Group, axis: int) -> Kinds:
+    members = _members(root, f"{AXES[axis]}_attrs").items()
+    columns = {name: one for name, one in members if isinstance(one, Dataset)}
+    index = next((name for name in INDEXES[axis] if name in columns), None)
+    readers = {
+        NAMES if name == index else kind_of(name): partial(_column, one)
+        for name, one in columns.items()
+    }
+    return LazyKinds(readers)
+
+
+def _labels(root: Group, axes: tuple[int, int]) -> Labels:
+    return LazyLabels([partial(_kinds, root, axis) for axis in axes])
+
+
+def _dense(dataset: Dataset) -> RawTensor:
+    return base.widened(dense_tensor(dataset))
+
+
+def _graph(group: Group, size: int) -> RawTensor:
+    *ends, weights = (numbers(group.dataset(name)) for name in "abw")
+    return base.widened(
+        RawTensor.of(NAMED["COOR"], (size, size), ends, weights, sums_duplicates=True)
+    )
+
+
+def _recognises(probe: Probe) -> bool:
+    root = probe.root
+    if not root or root.kind != "hdf5" or not all(root.has(f"{axis}_attrs") for axis in AXES):
+        return False
+    return has_numbers(root, "matrix") and len(root.dataset("matrix").shape) == 2
+
+
+def _catalogue(probe: Probe) -> Catalogue:
+    root = probe.root
+    assert root
+    main, labels = root.dataset("matrix"), partial(_labels, root, (0, 1))
+    layers = {n: one for n, one in _members(root, "layers").items() if isinstance(one, Dataset)}
+    beside = {
+        "layers": {
+            name: Stored(partial(_dense, one), labels, check_join=check_join)
+            for name, one in layers.items()
+        }
+    }
+    for axis, word in enumerate(AXES):
+        beside[f"{word}_graphs"] = {
+            name: Stored(
+                partial(_graph, one, main.shape[axis]), partial(_labels, root, (axis, axis))
+            )
+            for name, one in _members(root, f"{word}_graphs").items()
+            if isinstance(one, Group)
+        }
+    matrices = {f"{path}/{name}": one for path, own in beside.items() for name, one in own.items()}
+    matrix = Stored(partial(_dense, main), labels, check_join=check_join)
+    whole = replace(matrix, beside=lambda: {k: v for k, v in beside.items() if v}, by_axis=beside)
+    attrs = [*_members(root, "attrs"), *root.attribute_names()]
+    others = [
+        f"@{name}"
+        for name in attrs
+        if name not in ("LOOM_SPEC_VERSION", "last_modified", "CreationDate")
+    ]
+    return Catalogue(
+        {"matrix": matrix} | matrices, "matrix", others.copy, beside_main=[*matrices], whole=whole
+    )
+
+
+FORMAT = Foreign("Loom", (".loom",), _recognises, _catalogue)
