@@ -13,12 +13,11 @@ import click
 
 import binsparse
 from binsparse.cli import options
-from binsparse.cli.convert import stem
+from binsparse.cli.convert import refuse_among, save_part, stem
 from binsparse.cli.display import (
     file_name,
     refuse_taken,
     report,
-    selected,
     showing_notes,
     size_on_disk,
     split_paths,
@@ -28,7 +27,7 @@ from binsparse.cli.display import (
 
 @click.command()
 @click.argument("paths", nargs=-1, metavar="SOURCE... TARGET")
-@click.option("--axis", type=int, default=0, help="0 appends rows, and 1 columns (0).")
+@click.option("--axis", type=int, help="0, the default, appends rows. 10x matrices need it stated.")
 @click.option(
     "--join",
     type=click.Choice(["exact", "inner", "outer"], case_sensitive=False),
@@ -40,17 +39,14 @@ from binsparse.cli.display import (
 @options.group
 @options.storing
 @options.threads
+@options.reading
+@options.table
 def concat(
     paths: tuple[str, ...],
-    axis: int,
+    axis: int | None,
     join: Any,
     keys: bool,
     name_separator: str | None,
-    keep_rows: str | None,
-    keep_columns: str | None,
-    group: str | None,
-    target_group: str | None,
-    transpose: bool,
     compress: bool,
     force: bool,
     **keywords: Any,
@@ -63,13 +59,13 @@ def concat(
     Examples:
       binsparse concat samples/*.h5ad atlas.bsp.h5 --join outer
       binsparse concat day1_bc_matrix day2_bc_matrix both.h5ad --axis 1 --join inner -t
+      binsparse concat part-*.csv edges.bsp.h5 --one-table
     """
     sources, target = split_paths(paths)
-    if not target_group and os.path.realpath(target) in map(os.path.realpath, sources):
-        # A pattern that is run again would otherwise take the last result in, and double it.
-        raise click.UsageError(f"the target {file_name(target)} is among the sources")
+    if not keywords["target_group"]:
+        refuse_among(target, sources)
     if not force:
-        refuse_taken(target, target_group)
+        refuse_taken(target, keywords["target_group"])
     started, read = time.perf_counter(), sum(map(size_on_disk, sources))
     keywords["compression"] = keywords["compression"] or ("gzip" if compress else None)
     with showing_notes():
@@ -80,12 +76,34 @@ def concat(
                 f"{file_name(first)} comes before {file_name(second)}"
             )
         stems = _stems(sources) if keys or name_separator is not None else None
+        is_one_table, (reading, table) = keywords["one_table"], options.split_reading(keywords)
+        parts: Sequence[Any] = sources
+        if is_one_table and stems:
+            raise click.UsageError("the parts of one table have no --keys")
+        if table is not None:
+            parts = [
+                binsparse.open_table(one, **table)
+                for one in ([sources] if is_one_table else sources)
+            ]
+            if (
+                parts[1:]
+                and "shape" not in table
+                and parts[0].labels[(axis or 0) % parts[0].ndim] is None
+            ):
+                raise click.UsageError(
+                    "concat would shift these integer ids; for the parts of one table, pass "
+                    "--one-table, or to stack the tables, the --shape of each"
+                )
         joined = binsparse.concat(
-            sources, axis, group=group, join=join, keys=stems, name_separator=name_separator
+            parts,
+            axis,
+            group=keywords.pop("group"),
+            join=join,
+            keys=stems,
+            name_separator=name_separator,
+            **reading,
         )
-        joined = selected(joined, (keep_rows, keep_columns))
-        result = joined.T if transpose else joined
-        binsparse.save(target, result, group=target_group, progress=True, **keywords)
+        save_part(target, joined, keywords)
     report(
         f"{len(sources):,} file{'s' * (len(sources) > 1)}",
         read,

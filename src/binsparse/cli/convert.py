@@ -29,7 +29,7 @@ from binsparse.cli.display import (
 
 KNOWN_SUFFIX = re.compile(
     r"(\.bsp)?\.(mtx|mm|tns|tar|tgz|zip|10x|npz|npy|mat|h5|hdf5|h5ad|h5mu|nc4?|pt|pth|zarr|bspnpy"
-    r"|csv|tsv|txt|edges|edgelist|el|ncol|parquet|pq|libsvm|svmlight|svm|rb|hb|[rc][usrz]a|cha)"
+    r"|csv|tsv|txt|edges|edgelist|el|ncol|parquet|pq|libsvm|svmlight|svm|rb|hb|[rc][usrz]a|cha|loom|petsc)"
     r"(\.(gz|bz2|xz|zip))?$",
     re.IGNORECASE,
 )
@@ -50,6 +50,7 @@ FOLDER_CONTAINERS = (".zarr", ".bspnpy", ".10x", "_bc_matrix")
 )
 @options.threads
 @options.reading
+@options.table
 def convert(
     paths: tuple[str, ...], compress: bool, suffix: str, force: bool, **keywords: Any
 ) -> None:
@@ -66,23 +67,28 @@ def convert(
       binsparse convert filtered_feature_bc_matrix/ cells.bsp.h5 --transpose -z
       binsparse convert pbmc.h5ad counts.mtx.gz --group layers/counts
       binsparse convert follows.csv follows.bsp.h5 --columns user,target,weight
+      binsparse convert ratings/ ratings.bsp.h5 --ids names --duplicates last
       binsparse convert *.mtx converted/
     """
     sources, target = split_paths(paths)
     started = time.perf_counter()
     keywords["compression"] = keywords["compression"] or ("gzip" if compress else None)
-    into_folder = _is_folder(target) or (len(sources) > 1 and not KNOWN_SUFFIX.search(target))
-    if len(sources) > 1 and not into_folder:
+    are_several = len(sources) > 1 and not keywords["one_table"]
+    into_folder = _is_folder(target) or (are_several and not KNOWN_SUFFIX.search(target))
+    if are_several and not into_folder:
         raise click.UsageError(
-            f"several sources need a folder as the target, not {file_name(target)}"
+            f"several sources need a folder as the target, not {file_name(target)}; or, if they "
+            "are the parts of one table, --one-table"
         )
+    if into_folder and len(sources) > 1 and not are_several:
+        raise click.UsageError(f"one table needs a file as the target, not {file_name(target)}")
     with showing_notes():
         if into_folder:
             failed, read, written = _convert_many(sources, target, suffix, force, keywords)
             subject = f"{len(sources) - len(failed)} of {len(sources)} files", target
         else:
-            failed, subject = [], (sources[0], target)
-            read, written = _convert(sources[0], target, force, keywords)
+            failed, subject = [], (f"{len(sources):,} files" if sources[1:] else sources[0], target)
+            read, written = _convert(sources, target, force, keywords)
     for error in failed:
         fail(error)
     report(subject[0], read, subject[1], written, started)
@@ -99,27 +105,41 @@ def _is_folder(target: str) -> bool:
     return not named_as_file and (target.endswith(("/", os.sep)) or os.path.isdir(target))
 
 
-def _convert(source: str, target: str, force: bool, keywords: dict[str, Any]) -> tuple[int, int]:
+def _convert(
+    sources: Sequence[str], target: str, force: bool, keywords: dict[str, Any]
+) -> tuple[int, int]:
+    """Several sources are the parts of one table."""
     if not force:
         refuse_taken(target, keywords["target_group"])
-    read, keywords = size_on_disk(source), dict(keywords)
-    if any(files := (keywords.pop("keep_rows"), keywords.pop("keep_columns"))):
-        _convert_part(source, target, files, keywords)
+    read, keywords, source = sum(map(size_on_disk, sources)), dict(keywords), sources[0]
+    reading, table = options.split_reading(keywords)
+    if table is not None:
+        refuse_among(target, sources)
+        del keywords["group"], keywords["check"]
+        save_part(target, binsparse.open_table(sources, **table), keywords)
+    elif keywords["keep_rows"] or keywords["keep_columns"]:
+        with binsparse.open(source, check=keywords.pop("check"), **reading) as opened:
+            matrix = matrix_in(opened, source, keywords.pop("group"))
+            if len(opened) > ("labels" in opened) + ("X" in opened):
+                warn(f"{file_name(source)}: only the matrix and its annotations are kept")
+            save_part(target, matrix, keywords)
     else:
-        binsparse.convert(source, target, progress=True, **keywords)
+        del keywords["keep_rows"], keywords["keep_columns"]
+        binsparse.convert(source, target, progress=True, **reading, **keywords)
     return read, size_on_disk(target)
 
 
-def _convert_part(
-    source: str, target: str, files: Sequence[str | None], keywords: dict[str, Any]
-) -> None:
-    reading = {name: keywords.pop(name) for name in options.READING}
-    with binsparse.open(source, check=keywords.pop("check"), **reading) as opened:
-        part = selected(matrix_in(opened, source, keywords.pop("group")), files)
-        part = part.T if keywords.pop("transpose") else part
-        if len(opened) > ("labels" in opened) + ("X" in opened):
-            warn(f"{file_name(source)}: only the matrix and its annotations are kept")
-        binsparse.save(target, part, group=keywords.pop("target_group"), progress=True, **keywords)
+def refuse_among(target: str, sources: Sequence[str]) -> None:
+    """A pattern that is run again would otherwise take the last result in, and double it."""
+    if os.path.realpath(target) in map(os.path.realpath, sources):
+        raise click.UsageError(f"the target {file_name(target)} is among the sources")
+
+
+def save_part(target: str, matrix: Any, keywords: dict[str, Any]) -> None:
+    """`keywords` has the options for storing, and those of `save`."""
+    matrix = selected(matrix, (keywords.pop("keep_rows"), keywords.pop("keep_columns")))
+    matrix = matrix.T if keywords.pop("transpose") else matrix
+    binsparse.save(target, matrix, group=keywords.pop("target_group"), progress=True, **keywords)
 
 
 def _convert_many(
@@ -137,7 +157,7 @@ def _convert_many(
             if (other := origins.setdefault(os.path.realpath(target).casefold(), source)) != source:
                 cause = f"Not converted, as {target} belongs to {file_name(other)}"
                 raise FileExistsError(errno.EEXIST, cause, source)
-            sizes = _convert(source, target, force, keywords)
+            sizes = _convert([source], target, force, keywords)
         except FAILURES as error:
             failed.append(error)
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -32,8 +33,7 @@ _TEXT = (
     click.option(
         "--index-base",
         type=click.IntRange(0, 1),
-        default=1,
-        help="0 for text whose indices count from 0.",
+        help="What a text's indices count from: by default 0 in a table, and otherwise 1.",
     ),
     click.option("--field", help="Override a Matrix Market banner's field, such as with 'real'."),
     click.option("--symmetry", help="Override its symmetry, such as with 'general'."),
@@ -54,14 +54,68 @@ def reading(command: Command) -> Command:
     return command
 
 
+def _shape(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    sizes = [size.strip() for size in re.split("[,xX]", text or "")]
+    if not all(re.fullmatch(r"[0-9]{0,19}", size) for size in sizes):
+        raise click.BadParameter("give a size for each axis, such as 943,1682")
+    return None if text is None else [int(size) if size else None for size in sizes]
+
+
+def _choice(*words: str) -> click.Choice[str]:
+    return click.Choice(words, case_sensitive=False)
+
+
+_TABLE = (
+    click.option(
+        "--one-table", is_flag=True, default=None, help="The sources are the parts of one table."
+    ),
+    click.option(
+        "--square/--no-square", default=None, help="Whether a table's two axes share their ids."
+    ),
+    click.option("--shape", metavar="ROWS,COLUMNS", callback=_shape, help="A table's shape."),
+    click.option(
+        "--ids", type=_choice("auto", "positions", "names"), help="What a table's ids are."
+    ),
+    click.option(
+        "--symmetric", is_flag=True, default=None, help="Each row of a table is an undirected edge."
+    ),
+    click.option(
+        "--duplicates",
+        type=_choice("sum", "last", "error"),
+        help="For rows with the same ids (sum).",
+    ),
+)
+TABLE = ("one_table", "square", "shape", "ids", "symmetric", "duplicates")
+
+
+def table(command: Command) -> Command:
+    """The options that make a source go through `open_table`."""
+    for option in reversed(_TABLE):
+        command = option(command)
+    return command
+
+
+def split_reading(keywords: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    """Take out the keywords of `load`, and those of `open_table` if a flag calls for it."""
+    reading = {name: keywords.pop(name) for name in READING}
+    given = {name: value for name in TABLE if (value := keywords.pop(name)) is not None}
+    if not given:
+        return reading, None
+    if reading["symmetry"] or reading["dialect"] or reading["complex_fields"] or keywords["group"]:
+        raise click.UsageError("a table has no --group, --symmetry, --dialect or --complex-fields")
+    given.pop("one_table", None)
+    return reading, given | {name: reading[name] for name in ("columns", "index_base", "field")}
+
+
 _STORING = (
     click.option(
-        "--format", help="CSR, CSC, COO, DCSR, CSF, dense, or levels such as dense,sparse2."
+        "--format",
+        help="CSR, CSC, COO, DCSR, CSF, dense, CSF:2,0,1, or levels such as dense,sparse2.",
     ),
     click.option("-z", "--compress", is_flag=True, help="Compress with gzip."),
     click.option(
         "--compression",
-        type=click.Choice(["gzip", "zstd", "packed"], case_sensitive=False),
+        type=_choice("gzip", "zstd", "packed"),
         help="packed is the quickest. Other HDF5 readers need a plugin for all but gzip.",
     ),
     click.option(
