@@ -8,6 +8,9 @@ from collections.abc import Iterable
 from contextlib import ContextDecorator
 from typing import Any
 
+#: For a limit that the integer ids of a table often exceed.
+IF_IDS = "if these are the ids of a table, open_table numbers them with ids='names' (--ids names)"
+
 
 class BinsparseError(Exception):
     """The base of every error that this library raises about a file or an array."""

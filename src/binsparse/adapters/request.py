@@ -29,6 +29,8 @@ class Request:
     mmap: bool = False
     check: bool | str = True
     device: Any = None
+    #: "keep" delivers only a stored triangle, and "general" both, whatever the library.
+    structure: str | None = None
     #: The tensor is a part that was checked as it was read.
     is_checked: bool = False
 

@@ -21,7 +21,12 @@ from binsparse.errors import BinsparseError, ConversionError, FormatError, Optio
 from binsparse.lazy.base import Lazy
 from binsparse.model.descriptor import describe
 from binsparse.model.header import Header
-from binsparse.model.layouts import FormatLike, objection, parse_structure, parse_transpose, resolve
+from binsparse.model.layouts import (
+    NAMED,
+    FormatLike,
+    parse_transpose,
+    resolve,
+)
 from binsparse.model.levels import Level
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.labels import (
@@ -35,6 +40,7 @@ from binsparse.ops.labels import (
 )
 from binsparse.ops.loading import size_problems
 from binsparse.ops.reshaping import logical_entries, reformat, with_index_type, with_value_type
+from binsparse.ops.structure import declared_structure, require_triangle
 
 Delivered = TypeVar("Delivered")
 
@@ -187,9 +193,9 @@ class Tensor(Described):
             raw = RawTensor.over(level, order)
         dtype, raw = value_type(raw.dtype), replace(raw, attrs=plain_attrs(attrs or {}))
         if structure is not None:
-            raw = replace(raw, structure=parse_structure(structure))
-            if reason := objection(raw.structure, raw.shape, dtype, raw.layout):
-                raise ConversionError(reason)
+            raw = replace(
+                raw, structure=declared_structure(structure, raw.shape, dtype, raw.layout)
+            )
         if fill_value is not None:
             raw = replace(raw, fill=exactly(np.asarray(unmasked(fill_value)).reshape(()), dtype))
         if problems := size_problems(raw, level):
@@ -238,15 +244,25 @@ class Tensor(Described):
         obj: Any,
         *,
         dtype: DTypeLike | None = None,
+        structure: str | None = None,
         labels: Sequence[ArrayLike | None] | None = None,
         annotations: Sequence[Any] | None = None,
     ) -> Tensor:
         """From an array of any supported library, which is left unchanged.
 
         Duplicates are summed and explicit zeros are kept. `dtype` casts the values, and `labels`
-        and `annotations` are as for `save`.
+        and `annotations` are as for `save`. `structure`, such as "symmetric_upper", says that `obj`
+        is one triangle of the matrix.
         """
-        tensor = cls._of(arrays.whole(obj, dtype))
+        raw = arrays.whole(obj, dtype)
+        if structure is not None:
+            raw = (
+                reformat(raw, NAMED["CSR"]) if raw.ndim == 2 and not raw.layout.ends_sparse else raw
+            )
+            structure = declared_structure(structure, raw.shape, raw.dtype, raw.layout)
+            require_triangle(structure, raw.coordinates(), raw.element.values)
+            raw = replace(raw, structure=structure)
+        tensor = cls._of(raw)
         tensor._labels = labels_of(obj, tensor.shape, labels, annotations)
         return tensor
 
@@ -314,7 +330,7 @@ def to_raw(array: Described, dtype: DType | None) -> RawTensor | Lazy:
 
 
 def from_raw(raw: RawTensor, request: Request) -> Tensor:
-    raw = request.read(raw, whole=False)
+    raw = request.read(raw, whole=request.structure == "general")
     raw = with_value_type(raw, raw.dtype)
     if request.index_dtype is not None:
         raw = with_index_type(raw, request.index_dtype)

@@ -47,8 +47,8 @@ def save(
         obj: An array of SciPy, NumPy, CuPy, torch, pydata/sparse or Dask; a `Tensor` or a
             `LazyTensor`; or a nested object. It is never changed.
         group: Add or replace this group and keep the rest of the file, which is copied for that.
-        format: A name such as "CSR", "COO" or "CSF"; levels such as "dense,sparse2:1,2,0"; or
-            the specification's `custom` object.
+        format: A name such as "CSR", "COO" or "CSF", or levels such as "dense,sparse2", perhaps
+            with an order of axes, as in "CSF:2,0,1"; or the specification's `custom` object.
         structure: Store one triangle: "auto" or a name, both verified. "general" stores both.
         iso: True stores one value for all entries, having verified that they are alike.
         dtype: Cast the values. Rounding is allowed; overflow is an error.
@@ -101,6 +101,7 @@ def writer(
     dtype: DTypeLike,
     format: FormatLike | None = None,
     group: str | None = None,
+    structure: Structure = None,
     fill_value: Any = None,
     index_dtype: DTypeLike | None = None,
     compression: Compression = None,
@@ -123,6 +124,7 @@ def writer(
         dtype: The values' type. Blocks are cast to it, if that at most rounds floats.
         format: By default CSR for a matrix and COO otherwise.
         group: As for `save`.
+        structure: Such as "symmetric_lower", says that what is added is that one triangle.
         fill_value: The value of unstored positions, if not zero.
         index_dtype: By default int32 for each array that it suffices for, and else int64.
         compression: As for `save`.
@@ -147,7 +149,7 @@ def writer(
     """
     options = SaveOptions.of(
         format,
-        None,
+        structure,
         None,
         dtype,
         index_dtype,
@@ -186,7 +188,7 @@ def convert(
     threads: int | None = None,
     progress: bool = False,
     dialect: str | None = None,
-    index_base: int = 1,
+    index_base: int | None = None,
     field: str | None = None,
     symmetry: str | None = None,
     complex_fields: Sequence[str] | None = None,

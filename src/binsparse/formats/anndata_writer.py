@@ -156,7 +156,7 @@ def _write_table(file: Any, name: str, kinds: Kinds, size: int, compress: bool) 
     if (index := kinds.get("names")) is not None:
         _write_column(table, INDEX, index if is_text(index) else index.astype(str), compress)
     else:  # AnnData itself numbers what has no names.
-        reserve(NUMBER_BYTES * size, f"the names in {name}")
+        reserve(NUMBER_BYTES * size, f"the names in {name}", is_by_shape=True)
         packing = Compression.level if compress and size else None
         numbers = table.create_dataset(INDEX, (size,), h5py.string_dtype(), compression=packing)
         for start in range(0, size, NUMBERS_AT_ONCE):

@@ -75,7 +75,7 @@ class LevelBuilder:
                 shape = self.shape[axes.start : axes.stop]
                 positions *= math.prod(shape)
                 if values.size and not self.step:
-                    reserve(positions, f"a dense level of shape {shape}")
+                    reserve(positions, f"a dense level of shape {shape}", is_by_shape=True)
                 for axis in axes:
                     above = None if owners is None else owners.astype(INT64) * self.shape[axis]
                     owners = columns[axis] if above is None else above + columns[axis]
@@ -122,6 +122,7 @@ class LevelBuilder:
         reserve(
             min(stop, self.step or stop) * (dtype.itemsize + 16),
             f"pointers for {stop - 1:,} rows (COO, DCSR and CSF need none)",
+            is_by_shape=True,
         )
         for first, last, part in self._ranges(name, owners, stop):
             own = owners[part].astype(INT64) - first if first else owners[part]
@@ -136,7 +137,7 @@ class LevelBuilder:
             yield self._counted({"values": values})
             return
         size = min(stop, self.step or stop) * self.fill.itemsize
-        reserve(size, f"a dense array of shape {self.shape}")
+        reserve(size, f"a dense array of shape {self.shape}", is_by_shape=True)
         for first, last, part in self._ranges("values", owners, stop):
             padded = np.full(last - first, self.fill)
             padded[owners[part].astype(INT64, copy=False) - first] = values[part]

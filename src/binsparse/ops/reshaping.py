@@ -95,7 +95,7 @@ def dense_array(raw: RawTensor) -> Array:
     nominal = math.prod(filter(None, raw.shape)) * raw.dtype.itemsize
     if nominal >= 2**63 or not raw.layout.all_dense:
         size = nominal if nominal >= 2**63 or all(raw.shape) else 0
-        reserve(size, f"a dense array of shape {list(raw.shape)}")
+        reserve(size, f"a dense array of shape {list(raw.shape)}", is_by_shape=True)
     if raw.layout.all_dense:
         logical_axes = raw.layout.to_logical(range(raw.ndim))
         return raw.values().reshape(raw.stored_shape).transpose(logical_axes)

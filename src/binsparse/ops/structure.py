@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from binsparse.blocks.types import Array, same_bits
+from binsparse.blocks.types import Array, DType, same_bits
 from binsparse.errors import ConversionError, FormatError
 from binsparse.model.layouts import (
     NAMED,
@@ -55,6 +55,24 @@ def check_triangle(structure: str, coordinates: Sequence[Array], values: Array) 
             f"array 'values': {values.min()} has no negative in {values.dtype}, "
             f"which structure {structure} needs"
         )
+
+
+def declared_structure(name: str, shape: Sequence[int], dtype: DType, layout: Layout) -> str:
+    """A user's name for the structure of which a tensor is one triangle."""
+    if reason := objection(structure := parse_structure(name), shape, dtype, layout):
+        raise ConversionError(reason)
+    return structure
+
+
+def require_triangle(structure: str, coordinates: Sequence[Array], values: Array) -> None:
+    """`check_triangle`, for a user's entries."""
+    try:
+        check_triangle(structure, coordinates, values)
+    except FormatError as error:
+        cause = str(error).partition(": ")[2]
+        raise ConversionError(
+            f"{cause}; give one triangle, and end the name in _upper if it is that one"
+        ) from None
 
 
 def mirror(structure: str, values: Array) -> Array:

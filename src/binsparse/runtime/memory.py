@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from binsparse.errors import LimitError, OptionError
+from binsparse.errors import IF_IDS, LimitError, OptionError
 from binsparse.runtime.call import current
 from binsparse.runtime.limits import machine_memory
 from binsparse.runtime.sizes import SIZES
@@ -31,14 +31,16 @@ def allowance() -> int:
     return (call.max_bytes or machine_memory()) - call.held_bytes
 
 
-def reserve(size: int, what: str) -> None:
-    """Refuse an allocation before it is made."""
+def reserve(size: int, what: str, is_by_shape: bool = False) -> None:
+    """Refuse an allocation before it is made. `is_by_shape` if the entries do not cause it."""
     if size > allowance():
         call = current()
         limit = call.max_bytes or machine_memory()
         raise LimitError(
             f"{what} would take {size + call.held_bytes:,} bytes, over max_bytes ({limit:,}); "
             f"read slices with binsparse.open{', use mmap=True' * call.can_map}, or raise max_bytes"
+            + f"; {IF_IDS}"
+            * is_by_shape
         )
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from binsparse.adapters import deliver, deliver_whole
 from binsparse.adapters.request import Request
 from binsparse.adapters.tensor import labelled
 from binsparse.errors import OptionError
+from binsparse.ops.loading import read
 from binsparse.runtime.call import current
 from binsparse.tree.finding import Address, descend, find, no_single_matrix
 from binsparse.tree.nodes import Node, ValueNode
@@ -60,6 +62,9 @@ def _load(node: Node, keys: Sequence[Key] | None, request: Request) -> Any:
 
 def read_tensor(node: StoredTensor, request: Request) -> Any:
     with node.at():
+        if request.structure == "keep" and request.to != "tensor" and node.raw.structure:
+            triangle = read(node.raw, request.reader(node.raw, None))
+            return deliver(replace(triangle, structure=None), request)
         if request.to == "dask" and Address.of(node) and not node.raw.in_memory:
             return deliver_whole(Reopened(node, None), request)
         return labelled(deliver(node.raw, request), node.labels)

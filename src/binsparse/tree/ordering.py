@@ -19,7 +19,7 @@ import numpy as np
 
 from binsparse.blocks.types import INT64, DType, cast, widened
 from binsparse.containers.headers import plain_attrs
-from binsparse.errors import LimitError
+from binsparse.errors import IF_IDS, LimitError
 from binsparse.lazy.base import Bounds, Lazy, entries_that_fit, fits_in_memory
 from binsparse.lazy.disk_sort import Columns, DiskSorter
 from binsparse.lazy.disk_transpose import DiskTransposer
@@ -158,7 +158,7 @@ def require_disk(header: Header, options: SaveOptions) -> None:
     if size > room * (MOST_COMPRESSION if options.compression and layout.all_dense else 1):
         raise LimitError(
             f"format {layout.name} would take {size:,} bytes for this shape, more than the disk "
-            "holds; COO, DCSR and CSF grow only with the entries"
+            f"holds; COO, DCSR and CSF grow only with the entries; {IF_IDS}"
         )
 
 

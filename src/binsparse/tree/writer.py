@@ -46,7 +46,7 @@ from binsparse.ops.labels import (
     with_given,
 )
 from binsparse.ops.reshaping import reformat, require_alike
-from binsparse.ops.structure import expand
+from binsparse.ops.structure import declared_structure, expand, require_triangle
 from binsparse.runtime import limits
 from binsparse.runtime.call import within
 from binsparse.tree.nodes import Node
@@ -172,6 +172,8 @@ class Writer:
             header = self._header
             columns, largest, values = _entries(coords, values, self._open_shape, header.dtype)
             self._check_rows(largest[header.layout.order[0]] + 1)
+            if header.structure:
+                require_triangle(header.structure, columns, values)
             self._sorter = self._sorter or DiskSorter(header.ndim, header.dtype)
             self._refusal = "earlier entries could not be set aside"
             self._sorter.add(header.layout.to_stored(columns), values)
@@ -189,6 +191,10 @@ class Writer:
             )
         require_alike(block, self._header)
         self._check_rows(done + added)
+        if structure := self._header.structure:
+            coordinates, axis = block.coordinates(), block.layout.order[0]
+            coordinates[axis] = np.add(coordinates[axis], done, dtype=INT64)
+            require_triangle(structure, coordinates, block.element.values)
         for name, array in block.arrays.items() if self._options.index_dtype is not None else ():
             if name.startswith("pointers"):
                 before = self._builder.counts[name.replace("pointers_to", "indices")]
@@ -328,6 +334,11 @@ def writing(
         )
         attrs = plain_attrs(options.attrs or {})
         header = Header(_checked_shape(layout, shape), dtype, layout, 0, fill=fill, attrs=attrs)
+        if options.structure not in (None, "general"):
+            shape = [max(header.shape) if size is None else size for size in shape]
+            sized = _checked_shape(layout, shape)
+            structure = declared_structure(str(options.structure), sized, dtype, layout)
+            header = replace(header, shape=sized, structure=structure)
         sizes = [None if size is None else int(size) for size in shape]
         # Now, rather than after hours of writing. Those of an open axis may be still to come.
         require_fit(labels := with_given((), ndim, *given), sizes)

@@ -21,6 +21,7 @@ from binsparse.blocks.text import as_text, text_array
 from binsparse.blocks.types import Array
 from binsparse.containers.arrays import ContiguousSource
 from binsparse.errors import (
+    IF_IDS,
     ConversionError,
     FormatError,
     OptionError,
@@ -221,7 +222,9 @@ def _as_matlab(raw: RawTensor) -> Any:
     if raw.ndim > 2:
         raise ConversionError(f"MATLAB has no sparse array of {raw.ndim} axes; use format='dense'")
     if max(raw.shape) > LARGEST_VARIABLE:
-        raise ConversionError("a version 5 MATLAB file cannot hold an axis of 2^31 or more")
+        raise ConversionError(
+            f"a version 5 MATLAB file cannot hold an axis of 2^31 or more; {IF_IDS}"
+        )
     array = scipy_adapter.from_raw(raw, Request())
     array = array.reshape((raw.shape[0], 1)) if raw.ndim == 1 else array
     if array.dtype.kind == "b":
