@@ -1,4 +1,4 @@
-"""Reading LIBSVM text and edge lists, against the usual tools. Needs pandas and scikit-learn."""
+"""Reading LIBSVM text and tables, against the usual tools. Needs pandas and scikit-learn."""
 
 import argparse
 
@@ -6,6 +6,7 @@ import numpy as np
 import pandas
 import pyarrow
 import pyarrow.csv
+import pyarrow.parquet
 import scipy.sparse
 import sklearn.datasets
 from harness import Entry, duration, equals, machine, publish, race, scratch_folder, table
@@ -56,11 +57,57 @@ def edge_list(scale, rng, is_sorted, has_weights):
     return f"edge list, {count:,} lines, {kind}", "`pandas.read_csv` and SciPy", entries
 
 
+def named(scale, rng, path, users, is_graph=False):
+    """Ten million rows whose ids are names."""
+    count, users = int(EDGES * scale / 2), max(int(users * scale), 1)
+    names = pyarrow.array([f"user{n * 7919 % 10**7}" for n in range(users)])
+    items = names if is_graph else pyarrow.array([f"item-{n:x}" for n in range(20_000)])
+    columns = [own.take(rng.integers(0, len(own), count)) for own in (names, items)]
+    headings = ["source", "target", "weight"] if is_graph else ["user", "item", "rating"]
+    rows, is_text = (
+        pyarrow.table([*columns, rng.integers(1, 11, count) / 2], headings),
+        path == "a.csv",
+    )
+    if is_text:
+        pyarrow.csv.write_csv(rows, path, pyarrow.csv.WriteOptions(quoting_style="none"))
+    else:
+        pyarrow.parquet.write_table(rows, path)
+
+    def by_pyarrow():
+        *ids, values = (pyarrow.csv.read_csv if is_text else pyarrow.parquet.read_table)(
+            path
+        ).columns
+        ids = [pyarrow.chunked_array(ids[0].chunks + ids[1].chunks)] if is_graph else ids
+        coded = [own.dictionary_encode().combine_chunks() for own in ids]
+        indices = [own.indices.to_numpy() for own in coded]
+        shape = len(coded[0].dictionary), len(coded[-1].dictionary)
+        indices = np.split(indices[0], 2) if is_graph else indices
+        return scipy.sparse.csr_array((values.to_numpy(), indices), shape=shape)
+
+    def is_right(A):
+        """The two number the nodes of a graph in different orders."""
+        assert A.shape == expected.shape
+        assert np.array_equal(np.sort(A.sum(1)), np.sort(expected.sum(1)))
+
+    expected = by_pyarrow()
+    verify = is_right if is_graph else equals(expected)
+    entries = {
+        "ours": Entry(lambda: bsp.load(path, format="CSR"), verify),
+        "peer": Entry(by_pyarrow, verify),
+    }
+    kind = f"{'CSV' if is_text else 'Parquet'}, {count:,} rows, {users:,} named"
+    return f"{kind} {'nodes' if is_graph else 'users'}", "pyarrow and SciPy", entries
+
+
 CASES = {
     "libsvm": libsvm,
     "sorted": lambda *given: edge_list(*given, is_sorted=True, has_weights=False),
     "shuffled": lambda *given: edge_list(*given, is_sorted=False, has_weights=False),
     "weighted": lambda *given: edge_list(*given, is_sorted=False, has_weights=True),
+    "csv": lambda *given: named(*given, "a.csv", 200_000),
+    "parquet": lambda *given: named(*given, "a.parquet", 200_000),
+    "csv-graph": lambda *given: named(*given, "a.csv", 1_000_000, is_graph=True),
+    "parquet-graph": lambda *given: named(*given, "a.parquet", 1_000_000, is_graph=True),
 }
 
 

@@ -52,8 +52,9 @@ def _show_version(context: click.Context, _: click.Parameter, asked: bool) -> No
 def main() -> None:
     """Convert, join, inspect and compare sparse matrices and tensors.
 
-    Reads Binsparse (HDF5, Zarr, npz, .bspnpy), Matrix Market, Harwell-Boeing, FROSTT, LIBSVM,
-    edge lists, CSV, Parquet, SciPy, NumPy, MATLAB, 10x Genomics, AnnData and torch files.
+    Reads Binsparse (HDF5, Zarr, npz, .bspnpy), Matrix Market, Harwell-Boeing, FROSTT, PETSc,
+    LIBSVM, edge lists, CSV, Parquet, SciPy, NumPy, MATLAB, 10x Genomics, AnnData, Loom and torch
+    files.
 
     \b
     Examples:

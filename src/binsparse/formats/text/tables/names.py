@@ -12,8 +12,11 @@ import numpy as np
 from binsparse.blocks.text import text_array
 from binsparse.blocks.types import Array, signed_type
 from binsparse.runtime.memory import reserve
+from binsparse.runtime.threads import parallel_map, thread_count
 
 BYTES_FOR_A_NAME = 150
+#: Each may come to hold every name.
+MOST_THREADS = 4
 
 
 def _optional_arrow() -> Any:
@@ -23,17 +26,29 @@ def _optional_arrow() -> Any:
         return None
 
 
+def _encode_by_arrow(chunks: Sequence[Any]) -> tuple[Array, Any]:
+    encoded = _optional_arrow().chunked_array(chunks).dictionary_encode().chunks
+    return np.concatenate([one.indices.to_numpy() for one in encoded]), encoded[0].dictionary
+
+
 def _encode(pieces: Sequence[Any]) -> tuple[Array, Any]:
     """Codes for the strings end to end, and the distinct ones. A piece is a list, or pyarrow's."""
-    if arrow := _optional_arrow():
-        chunks = [arrow.array(one, "string") if isinstance(one, list) else one for one in pieces]
-        if encoded := arrow.chunked_array(chunks, "string").dictionary_encode().chunks:
-            return np.concatenate([one.indices.to_numpy() for one in encoded]), encoded[
-                0
-            ].dictionary
-    numbers: dict[str, int] = {}
-    codes = [numbers.setdefault(name, len(numbers)) for name in chain.from_iterable(pieces)]
-    return np.array(codes, signed_type(len(numbers))), [*numbers]
+    if not (arrow := _optional_arrow()) or not (pieces := [*filter(len, pieces)]):
+        numbers: dict[str, int] = {}
+        listed = [numbers.setdefault(name, len(numbers)) for name in chain.from_iterable(pieces)]
+        return np.array(listed, signed_type(len(numbers))), [*numbers]
+    chunks = [arrow.array(one, "string") if isinstance(one, list) else one for one in pieces]
+    # Hashing takes most of a load's time, so each thread numbers a share, and these are merged.
+    step = -(-len(chunks) // min(thread_count(), MOST_THREADS))
+    shares = parallel_map(
+        _encode_by_arrow, [chunks[n : n + step] for n in range(0, len(chunks), step)]
+    )
+    if len(shares) == 1:
+        return shares[0]
+    merged, names = _encode_by_arrow([own for _, own in shares])
+    tables = np.split(merged, np.cumsum([len(own) for _, own in shares[:-1]]))
+    codes = [table.take(own) for table, (own, _) in zip(tables[1:], shares[1:], strict=True)]
+    return np.concatenate([shares[0][0], *codes]), names
 
 
 class Names:

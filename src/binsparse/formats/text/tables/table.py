@@ -27,7 +27,6 @@ from binsparse.ops.labels import axis_word
 from binsparse.ops.structure import expand, expanded
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import reserve, working_memory
-from binsparse.runtime.threads import parallel_map
 
 Result = TypeVar("Result")
 
@@ -163,7 +162,7 @@ class Table:
 
         def number(batch: Sequence[Rows]) -> Rows:
             columns: list[Any] = [*zip(*(rows.ids for rows in batch), strict=True)]
-            found = parallel_map(lambda one: one[1].number([columns[n] for n in one[0]]), spaces)
+            found = [names.number([columns[n] for n in axes]) for axes, names in spaces]
             columns = [
                 own if is_named else np.concatenate(own)
                 for own, is_named in zip(columns, self.plan.named, strict=True)
@@ -302,6 +301,9 @@ class Table:
         return ", ".join(map(brief, ids))
 
     def _gathered(self) -> list[Array]:
+        def joined(pieces: Sequence[Array]) -> Array:
+            return pieces[1] if len(pieces) == 2 else np.concatenate(pieces)
+
         dtype, size = self.plan.dtype, 0
         columns = [[np.empty(0, INT32)] for _ in self.plan.named] + [[np.empty(0, dtype)]] * (
             dtype is not None
@@ -311,7 +313,7 @@ class Table:
                 pieces.append(array)
                 size += array.nbytes
             reserve(2 * size, "the entries")
-        return [np.concatenate(columns.pop(0)) for _ in range(len(columns))]
+        return [joined(columns.pop(0)) for _ in range(len(columns))]
 
     def read(self) -> RawTensor:
         columns, header = self._planned(self._gathered), self._listed()
