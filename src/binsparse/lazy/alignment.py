@@ -132,30 +132,29 @@ def _all_kinds(parts: Sequence[Kinds]) -> list[str]:
 def shared_kinds(parts: Sequence[Kinds], axis: LinedUp, word: str) -> LazyKinds:
     """What goes with an index comes from the first source that has both it and that column."""
 
+    def kept(column: Column, places: Array | None) -> tuple[Column, Array]:
+        """The items of a source's column that the join keeps, and their places."""
+        if places is None:
+            return column, np.arange(axis.size)
+        return column[own := np.flatnonzero(places >= 0)], places[own]
+
     def read(kind: str) -> Column:
+        sources = [pair for pair in zip(parts, axis.places, strict=True) if kind in pair[0]]
         # `origins` says where each index lies among the `donors`, which begin with a gap.
         donors: list[Column | int] = [1]
-        origins, size, differs = np.zeros(axis.size, np.int64), 1, False
-        result: Column | None = None
-        for part, places in zip(parts, axis.places, strict=True):
-            if kind not in part:
-                continue
-            column, own = (
-                part[kind],
-                np.arange(axis.size) if places is None else np.flatnonzero(places >= 0),
-            )
-            targets = own if places is None else places[own]
-            is_new = origins[targets] == 0
-            if result is not None and not differs:
-                differs = not columns.agree(result[targets[~is_new]], column[own[~is_new]])
-            if result is None or is_new.any():
-                donors.append(column[own[is_new]])
-                origins[targets[is_new]] = np.arange(size, size := size + int(is_new.sum()))
-                is_complete = int(origins.all())
-                result = columns.joined(donors[is_complete:])[origins - is_complete]
-        if differs:
+        origins, size = np.zeros(axis.size, np.int64), 1
+        for column, places in (kept(part[kind], own) for part, own in sources):
+            new = np.flatnonzero(origins[places] == 0)
+            if new.size or len(donors) == 1:
+                donors.append(column[new])
+                origins[places[new]] = np.arange(size, size := size + new.size)
+            if size > axis.size:
+                break
+        is_complete = int(size > axis.size)
+        result = columns.joined(donors[is_complete:])[origins - is_complete]
+        later = (kept(part[kind], own) for part, own in sources[1:])
+        if not all(columns.agree(result[places], column) for column, places in later):
             note(f"sources differ in the labels '{word}_{kind}', so the first one decides")
-        assert result is not None
         return result
 
     names: dict[str, Any] = {} if axis.names is None else {NAMES: lambda: axis.names}
