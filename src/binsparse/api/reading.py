@@ -255,6 +255,8 @@ def open_table(
         (array([[4.],
                [3.]]), ['71', '9'])
     """
+    if hasattr(source, "columns"):
+        raise OptionError("open_table reads files; write this table as Parquet, and name the file")
     if shape is not None and not isinstance(shape, Iterable):
         raise OptionError(f"shape must have a size or None for each axis, not {shape!r}")
     table = TableOptions(
@@ -301,7 +303,7 @@ def concat(
     are not listed here are those of `load`.
 
     Args:
-        sources: Paths, URLs, lazy tensors and arrays.
+        sources: Paths, URLs, lazy tensors, and arrays, which must not change while it is in use.
         axis: The one along which they follow each other: by default 0, but 10x matrices need
             it stated.
         group: What to read from each path or URL, as for `load`.

@@ -23,6 +23,10 @@ SIGNATURES = (
         f"Octave's text format, which is not read; {FROM_OCTAVE}",
     ),
     (rb"Octave-1-[LB]", f"Octave's binary format, which is not read; {FROM_OCTAVE}"),
+    (
+        rb"#.*\n# GMT .*\d{4}\r?\n# ",
+        "NetworkX's adjacency list, which is not read; write the graph with write_edgelist",
+    ),
     (rb"ARROW1\0|FEA1", "Arrow's Feather format, which is not read; write the table as Parquet"),
 )
 #: For a compression that hides the signature.

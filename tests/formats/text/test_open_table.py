@@ -294,3 +294,115 @@ def test_the_commands_flags():
     ]
     assert run("convert", "a.txt", "a.h5", *flags).exit_code == 0
     assert_same(bsp.load("a.h5", structure="keep"), [[0.0, 0, 0], [7, 0, 0], [0, 0, 0]])
+
+
+@pytest.mark.parametrize("name", ["a.mtx", "a.mtx.gz", "a.tns", "a.libsvm", "a.bsp.h5", "a.npz"])
+def test_another_format_is_never_read_as_a_table(name):
+    bsp.save("m.h5", np.array([[0, 0, 0], [5.0, 0, 0], [0, 0, 1]]), format="CSR")
+    bsp.convert("m.h5", name)
+    with pytest.raises(bsp.OptionError, match=rf"{name}.*not a table of entries"):
+        bsp.open_table(name)
+    assert "not a table of entries" in run("convert", name, "out.h5", "--symmetric").output
+
+
+def test_a_table_in_memory_is_no_list_of_files():
+    with pytest.raises(bsp.OptionError, match="reads files"):
+        bsp.open_table(arrow.table({"a": [0], "b": [1]}))
+
+
+@pytest.mark.parametrize("headings", [("user", "item", "rating"), ("a", "b", "value")])
+def test_a_key_that_is_an_id_has_no_place_of_its_own(headings):
+    entries = arrow.table([[0, 1, 1], [2, 0, 1], [1.0, 2, 3]], names=headings)
+    parquet.write_to_dataset(entries, "d", partition_cols=[headings[0]])
+    with pytest.raises(bsp.FormatError, match=r"lost its place.*columns="):
+        bsp.load("d")
+    assert_same(bsp.load("d", columns=headings), [[0, 0, 1], [2.0, 3, 0]])
+
+
+@pytest.mark.parametrize("key", ["site", "license"])
+def test_no_partition_is_taken_for_a_note(key):
+    sites = ["a.com", "b.md", "c.json", "d.csv"]
+    entries = arrow.table({key: sites, "item": [0, 1, 2, 3], "value": [1.0, 2, 3, 4]})
+    parquet.write_to_dataset(entries, "d", partition_cols=[key])
+    X = bsp.open_table("d", columns=[key, "item", "value"])
+    assert labels(X)[0] == sites
+    assert_same(X[...], np.diag([1.0, 2, 3, 4]))
+
+
+@pytest.mark.parametrize("header", ["", "dst,w\n"])
+@pytest.mark.parametrize("last", ["2", "x"])
+def test_the_keys_of_partitioned_text_are_columns(header, last):
+    for key, rows in {"0": "1,5\n2,3\n", "1": "1,4\n", last: "0,7\n"}.items():
+        Path(f"d/src={key}").mkdir(parents=True)
+        Path(f"d/src={key}/part-0.csv").write_text(header + rows)
+    with pytest.raises(bsp.FormatError, match=r"keys, 'src', are columns too"):
+        bsp.load("d")
+    X = bsp.open_table("d", columns=["src", 0, 1], square=False)
+    assert_same(X[...], [[0, 5.0, 3], [0, 4, 0], [7, 0, 0]])
+    assert labels(X)[0] == (["0", "1", "x"] if last == "x" else None)
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "cause"),
+    [
+        ("source,target\na,b\n", "source,target,weight\nb,c,4\n", "not those of"),
+        ("0,1,5\n1,2,6\n", "weight,source,target\n7,0,1\n", "not those of"),
+        ("a,x,1\nb,y,2\na,y,2\n", "c,z,oops\nd,w,1\na,w,1\n", "line 1: 'oops' is not a number"),
+        ("0,1,5\n1,2,6\n", "x,1,2\n0,0,1\n1,1,1\n", "line 1: the id 'x'"),
+    ],
+)
+def test_nothing_in_a_later_part_is_passed_over(first, later, cause):
+    Path("1.csv").write_text(first)
+    Path("2.csv").write_text(later)
+    with pytest.raises(bsp.FormatError, match=rf"2\.csv.*{cause}"):
+        bsp.open_table(["1.csv", "2.csv"])
+
+
+def test_a_later_part_may_start_with_a_name_like_a_heading():
+    Path("1.csv").write_text("ann,bob\nbob,cy\nann,cy\n")
+    Path("2.csv").write_text("cy,data\nann,dan\n")
+    assert bsp.open_table(["1.csv", "2.csv"], square=True).sum() == 5
+
+
+def test_every_part_gives_its_declared_shape_and_names():
+    for part, rows in {"1": ["a", "b"], "2": ["c", "a", "d"]}.items():
+        matrix = np.zeros((len(rows), 3 * len(rows)))
+        matrix[0, 1] = 1
+        bsp.save("m.h5", matrix, format="CSR", labels=[rows, None])
+        bsp.convert("m.h5", f"{part}.parquet")
+    X = bsp.open_table(["1.parquet", "2.parquet"])
+    assert (X.shape, labels(X)[0]) == ((4, 9), ["a", "b", "c", "d"])
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".txt"])
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('"user","item"\n"a","US"\n"b",NA\n', "line 3: the id 'NA' is missing"),
+        ("user,item\na,x\nb,#N/A\n", "line 3: the id '#N/A' is a spreadsheet's error"),
+        ("user,item\na,x\nb,#REF!\n", "line 3: the id '#REF!' is a spreadsheet's error"),
+        ('user,item\na,x\nb,"say \\"hi\\""\n', "line 3: .* backslash before a quote"),
+    ],
+)
+def test_what_only_looks_like_a_name(content, cause, suffix):
+    with pytest.raises(bsp.FormatError, match=cause):
+        opened(content, f"a{suffix}")
+
+
+def test_names_that_only_look_missing():
+    assert labels(opened("user,item\na,NA\nb,US\n"))[1] == ["NA", "US"]
+    assert labels(opened('"user","item"\n"a","NA"\n"b","US"\n'))[1] == ["NA", "US"]
+    assert labels(opened("user,item\na,#N/A\n", ids="names"))[1] == ["#N/A"]
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "cause"),
+    [
+        ("Ann Lee E1 {}\nBo Ek E2 {}\n", "a.edgelist", "names have blanks"),
+        ("#x.py\n# GMT Sat Jan  2 10:00:00 2027\n# \n0 1 2\n1 0 2\n", "a.adjlist", "adjacency"),
+        ("user,item,n\n0,1,20190101\n1,2,20201231\n", "a.csv", "not just two ids and a value"),
+    ],
+)
+def test_other_meanings_are_refused(content, name, cause):
+    with pytest.raises(bsp.FormatError, match=cause):
+        opened(content, name)

@@ -336,7 +336,9 @@ def test_movielens_colons(monkeypatch, either_way):
 @pytest.mark.parametrize("separator", " \t,")
 def test_networkx_weights_after_any_separator(separator):
     content = "a_x_{'weight': 1.5}\nb_x_{'weight': np.float64(3.0)}\nb_y_{'weight': 2}\n"
-    assert_same(load_text(content.replace("_", separator), "a.csv"), NAMED)
+    graph = load_text(content.replace("_", separator), "a.csv").toarray()
+    assert graph.shape == (4, 4)
+    assert_same(graph[::2, 1::2], NAMED)
 
 
 def test_the_index_of_pandas_comes_first_unless_it_numbers_the_rows():

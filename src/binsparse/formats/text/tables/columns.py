@@ -31,12 +31,17 @@ VALUE_HEADINGS = {"value", "values", "val", "weight", "data", "count", "rating",
 #: Numbers that nobody means to add up.
 NO_VALUE_HEADING = re.compile(
     r"(?i:(^|[\W_])(id|index|key|type|class|label|category|at|ts|epoch|day|week|month|year"
+    r"|created|updated|modified|when"
     r"|(date|unix)?time(stamp)?(_?[mnu]?s)?|date)$)|[a-z](I[Dd]|At|Time|Date)$"
 )
 #: Seconds since 1970, from 1990 to 2040. Thousandths, millionths and billionths are common too.
 FIRST_TIME, LAST_TIME = 6.3e8, 2.2e9
+#: Such as 20240131, perhaps with the time of day.
+DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?")
 #: The headings that we write. Under one that ends in "_name", every id is a name.
 OWN_HEADING = re.compile(r"(row|column|axis_\d+)(_name)?")
+#: A partition's key that is an index.
+INDEX_KEY = re.compile(r"0|[1-9][0-9]{0,17}")
 HOW_TO_CHOOSE = (
     "if each line is an entry, choose the ids and then any values with columns= (--columns), by "
     "heading or by position from 0"
@@ -69,7 +74,9 @@ class Choice(NamedTuple):
 
 
 def could_be_times(numbers: Sequence[float]) -> bool:
-    return bool(numbers) and any(
+    if not numbers:
+        return False
+    return all(DATE.fullmatch(f"{number:.16g}") for number in numbers) or any(
         FIRST_TIME * unit <= min(numbers) and max(numbers) <= LAST_TIME * unit
         for unit in (1, 1e3, 1e6, 1e9)
     )
@@ -101,6 +108,12 @@ def known_ids(headings: Sequence[str | None]) -> list[int] | None:
             positions = [*map(words.index, known)]
             return sorted(positions) if known in UNORDERED_HEADINGS else positions
     return None
+
+
+def says_order(headings: Sequence[str]) -> bool:
+    """Whether the headings of the ids, in any order, say which is the row."""
+    words = {*map(plain, headings)}
+    return bool(known_ids(headings)) and not any(map(words.issuperset, UNORDERED_HEADINGS))
 
 
 def position(wanted: str | int, headings: Sequence[str | None]) -> int | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import compress
@@ -28,6 +28,8 @@ from binsparse.formats.text.tables.syntax import (
     FORBIDDEN,
     MARKED_APART,
     MARKED_CLOSELY,
+    NO_ATTRIBUTES,
+    WEIGHT,
     Fields,
     Row,
     without_attributes,
@@ -56,14 +58,18 @@ KONECT = re.compile(
 )
 IF_NAMES = "if the ids are names, give open_table ids='names' (--ids names)"
 LEADING_ZERO = re.compile(r"0\d")
+BARE_NA = re.compile(rb"NA(?<![^\s,;|]NA)(?![^\s,;|])")
+ESCAPED_QUOTE = re.compile(rb'\\"[^"\n\t,;|]')
 
 
 class TextReader(Reader):
-    def __init__(self, probe: Probe, wanted: Sequence[str | int] | None) -> None:
+    def __init__(
+        self, probe: Probe, wanted: Sequence[str | int] | None, likely_headed: bool = True
+    ) -> None:
         self.opened, self.options, self.wanted = probe.opened, probe.text, wanted
         self.name, self.ids = probe.opened.place.name, (probe.text.table or TableOptions()).ids
         self.is_spreadsheet = probe.opened.place.has_suffix(*SUFFIXES)
-        self.sample = sniff(self._pieces(1), wanted, self.is_spreadsheet)
+        self.sample = sniff(self._pieces(1), wanted, self.is_spreadsheet, likely_headed)
         self.columns, separator = self.sample.columns, self.sample.syntax.separator
         self.is_tabular = self.is_spreadsheet or separator not in (BLANKS, COLONS, "\t")
         self._may_have_size_line = False
@@ -79,9 +85,15 @@ class TextReader(Reader):
         first = lines.next_record()
         declared.attrs = lines.attrs() if sample.syntax.comment.match("#a") else {}
         declared.is_likely_graph = not self.is_spreadsheet and sample.syntax.separator != COLONS
-        is_networkx = (
-            first and first.fields and first.fields[-1].endswith(b"}") and not self.is_spreadsheet
+        record = b" ".join(first.fields) if first else b""
+        is_networkx = record.endswith(b"}") and (
+            not self.is_spreadsheet or bool(WEIGHT.search(record) or NO_ATTRIBUTES.search(record))
         )
+        if is_networkx and sample.syntax.separator == BLANKS and len(self.columns) > 3:
+            raise FormatError(
+                f"line {sample.first_line}: the nodes' names have blanks, so they cannot be told "
+                "apart; in NetworkX, write the list with delimiter='\\t'"
+            )
         declared.is_graph = True if is_networkx or place.has_suffix(*EDGE_SUFFIXES) else None
         if konect := KONECT.match(b"\n".join(lines.comments[:2])):
             kind, declared.index_base = konect[1].lower(), 1
@@ -105,7 +117,7 @@ class TextReader(Reader):
         for line, fields in sample.titles:
             title = brief(" ".join(fields).strip(), 40)
             note(f"{self.name}: line {line}, {title}, is taken for a title", is_loss=False)
-        if self.is_tabular:
+        if self.is_tabular and not is_networkx:
             sniffing.check_spreadsheet(sample, choice, place)
         return choice, None if choice.value is None else asked_type(self.options), declared
 
@@ -155,7 +167,7 @@ class _Parser:
     def __init__(self, reader: TextReader, choice: Choice, plan: Plan) -> None:
         self.columns, self.width, self.choice = reader.columns, len(reader.columns), choice
         self.named, self.dtype, self.field = [*plan.named], plan.dtype, reader.options.field
-        self.pads_indices = reader.ids == "positions"
+        self.pads_indices, self.any_text_is_name = reader.ids == "positions", reader.ids == "names"
         syntax, is_tabular = reader.sample.syntax, reader.is_tabular
         self.by_arrow = is_tabular and len(syntax.separator) == 1
         self.is_own = [is_own_names(self.columns[n].heading) for n in choice.ids]
@@ -202,7 +214,8 @@ class _Parser:
             columns = [Fields([row.fields[n] for row in rows]) for n in self.choice.used]
             if part := self._convert(columns, piece.text):
                 return part
-        raise next(filter(None, map(self._fault, rows)))
+        false_names = self._false_names(piece.text, len(rows))
+        raise next(filter(None, (self._fault(row, false_names) for row in rows)))
 
     def _has_width(self, row: Row) -> bool:
         return len(row.fields) >= self.width and not any(row.fields[self.width :])
@@ -238,12 +251,27 @@ class _Parser:
                 return indices, values
         return None
 
+    def _false_names(self, text: bytes, count: int) -> dict[str, str]:
+        """Patterns of fields that would pass for names in this text, and why they are none."""
+        found = {}
+        if b"#" in text and not self.any_text_is_name:
+            found[r"^ *#(N/A|[A-Z]+(/0)?[!?]) *$"] = f"is a spreadsheet's error; {IF_NAMES}"
+        if b'"' in text and not self.any_text_is_name:
+            # R quotes every name, and so tells the name "NA" from a missing one.
+            if BARE_NA.search(text) and text.count(b'"') >= 2 * count:
+                found["^NA$"] = f"is missing, as R writes that; {IF_NAMES}"
+        if b"\\" in text and ESCAPED_QUOTE.search(text):
+            found[r'\\.*"$'] = "has a backslash before a quote; in Spark, write it with escape='\"'"
+        return found
+
     def _convert(self, columns: Sequence[Fields], text: bytes) -> Rows | None:
         ids: list[Any] = []
         count = len(columns[0].items)
         for fields, is_named, is_own in zip(columns, self.named, self.is_own, strict=False):
             if is_named:
                 if (names := fields.names(is_own, text)) is None:
+                    return None
+                if not is_own and any(map(fields.has, self._false_names(text, count))):
                     return None
                 ids.append(names)
             elif numbers := self._numbers(fields.as_lines(), count, 1, False):
@@ -255,12 +283,11 @@ class _Parser:
         numbers = self._numbers(columns[-1].as_lines(), count, 0, True)
         return numbers and Rows(ids, numbers[1])
 
-    def _fault(self, row: Row) -> FormatError | None:
+    def _fault(self, row: Row, false_names: Mapping[str, str]) -> FormatError | None:
         line, fields = f"line {row.line}", row.fields
         if not self._has_width(row):
-            return FormatError(
-                f"{line}: it has {len(fields)} fields where {self.width} are expected"
-            )
+            found = "1 field" if len(fields) == 1 else f"{len(fields)} fields"
+            return FormatError(f"{line}: it has {found} where {self.width} are expected")
         for n in self.choice.used:
             if FORBIDDEN.search(fields[n]):
                 return FormatError(
@@ -272,6 +299,9 @@ class _Parser:
                 )
         for axis, n in enumerate(self.choice.ids):
             field = fields[n].strip()
+            for pattern, cause in false_names.items():
+                if self.named[axis] and not self.is_own[axis] and re.search(pattern, field):
+                    return FormatError(f"{line}: the id {brief(field, 40)} {cause}")
             index = whole_number(field.encode())
             is_padded = not self.pads_indices and bool(LEADING_ZERO.match(field))
             is_index = index is not None and 0 <= index < limits.EXTENT and not is_padded

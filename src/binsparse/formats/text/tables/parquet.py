@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,11 +11,19 @@ import numpy as np
 from binsparse.blocks.checksums import verify
 from binsparse.blocks.types import Array, DType, signed_type
 from binsparse.containers import checksum
-from binsparse.errors import FormatError, decoding, require
+from binsparse.errors import FormatError, decoding, listing, require
 from binsparse.formats.base import Foreign, Output, Probe
 from binsparse.formats.text.printing import as_listed
 from binsparse.formats.text.tables import writing
-from binsparse.formats.text.tables.columns import Choice, Column, choose, could_be_times
+from binsparse.formats.text.tables.columns import (
+    HOW_TO_CHOOSE,
+    INDEX_KEY,
+    Choice,
+    Column,
+    choose,
+    could_be_times,
+    says_order,
+)
 from binsparse.formats.text.tables.sniffing import SAMPLE_ROWS, refuse_lookalikes
 from binsparse.formats.text.tables.syntax import Row
 from binsparse.formats.text.tables.table import (
@@ -114,13 +121,17 @@ class ParquetReader(Reader):
             return column.combine_chunks() if isinstance(column, arrow.ChunkedArray) else column
         if key == NULL_KEY:
             return arrow.nulls(rows.num_rows, arrow.int64())
-        return arrow.repeat(
-            int(key) if re.fullmatch(r"0|[1-9][0-9]{0,17}", key) else key, rows.num_rows
-        )
+        return arrow.repeat(int(key) if INDEX_KEY.fullmatch(key) else key, rows.num_rows)
 
     def choose(self) -> tuple[Choice, DType | None, Declared]:
         choice, dtype = choose(self.columns, self.wanted), None
         headings = [self.headings[n] for n in choice.used]
+        keys = [heading for heading in headings if heading in self.keys]
+        if keys and not self.wanted and not says_order(headings):
+            raise FormatError(
+                f"the partition's key {keys[0]!r} has lost its place among the columns "
+                f"{listing(self.headings)}; {HOW_TO_CHOOSE}"
+            )
         if choice.value is not None:
             dtype = self._values(self.sample[headings[-1]][:0], choice.value).dtype
         if not self.wanted and len(choice.ids) == 2:
@@ -129,16 +140,19 @@ class ParquetReader(Reader):
             refuse_lookalikes(
                 self.columns, rows, choice, self.name, True, bool(self.probe.text.table)
             )
+        return choice, dtype, self.axes(choice)
+
+    def axes(self, choice: Choice) -> Declared:
         with decoding(f"the metadata {AXES_KEY.decode()} is not valid"):
             metadata = self.file.metadata.metadata or {}
             declared = json.loads(metadata.get(AXES_KEY, "{}"))
             if AXES_CHECKSUM_KEY in metadata and current().checksums:
                 crc, stored = checksum.of_document(declared), int(metadata[AXES_CHECKSUM_KEY])
                 verify(f"the metadata {AXES_KEY.decode()}", crc, stored)
-            axes = [declared.get(heading, {}) for heading in headings[: len(choice.ids)]]
+            axes = [declared.get(self.headings[n], {}) for n in choice.ids]
             shape = parse_shape([axis.get("size", 0) for axis in axes]) if any(axes) else ()
             names = [[*map(str, axis.get("names", ()))] for axis in axes]
-        return choice, dtype, Declared(shape=shape, names=names)
+        return Declared(shape=shape, names=names)
 
     def nbytes(self) -> int:
         return int(self.file.metadata.num_rows) * 8 * min(len(self.headings), 4)

@@ -9,13 +9,16 @@ from dataclasses import replace
 from functools import partial
 from urllib.parse import unquote
 
-from binsparse import formats
-from binsparse.errors import FormatError, located
+import numpy as np
+
+from binsparse import containers, formats
+from binsparse.blocks.types import DType
+from binsparse.errors import FormatError, OptionError, listing, located
 from binsparse.formats.base import Catalogue, Foreign, Probe
-from binsparse.formats.text.entries import entry_bytes
+from binsparse.formats.text.entries import asked_type, entry_bytes
 from binsparse.formats.text.tables import delimited, parquet
-from binsparse.formats.text.tables.columns import HOW_TO_CHOOSE
-from binsparse.formats.text.tables.table import Reader, Table
+from binsparse.formats.text.tables.columns import HOW_TO_CHOOSE, INDEX_KEY, Choice, Column, choose
+from binsparse.formats.text.tables.table import Declared, Plan, Reader, ReplanError, Rows, Table
 from binsparse.runtime import limits
 from binsparse.storage.places import Place, PlaceList, natural_order
 
@@ -26,6 +29,11 @@ NO_PART = re.compile(r"[._]|(readme|licen[sc]e)\b|.*\.(crc|md|json)$", re.IGNORE
 PART = re.compile(r"part[-.]\d.*|_SUCCESS|_(common_)?metadata|\w+=[^.]*(\.\d+)?")
 #: Parquet may hold entries in a tenth of their size.
 LIKELY_RATIO = 10
+
+
+def _is_folder(place: Place) -> bool:
+    with closing(place.open()) as opened:
+        return not opened.data
 
 
 def _files(
@@ -41,16 +49,82 @@ def _files(
             return
     names = place.names()
     for name in names if isinstance(place, PlaceList) else sorted(names, key=natural_order):
-        if not NO_PART.match(name):
-            child, (key, equals, value) = place.child(name), name.partition("=")
-            is_partition = equals and not child.has_suffix(*SUFFIXES)
-            own = {unquote(key): unquote(value)} if is_partition else {}
-            yield from _files(child, keys | own, depth + 1)
+        child, (key, equals, value) = place.child(name), name.partition("=")
+        if equals and not name.startswith(".") and _is_folder(child):
+            yield from _files(child, keys | {unquote(key): unquote(value)}, depth + 1)
+        elif isinstance(place, PlaceList) or not NO_PART.match(name):
+            yield from _files(child, keys, depth + 1)
+
+
+class _WithKeys(Reader):
+    """A text file in a partition, whose keys are further columns of ids."""
+
+    def __init__(self, text: delimited.TextReader, keys: dict[str, str]) -> None:
+        self.text, self.name, self.keys = text, text.name, [*keys.values()]
+        self.columns = [
+            *text.columns,
+            *(Column(k, "indices" if INDEX_KEY.fullmatch(v) else "words") for k, v in keys.items()),
+        ]
+
+    def choose(self) -> tuple[Choice, DType | None, Declared]:
+        width = len(self.text.columns)
+        keys = listing(column.heading for column in self.columns[width:])
+        if not self.text.wanted:
+            raise FormatError(f"the partition's keys, {keys}, are columns too; {HOW_TO_CHOOSE}")
+        choice = choose(self.columns, self.text.wanted)
+        if (choice.value or 0) >= width or min(choice.ids) >= width:
+            raise OptionError(f"the partition's keys, {keys}, can only be some of the ids")
+        return choice, None if choice.value is None else asked_type(self.text.options), Declared()
+
+    def rows(self, choice: Choice, plan: Plan) -> Iterator[Rows]:
+        width, axes = len(self.text.columns), [*enumerate(choice.ids)]
+        keys = {axis: self.keys[n - width] for axis, n in axes if n >= width}
+        for axis, key in keys.items():
+            if key == parquet.NULL_KEY:
+                raise FormatError("the key of its partition is missing")
+            if not plan.named[axis] and not INDEX_KEY.fullmatch(key):
+                if self.text.ids == "positions":
+                    raise FormatError(f"the key of its partition, {key!r}, is no index")
+                plan.named[axis] = True
+                raise ReplanError
+        own = [axis for axis, _ in axes if axis not in keys]
+        own_plan = Plan([plan.named[axis] for axis in own], plan.dtype)
+        try:
+            for ids, values in self.text.rows(
+                choice._replace(ids=[choice.ids[axis] for axis in own]), own_plan
+            ):
+                columns, count = dict(zip(own, ids, strict=True)), len(ids[0])
+                for axis, key in keys.items():
+                    columns[axis] = [key] * count if plan.named[axis] else np.full(count, int(key))
+                yield Rows([columns[axis] for axis, _ in axes], values)
+        except ReplanError:
+            for axis, is_named in zip(own, own_plan.named, strict=True):
+                plan.named[axis] = is_named
+            raise
+
+    def nbytes(self) -> int:
+        return self.text.nbytes()
+
+
+def _refuse_other_formats(probe: Probe) -> None:
+    """Read as a table, Matrix Market or FROSTT would give another matrix, and no error."""
+    found = next((format for format in formats.formats() if format.recognises(probe)), None)
+    if found and found.name == "unwanted":
+        found.catalogue(probe)  # Its refusal says more.
+    if containers.recognise(probe.opened) or found not in (None, delimited.FORMAT):
+        raise OptionError(
+            f"it holds {found.name if found else 'arrays'}, not a table of entries, so open_table "
+            "and its flags are not for it; use load, open or convert"
+        )
 
 
 @contextmanager
 def _open(
-    probe: Probe, place: Place, keys: dict[str, str], wanted: Sequence[str | int] | None
+    probe: Probe,
+    place: Place,
+    keys: dict[str, str],
+    wanted: Sequence[str | int] | None,
+    likely_headed: bool,
 ) -> Iterator[Reader]:
     with ExitStack() as stack, located(place.name):
         is_open = place is probe.opened.place
@@ -60,12 +134,11 @@ def _open(
             raise FormatError("the archive holds several files; unpack it, and name its folder")
         if parquet.FORMAT.recognises(own):
             yield parquet.ParquetReader(own, wanted, keys)
-        elif keys and not wanted:
-            raise FormatError(
-                f"the keys of a partition are columns only in Parquet; {HOW_TO_CHOOSE}"
-            )
-        else:
-            yield delimited.TextReader(own, wanted)
+            return
+        _refuse_other_formats(own)
+        text = delimited.TextReader(own, wanted, likely_headed)
+        keys = {k: v for k, v in keys.items() if all(k != one.heading for one in text.columns)}
+        yield _WithKeys(text, keys) if keys else text
 
 
 def _catalogue(probe: Probe) -> Catalogue:

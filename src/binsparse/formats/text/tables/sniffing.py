@@ -248,8 +248,11 @@ def _is_likely_header(headings: list[str], below: Sequence[Column], rows: list[R
     return are_words and not all(map(MISSING.fullmatch, over_numbers))
 
 
-def _find_header(rows: list[Row], width: int, asked: set[str]) -> tuple[int, Sequence[str | None]]:
-    """How many rows come before the entries, and the headings."""
+def _find_header(
+    rows: list[Row], width: int, asked: set[str], is_likely: bool
+) -> tuple[int, Sequence[str | None]]:
+    """How many rows come before the entries, and the headings. Unless one `is_likely`, a header
+    must be beyond doubt."""
     below = _columns([None] * width, _under_any_title(rows) if rows[1:] else [])
     # Only above indices can a title be told from a damaged entry.
     has_indices = below[0].kind == "indices"
@@ -258,6 +261,8 @@ def _find_header(rows: list[Row], width: int, asked: set[str]) -> tuple[int, Seq
         headings = _as_headings(fields, below, rows[number + 1 :])
         if headings and _is_sure_header(headings, asked, rows[number + 1 :]):
             return number + 1, headings
+        if not is_likely:
+            break
         # A title may happen to be as wide as the table, and then the header comes after it.
         may_follow = not header or has_indices or not all(header[1])
         if headings and may_follow and _is_likely_header(headings, below, rows[number + 1 :]):
@@ -277,12 +282,14 @@ def _commented_headings(pieces: Sequence[Piece], sample: Sample) -> list[str] | 
     return next((row.fields for row in rows if len(row.fields) == len(sample.columns)), None)
 
 
-def _sample(pieces: Sequence[Piece], syntax: Syntax, asked: set[str]) -> Sample:
+def _sample(
+    pieces: Sequence[Piece], syntax: Syntax, asked: set[str], likely_headed: bool
+) -> Sample:
     rows = _rows(syntax, pieces)
     count, width = _usual_width(rows)
     if not rows:
         raise FormatError("there is no table in it, only comments or blank lines")
-    skipped, headings = _find_header(rows, width, asked)
+    skipped, headings = _find_header(rows, width, asked, likely_headed)
     if width < 2 or (headings[0] is None and 2 * count < len(rows) - skipped):
         raise FormatError(
             f"line {rows[0].line}: {brief(' '.join(rows[0].fields), 40)} starts no table of "
@@ -294,7 +301,10 @@ def _sample(pieces: Sequence[Piece], syntax: Syntax, asked: set[str]) -> Sample:
 
 
 def sniff(
-    stream: Iterator[Piece], wanted: Sequence[str | int] | None, is_spreadsheet: bool
+    stream: Iterator[Piece],
+    wanted: Sequence[str | int] | None,
+    is_spreadsheet: bool,
+    likely_headed: bool,
 ) -> Sample:
     pieces, rows, size = [], 0, 0
     for piece in stream:
@@ -307,9 +317,9 @@ def sniff(
     syntax = _syntax(pieces, is_spreadsheet)
     if is_spreadsheet and syntax.separator != BLANKS:
         with suppress(FormatError):
-            apart = _sample(pieces, replace(syntax, comment=MARKED_APART), asked)
+            apart = _sample(pieces, replace(syntax, comment=MARKED_APART), asked, likely_headed)
             syntax = apart.syntax if apart.columns[0].has_names else syntax
-    sample = _sample(pieces, syntax, asked)
+    sample = _sample(pieces, syntax, asked, likely_headed)
     if sample.columns[0].heading is None and (headings := _commented_headings(pieces, sample)):
         if _is_sure_header(headings, asked, sample.rows):
             return sample._replace(columns=_columns(headings, sample.rows))

@@ -46,6 +46,9 @@ class Fields:
     def as_lines(self) -> bytes:
         return "\n".join([*self.items, ""]).encode()
 
+    def has(self, pattern: str) -> bool:
+        return any(map(re.compile(pattern).search, self.items))
+
     def names(self, is_own: bool, text: bytes) -> Any:
         """None if one is not valid. Under our own heading, blanks count and a name may be empty."""
         names = [*map(unguarded if is_own else str.strip, self.items)]
@@ -59,6 +62,11 @@ class ArrowFields(Fields):
 
         as_one_list = pyarrow.ListArray.from_arrays([0, len(self.items)], self.items)
         return bytes(pyarrow.compute.binary_join(as_one_list, "\n")[0].as_buffer()) + b"\n"
+
+    def has(self, pattern: str) -> bool:
+        from pyarrow import compute
+
+        return bool(compute.any(compute.match_substring_regex(self.items, pattern)).as_py())
 
     def names(self, is_own: bool, text: bytes) -> Any:
         """`text` holds them, and shows what need not be looked for."""

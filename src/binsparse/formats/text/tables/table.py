@@ -80,6 +80,10 @@ class Reader(ABC):
     def choose(self) -> tuple[Choice, DType | None, Declared]:
         """For the first file: its columns of ids and values, the values' type, and the rest."""
 
+    def axes(self, choice: Choice) -> Declared:
+        """The sizes and names that a later file states."""
+        return Declared()
+
     @abstractmethod
     def rows(self, choice: Choice, plan: Plan) -> Iterator[Rows]: ...
 
@@ -88,8 +92,9 @@ class Reader(ABC):
         """A generous guess at the size of its entries."""
 
 
-#: Opens a file, given the columns that are wanted. Errors within it name the file.
-Opener = Callable[[Sequence[str | int] | None], AbstractContextManager[Reader]]
+#: Opens a file, given the columns that are wanted and whether a header is likely. Errors within it
+#: name the file.
+Opener = Callable[[Sequence[str | int] | None, bool], AbstractContextManager[Reader]]
 
 
 class Table:
@@ -102,7 +107,7 @@ class Table:
                 "symmetry= is not for tables; open_table has symmetric= (--symmetric)"
             )
         self.files, self.text, self.options = files, text, text.table or TableOptions()
-        with files[0](text.columns) as first:
+        with files[0](text.columns, True) as first:
             self.choice, dtype, self.declared = first.choose()
             self.name, self.columns, self.nbytes = (
                 first.name,
@@ -143,21 +148,31 @@ class Table:
         used: Sequence[int | None] = self.choice.used
         if headings != own and None not in (headings[0], own[0]):
             used = [position(headings[n] or n, own) for n in self.choice.used]
-        if None in used or (None in (headings[0], own[0]) and len(own) != len(headings)):
-            first = listing(filter(None, headings)) if any(headings) else len(headings)
+        if None in (headings[0], own[0]):
+            differs = len(own) != len(headings) or own[0] is not None
+        else:
+            differs = not self.text.columns and sum(map(bool, own)) > sum(map(bool, headings))
+        if None in used or differs:
+            first = listing(filter(None, headings)) or f"{len(headings)}, without a header"
             raise FormatError(f"its columns are not those of {self.name}, which has {first}")
         found = [n for n in used if n is not None]
         rank = len(self.choice.ids)
         return Choice(found[:rank], found[rank] if found[rank:] else None, self.choice.is_square)
 
-    def _rows(self) -> Generator[Rows, None, None]:
+    def _rows(self, later: list[Declared]) -> Generator[Rows, None, None]:
         wanted = [self.columns[n].heading or n for n in self.choice.used]
+        is_headed = self.columns[0].heading is not None
         for number, open_file in enumerate(self.files):
-            with open_file(wanted if number else self.text.columns) as reader:
+            arguments = (wanted, is_headed) if number else (self.text.columns, True)
+            with open_file(*arguments) as reader:
                 choice = self._like_first(reader) if number else self.choice
+                if number and (own := reader.axes(choice)).shape and own not in later[-1:]:
+                    later.append(own)
                 yield from (rows for rows in reader.rows(choice, self.plan) if len(rows.ids[0]))
 
-    def _numbered(self, spaces: Sequence[tuple[list[int], Names]]) -> Iterator[Rows]:
+    def _numbered(
+        self, spaces: Sequence[tuple[list[int], Names]], later: list[Declared]
+    ) -> Iterator[Rows]:
         """Names are numbered many rows at a time, since each time costs a look at all of them."""
 
         def number(batch: Sequence[Rows]) -> Rows:
@@ -173,7 +188,7 @@ class Table:
             return Rows(columns, np.concatenate(values) if values else None)
 
         batch, count = list[Rows](), 0
-        with closing(self._rows()) as pieces:
+        with closing(self._rows(later)) as pieces:
             for rows in pieces:
                 batch.append(rows)
                 reserve(32 * (count := count + len(rows.ids[0])), "the entries")
@@ -198,7 +213,8 @@ class Table:
         spaces = [(axes, Names(known[axes[0]])) for axes in groups if plan.named[axes[0]]]
         shape, progress = list(declared.shape or [0] * rank), current().progress
         progress.stage("parsing", None)
-        for ids, values in self._numbered(spaces):
+        later: list[Declared] = []
+        for ids, values in self._numbered(spaces, later):
             coordinates = [
                 own if is_named else self._from_zero(own)
                 for own, is_named in zip(ids, plan.named, strict=True)
@@ -211,7 +227,10 @@ class Table:
             progress.advance(size := coordinates[0].size)
             count += size
             yield Entries(coordinates, ones(size) if values is None else Element(values))
+        shape = [*map(max, zip(shape, *(own.shape for own in later), strict=True))]
         for axes, names in spaces:
+            if listed := [[*own.names[n]] for own in later for n in axes if own.names[n]]:
+                names.number([listed])
             array = names.array()
             for axis in axes:
                 shape[axis], self._labels[axis] = len(names), {"names": array}
@@ -369,4 +388,4 @@ class Table:
 
 
 def of_one_file(reader: Reader, text: TextOptions) -> Catalogue:
-    return Table([lambda _: nullcontext(reader)], text).catalogue()
+    return Table([lambda *_: nullcontext(reader)], text).catalogue()
