@@ -182,7 +182,7 @@ def common_type(arrays: Sequence[Array]) -> DType:
 def concatenated(arrays: Sequence[Array]) -> Array:
     arrays = [array for array in arrays if len(array)] or arrays[:1]
     if len({(is_text(array), array.shape[1:]) for array in arrays}) > 1:
-        raise ConversionError("the sources mix text and numbers in it, or its shapes differ")
+        raise ConversionError("the sources' items differ in shape, or mix text and numbers")
     if not is_text(arrays[0]):
         return np.concatenate(arrays, dtype=common_type(arrays), casting="unsafe")
     if len({array.dtype for array in arrays}) == 1:
@@ -197,11 +197,30 @@ def first_appearances(items: Array) -> tuple[Array, Array]:
     return items[firsts[order]], np.argsort(order)[inverse]
 
 
+def _as_text(column: Column) -> Column:
+    values, mask = decoded(column)
+    if is_text(values):
+        return column
+    texts = [str(item).removesuffix(".0") for item in values.ravel()]
+    return with_missing(text_array(texts).reshape(values.shape), mask | (values != values))
+
+
+def _holds_text(column: Column) -> bool:
+    if isinstance(column, Categorical):
+        return is_text(column.categories)
+    return is_text(column.values if isinstance(column, Masked) else column)
+
+
 def joined(parts: Sequence[Column | int]) -> Column:
-    """End to end. An integer stands for that many missing items. Categories join by value."""
+    """End to end. An integer stands for that many missing items. Categories join by value.
+
+    Numbers that meet text become text.
+    """
     # A column that is missing throughout has no type of its own.
     typed = [p.shape[0] if isinstance(p, Masked) and p.mask.all() else p for p in parts]
     parts = parts if all(isinstance(part, int) for part in typed) else typed
+    if len({_holds_text(p) for p in parts if not isinstance(p, int) and p.shape[0]}) > 1:
+        parts = [part if isinstance(part, int) else _as_text(part) for part in parts]
     columns = [part for part in parts if not isinstance(part, int)]
     if any(isinstance(column, Categorical) for column in columns):
         return _joined_categories([p if isinstance(p, int) else as_categorical(p) for p in parts])

@@ -109,3 +109,22 @@ def test_an_outer_join_takes_the_largest_width():
     assert_same(joined[...], [[0.0, 3, 0], [2, 0, 4]])
     with pytest.raises(bsp.ConversionError, match="join='outer'"):
         bsp.concat(["a.svm", "b.svm"])
+
+
+def test_a_target_has_one_spelling_in_every_piece():
+    Path("a.libsvm").write_text("0.1 1:1\n+1 1:1\n" * 90_000 + " 1:1\n")
+    targets = bsp.load("a.libsvm", to="tensor").annotations[0]["targets"]
+    assert {*targets.tolist()} == {"0.1", "1", ""}
+
+
+def test_a_line_of_blanks_before_the_first_list_of_labels():
+    Path("a.libsvm").write_text("1 1:1\n" * 300 + " \n1,2 1:1\n")
+    with pytest.raises(bsp.FormatError, match="line 301 could be a row"):
+        bsp.load("a.libsvm")
+
+
+def test_a_shard_of_single_labels_joins_one_with_lists():
+    Path("a.libsvm").write_text("1,2 1:1\n")
+    Path("b.libsvm").write_text("1 1:1\n0.5 1:1\n")
+    targets = bsp.concat(["a.libsvm", "b.libsvm"]).annotations[0]["targets"]
+    assert targets.tolist() == ["1,2", "1", "0.5"]

@@ -73,6 +73,13 @@ def _first_pair_is_weighted_target(lines: Sequence[bytes]) -> bool | None:
     return None if firsts <= {0, 1} else False
 
 
+def _as_label(target: bytes | float) -> bytes:
+    """One spelling for each number, whether or not the kernel has parsed it."""
+    if isinstance(target, bytes) and not NUMBER.fullmatch(target):
+        return target
+    return repr(float(target)).removesuffix(".0").encode()
+
+
 class _Reader:
     def __init__(self, opened: Opened, options: TextOptions) -> None:
         self.opened, lines = opened, streams.Lines(streams.decompressed(opened), LINE_BYTES)
@@ -154,11 +161,7 @@ class _Reader:
         """Numbers, unless a row has several or none. Then they are texts, such as "2,5"."""
         if all(isinstance(part, np.ndarray) for part in parts):
             return {"targets": np.concatenate([np.empty(0), *parts])}
-        heads = [
-            *chain.from_iterable(
-                p if isinstance(p, list) else [b"%.17g" % n for n in p] for p in parts
-            )
-        ]
+        heads = [*map(_as_label, chain.from_iterable(parts))]
         if not any(heads):
             return {}
         if self.has_weights:
@@ -167,7 +170,19 @@ class _Reader:
             )
             with decoding("a target with a weight is one number"):
                 return dict(zip(("targets", "weights"), pairs.T.astype(float), strict=True))
+        if not self._is_multi_label and any(b"," in head for head in heads):
+            self._refuse_blank_rows()
         return {"targets": text_array([head.decode() for head in heads])}
+
+    def _refuse_blank_rows(self) -> None:
+        """They were passed over before any list of labels showed that they may be rows."""
+        for text, first_line in self._pieces():
+            if found := re.search(rb"(?m)^[ \t]+$", text):
+                line = first_line + text.count(b"\n", 0, found.start())
+                raise FormatError(
+                    f"line {line} could be a row without labels or pairs; empty it if it is none, "
+                    "and otherwise give it a pair such as 1:0"
+                )
 
     def _parts(self) -> Iterator[Rows]:
         targets, queries, count = list[Array | list[bytes]](), [np.empty(0, INT64)], 0
