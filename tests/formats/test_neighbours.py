@@ -142,3 +142,23 @@ def test_a_damaged_petsc_file():
         Path("a.dat").write_bytes(data)
         with pytest.raises(bsp.FormatError, match=f"a.dat.*{cause}"):
             bsp.load("a.dat")
+
+
+def test_the_list_with_the_closest_name_is_a_matrix_s_own():
+    lists = {
+        "a_features.tsv": "g\nh\n",
+        "a_barcodes.tsv": "x\ny\nz\n",
+        "a_b_barcodes.tsv": "p\nq\nr\n",
+    }
+    write(
+        {
+            f"d/{name}": one
+            for name, one in (lists | {"a_matrix.mtx": WIDE, "a_b_spliced.mtx": WIDE}).items()
+        }
+    )
+    assert names("d", group="a_b_spliced") == ["gh", "pqr"]
+
+
+def test_kallisto_s_equivalence_classes_have_only_barcodes():
+    write({"d/cells_x_tcc.mtx": WIDE, "d/cells_x_tcc.barcodes.txt": "x\ny\n"})
+    assert names("d") == ["xy", None]

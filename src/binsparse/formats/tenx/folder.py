@@ -6,7 +6,7 @@ Cell Ranger and STARsolo write genes by cells, and kallisto and Parse the revers
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cache, partial
@@ -37,7 +37,7 @@ FEATURES = (
 )
 #: By the names of the matrix and its two lists: whether its rows are cells.
 ORIENTATIONS = (
-    (r"cells?[_-]?(x|by)[_-]?(gene|feature|peak)", True),
+    (r"cells?[_-]?(x|by)[_-]?(gene|feature|peak|tcc)", True),
     (r"(gene|feature|peak)s?[_-]?(x|by)[_-]?cell", False),
     (r"all_genes\.csv|\.genes\.txt.*\.barcodes\.txt", True),
     (r"(matrix|spliced|ambiguous|UniqueAndMult-\w+)\.mtx.*\.(tsv|bed)", False),
@@ -77,6 +77,12 @@ def _by_sample(names: list[str], pattern: str) -> dict[str, str]:
     return found
 
 
+def _closest(name: str, samples: Iterable[str]) -> str | None:
+    """The longest of the samples' names with which this name starts."""
+    starts = (k for k in samples if name.startswith(k) and not (k and name[len(k) :][:1].isalnum()))
+    return max(starts, key=len, default=None)
+
+
 def samples_here(folder: Place, names: list[str], folders: tuple[str, ...]) -> Iterator[Sample]:
     barcodes, features = _by_sample(names, BARCODES[0]), _by_sample(names, FEATURES[0])
     # A list with an unusual name serves only the sample whose name it bears.
@@ -108,11 +114,12 @@ def samples_here(folder: Place, names: list[str], folders: tuple[str, ...]) -> I
         yield sample(key, matrix, lists, (own_features.get(key), own_barcodes.get(key)))
     # Several matrices may share one pair of lists, as those of spliced and unspliced counts do.
     for key, matrix in others.items():
-        owners = [k for k in own_barcodes.keys() & own_features.keys() if key.startswith(k)]
-        owners = [k for k in owners if not k or not key[len(k) :][:1].isalnum()]
-        if owners and matrix not in named.values() and key not in named:
-            lists = own_features[owner := max(owners, key=len)], own_barcodes[owner]
-            yield sample(key, matrix, lists, lists)
+        of_genes, of_cells = _closest(key, own_features), _closest(key, own_barcodes)
+        if of_genes is None or of_cells is None or key in named or matrix in named.values():
+            continue
+        lists = own_features[of_genes], own_barcodes[of_cells]
+        own = lists if of_genes == of_cells else [lists[len(of_cells) > len(of_genes)]]
+        yield sample(key, matrix, lists, own)
 
 
 def _samples(folder: Place, folders: tuple[str, ...] = ()) -> Iterator[Sample]:
