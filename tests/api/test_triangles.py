@@ -62,3 +62,11 @@ def test_a_named_format_takes_an_order(format, levels):
 def test_an_order_that_does_not_fit(format):
     with pytest.raises(bsp.OptionError):
         bsp.Tensor.from_array(np.eye(2)).asformat(format)
+
+
+@pytest.mark.parametrize("structure", ["skew_symmetric_upper", "hermitian_upper"])
+def test_a_diagonal_must_suit_the_structure(structure):
+    with pytest.raises(bsp.ConversionError, match="cannot have 1j on its diagonal"):
+        bsp.Tensor.from_array(UPPER * 1j, structure=structure)
+    assert bsp.Tensor.from_array(np.triu(UPPER * 1j, 1), structure=structure).nnz == 4
+    assert bsp.Tensor.from_array(UPPER, structure="general").structure is None

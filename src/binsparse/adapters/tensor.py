@@ -255,7 +255,7 @@ class Tensor(Described):
         is one triangle of the matrix.
         """
         raw = arrays.whole(obj, dtype)
-        if structure is not None:
+        if structure is not None and structure != "general":
             raw = (
                 reformat(raw, NAMED["CSR"]) if raw.ndim == 2 and not raw.layout.ends_sparse else raw
             )

@@ -73,6 +73,13 @@ def require_triangle(structure: str, coordinates: Sequence[Array], values: Array
         raise ConversionError(
             f"{cause}; give one triangle, and end the name in _upper if it is that one"
         ) from None
+    if symmetry_of(structure) != "symmetric":
+        rows, columns = coordinates
+        diagonal = np.broadcast_to(values, rows.shape)[rows == columns]
+        if not (agree := _agree(structure, diagonal, diagonal)).all():
+            raise ConversionError(
+                f"structure {structure} cannot have {diagonal[agree.argmin()]} on its diagonal"
+            )
 
 
 def mirror(structure: str, values: Array) -> Array:
