@@ -108,6 +108,7 @@ def test_convert_streams_in_little_memory(monkeypatch, source):
     monkeypatch.setattr(SIZES, "stream_bytes", 0)
     monkeypatch.setattr(SIZES, "block_entries", 20_000)
     monkeypatch.setattr(SIZES, "read_bytes", 1 << 20)
+    monkeypatch.setattr(SIZES, "gather_bytes", 1 << 20)
     A = random_csr(2000, 1000, 0.9)
     bsp.save(source, A)
     bsp.convert(source, "b.h5")

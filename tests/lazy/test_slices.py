@@ -3,8 +3,10 @@ import os
 import pickle
 from unittest import mock
 
+import h5py
 import numpy as np
 import pytest
+import scipy.io
 import scipy.sparse
 from hypothesis import given, settings
 from support import (
@@ -296,3 +298,35 @@ def test_picking_columns_equals_scanning(tiny_blocks, either_kernels, rng):
     ):
         assert_same(file["/"][key], A.toarray()[key])
     assert pick.call_count == 1
+
+
+@pytest.mark.parametrize("kind", [np.array, scipy.sparse.csc_array])
+def test_a_slice_of_what_was_parsed_is_a_copy(kind):
+    scipy.io.savemat("a.mat", {"A": kind(np.full((3, 4), 1 + 1j))})
+    with bsp.open("a.mat") as file:
+        part = (X := file["A"])[:, :2]
+        (part if kind is np.array else part.data)[:] = 0
+        assert X.sum() == 12 + 12j
+
+
+def test_a_slice_of_a_mapped_array_is_a_copy():
+    A = scipy.sparse.csr_array(np.eye(3))
+    np.save("indices.npy", A.indices)
+    A.indices = np.load("indices.npy", mmap_mode="r")
+    bsp.concat([A], keys=["a"])[...].data[:] = 0
+    assert A.sum() == 3
+
+
+def test_slicing_a_file_names_its_tensor():
+    bsp.save("a.h5", np.eye(3))
+    with bsp.open("a.h5") as file, pytest.raises(bsp.ConversionError, match=r"f\['/'\]"):
+        file[:2]
+
+
+@pytest.mark.parametrize("pointers", [[0, 1, 2, 99], [1, 1, 2, 3]])
+def test_even_an_unchecked_load_keeps_its_pointers_within_the_entries(pointers):
+    bsp.save("a.h5", scipy.sparse.csr_array(np.eye(3)))
+    with h5py.File("a.h5", "r+") as file:
+        file["pointers_to_1"][:] = pointers
+    with pytest.raises(bsp.FormatError, match="pointers_to_1"):
+        bsp.load("a.h5", check=False)

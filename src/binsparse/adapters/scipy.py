@@ -8,6 +8,7 @@ from typing import Any
 from binsparse.adapters.numpy import storable
 from binsparse.adapters.request import Request
 from binsparse.blocks.types import INT64, DType
+from binsparse.errors import FormatError
 from binsparse.model.layouts import NAMED, coordinate_layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
@@ -73,6 +74,8 @@ def from_raw(raw: RawTensor, request: Request) -> Any:
         array.indptr, array.indices = raw.indices
         if request.check:
             array.has_canonical_format = True
+        elif array.indptr[0] or array.indptr[-1] > array.indices.size:  # As SciPy's constructor.
+            raise FormatError("array 'pointers_to_1' must run from 0 to the number of indices")
     else:
         array = _unfilled("coo", raw.shape)
         axes = layout.to_logical(raw.indices) if layout.is_coordinate else raw.coordinates()

@@ -7,7 +7,7 @@ import weakref
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import ExitStack, contextmanager
-from types import MappingProxyType, TracebackType
+from types import EllipsisType, MappingProxyType, TracebackType
 from typing import Any, Self
 
 from binsparse.adapters.request import Request
@@ -106,6 +106,8 @@ class Group(OpenGroup, MutableMapping[Key, Any]):
 
     def __getitem__(self, key: Key) -> Any:
         with self._using() as node:
+            if node.tensor and isinstance(key, slice | tuple | EllipsisType):
+                raise ConversionError("this is a group; slice its own tensor, as in f['/'][:10]")
             return self._wrap(descend(node, plain_key(key)))
 
     def __contains__(self, key: object) -> bool:

@@ -210,7 +210,8 @@ class MemorySource(Source):
         return self.array if is_plain(self.array) else None
 
     def gather(self, runs: Ranges) -> Array:
-        return gather(self.array, runs)
+        items = gather(self.array, runs)
+        return items.copy() if np.may_share_memory(items, self.array) else items
 
 
 def gather(array: Any, runs: Ranges) -> Array:

@@ -103,7 +103,11 @@ class Stored(Lazy):
 
     def _own(self, part: RawTensor) -> RawTensor:
         """Arrays that are in memory already must not be handed out twice."""
-        return copied(part) if self.raw.in_memory else part
+        return copied(part) if self._holds_arrays else part
+
+    @cached_property
+    def _holds_arrays(self) -> bool:
+        return any(isinstance(array, np.ndarray) for array in self.raw.arrays.values())
 
     def load(self, shared: bool = False) -> RawTensor:
         return read(self.raw) if shared else self._own(read(self.raw))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -146,7 +147,7 @@ class RawTensor:
 
     @property
     def in_memory(self) -> bool:
-        return {type(self.element.values), *map(type, self.indices)} == {np.ndarray}
+        return all(map(isinstance, (self.element.values, *self.indices), repeat(np.ndarray)))
 
     @property
     def fill_or_zero(self) -> Array:
