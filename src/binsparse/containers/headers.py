@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
@@ -53,11 +54,13 @@ def encode_json(value: object) -> str:
     return text
 
 
-def _depth_check(value: object, depth: int) -> None:
-    limits.check_nesting(depth)
-    for item in value.values() if isinstance(value, dict) else value:  # type: ignore[attr-defined]
-        if isinstance(item, dict | list):
-            _depth_check(item, depth + 1)
+def _check_depth(document: dict[str, Any]) -> None:
+    level: list[Any] = [document]
+    for depth in count():
+        limits.check_nesting(depth)
+        items = chain.from_iterable(one.values() if type(one) is dict else one for one in level)
+        if not (level := [item for item in items if type(item) in (dict, list)]):
+            return
 
 
 def decode_json(text: str, what: str, departures: list[str]) -> dict[str, Any]:
@@ -74,5 +77,5 @@ def decode_json(text: str, what: str, departures: list[str]) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise FormatError(f"{what} must be a JSON object, not {brief(document)}")
     if text.count("{") + text.count("[") > limits.NESTING:
-        _depth_check(document, 0)
+        _check_depth(document)
     return document
