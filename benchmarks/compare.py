@@ -51,6 +51,7 @@ RATIOS = [
     ("load compressed: binsparse, gzip", "load compressed: plain h5py, gzip"),
     ("load compressed: binsparse, gzip", "load compressed: load_npz"),
     ("load compressed: binsparse, zstd", "load compressed: plain h5py, gzip"),
+    ("load compressed: binsparse, packed", "load compressed: plain h5py, gzip"),
     ("save: binsparse", "save: plain h5py"),
     ("save: binsparse", "save: PyPI binsparse"),
     ("save: binsparse", "save: AnnData"),
@@ -58,6 +59,7 @@ RATIOS = [
     ("save compressed: binsparse, gzip", "save compressed: plain h5py, gzip"),
     ("save compressed: binsparse, gzip", "save compressed: save_npz"),
     ("save compressed: binsparse, zstd", "save compressed: plain h5py, gzip"),
+    ("save compressed: binsparse, packed", "save compressed: plain h5py, gzip"),
 ]
 CHARTED = ("load", "save", "load compressed", "save compressed")
 
@@ -76,11 +78,14 @@ def writers(A):
             partial(bsp.save, compression="gzip"),
             plain,
         ),
-        "save compressed: binsparse, zstd": (
-            "zstd.h5",
-            partial(bsp.save, compression="zstd"),
-            bsp.load,
-        ),
+        **{
+            f"save compressed: binsparse, {name}": (
+                f"{name}.h5",
+                partial(bsp.save, compression=name),
+                bsp.load,
+            )
+            for name in ("zstd", "packed")
+        },
         "save compressed: plain h5py, gzip": ("h5py-gzip.h5", partial(h5py_save, **gzip), plain),
         "save compressed: save_npz": ("gzip.npz", *npz),
     }
@@ -140,6 +145,7 @@ def measure(A, pypi_python, rounds):
         "load: a copy in memory": A.copy,
         "load compressed: binsparse, gzip": partial(bsp.load, "gzip.h5"),
         "load compressed: binsparse, zstd": partial(bsp.load, "zstd.h5"),
+        "load compressed: binsparse, packed": partial(bsp.load, "packed.h5"),
         "load compressed: plain h5py, gzip": partial(h5py_load, "gzip.h5", A.shape),
         "load compressed: load_npz": partial(scipy.sparse.load_npz, "gzip.npz"),
     }
@@ -160,7 +166,8 @@ def measure(A, pypi_python, rounds):
 
 def extra_memory(A):
     peaks = {}
-    for path, compression in (("ours.h5", None), ("gzip.h5", "gzip"), ("zstd.h5", "zstd")):
+    for compression in (None, "gzip", "zstd", "packed"):
+        path = f"{compression or 'ours'}.h5"
         label = f", {compression}" if compression else ""
         peaks[f"load{label}"] = in_fresh_process("", f"A = bsp.load({path!r})")[1] - nbytes(A)
         save = f"bsp.save('new.h5', A, compression={compression!r})"
@@ -202,7 +209,7 @@ def chart(results, path):
     times = [result[0] for result in results.values()]
     means = {key: geometric_mean([one[key] for one in times]) for key in times[0]}
     figure = Figure((10, 4.6), 100, layout="constrained")
-    grid = figure.subplots(2, 2, height_ratios=[9, 4])
+    grid = figure.subplots(2, 2, height_ratios=[9, 5])
     for axes, task in zip(grid.flat, CHARTED, strict=True):
         shown = {
             key.partition(": ")[2]: means[key]

@@ -208,7 +208,7 @@ def batching(compression, scale, annbatch):
 
 def batches(scale, arguments):
     rows, annbatch = [], arguments.annbatch_python and {"python": arguments.annbatch_python}
-    for compression in (None, "gzip", "zstd"):
+    for compression in (None, "gzip", "zstd", "packed"):
         with scratch_folder():
             rows.append(batching(compression, scale, annbatch))
     header = ["compression", "rows/s in order", "shuffled", "over in order", "over AnnData"]
