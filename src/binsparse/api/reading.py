@@ -28,6 +28,7 @@ from binsparse.lazy.stored import Stored
 from binsparse.model.layouts import FormatLike
 from binsparse.ops.labels import as_names
 from binsparse.ops.reshaping import stack
+from binsparse.runtime.memory import parse_bytes
 from binsparse.runtime.sizes import SIZES
 from binsparse.storage.locating import place_of
 from binsparse.storage.places import PlaceList
@@ -227,11 +228,13 @@ def open_table(
     symmetric: bool = False,
     duplicates: Literal["sum", "last", "error"] = "sum",
     field: str | None = None,
+    memory: int | str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> LazyTensor:
     """A table with a row for each entry: CSV, TSV, Parquet or an edge list.
 
-    The table is read once now, for its shape and names. A large one is read again as it is used.
+    The table is read now, and held if it fits in `memory`. Otherwise only its shape and names are,
+    and it is read again as it is used.
 
     Args:
         source: A file, or a list or a folder of the parts of one table.
@@ -245,6 +248,7 @@ def open_table(
         symmetric: Each row is an undirected edge, and gives two entries.
         duplicates: What becomes of rows that have the same ids: "sum", "last" or "error".
         field: "integer" reads the values of a text as int64.
+        memory: As for `save`.
         storage_options: For fsspec, with URLs.
 
     Examples:
@@ -268,6 +272,7 @@ def open_table(
         storage_options=storage_options,
         columns=columns,
         table=table,
+        memory=None if memory is None else parse_bytes(memory),
     )
     if (
         isinstance(source, Iterable)

@@ -104,6 +104,7 @@ def split_reading(keywords: dict[str, Any]) -> tuple[dict[str, Any], dict[str, A
     if reading["symmetry"] or reading["dialect"] or reading["complex_fields"] or keywords["group"]:
         raise click.UsageError("a table has no --group, --symmetry, --dialect or --complex-fields")
     given.pop("one_table", None)
+    given["memory"] = keywords["memory"]
     return reading, given | {name: reading[name] for name in ("columns", "index_base", "field")}
 
 

@@ -52,6 +52,7 @@ class ReadOptions:
     columns: Sequence[str | int] | None = None
     #: Set when the source is known to be a table.
     table: TableOptions | None = None
+    memory: int | None = None
 
     def __post_init__(self) -> None:
         if self.columns is not None and (
@@ -78,6 +79,7 @@ class ReadOptions:
             call.threads or self.threads,
             self.max_bytes or call.max_bytes,
         )
+        call.memory = call.memory or self.memory
         call.checksums, call.reading = bool(self.check) and self.check != "structure", (None, None)
         return within(call, self.progress)
 

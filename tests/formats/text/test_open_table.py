@@ -17,6 +17,7 @@ import binsparse as bsp
 from binsparse.cli import main
 from binsparse.formats.text.tables import names, table
 from binsparse.lazy import stored
+from binsparse.runtime.sizes import SIZES
 
 arrow = pytest.importorskip("pyarrow")
 parquet = pytest.importorskip("pyarrow.parquet")
@@ -406,3 +407,17 @@ def test_names_that_only_look_missing():
 def test_other_meanings_are_refused(content, name, cause):
     with pytest.raises(bsp.FormatError, match=cause):
         opened(content, name)
+
+
+@pytest.mark.parametrize("command", ["convert a.csv b.h5", "concat a.csv b.h5"])
+def test_a_table_beyond_the_memory_is_never_held(monkeypatch, command):
+    Path("a.csv").write_text(
+        "row,col,value\n" + "".join(f"{n},{n % 7},2\n" for n in range(200_000))
+    )
+    monkeypatch.setattr(SIZES, "stream_bytes", 0)
+    monkeypatch.setattr(SIZES, "block_entries", 20_000)
+    monkeypatch.setattr(table.Table, "read", lambda _: pytest.fail("it was read whole"))
+    assert bsp.open_table("a.csv", memory="1MB").shape == (200_000, 7)
+    result = run(*command.split(), "--one-table", "--memory", "1MB")
+    assert result.exit_code == 0, result.output
+    assert bsp.load("b.h5").sum() == 400_000

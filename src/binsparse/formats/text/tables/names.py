@@ -11,6 +11,7 @@ import numpy as np
 
 from binsparse.blocks.text import text_array
 from binsparse.blocks.types import Array, signed_type
+from binsparse.runtime.call import current
 from binsparse.runtime.memory import reserve
 from binsparse.runtime.threads import parallel_map, thread_count
 
@@ -79,6 +80,8 @@ class Names:
                 [names[n] for n in order.tolist()] if isinstance(names, list) else names.take(order)
             )
         self._known = names
+        if current().memory and (arrow := _optional_arrow()):
+            arrow.default_memory_pool().release_unused()  # It would keep twice what it needs.
         return [*indices]
 
     def texts(self) -> Sequence[str]:
