@@ -87,9 +87,8 @@ class DiskSorter:
         """Takes over arrays of indices that are not negative."""
         self.count += values.size
         self._short.append([*columns, values])
-        self._short_count += (
-            values.size + 4
-        )  # Each batch costs hundreds of bytes, whatever it holds.
+        # Each batch costs hundreds of bytes, whatever it holds.
+        self._short_count += values.size + 4
         if self._short_count > SIZES.counting_sort_entries:
             self.flush()
 

@@ -247,7 +247,7 @@ def pick_columns(raw: RawTensor, columns: Array) -> Entries | None:
         sizes.append(offsets.size)
         reserve(48 * sum(sizes), "the slice")
 
-    def take_values(start: int, block: Array) -> None:
+    def keep_values(start: int, block: Array) -> None:
         with joining:  # All the indices have been read by now.
             if not entries:
                 entries.extend(
@@ -259,7 +259,7 @@ def pick_columns(raw: RawTensor, columns: Array) -> Entries | None:
         values[first:last] = block[positions[first:last] - start]
 
     joining = threading.Lock()
-    reader = Reader(NOWHERE, taps={index_source: take_indices, raw.element.values: take_values})
+    reader = Reader(NOWHERE, taps={index_source: take_indices, raw.element.values: keep_values})
     read_levels(raw.with_arrays([pointers, index_source]), reader)
     if reader.unordered or not entries:
         return None

@@ -98,13 +98,12 @@ def parse_basic(key: Any, shape: Sequence[int]) -> tuple[list[Pick], list[int]] 
     for axis, item in enumerate(key if type(key) is tuple else (key,)):
         if axis == len(shape):
             return None
+        is_integer = type(item) is int or isinstance(item, np.integer)
         if type(item) is slice:
             picks[axis] = picks[axis][item]
             if picks[axis].step < 0:
                 return None
-        elif (type(item) is int or isinstance(item, np.integer)) and -shape[axis] <= item < shape[
-            axis
-        ]:
+        elif is_integer and -shape[axis] <= item < shape[axis]:
             picks[axis] = range(start := picks[axis][item], start + 1)
             dropped.append(axis)
         else:

@@ -187,8 +187,7 @@ def labels_of(sample: Sample, matrix: Stored) -> Labels:
     if genes_fit and fit(*likely):
         raise FormatError(
             f"{sample.matrix.basename} fits its lists both as genes by cells and as cells by "
-            "genes; "
-            "put genes_x_cells or cells_x_genes in the names of the three files"
+            "genes; put genes_x_cells or cells_x_genes in the names of the three files"
         )
     return LazyLabels(other)
 

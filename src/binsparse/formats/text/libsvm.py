@@ -99,8 +99,8 @@ class _Reader:
             if (is_weighted := _first_pair_is_weighted_target(sample)) is None:
                 raise FormatError(
                     f"{shown(sample[0].split()[0])} could be a target with its weight, or the "
-                    "first "
-                    "pair of a row without a target; in that case, start each line with a blank"
+                    "first pair of a row without a target; in that case, start each line with "
+                    "a blank"
                 )
             self.has_targets = self.has_weights = is_weighted
         self._is_multi_label = is_sized or any(LABEL_LIST.match(line) for line in sample)
