@@ -293,3 +293,11 @@ def test_the_callers_group_stays_sound(library):
         ]
     else:
         group.close()
+
+
+def test_a_key_means_the_same_before_and_after_a_listing():
+    bsp.save("a.h5", {"b": random_csr(3, 3, 0.5), "s": "hi"})
+    with h5py.File("a.h5", "r+") as file:
+        file.copy("b", "s")
+    with bsp.open("a.h5") as file:
+        assert file["s"] == dict(file)["s"] == "hi"

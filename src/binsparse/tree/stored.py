@@ -14,7 +14,7 @@ import numpy as np
 from binsparse.blocks.text import compact_text, is_text
 from binsparse.blocks.types import Array
 from binsparse.containers.base import Dataset, Group, HeaderText, numpy_type, read_plain
-from binsparse.containers.headers import KEY, TREE_KEY, plain_attrs
+from binsparse.containers.headers import KEY, TREE_KEY, encode_json, plain_attrs
 from binsparse.errors import (
     BinsparseError,
     FormatError,
@@ -344,12 +344,15 @@ class StoredGroup(FileGroup):
             return list(self.tree.entries())
 
     def subgroup(self, key: Key) -> StoredGroup | None:
-        """A group that can be found without the header, which is slow to parse if it is long."""
+        """A group that can be found without parsing the header, which is slow if it is long."""
         if self.path in self.file.trees or self.group.names_are_files:
             return None
         if not isinstance(key, str) or not OWN_NAME.fullmatch(key):
             return None
         with self.at():
+            header = self.group.header(TREE_KEY)
+            if header and encode_json([key, {"member": key}]).encode() not in header.data:
+                return None  # The key may be a plain value's, whatever another tool has added.
             found = self.group.get(key)
         limits.check_nesting(len(path := (*self.path, key)))
         return StoredGroup(self.file, path, found) if isinstance(found, Group) else None
