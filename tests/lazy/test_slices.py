@@ -300,11 +300,12 @@ def test_picking_columns_equals_scanning(tiny_blocks, either_kernels, rng):
     assert pick.call_count == 1
 
 
+@pytest.mark.parametrize("key", [np.s_[:, :2], np.s_[:, :], ...])
 @pytest.mark.parametrize("kind", [np.array, scipy.sparse.csc_array])
-def test_a_slice_of_what_was_parsed_is_a_copy(kind):
+def test_a_slice_of_what_was_parsed_is_a_copy(kind, key):
     scipy.io.savemat("a.mat", {"A": kind(np.full((3, 4), 1 + 1j))})
     with bsp.open("a.mat") as file:
-        part = (X := file["A"])[:, :2]
+        part = (X := file["A"])[key]
         (part if kind is np.array else part.data)[:] = 0
         assert X.sum() == 12 + 12j
 

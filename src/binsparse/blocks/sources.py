@@ -210,7 +210,17 @@ class MemorySource(Source):
         return self.array if is_plain(self.array) else None
 
     def gather(self, runs: Ranges) -> Array:
-        items = gather(self.array, runs)
+        return gather(self.array, runs)
+
+
+class DecodedSource(MemorySource):
+    """A file's array that had to be decoded whole. As from the file, every read gives a copy."""
+
+    def map(self) -> None:
+        return None
+
+    def gather(self, runs: Ranges) -> Array:
+        items = super().gather(runs)
         return items.copy() if np.may_share_memory(items, self.array) else items
 
 

@@ -15,7 +15,7 @@ from binsparse.blocks.reader import NOWHERE, Reader
 from binsparse.blocks.sources import (
     BooleanSource,
     CastSource,
-    MemorySource,
+    DecodedSource,
     PrefixSource,
     Source,
     as_source,
@@ -181,7 +181,7 @@ def numbers(dataset: Dataset, extra_fields: Sequence[str] | None = None) -> Sour
     """A dataset's items as one row, whichever way it spells Booleans and complex numbers."""
     if dataset.dtype is not None and complex_fields(dataset.dtype, extra_fields):
         joined = read_plain(dataset, extra_fields)
-        return MemorySource(joined.ravel("F" if dataset.column_major else "C"), dataset.name)
+        return DecodedSource(joined.ravel("F" if dataset.column_major else "C"), dataset.name)
     source = dataset.source()
     return BooleanSource(source) if source.dtype.kind == "b" else source
 

@@ -99,7 +99,7 @@ class Stored(Lazy):
         return per_axis(self.read_labels(), self.header.ndim, axes)
 
     def in_file(self) -> AbstractContextManager[RawTensor | None]:
-        return nullcontext(None if self.raw.in_memory else self.raw)
+        return nullcontext(None if self._holds_arrays else self.raw)
 
     def _own(self, part: RawTensor) -> RawTensor:
         """Arrays that are in memory already must not be handed out twice."""

@@ -347,7 +347,7 @@ def test_the_keys_of_partitioned_text_are_columns(header, last):
     ("first", "later", "cause"),
     [
         ("source,target\na,b\n", "source,target,weight\nb,c,4\n", "not those of"),
-        ("0,1,5\n1,2,6\n", "weight,source,target\n7,0,1\n", "not those of"),
+        ("0,1,5\n1,2,6\n", "weight,source,target\n7,0,1\n", "has 3, without a header"),
         ("a,x,1\nb,y,2\na,y,2\n", "c,z,oops\nd,w,1\na,w,1\n", "line 1: 'oops' is not a number"),
         ("0,1,5\n1,2,6\n", "x,1,2\n0,0,1\n1,1,1\n", "line 1: the id 'x'"),
     ],

@@ -16,7 +16,7 @@ from isal import isal_zlib
 
 from binsparse.adapters import scipy as scipy_adapter
 from binsparse.adapters.request import Request
-from binsparse.blocks.sources import CastSource, MemorySource, Source, item_at
+from binsparse.blocks.sources import CastSource, DecodedSource, Source, item_at
 from binsparse.blocks.text import as_text, text_array
 from binsparse.blocks.types import Array
 from binsparse.containers.arrays import ContiguousSource
@@ -134,7 +134,7 @@ def _numbers(whole: Bytes, variable: Variable) -> RawTensor:
         if (imaginary := source("pi", parts[1], most)).size != values.size:
             raise FormatError("the real and imaginary parts differ in length")
         joined.imag = imaginary.read(0, values.size)
-        values = MemorySource(joined, "pr")
+        values = DecodedSource(joined, "pr")
     elif values.dtype != dtype:  # MATLAB packs whole doubles as small integers.
         values = CastSource(values, dtype)
     if is_sparse:

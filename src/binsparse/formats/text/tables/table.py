@@ -153,7 +153,11 @@ class Table:
         else:
             differs = not self.text.columns and sum(map(bool, own)) > sum(map(bool, headings))
         if None in used or differs:
-            first = listing(filter(None, headings)) or f"{len(headings)}, without a header"
+            first = (
+                listing(filter(None, headings))
+                if any(headings)
+                else f"{len(headings)}, without a header"
+            )
             raise FormatError(f"its columns are not those of {self.name}, which has {first}")
         found = [n for n in used if n is not None]
         rank = len(self.choice.ids)
