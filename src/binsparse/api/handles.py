@@ -106,7 +106,7 @@ class Group(OpenGroup, MutableMapping[Key, Any]):
 
     def __getitem__(self, key: Key) -> Any:
         with self._using() as node:
-            if node.tensor and isinstance(key, slice | tuple | EllipsisType):
+            if isinstance(key, slice | tuple | EllipsisType) and node.tensor:
                 raise ConversionError("this is a group; slice its own tensor, as in f['/'][:10]")
             return self._wrap(descend(node, plain_key(key)))
 

@@ -325,8 +325,6 @@ class Verified(ChunkedSource):
                     self._follow(runs.start, items)
                 return items
             self._table = self._computed_table()
-        if isinstance(runs, range):
-            return self._gather_range(runs.start, runs.stop)
         return super().gather(runs)
 
     def _follow(self, start: int, items: Array) -> None:

@@ -267,11 +267,12 @@ class _Parser:
     def _convert(self, columns: Sequence[Fields], text: bytes) -> Rows | None:
         ids: list[Any] = []
         count = len(columns[0].items)
+        false_names = self._false_names(text, count) if any(self.named) else {}
         for fields, is_named, is_own in zip(columns, self.named, self.is_own, strict=False):
             if is_named:
                 if (names := fields.names(is_own, text)) is None:
                     return None
-                if not is_own and any(map(fields.has, self._false_names(text, count))):
+                if not is_own and any(map(fields.has, false_names)):
                     return None
                 ids.append(names)
             elif numbers := self._numbers(fields.as_lines(), count, 1, False):
