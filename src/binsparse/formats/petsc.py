@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from binsparse.blocks.reader import Reader
-from binsparse.blocks.sources import ComplexSource, Source
+from binsparse.blocks.sources import ComplexSource, DecodedSource, Source
 from binsparse.blocks.types import DType, disk_type, signed_type
 from binsparse.containers.arrays import ContiguousSource
 from binsparse.errors import FormatError, OptionError
@@ -100,7 +100,8 @@ def _open(data: Bytes, found: Object) -> RawTensor:
     np.cumsum(lengths, out=pointers[1:])
     indices = source("column indices", integer, count, offset + shape[0] * integer.itemsize)
     values = source("values", dtype, count, found.end - count * dtype.itemsize)
-    return RawTensor.of(NAMED["CSR"], shape, [pointers, indices], values, sums_duplicates=True)
+    arrays = [DecodedSource(pointers, "row lengths"), indices]
+    return RawTensor.of(NAMED["CSR"], shape, arrays, values, sums_duplicates=True)
 
 
 def _catalogue(probe: Probe) -> Catalogue:
