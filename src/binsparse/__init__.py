@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from binsparse.api.reading import open as open
     from binsparse.api.reading import open_table as open_table
     from binsparse.api.reading import validate as validate
-    from binsparse.api.writing import Writer as Writer
     from binsparse.api.writing import convert as convert
     from binsparse.api.writing import save as save
     from binsparse.api.writing import writer as writer
@@ -34,6 +33,7 @@ if TYPE_CHECKING:
     from binsparse.model.levels import SparseCOO as SparseCOO
     from binsparse.model.levels import SparseList as SparseList
     from binsparse.ops.labels import AxisTable as AxisTable
+    from binsparse.tree.writer import Writer as Writer
 
 __version__ = "0.3.0"
 

@@ -15,7 +15,7 @@ from binsparse.adapters.gpu.channels import Channels, DeviceSource, Gpu
 from binsparse.adapters.gpu.unpacking import upload_stored
 from binsparse.adapters.gpu.upload import OnDevice, device_memory, upload
 from binsparse.adapters.request import Request
-from binsparse.blocks.types import Array, DType, is_storable, value_type
+from binsparse.blocks.types import DType, is_storable, value_type
 from binsparse.errors import (
     ConversionError,
     DeviceError,
@@ -28,6 +28,7 @@ from binsparse.lazy.scanning import Scanner
 from binsparse.model.layouts import NAMED, Layout, coordinate_layout, dense_layout
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime.call import current
+from binsparse.runtime.memory import Array
 
 PACKAGES = "'cupy-cuda12x[ctk]>=14.2' (for CUDA 13, 'cupy-cuda13x[ctk]>=14.2')"
 
@@ -160,7 +161,7 @@ def _over(
     channels = Channels(gpu)
     *sources, last = (
         DeviceSource(array, name, array.dtype, channels)
-        for array, name in zip(arrays, [*layout.index_arrays(), "values"], strict=True)
+        for array, name in zip(arrays, [*layout.index_arrays, "values"], strict=True)
     )
     return RawTensor.of(layout, shape, sources, last, sums_duplicates=True)
 

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from binsparse.adapters.request import Request
-from binsparse.blocks.types import Array, DType, cast, is_storable
+from binsparse.blocks.types import DType, cast, is_storable
 from binsparse.errors import ConversionError
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import dense_array, from_dense_array
 from binsparse.runtime.limits import check_rank
+from binsparse.runtime.memory import Array
 
 
 def storable(values: Array, dtype: DType | None) -> Array:

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from binsparse.adapters import Library, arrays, deliver, request_for
 from binsparse.adapters.request import Request
-from binsparse.blocks.types import Array, DType, exactly, unmasked, value_type
+from binsparse.blocks.types import DType, exactly, unmasked, value_type
 from binsparse.containers.headers import plain_attrs
 from binsparse.errors import BinsparseError, ConversionError, FormatError, OptionError, note
 from binsparse.lazy.base import Lazy
@@ -27,7 +27,7 @@ from binsparse.model.layouts import (
     parse_transpose,
     resolve,
 )
-from binsparse.model.levels import Level
+from binsparse.model.levels import Level, stack_levels, unstack_levels
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.labels import (
     AxisTable,
@@ -41,6 +41,7 @@ from binsparse.ops.labels import (
 from binsparse.ops.loading import size_problems
 from binsparse.ops.reshaping import logical_entries, reformat, with_index_type, with_value_type
 from binsparse.ops.structure import declared_structure, require_triangle
+from binsparse.runtime.memory import Array
 
 Delivered = TypeVar("Delivered")
 
@@ -184,13 +185,14 @@ class Tensor(Described):
         labels: Sequence[ArrayLike | None] | None = None,
         annotations: Sequence[Any] | None = None,
     ) -> None:
-        raw = RawTensor.over(level)
+        layout, shape, indices, element = unstack_levels(level)
         if transpose is not None:
             try:
-                order = parse_transpose(np.asarray(transpose).tolist(), raw.ndim)
+                order = parse_transpose(np.asarray(transpose).tolist(), layout.ndim)
             except FormatError as error:
                 raise OptionError(str(error)) from None
-            raw = RawTensor.over(level, order)
+            layout = replace(layout, transpose=order)
+        raw = RawTensor(layout.named(), layout.to_logical(shape), indices, element)
         dtype, raw = value_type(raw.dtype), replace(raw, attrs=plain_attrs(attrs or {}))
         if structure is not None:
             raw = replace(
@@ -198,15 +200,15 @@ class Tensor(Described):
             )
         if fill_value is not None:
             raw = replace(raw, fill=exactly(np.asarray(unmasked(fill_value)).reshape(()), dtype))
-        if problems := size_problems(raw, level):
-            raise ConversionError(f"the levels do not fit together: {problems[0]}")
+        if problem := next(size_problems(raw), None):
+            raise ConversionError(f"the levels do not fit together: {problem}")
         self._raw = arrays.checked(raw)
         self._labels = labels_of(None, raw.shape, labels, annotations)
 
     def __reduce__(self) -> tuple[Any, ...]:
         raw = self._raw
         options: dict[str, Any] = {"transpose": raw.layout.transpose, "structure": raw.structure}
-        rebuild = partial(Tensor, raw.level, fill_value=raw.fill, attrs=raw.attrs, **options)
+        rebuild = partial(Tensor, self.level, fill_value=raw.fill, attrs=raw.attrs, **options)
         return rebuild, (), (raw.layout.name, self._labels, self._label_fault)
 
     def __setstate__(self, state: tuple[str, Labels, BinsparseError | None]) -> None:
@@ -269,7 +271,8 @@ class Tensor(Described):
     @property
     def level(self) -> Level:
         """The outermost level."""
-        return self._raw.level
+        raw = self._raw
+        return stack_levels(raw.layout, raw.stored_shape, raw.arrays, raw.element)
 
     @property
     def attrs(self) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from binsparse.adapters.gpu.channels import Channels, DeviceSource
 from binsparse.adapters.gpu.torch_cuda import TorchGpu
 from binsparse.adapters.gpu.upload import OnDevice, device_memory, upload
 from binsparse.adapters.request import Request
-from binsparse.blocks.types import INT64, TYPES, Array, DType, no_such_type
+from binsparse.blocks.types import INT64, TYPES, DType, no_such_type
 from binsparse.errors import IF_IDS, ConversionError, OptionError, require
 from binsparse.model.layouts import (
     DENSE,
@@ -27,6 +27,7 @@ from binsparse.model.layouts import (
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import read
 from binsparse.ops.reshaping import from_dense_array, reformat, with_index_type
+from binsparse.runtime.memory import Array
 
 TYPE_NAMES = {f"torch.{dtype.name}" for dtype in TYPES.values()}
 
@@ -65,7 +66,7 @@ def _on_device(tensor: Any, kind: str) -> RawTensor | None:
         channels = Channels(gpu)
     *indices, values = (
         DeviceSource(part, name, np.dtype(str(part.dtype).removeprefix("torch.")), channels)
-        for part, name in zip(parts, [*layout.index_arrays(), "values"], strict=True)
+        for part, name in zip(parts, [*layout.index_arrays, "values"], strict=True)
     )
     return RawTensor.of(layout, tensor.shape, indices, values, sums_duplicates=True)
 

@@ -13,12 +13,11 @@ from typing import Any, Literal, overload
 import numpy as np
 from numpy.typing import DTypeLike
 
-from binsparse.adapters import deliver, deliver_whole, request_for
+from binsparse.adapters import Library, deliver, deliver_whole, request_for
 from binsparse.adapters.request import Request
 from binsparse.adapters.tensor import Described, Tensor, labelled
-from binsparse.api.choices import Library
 from binsparse.blocks.reader import HOST, Lane, Reader
-from binsparse.blocks.types import Array, DType, cast, unmasked, value_type
+from binsparse.blocks.types import DType, cast, unmasked, value_type
 from binsparse.errors import ConversionError, OptionError, brief, located
 from binsparse.lazy import arithmetic
 from binsparse.lazy.base import Cuts, Lazy
@@ -44,6 +43,7 @@ from binsparse.ops.labels import (
 from binsparse.ops.loading import read_levels
 from binsparse.ops.reshaping import dense_array
 from binsparse.runtime.caching import cached_property
+from binsparse.runtime.memory import Array
 from binsparse.runtime.sizes import SIZES
 
 

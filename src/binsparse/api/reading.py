@@ -12,11 +12,11 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 from numpy.typing import DTypeLike, NDArray
 
 from binsparse import adapters
-from binsparse.adapters import request_for
+from binsparse.adapters import Library, request_for
 from binsparse.adapters.arrays import whole
 from binsparse.adapters.request import Request
 from binsparse.adapters.tensor import Tensor
-from binsparse.api.choices import Check, Compression, Library, Mode, Structure
+from binsparse.api.choices import Check, Compression, Mode, Structure
 from binsparse.api.handles import File
 from binsparse.api.lazy_tensor import LazyTensor
 from binsparse.errors import OptionError, listing, located, note, shows_remarks

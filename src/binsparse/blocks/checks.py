@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from binsparse.blocks.sources import Source
-from binsparse.blocks.types import Array
 from binsparse.errors import FormatError
 from binsparse.kernels.checks import NO_POINTERS, inspect_indices
 from binsparse.runtime.caching import cached_property
+from binsparse.runtime.memory import Array
 from binsparse.runtime.sizes import SIZES
 
 #: Gives the pointers whose values lie in a half-open range, perhaps in several pieces.

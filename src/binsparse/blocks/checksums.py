@@ -20,10 +20,11 @@ from isal import isal_zlib
 
 from binsparse.blocks.runs import Ranges, Runs, simplified, total
 from binsparse.blocks.sources import ChunkedSource, MemorySource, Source, SourceView
-from binsparse.blocks.types import TYPES, Array, DType
+from binsparse.blocks.types import TYPES, DType
 from binsparse.errors import FormatError, brief
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.call import current
+from binsparse.runtime.memory import Array
 from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import Workers, parallel_map
 

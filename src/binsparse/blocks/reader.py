@@ -13,10 +13,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from binsparse.blocks.sources import MemorySource, Source
-from binsparse.blocks.types import Array, DType, castable_part
+from binsparse.blocks.types import DType, castable_part
 from binsparse.errors import FormatError
 from binsparse.runtime.call import current
-from binsparse.runtime.memory import aligned_empty
+from binsparse.runtime.memory import Array, aligned_empty
 from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import Item, Workers, share_out, thread_count
 

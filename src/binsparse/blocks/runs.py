@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from binsparse.blocks.types import Array
+from binsparse.runtime.memory import Array
 
 
 class Runs(NamedTuple):

@@ -11,9 +11,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from binsparse.blocks.runs import Ranges, Runs, scaled, simplified
-from binsparse.blocks.types import Array, DType, cast
+from binsparse.blocks.types import DType, cast
 from binsparse.kernels.moving import copy_runs
-from binsparse.runtime.memory import aligned_empty
+from binsparse.runtime.memory import Array, aligned_empty
 from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import parallel_map
 

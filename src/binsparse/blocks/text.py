@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from binsparse.blocks.types import Array
 from binsparse.errors import decoding
-from binsparse.runtime.memory import reserve
+from binsparse.runtime.memory import Array, reserve
 from binsparse.runtime.sizes import SIZES
 
 #: Beyond this, padding all strings to the longest might take far more than they hold.

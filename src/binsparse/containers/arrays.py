@@ -11,9 +11,9 @@ import numpy as np
 from binsparse.blocks.checksums import little_endian
 from binsparse.blocks.runs import Runs
 from binsparse.blocks.sources import ChunkedSource, Source
-from binsparse.blocks.types import Array, DType
+from binsparse.blocks.types import DType
 from binsparse.errors import FormatError, decoding
-from binsparse.runtime.memory import reserve
+from binsparse.runtime.memory import Array, reserve
 from binsparse.storage.file_bytes import Bytes, bytes_of
 
 # Runs nearer than this are read as one: the bytes between cost less than another call.

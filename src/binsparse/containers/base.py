@@ -16,12 +16,12 @@ import numpy as np
 from binsparse.blocks.checksums import ArraySink, Checksum, ChecksumSink, Verified, verify
 from binsparse.blocks.sources import Sink, Source
 from binsparse.blocks.text import as_text, is_text
-from binsparse.blocks.types import Array, DType, disk_type
+from binsparse.blocks.types import DType, disk_type
 from binsparse.containers import checksum
 from binsparse.errors import ConversionError, FormatError, OptionError, decoding
 from binsparse.kernels.packing import BLOCK
 from binsparse.runtime.call import current
-from binsparse.runtime.memory import reserve
+from binsparse.runtime.memory import Array, reserve
 from binsparse.runtime.sizes import SIZES
 from binsparse.storage.places import Opened
 

@@ -12,12 +12,13 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from binsparse.blocks.checksums import ArraySink, combine
-from binsparse.blocks.types import Array, DType
+from binsparse.blocks.types import DType
 from binsparse.containers import checksum, npy
 from binsparse.containers.base import Compression, Container, Dataset, Group, HeaderText
 from binsparse.containers.headers import KEY, TREE_KEY
 from binsparse.errors import FormatError
 from binsparse.runtime import limits
+from binsparse.runtime.memory import Array
 from binsparse.storage.file_bytes import Bytes
 from binsparse.storage.places import LocalPlace, Opened, Place
 

@@ -10,7 +10,7 @@ from isal import isal_zlib
 
 from binsparse.blocks.checksums import crc32
 from binsparse.blocks.text import ascii_bytes
-from binsparse.blocks.types import Array
+from binsparse.runtime.memory import Array
 
 ATTRIBUTE = "crc32"
 #: Kept with the array `values`, so that a tool which replaces the tensor cannot leave it stale.

@@ -15,11 +15,12 @@ from numpy.lib import format as npy_format
 
 from binsparse.blocks.checksums import Checksum, little_endian, verify
 from binsparse.blocks.sources import Source
-from binsparse.blocks.types import Array, DType
+from binsparse.blocks.types import DType
 from binsparse.containers.arrays import ContiguousSource, native
 from binsparse.containers.base import Dataset
 from binsparse.errors import FormatError, decoding
 from binsparse.runtime.call import current
+from binsparse.runtime.memory import Array
 from binsparse.storage.file_bytes import Bytes, bytes_of
 
 MAGIC = b"\x93NUMPY"

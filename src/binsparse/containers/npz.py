@@ -18,13 +18,14 @@ from typing import IO, TypeAlias
 import numpy as np
 
 from binsparse.blocks.checksums import ArraySink, verify
-from binsparse.blocks.types import Array, DType
+from binsparse.blocks.types import DType
 from binsparse.containers import checksum, npy
 from binsparse.containers.base import Compression, Container, Dataset, Group, HeaderText
 from binsparse.containers.headers import KEY, TREE_KEY
 from binsparse.errors import FormatError, decoding, note
 from binsparse.runtime import limits
 from binsparse.runtime.call import current
+from binsparse.runtime.memory import Array
 from binsparse.storage.file_bytes import Bytes, open_local
 from binsparse.storage.places import Opened
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from binsparse.blocks import types
 from binsparse.blocks.text import compact_text, is_text
-from binsparse.blocks.types import Array, DType
+from binsparse.blocks.types import DType
 from binsparse.containers.base import Dataset, Group
 from binsparse.errors import ConversionError, FormatError, NoListingError, brief, note
 from binsparse.formats import anndata_writer
@@ -21,7 +21,6 @@ from binsparse.formats.base import (
     NO_MAIN,
     Catalogue,
     Foreign,
-    Labels,
     Output,
     Probe,
     compressed_group,
@@ -33,8 +32,9 @@ from binsparse.lazy.stored import Stored
 from binsparse.lazy.stream import Stream
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.columns import Categorical, Column, decoded, with_missing
-from binsparse.ops.labels import NAMES, Kinds, LazyKinds, LazyLabels, kind_of
+from binsparse.ops.labels import NAMES, Kinds, Labels, LazyKinds, LazyLabels, kind_of
 from binsparse.runtime import limits
+from binsparse.runtime.memory import Array
 
 #: Where matrices live, and the tables that label their two axes.
 MATRICES = {"X": ("obs", "var"), "raw/X": ("obs", "raw/var"), "raw.X": ("obs", "raw.var")}

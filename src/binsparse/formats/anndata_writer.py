@@ -14,7 +14,7 @@ import numpy as np
 from binsparse.blocks.checksums import ArraySink, ChecksumSink
 from binsparse.blocks.sources import Sink
 from binsparse.blocks.text import as_text, is_text
-from binsparse.blocks.types import Array, DType, disk_type, signed_type
+from binsparse.blocks.types import DType, disk_type, signed_type
 from binsparse.containers import checksum
 from binsparse.containers.arrays import ChunkSink
 from binsparse.containers.base import Compression
@@ -30,7 +30,7 @@ from binsparse.model.layouts import NAMED, Layout
 from binsparse.ops.columns import Categorical, Column, Masked, as_categorical, filled
 from binsparse.ops.labels import NAMES, Kinds, annotation_of, per_axis, read_all
 from binsparse.ops.reshaping import dense_array
-from binsparse.runtime.memory import reserve
+from binsparse.runtime.memory import Array, reserve
 
 INDEX = "_index"
 COLLECTIONS = ("layers", "obsm", "obsp", "uns", "varm", "varp")

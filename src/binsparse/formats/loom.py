@@ -7,23 +7,16 @@ from dataclasses import replace
 from functools import partial
 
 from binsparse.blocks.text import compact_text, is_text, text_array
-from binsparse.blocks.types import Array, widened
+from binsparse.blocks.types import widened
 from binsparse.containers.base import Dataset, Group
 from binsparse.formats import base
-from binsparse.formats.base import (
-    Catalogue,
-    Foreign,
-    Labels,
-    Probe,
-    dense_tensor,
-    has_numbers,
-    numbers,
-)
+from binsparse.formats.base import Catalogue, Foreign, Probe, dense_tensor, has_numbers, numbers
 from binsparse.formats.tenx.folder import check_join
 from binsparse.lazy.stored import Stored
 from binsparse.model.layouts import NAMED
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.labels import NAMES, Kinds, LazyKinds, LazyLabels, kind_of
+from binsparse.ops.labels import NAMES, Kinds, Labels, LazyKinds, LazyLabels, kind_of
+from binsparse.runtime.memory import Array
 
 AXES = ("row", "col")
 #: The format names no index. These are what loompy and AnnData write, the likeliest first.

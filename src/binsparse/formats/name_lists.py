@@ -5,10 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from binsparse.blocks.types import Array
 from binsparse.errors import FormatError, note
 from binsparse.formats.text import streams
-from binsparse.runtime.memory import reserve
+from binsparse.runtime.memory import Array, reserve
 from binsparse.storage.places import Opened
 
 # What Python needs for a short string and its place in a list.

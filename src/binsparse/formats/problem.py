@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, TypeAlias
 
-from binsparse.blocks.types import Array
-from binsparse.formats.base import Labels
 from binsparse.lazy.stored import Stored
+from binsparse.ops.labels import Labels
+from binsparse.runtime.memory import Array
 
 #: The fields that become attributes.
 METADATA = ("name", "title", "id", "date", "author", "ed", "kind", "notes")

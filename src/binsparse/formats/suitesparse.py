@@ -10,7 +10,6 @@ from functools import partial
 
 from binsparse import formats
 from binsparse.blocks.text import text_array
-from binsparse.blocks.types import Array
 from binsparse.errors import FormatError, listing, located
 from binsparse.formats import problem
 from binsparse.formats.archives import MATRIX_MARKET, ArchivePlace
@@ -18,6 +17,7 @@ from binsparse.formats.base import NO_MAIN, Catalogue, Foreign, Probe
 from binsparse.formats.name_lists import read_lines
 from binsparse.formats.text import matrix_market, streams
 from binsparse.lazy.stored import Stored
+from binsparse.runtime.memory import Array
 
 ENDING = re.compile(r"\.(mtx|rb|txt)(\.(gz|bz2|xz))?$", re.IGNORECASE)
 RULE = re.compile(r"^%-{8,}$\n?", re.MULTILINE)

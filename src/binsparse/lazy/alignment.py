@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from binsparse.blocks.text import is_text
-from binsparse.blocks.types import Array
 from binsparse.errors import ConversionError, brief, listing, note
 from binsparse.ops import columns
 from binsparse.ops.columns import Column
 from binsparse.ops.labels import NAMES, Kinds, LazyKinds, NameIndex
-from binsparse.runtime.memory import reserve
+from binsparse.runtime.memory import Array, reserve
 
 JOINS = ("exact", "inner", "outer")
 

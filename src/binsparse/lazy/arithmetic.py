@@ -10,10 +10,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from binsparse.blocks.types import Array
 from binsparse.lazy.base import Bounds, Lazy, fits_in_memory
 from binsparse.ops.reshaping import dense_array, reformat
-from binsparse.runtime.memory import reserve, reuse_freed_blocks
+from binsparse.runtime.memory import Array, reserve, reuse_freed_blocks
 from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import ordered_map, thread_count
 

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from binsparse.blocks.runs import Runs
-from binsparse.blocks.types import Array, signed_type
+from binsparse.blocks.types import signed_type
 from binsparse.kernels.moving import copy_runs
 from binsparse.lazy.base import Lazy
 from binsparse.model.header import Header
@@ -20,7 +20,7 @@ from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.keys import Pick, as_listed
 from binsparse.ops.reshaping import copied, reformat
 from binsparse.ops.taking import take
-from binsparse.runtime.memory import reuse_freed_blocks
+from binsparse.runtime.memory import Array, reuse_freed_blocks
 from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import ordered_map
 

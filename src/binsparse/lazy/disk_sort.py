@@ -16,14 +16,14 @@ from itertools import groupby
 
 import numpy as np
 
-from binsparse.blocks.types import Array, DType, signed_type
+from binsparse.blocks.types import DType, signed_type
 from binsparse.errors import FormatError
 from binsparse.kernels.moving import partition
 from binsparse.model.header import Header
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import Entries
 from binsparse.ops.building import summed
-from binsparse.runtime.memory import aligned_empty, working_memory
+from binsparse.runtime.memory import Array, aligned_empty, working_memory
 from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import Workers, ordered_map, thread_count
 from binsparse.storage.scratch import ScratchFile

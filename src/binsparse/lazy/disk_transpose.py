@@ -12,7 +12,7 @@ from contextlib import closing
 import numpy as np
 
 from binsparse.blocks.runs import Runs
-from binsparse.blocks.types import Array, signed_type
+from binsparse.blocks.types import signed_type
 from binsparse.kernels.moving import copy_runs
 from binsparse.lazy.base import Cuts, Lazy, fits_in_memory
 from binsparse.lazy.disk_sort import MOST_SORTING_THREADS, Columns, groups_of
@@ -20,7 +20,7 @@ from binsparse.model.layouts import NAMED
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import reformat
 from binsparse.runtime.call import silently
-from binsparse.runtime.memory import aligned_empty, working_memory
+from binsparse.runtime.memory import Array, aligned_empty, working_memory
 from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import ordered_map, thread_count
 from binsparse.storage.scratch import ScratchFile

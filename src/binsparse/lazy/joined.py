@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from binsparse.blocks.text import compact_text
-from binsparse.blocks.types import Array, DType, same_bits, signed_type, value_type, widened
+from binsparse.blocks.types import DType, same_bits, signed_type, value_type, widened
 from binsparse.errors import ConversionError, LimitError, OptionError, located, note
 from binsparse.lazy.alignment import Axis, LinedUp, joined_kinds, line_up, shared_kinds
 from binsparse.lazy.base import Bounds, Cuts, Lazy, fits_in_memory
@@ -27,6 +27,7 @@ from binsparse.ops.reshaping import reformat, stack, without_fill
 from binsparse.ops.structure import expand
 from binsparse.runtime import limits
 from binsparse.runtime.call import current, silently, stepwise
+from binsparse.runtime.memory import Array
 from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import ordered_map, parallel_map, thread_count
 

@@ -14,19 +14,19 @@ import numpy as np
 from binsparse.blocks.checks import check_bounds
 from binsparse.blocks.reader import NOWHERE, Reader
 from binsparse.blocks.runs import Ranges, Runs, as_runs, simplified
-from binsparse.blocks.sources import Source, as_source, item_at
-from binsparse.blocks.types import Array, signed_type
+from binsparse.blocks.sources import Source, as_source, gather, item_at
+from binsparse.blocks.types import signed_type
 from binsparse.errors import FormatError
 from binsparse.kernels.moving import ColumnPicker, rows_of
 from binsparse.lazy.base import Cuts, fits_in_memory
-from binsparse.model.levels import Element, Sparse
+from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import Entries, RawTensor
 from binsparse.ops.loading import check_sizes, read, read_levels, scan_is_ordered
 from binsparse.ops.structure import expanded
 from binsparse.ops.taking import take, take_values
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.call import current
-from binsparse.runtime.memory import allowance, reserve
+from binsparse.runtime.memory import Array, allowance, reserve
 from binsparse.runtime.sizes import SIZES
 
 # The picker has a table of the columns, and the pointers are held whole.
@@ -96,8 +96,16 @@ class Scanner:
     def _values_before(self, slots: Array) -> Array:
         if not self.raw.count:  # Empty axes may lie under others whose product overflows.
             return np.zeros_like(slots)
-        _, child, *_ = self.raw.level._chain()
-        return child._values_before(slots * self._row_width)
+        raw, positions = self.raw, slots * self._row_width
+        for _, axes, name, indices in raw.layout.stack[1:]:
+            if not name:
+                positions = positions * math.prod(raw.stored_shape[axes])
+                continue
+            distinct, which = np.unique(positions, return_inverse=True)
+            pointers = gather(raw.arrays[name], Runs.of(distinct)).astype(np.int64)
+            # They are unchecked. This only sizes blocks, whose reading does check them.
+            positions = np.maximum.accumulate(pointers.clip(0, raw.arrays[indices[0]].size))[which]
+        return positions
 
     def _take(self, slots: Ranges) -> RawTensor:
         part = take(self.raw, slots)
@@ -183,21 +191,18 @@ class Scanner:
     def _from_values(self) -> Iterator[Entries]:
         """Finds the coordinates from the last level upwards, however long the rows are."""
         raw = self.raw
-        *levels, _ = raw.level._chain()
         for first in range(0, raw.count, SIZES.block_entries):
             stop = min(first + SIZES.block_entries, raw.count)
             positions, columns = np.arange(first, stop), list[Array]()
-            for level in reversed(levels):
-                if not isinstance(level, Sparse):
-                    for extent in reversed(level.shape):
-                        positions, column = np.divmod(positions, extent)
-                        columns.append(column)
-                    continue
-                for indices in reversed(level._columns):
-                    items, start = _between(indices, positions)
+            for is_sparse, axes, pointers, indices in reversed(raw.layout.stack):
+                for extent in () if is_sparse else reversed(raw.stored_shape[axes]):
+                    positions, column = np.divmod(positions, extent)
+                    columns.append(column)
+                for name in reversed(indices):
+                    items, start = _between(raw.arrays[name], positions)
                     columns.append(items[positions - start].astype(np.int64))
-                if level.pointers is not None:
-                    positions = _parents(level.pointers, positions)
+                if pointers:
+                    positions = _parents(raw.arrays[pointers], positions)
             element = take_values(raw.element, range(first, stop))
             yield Entries(list(raw.layout.to_logical(columns[::-1])), element)
 

@@ -11,7 +11,6 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from binsparse.blocks.runs import Ranges, Runs
-from binsparse.blocks.types import Array
 from binsparse.lazy.base import Cuts, Lazy, has_room_for
 from binsparse.lazy.disk_sort import without_duplicates
 from binsparse.lazy.scanning import Scanner, can_pick, pick_columns
@@ -27,7 +26,7 @@ from binsparse.ops.loading import read, scan_is_ordered
 from binsparse.ops.reshaping import copied, stack
 from binsparse.ops.structure import expand, expanded
 from binsparse.runtime.caching import cached_property
-from binsparse.runtime.memory import reserve
+from binsparse.runtime.memory import Array, reserve
 from binsparse.runtime.sizes import SIZES
 
 #: A parser's stored entries, a few megabytes at a time. It ends by returning their header.

@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from binsparse.blocks.sources import Sink
-from binsparse.blocks.types import INT32, INT64, Array, DType, same_bits
+from binsparse.blocks.types import INT32, INT64, DType, same_bits
 from binsparse.model.header import ArrayShape, Header
 from binsparse.model.level_builder import Piece, leaf_arrays
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime.call import current, silently, stepwise
+from binsparse.runtime.memory import Array
 from binsparse.runtime.sizes import SIZES
 from binsparse.storage.scratch import ScratchFile
 
@@ -132,7 +133,7 @@ class TensorSink(ABC):
     def start(self, header: Header, sizes: dict[str, int]) -> None:
         """`sizes` has those that are known. Pointers and the like wait until theirs are."""
         self.header, self._sizes, self._iso_value = header, sizes, np.ones(1, header.dtype)
-        self.counts = dict.fromkeys([*header.layout.index_arrays(), "values"], 0)
+        self.counts = dict.fromkeys([*header.layout.index_arrays, "values"], 0)
         self._types: dict[str, DType] = {}
         self._sinks: dict[str, Sink] = {}
         self._spools = {}
@@ -208,7 +209,7 @@ class TensorSink(ABC):
             self._write("values", self._iso_value)
         for sink in self._sinks.values():
             sink.close()
-        names = self.header.layout.index_arrays()
+        names = self.header.layout.index_arrays
         indices = {name: ArrayShape(self._types[name], self.counts[name]) for name in names}
         return replace(self.header, count=self.counts["values"], iso=iso, indices=indices)
 

@@ -7,13 +7,14 @@ from typing import Any
 
 from binsparse.blocks.reader import Reader
 from binsparse.blocks.sources import BooleanSource, ComplexSource, Source
-from binsparse.blocks.types import Array, DataType, DType, disk_type, exactly
+from binsparse.blocks.types import DataType, DType, disk_type, exactly
 from binsparse.errors import ConversionError, FormatError, LimitError, brief
 from binsparse.model.header import Header
 from binsparse.model.layouts import NAMED, Layout, is_count, objection, parse_custom
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
+from binsparse.runtime.memory import Array
 
 VERSION = "0.1.0"
 REQUIRED_KEYS = ("version", "format", "shape", "number_of_stored_values", "data_types")
@@ -22,15 +23,19 @@ KNOWN_KEYS = frozenset([*REQUIRED_KEYS, "custom", "fill", "structure"])
 FindArray = Callable[[str], Source | None]
 
 
+def describe_levels(layout: Layout) -> dict[str, Any]:
+    level: dict[str, Any] = {"level_desc": "element"}
+    for is_sparse, rank in reversed(layout.levels):
+        level = {"level_desc": "sparse" if is_sparse else "dense", "rank": rank, "level": level}
+    return level
+
+
 def describe(header: Header, version: str = VERSION, states_order: bool = True) -> dict[str, Any]:
     """The object under the `binsparse` key."""
     layout = header.layout
     descriptor: dict[str, Any] = {"version": version, "format": layout.name}
     if layout.name == "custom":
-        level: dict[str, Any] = {"level_desc": "element"}
-        for kind in reversed(layout.levels):
-            level = {"level_desc": kind.word, "rank": kind.rank, "level": level}
-        descriptor["custom"] = {"level": level}
+        descriptor["custom"] = {"level": describe_levels(layout)}
         if states_order or layout.transpose is not None:
             descriptor["custom"]["transpose"] = list(layout.order)
     descriptor["shape"] = list(header.shape)
@@ -130,7 +135,7 @@ def bind(descriptor: Mapping[str, Any], attrs: Mapping[str, Any], find: FindArra
     if not isinstance(has_fill, bool):
         raise FormatError(f"fill must be true or false, not {brief(has_fill)}")
 
-    indices = [find_typed(name, types, find)[0] for name in layout.index_arrays()]
+    indices = [find_typed(name, types, find)[0] for name in layout.index_arrays]
     values, declared = find_typed("values", types, find)
     if not declared.iso and values.size != count:
         raise FormatError(

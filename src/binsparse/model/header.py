@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from binsparse.blocks.types import Array, DType, signed_type
+from binsparse.blocks.types import DType, signed_type
 from binsparse.model.layouts import Layout
+from binsparse.runtime.memory import Array
 
 
 class ArrayShape(NamedTuple):
@@ -62,7 +63,7 @@ class Header:
         dtype = signed_type(max(self.count, *self.shape, 0))
         indices = self.indices or {
             name: ArrayShape(dtype, self.count if "indices" in name else self.stored_shape[0] + 1)
-            for name in self.layout.index_arrays()
+            for name in self.layout.index_arrays
         }
         return {**indices, "values": ArrayShape(self.dtype, 1 if self.iso else self.count)}
 

@@ -26,14 +26,20 @@ class LevelKind(NamedTuple):
     sparse: bool
     rank: int = 1
 
-    @property
-    def word(self) -> str:
-        return "sparse" if self.sparse else "dense"
-
 
 DENSE = LevelKind(sparse=False)
 SPARSE = LevelKind(sparse=True)
 SPARSE_PAIRS = LevelKind(sparse=True, rank=2)
+
+
+class LevelArrays(NamedTuple):
+    """A level's stored axes, and the names of its arrays. A dense level has none."""
+
+    sparse: bool
+    axes: slice
+    #: None at the root.
+    pointers: str | None
+    indices: list[str]
 
 
 @dataclass(frozen=True)
@@ -87,24 +93,27 @@ class Layout:
         """This layout under its predefined name, if it has one."""
         return _BY_STORAGE.get((self.levels, self.order)) or replace(self, name="custom")
 
-    def index_arrays(self) -> Sequence[str]:
+    @cached_property
+    def stack(self) -> list[LevelArrays]:
+        """The levels, outermost first."""
+        found, depth = [], 0
+        for is_sparse, rank in self.levels:
+            pointers = f"pointers_to_{depth}" if is_sparse and depth else None
+            indices = [f"indices_{depth + n}" for n in range(rank)] if is_sparse else []
+            found.append(
+                LevelArrays(is_sparse, slice(depth, depth := depth + rank), pointers, indices)
+            )
+        return found
+
+    @cached_property
+    def index_arrays(self) -> list[str]:
         """The names of the pointer and index arrays, outermost first."""
-        return self._index_arrays
+        return [name for level in self.stack for name in (level.pointers, *level.indices) if name]
 
     @cached_property
-    def index_numbers(self) -> Sequence[int]:
-        """Which of those hold indices."""
-        return [n for n, name in enumerate(self._index_arrays) if name.startswith("indices")]
-
-    @cached_property
-    def _index_arrays(self) -> Sequence[str]:
-        names, depth = [], 0
-        for level in self.levels:
-            if level.sparse:
-                names += [f"pointers_to_{depth}"] if depth else []
-                names += [f"indices_{depth + offset}" for offset in range(level.rank)]
-            depth += level.rank
-        return names
+    def index_numbers(self) -> list[int]:
+        """The positions in `index_arrays` of the arrays that hold indices, not pointers."""
+        return [n for n, name in enumerate(self.index_arrays) if name.startswith("indices")]
 
 
 _COLUMNS_FIRST = (1, 0)

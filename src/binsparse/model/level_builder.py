@@ -9,10 +9,10 @@ from typing import TypeAlias
 import numpy as np
 
 from binsparse.blocks.runs import group_starts
-from binsparse.blocks.types import INT64, Array, DType, signed_type
+from binsparse.blocks.types import INT64, DType, signed_type
 from binsparse.model.layouts import Layout
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.runtime.memory import reserve
+from binsparse.runtime.memory import Array, reserve
 
 #: The next items of some of a tensor's arrays, by name. The indices of a sparse last level come
 #: with their values. An iso value is repeated, without a copy.
@@ -21,8 +21,7 @@ Piece: TypeAlias = dict[str, Array]
 
 def leaf_arrays(layout: Layout) -> list[str]:
     """The arrays that have an item for each stored value."""
-    rank = layout.levels[-1].rank if layout.ends_sparse else 0
-    return [*(f"indices_{axis}" for axis in range(layout.ndim - rank, layout.ndim)), "values"]
+    return [*(layout.stack[-1].indices if layout.stack else ()), "values"]
 
 
 class LevelBuilder:
@@ -35,7 +34,7 @@ class LevelBuilder:
         self, layout: Layout, stored_shape: Sequence[int], fill: Array, step: int | None = None
     ) -> None:
         self.layout, self.shape, self.fill, self.step = layout, list(stored_shape), fill, step
-        self.counts = dict.fromkeys([*layout.index_arrays(), "values"], 0)
+        self.counts = dict.fromkeys([*layout.index_arrays, "values"], 0)
         self.rows = 0
         self._leaves = leaf_arrays(layout)
         self._last: list[int] = []

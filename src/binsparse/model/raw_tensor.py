@@ -5,19 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from binsparse.blocks.types import INT32, INT64, Array, DType, signed_type
-from binsparse.errors import OptionError
+from binsparse.blocks.types import INT32, INT64, DType, signed_type
 from binsparse.model.header import ArrayShape, Header
-from binsparse.model.layouts import Layout, LevelKind
-from binsparse.model.levels import Element, Level, Parent, assemble
-from binsparse.model.levels.base import as_array
+from binsparse.model.layouts import Layout
+from binsparse.model.levels import Element, as_array
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.limits import check_rank
-from binsparse.runtime.memory import reserve
+from binsparse.runtime.memory import Array, reserve
 
 
 class Entries(NamedTuple):
@@ -72,20 +70,6 @@ class RawTensor:
         return cls(layout, tuple(map(int, shape)), [*map(as_array, indices)], element, **header)
 
     @classmethod
-    def over(cls, level: Level, transpose: tuple[int, ...] | None = None) -> RawTensor:
-        """From levels that a user has stacked."""
-        *upper, element = level._chain() if isinstance(level, Level) else [level]
-        if not isinstance(element, Element):
-            raise OptionError(f"a stack of levels ends in an Element, not {type(element).__name__}")
-        parents = cast(list[Parent], upper)
-        layout = Layout(
-            tuple(LevelKind(one._is_sparse, len(one.shape)) for one in parents), transpose
-        )
-        check_rank(layout.ndim)
-        shape = layout.to_logical([extent for one in parents for extent in one.shape])
-        return cls(layout.named(), shape, list(level._arrays(0).values())[:-1], element)
-
-    @classmethod
     def like(
         cls,
         like: RawTensor | Header,
@@ -96,10 +80,6 @@ class RawTensor:
     ) -> RawTensor:
         """Other arrays, with the same structure, fill value and attributes."""
         return cls(layout, tuple(shape), indices, element, like.structure, like.fill, like.attrs)
-
-    @cached_property
-    def level(self) -> Level:
-        return assemble(self.layout.levels, self.stored_shape, self.indices, self.element)
 
     @cached_property
     def header(self) -> Header:
@@ -126,7 +106,7 @@ class RawTensor:
 
     @cached_property
     def arrays(self) -> dict[str, Any]:
-        arrays = dict(zip(self.layout.index_arrays(), self.indices, strict=True))
+        arrays = dict(zip(self.layout.index_arrays, self.indices, strict=True))
         arrays["values"] = self.element.values
         return arrays
 
@@ -169,13 +149,12 @@ class RawTensor:
 
     def largest_items(self) -> dict[str, int]:
         """The most that each pointer or index array can hold, going by sizes alone."""
-        largest = {}
-        for name in self.layout.index_arrays():
-            axis = int(name.rpartition("_")[2])
-            is_index = name.startswith("indices")
-            largest[name] = (
-                self.stored_shape[axis] - 1 if is_index else self.arrays[f"indices_{axis}"].size
-            )
+        largest, shape = {}, self.stored_shape
+        for _, axes, pointers, indices in self.layout.stack:
+            if pointers:
+                largest[pointers] = self.arrays[indices[0]].size
+            for name, extent in zip(indices, shape[axes], strict=False):
+                largest[name] = extent - 1
         return largest
 
     def narrowest_signed_type(self) -> DType:
@@ -207,10 +186,19 @@ class RawTensor:
         if self.count == 0:
             return [np.empty(0, self.common_index_type()) for _ in self.shape]
         reserve(self.count * self.ndim * 4, "listing the entries")
-        columns = [
-            column
-            if column.dtype in (INT32, INT64)
-            else column.astype(INT64 if column.itemsize == 8 else signed_type(extent))
-            for column, extent in zip(self.level._enumerate([], 1), self.stored_shape, strict=True)
-        ]
+        columns, positions = list[Array](), 1
+        for is_sparse, axes, pointers, indices in self.layout.stack:
+            if pointers:
+                lengths = np.diff(self.arrays[pointers]).astype(np.intp, copy=False)
+                columns = [np.repeat(column, lengths) for column in columns]
+            for axis, extent in enumerate(self.stored_shape[axes]):
+                if is_sparse:
+                    own = self.arrays[indices[axis]]
+                    if own.dtype not in (INT32, INT64):
+                        own = own.astype(INT64 if own.itemsize == 8 else signed_type(extent))
+                else:
+                    own = np.tile(np.arange(extent, dtype=signed_type(extent)), positions)
+                    columns = [np.repeat(column, extent) for column in columns]
+                columns.append(own)
+                positions = own.size
         return list(self.layout.to_logical(columns))

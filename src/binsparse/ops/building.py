@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from binsparse.blocks.runs import group_starts
-from binsparse.blocks.types import Array, signed_type
+from binsparse.blocks.types import signed_type
 from binsparse.errors import ConversionError
 from binsparse.kernels import counting_sort
 from binsparse.kernels.checks import inspect_indices
@@ -16,6 +16,7 @@ from binsparse.model.layouts import Layout, coordinate_layout
 from binsparse.model.level_builder import LevelBuilder
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
+from binsparse.runtime.memory import Array
 from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import parallel_map
 
@@ -129,7 +130,7 @@ def build(
         for piece in builder.add_entries(columns, listed, is_last=True):
             arrays |= piece
         values = values if arrays["values"] is listed else Element(arrays["values"])
-        indices = [arrays[name] for name in layout.index_arrays()]
+        indices = [arrays[name] for name in layout.index_arrays]
     return RawTensor.like(like, layout, shape, indices, values)
 
 

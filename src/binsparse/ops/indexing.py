@@ -15,7 +15,7 @@ import numpy as np
 
 from binsparse.blocks.runs import Runs, group_starts
 from binsparse.blocks.sources import gather
-from binsparse.blocks.types import Array, signed_type
+from binsparse.blocks.types import signed_type
 from binsparse.kernels.counting_sort import sort_rows
 from binsparse.kernels.moving import ColumnPicker, rows_of
 from binsparse.model.header import Header
@@ -26,7 +26,7 @@ from binsparse.ops.building import build
 from binsparse.ops.keys import Key, Pick, as_listed
 from binsparse.ops.reshaping import dense_array, from_dense_array
 from binsparse.ops.taking import take
-from binsparse.runtime.memory import reserve
+from binsparse.runtime.memory import Array, reserve
 
 
 def distinct(pick: Pick) -> Pick:

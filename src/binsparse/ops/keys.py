@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from binsparse.blocks.types import Array
 from binsparse.ops.labels import Kinds, Labels, per_axis, picked
+from binsparse.runtime.memory import Array
 
 #: What a key asks of one axis: a slice, or an integer array (0-d for a plain integer).
 Pick: TypeAlias = range | Array

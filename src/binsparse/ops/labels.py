@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from binsparse.blocks.text import is_text, text_array
-from binsparse.blocks.types import Array
 from binsparse.errors import (
     ConversionError,
     FormatError,
@@ -23,6 +22,7 @@ from binsparse.errors import (
 )
 from binsparse.ops.columns import Column, agree, as_numpy, as_pandas, column_of
 from binsparse.runtime import limits
+from binsparse.runtime.memory import Array
 
 #: An axis's columns by kind: "names", and its annotations.
 Kinds: TypeAlias = Mapping[str, Any]

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from binsparse import kernels
+from binsparse.blocks.checks import IndexCheck, PointerCheck, PointersBetween, pointers_between
 from binsparse.blocks.reader import HOST, NOWHERE, Reader
 from binsparse.blocks.sources import Source, as_source, is_plain
-from binsparse.blocks.types import cast
+from binsparse.blocks.types import cast, check_cast
 from binsparse.errors import FormatError
 from binsparse.kernels.counting_sort import rows_are_sorted, sort_rows
-from binsparse.model.levels import Element, Level
+from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.building import build, first_repeat
 from binsparse.ops.structure import check_triangle, keeps_to_triangle
@@ -23,23 +25,48 @@ from binsparse.runtime.memory import allowance, reserve
 from binsparse.runtime.sizes import SIZES
 
 
-def size_problems(raw: RawTensor, level: Level | None = None) -> list[str]:
-    """`level` is the stack that a user made, which may have arrays that no layout has."""
-    problems = []
-    for name, array in raw.arrays.items():
-        if array is None:
-            continue
+def size_problems(raw: RawTensor) -> Iterator[str]:
+    """Say where the arrays' shapes, types and lengths do not fit together. Reads nothing."""
+    arrays = raw.arrays
+
+    def name(key: str) -> str:
+        return repr(getattr(arrays[key], "name", key))
+
+    for key, array in arrays.items():
         if isinstance(array, np.ndarray) and array.ndim != 1:
-            problems.append(f"array {name!r} has {array.ndim} axes, not 1")
-        if name != "values" and array.dtype.kind not in "iu":
-            label = as_source(array, name).name
-            problems.append(f"array {label!r} must hold integers, not {array.dtype}")
-    return problems + list((level or raw.level)._size_problems(1, 0))
+            yield f"array {key!r} has {array.ndim} axes, not 1"
+        if key != "values" and array.dtype.kind not in "iu":
+            yield f"array {name(key)} must hold integers, not {array.dtype}"
+    positions, first = 1, None
+    for is_sparse, axes, pointers, indices in raw.layout.stack:
+        if not is_sparse:
+            positions, first = positions * math.prod(raw.stored_shape[axes]), None
+            continue
+        count = arrays[first := indices[0]].size
+        if pointers:
+            size, dtype = arrays[pointers].size, arrays[pointers].dtype
+            if size != positions + 1:
+                yield f"array {name(pointers)} has {size} items, but {positions + 1} are needed"
+            elif dtype.kind in "iu" and count >> 8 * dtype.itemsize - (dtype.kind == "i"):
+                yield f"array {name(pointers)}: {dtype} pointers cannot reach {count}"
+        for other in indices[1:]:
+            if (size := arrays[other].size) != count:
+                yield f"array {name(other)} has {size} items, but {name(first)} has {count}"
+        positions = count
+    if raw.count != positions:
+        values = f"{name('values')} stands for {raw.count}"
+        yield (
+            f"array {name(first)} has {positions} items, but {values}"
+            if first
+            else f"array {values} values, but the layout has {positions}"
+        )
+    if raw.element.iso and (size := raw.element.values.size) != 1:
+        yield f"array {name('values')} is iso, so it needs 1 value, but it has {size}"
 
 
 def check_sizes(raw: RawTensor) -> None:
-    if problems := size_problems(raw):
-        raise FormatError(problems[0])
+    if problem := next(size_problems(raw), None):
+        raise FormatError(problem)
 
 
 def read_levels(raw: RawTensor, reader: Reader) -> RawTensor:
@@ -48,9 +75,44 @@ def read_levels(raw: RawTensor, reader: Reader) -> RawTensor:
     if not raw.in_memory:
         current().progress.stage("reading", raw.nbytes)
     fill = None if raw.fill is None else cast(raw.fill, reader.value_dtype)
-    level = raw.level._read(reader, 0)
-    *indices, values = level._arrays(0).values()
-    return replace(raw, indices=indices, element=raw.element._with(values), fill=fill)
+    sources = {name: as_source(array, name) for name, array in raw.arrays.items()}
+    arrays, checks = list[Any](), list[IndexCheck]()
+    for is_sparse, axes, pointer_name, index_names in raw.layout.stack:
+        if not is_sparse:
+            continue
+        columns, between = [sources[name] for name in index_names], None
+        if pointer_name:
+            pointers, between = _read_pointers(reader, sources[pointer_name], columns[0].size)
+            arrays.append(pointers)
+        check = IndexCheck(columns, raw.stored_shape[axes], between) if reader.check else None
+        arrays += reader.read(columns, reader.index_dtype, check, with_next=True)
+        # Without valid pointers, there is no telling where each row starts.
+        if check and (between or not pointer_name):
+            checks.append(check)
+    source, dtype = sources["values"], reader.value_dtype
+    if dtype is None or dtype == source.dtype:
+        (values,) = reader.read([source], None, None)
+    else:
+        (values,) = reader.read([source], dtype, lambda _, got: check_cast(got[0], dtype))
+    for check in checks:  # Only now have the last indices been read; see `with_next`.
+        if (position := check.first_disorder()) is not None:
+            reader.unordered[check.sources[-1].name] = position
+    return replace(raw, indices=arrays, element=raw.element._with(values), fill=fill)
+
+
+def _read_pointers(
+    reader: Reader, source: Source, count: int
+) -> tuple[Any, PointersBetween | None]:
+    """Return the pointers and, if they are valid, a way to look them up by value."""
+    check, known_problems = PointerCheck(source, count), len(reader.problems or ())
+    (pointers,) = reader.read([source], reader.index_dtype, check if reader.check else None)
+    if len(reader.problems or ()) > known_problems or not reader.attempt(check.finish):
+        return pointers, None
+    if check.has_empty:
+        reader.with_empty_parents.add(source.name)
+    if isinstance(pointers, np.ndarray):
+        return pointers, lambda low, high: iter([pointers_between(pointers, low, high)])
+    return pointers, check.reread
 
 
 def scan_is_ordered(raw: RawTensor) -> bool:
@@ -87,19 +149,17 @@ def _read_small(raw: RawTensor, reader: Reader | None) -> RawTensor | None:
             return None
         *indices, values = map(_whole, raw.arrays.values())
         element = element._with(values)
-    values, shape, positions, depth, used = element.values, raw.stored_shape, 1, 0, 0
+    values, shape, positions, used = element.values, raw.stored_shape, 1, 0
     if values.size > SIZES.sort_items or not is_plain(values):
         return None
-    for is_sparse, rank in raw.layout.levels:
-        extents = shape[depth : depth + rank]
+    for is_sparse, axes, pointers, names in raw.layout.stack:
         if is_sparse:
-            arrays = indices[used : (used := used + rank + bool(depth))]
-            if not kernels.native.is_canonical(arrays, extents, positions, SIZES.sort_items):
+            arrays = indices[used : (used := used + len(names) + bool(pointers))]
+            if not kernels.native.is_canonical(arrays, shape[axes], positions, SIZES.sort_items):
                 return None
             positions = arrays[-1].size
         else:
-            positions *= math.prod(extents)
-        depth += rank
+            positions *= math.prod(shape[axes])
     if element.count != positions or values.shape != (1 if element.iso else positions,):
         return None
     if reader and reader.index_dtype is not None:
@@ -145,10 +205,15 @@ def _sort(raw: RawTensor) -> RawTensor:
 
 
 def _refuse_repeats(raw: RawTensor) -> None:
-    for name, columns, shape, rank in raw.level._sort_keys(0):
-        if repeat := first_repeat(columns, shape):
-            index = ", ".join(str(column[repeat[0]]) for column in columns[-rank:])
+    for _, axes, pointers, names in raw.layout.stack:
+        columns, shape = [raw.arrays[name] for name in names], raw.stored_shape[axes]
+        if pointers:
+            lengths = np.diff(raw.arrays[pointers]).astype(np.intp)
+            columns.insert(0, np.repeat(np.arange(lengths.size), lengths))
+            shape = (lengths.size, *shape)
+        if names and (repeat := first_repeat(columns, shape)):
+            index = ", ".join(str(raw.arrays[name][repeat[0]]) for name in names)
             raise FormatError(
-                f"array {name!r}: duplicate entry; the index ({index}) is repeated "
+                f"array {names[-1]!r}: duplicate entry; the index ({index}) is repeated "
                 f"at positions {repeat[0]} and {repeat[1]}"
             )

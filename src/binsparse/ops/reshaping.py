@@ -11,15 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from binsparse.blocks.types import (
-    Array,
-    DType,
-    cast,
-    index_type,
-    same_bits,
-    signed_type,
-    value_type,
-)
+from binsparse.blocks.types import DType, cast, index_type, same_bits, signed_type, value_type
 from binsparse.errors import ConversionError
 from binsparse.kernels import counting_sort
 from binsparse.model.header import Header
@@ -36,7 +28,7 @@ from binsparse.model.raw_tensor import Entries, RawTensor
 from binsparse.ops.building import build
 from binsparse.ops.loading import read
 from binsparse.ops.structure import expand, fold
-from binsparse.runtime.memory import aligned_empty, reserve
+from binsparse.runtime.memory import Array, aligned_empty, reserve
 from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import parallel_map, thread_count
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from binsparse.blocks.types import Array, DType, same_bits
+from binsparse.blocks.types import DType, same_bits
 from binsparse.errors import ConversionError, FormatError
 from binsparse.model.layouts import (
     NAMED,
@@ -20,6 +20,7 @@ from binsparse.model.layouts import (
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import Entries, RawTensor
 from binsparse.ops.building import build
+from binsparse.runtime.memory import Array
 
 
 def _unnegatable(structure: str, values: Array) -> bool:

@@ -9,10 +9,11 @@ import numpy as np
 
 from binsparse.blocks.runs import Ranges, Runs, scaled, total
 from binsparse.blocks.sources import Source, gather
-from binsparse.blocks.types import Array, signed_type
+from binsparse.blocks.types import signed_type
 from binsparse.errors import FormatError
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
+from binsparse.runtime.memory import Array
 
 
 def take(raw: RawTensor, slots: Ranges) -> RawTensor:
@@ -24,18 +25,16 @@ def take(raw: RawTensor, slots: Ranges) -> RawTensor:
     if not layout.levels[0].sparse:
         shape[0] = total(slots)
     taken: list[Array] = []
-    positions, depth = slots, 0
-    for is_sparse, rank in layout.levels:
-        if is_sparse:
-            if depth:
-                source, count = arrays[len(taken)], arrays[len(taken) + 1].size
-                pointers, positions = _follow(source, positions, count, depth)
-                taken.append(pointers)
-            for _ in range(rank):
-                taken.append(gather(arrays[len(taken)], positions))
-        elif depth or rank > 1:
-            positions = scaled(positions, math.prod(shape[depth or 1 : depth + rank]))
-        depth += rank
+    positions = slots
+    for is_sparse, axes, pointer_name, index_names in layout.stack:
+        if pointer_name:
+            source, count = arrays[len(taken)], arrays[len(taken) + 1].size
+            pointers, positions = _follow(source, positions, count, pointer_name)
+            taken.append(pointers)
+        for _ in index_names:
+            taken.append(gather(arrays[len(taken)], positions))
+        if not is_sparse and axes.stop > 1:
+            positions = scaled(positions, math.prod(shape[axes.start or 1 : axes.stop]))
     element = take_values(raw.element, positions)
     return RawTensor(
         layout,
@@ -55,7 +54,7 @@ def take_values(element: Element, positions: Ranges) -> Element:
     return Element(gather(element.values, positions))
 
 
-def _follow(source: Any, parents: Ranges, count: int, depth: int) -> tuple[Array, Ranges]:
+def _follow(source: Any, parents: Ranges, count: int, name: str) -> tuple[Array, Ranges]:
     """The parents' pointers, counted from 0, and the positions to which they point."""
     if isinstance(parents, range):
         pointers = gather(source, range(parents.start, parents.stop + 1))
@@ -82,5 +81,5 @@ def _follow(source: Any, parents: Ranges, count: int, depth: int) -> tuple[Array
             rebased = np.zeros(lengths.size + 1, signed_type(below.total))
             np.cumsum(lengths, out=rebased[1:])
             return rebased, below.merged()
-    name = getattr(source, "name", f"pointers_to_{depth}")
+    name = getattr(source, "name", name)
     raise FormatError(f"array {name!r}: the pointers do not rise from 0 to {count}")

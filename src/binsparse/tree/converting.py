@@ -10,11 +10,10 @@ from typing import Any
 from binsparse.adapters.request import Request
 from binsparse.containers.base import split_path
 from binsparse.errors import listing, located, note
-from binsparse.formats.base import Labels
 from binsparse.lazy.base import Lazy
 from binsparse.lazy.stored import Stored
 from binsparse.lazy.transposed import Transposed
-from binsparse.ops.labels import per_axis
+from binsparse.ops.labels import Labels, per_axis
 from binsparse.tree.finding import choose, find
 from binsparse.tree.labels import LABELS, reversed_member
 from binsparse.tree.loading import read_node

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from typing import Any
 
 from binsparse.blocks.types import DType
@@ -151,10 +150,10 @@ def _stored(dataset: Dataset | None) -> dict[str, Any]:
 
 
 def _levels(header: Header) -> tuple[str, ...]:
-    extents, titles = iter(header.stored_shape), []
-    for is_sparse, rank in header.layout.levels:
-        kind = ("SparseList" if rank == 1 else "SparseCOO") if is_sparse else "Dense"
-        titles.append(f"{kind} {list(islice(extents, rank))}")
+    titles = []
+    for _, axes, _, indices in header.layout.stack:
+        kind = "SparseCOO" if indices[1:] else "SparseList" if indices else "Dense"
+        titles.append(f"{kind} {list(header.stored_shape[axes])}")
     return (*titles, "Element")
 
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
-from binsparse.blocks.types import Array
 from binsparse.containers.base import Group
+from binsparse.runtime.memory import Array
 from binsparse.tree.options import SaveOptions
 from binsparse.tree.tree_header import Key
 

@@ -10,12 +10,12 @@ import numpy as np
 from binsparse.adapters.arrays import lazy_of, unsupported
 from binsparse.adapters.tensor import labels_of
 from binsparse.blocks.text import ascii_bytes, is_text
-from binsparse.blocks.types import Array
 from binsparse.containers.base import Group
 from binsparse.containers.headers import encode_json, plain_attrs
 from binsparse.errors import BinsparseError, ConversionError, brief
 from binsparse.ops.labels import Labels, read_all
 from binsparse.runtime import limits
+from binsparse.runtime.memory import Array
 from binsparse.tree import literals
 from binsparse.tree.labels import LABELS, as_members, encode_column
 from binsparse.tree.nodes import GroupNode, Node, PlainNode, TensorNode, ValueNode

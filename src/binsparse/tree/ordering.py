@@ -107,10 +107,10 @@ def _padding_bytes(header: Header, options: SaveOptions) -> int:
     layout, positions, most = options.layout(header), 1, 0
     if layout.stores_like(header.layout):
         return 0
-    extents = iter(layout.to_stored(header.shape))
-    for level in layout.levels:
+    extents = layout.to_stored(header.shape)
+    for level in layout.stack:
         most = max(most, 8 * positions)  # Its pointers.
-        positions *= math.prod(islice(extents, level.rank))
+        positions *= math.prod(extents[level.axes])
         positions = min(positions, header.most_entries) if level.sparse else positions
     dtype = header.dtype if options.dtype is None else options.dtype
     return most if layout.ends_sparse else max(most, positions * dtype.itemsize)

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from binsparse.blocks.types import Array
 from binsparse.containers.base import split_path
 from binsparse.errors import ConversionError, FormatError, NotFoundError, listing
 from binsparse.ops.labels import NAMES
+from binsparse.runtime.memory import Array
 from binsparse.storage.places import LocalPlace, Place
 from binsparse.tree.finding import find
 from binsparse.tree.labels import LABELS, parse_member

@@ -12,13 +12,13 @@ from binsparse.adapters.arrays import lazy_of
 from binsparse.adapters.tensor import labels_of
 from binsparse.containers.base import split_path
 from binsparse.errors import ConversionError, OptionError, listing, located, note
-from binsparse.formats.base import Foreign, Labels, Output
+from binsparse.formats.base import Foreign, Output
 from binsparse.formats.dialects.profiles import DEFAULT
 from binsparse.lazy.base import Lazy
 from binsparse.lazy.stored import Stored
 from binsparse.lazy.stream import Stream
 from binsparse.ops.columns import filled
-from binsparse.ops.labels import read_all
+from binsparse.ops.labels import Labels, read_all
 from binsparse.tree.objects import array_node, is_nested, node_of
 from binsparse.tree.options import SaveOptions
 from binsparse.tree.ordering import ordered

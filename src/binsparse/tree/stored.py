@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from binsparse.blocks.text import compact_text, is_text
-from binsparse.blocks.types import Array
 from binsparse.containers.base import Dataset, Group, HeaderText, numpy_type, read_plain
 from binsparse.containers.headers import KEY, TREE_KEY, encode_json, plain_attrs
 from binsparse.errors import (
@@ -48,7 +47,7 @@ from binsparse.ops.loading import read
 from binsparse.ops.reshaping import dense_array
 from binsparse.runtime import limits
 from binsparse.runtime.caching import cached_property
-from binsparse.runtime.memory import reserve
+from binsparse.runtime.memory import Array, reserve
 from binsparse.tree import literals
 from binsparse.tree.labels import ENCODING, LABELS, decode_column, parse_member
 from binsparse.tree.nodes import GroupNode, Node, PlainNode, TensorNode, ValueNode

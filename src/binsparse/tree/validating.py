@@ -111,14 +111,14 @@ def _tensor_problems(node: BinsparseTensor, where: str) -> list[str]:
 def _other_arrays(draft: Draft, problems: list[str]) -> None:
     """Loading stops at the first bad array."""
     with suppress(FormatError):
-        for name in [*parse_layout(draft.descriptor).index_arrays(), "values"]:
+        for name in [*parse_layout(draft.descriptor).index_arrays, "values"]:
             types = draft.types
             with _noting(problems):
                 find_typed(name, types, draft.find)
 
 
 def _contents(raw: RawTensor, problems: list[str]) -> None:
-    if sizes := size_problems(raw):
+    if sizes := [*size_problems(raw)]:
         problems += sizes
         return
     faults: list[str] = []

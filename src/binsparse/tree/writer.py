@@ -12,15 +12,7 @@ import numpy as np
 
 from binsparse.adapters.arrays import whole
 from binsparse.adapters.tensor import labels_of
-from binsparse.blocks.types import (
-    INT32,
-    INT64,
-    Array,
-    DType,
-    exactly,
-    index_type,
-    unmasked,
-)
+from binsparse.blocks.types import INT32, INT64, DType, exactly, index_type, unmasked
 from binsparse.containers.base import Group, split_path
 from binsparse.containers.headers import plain_attrs
 from binsparse.errors import ConversionError, OptionError, located, warn_unsaved
@@ -49,6 +41,7 @@ from binsparse.ops.reshaping import reformat, require_alike
 from binsparse.ops.structure import declared_structure, expand, require_triangle
 from binsparse.runtime import limits
 from binsparse.runtime.call import within
+from binsparse.runtime.memory import Array
 from binsparse.tree.nodes import Node
 from binsparse.tree.objects import label_nodes
 from binsparse.tree.options import SaveOptions

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from binsparse.adapters.gpu.channels import Gpu
-from binsparse.blocks.types import Array, DType
+from binsparse.blocks.types import DType
 from binsparse.errors import DeviceError
+from binsparse.runtime.memory import Array
 
 
 class TorchGpu(Gpu):

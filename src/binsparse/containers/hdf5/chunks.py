@@ -14,13 +14,13 @@ from h5py._objects import phil
 
 from binsparse.blocks.runs import Runs
 from binsparse.blocks.sources import Source
-from binsparse.blocks.types import Array, DType
+from binsparse.blocks.types import DType
 from binsparse.containers.arrays import GAP_BYTES, EncodedSource
 from binsparse.containers.hdf5 import gzip, packed, zstd
 from binsparse.errors import BinsparseError, FormatError, decoding
 from binsparse.kernels.moving import unshuffle
 from binsparse.runtime.caching import cached_property
-from binsparse.runtime.memory import scratch
+from binsparse.runtime.memory import Array, scratch
 from binsparse.storage.file_bytes import Bytes, bytes_of
 
 SHUFFLE = h5z.FILTER_SHUFFLE

@@ -13,7 +13,7 @@ from h5py import h5a, h5d, h5s, h5t, h5z
 
 from binsparse.blocks.sources import Source
 from binsparse.blocks.text import LONGEST, compact_text
-from binsparse.blocks.types import TYPES, Array, DType
+from binsparse.blocks.types import TYPES, DType
 from binsparse.containers import checksum
 from binsparse.containers.arrays import ContiguousSource, SlabSource
 from binsparse.containers.base import Dataset, Group
@@ -22,7 +22,7 @@ from binsparse.containers.hdf5.chunks import CODECS, OWN_PIPELINES, SHUFFLE, Dir
 from binsparse.containers.hdf5.packed_blocks import PackedBlocks
 from binsparse.errors import FormatError, MissingPackageError, decoding
 from binsparse.runtime.caching import cached_property
-from binsparse.runtime.memory import reserve
+from binsparse.runtime.memory import Array, reserve
 from binsparse.storage.file_bytes import Bytes
 
 FILTER_NAMES = {codec.FILTER: name for name, codec in CODECS.items()}

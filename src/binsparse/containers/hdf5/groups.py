@@ -14,7 +14,7 @@ import numpy as np
 from h5py import h5a, h5d, h5g, h5l, h5o, h5r, h5t
 
 from binsparse.blocks.checksums import ArraySink
-from binsparse.blocks.types import Array, DType
+from binsparse.blocks.types import DType
 from binsparse.containers import checksum
 from binsparse.containers.base import Compression, Dataset, Group, HeaderText
 from binsparse.containers.hdf5 import writing
@@ -27,7 +27,7 @@ from binsparse.containers.hdf5.datasets import (
 )
 from binsparse.errors import ConversionError, FormatError, decoding
 from binsparse.runtime import limits
-from binsparse.runtime.memory import reserve
+from binsparse.runtime.memory import Array, reserve
 from binsparse.storage.file_bytes import Bytes
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"

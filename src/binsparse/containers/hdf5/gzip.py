@@ -14,10 +14,9 @@ import deflate
 import numpy as np
 from isal import isal_zlib
 
-from binsparse.blocks.types import Array
 from binsparse.errors import FormatError, LimitError
 from binsparse.kernels.moving import shuffle
-from binsparse.runtime.memory import scratch
+from binsparse.runtime.memory import Array, scratch
 
 FILTER = 1
 ZLIB_HEADER = b"\x78\x01"

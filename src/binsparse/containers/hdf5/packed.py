@@ -8,10 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from binsparse import kernels
-from binsparse.blocks.types import Array
 from binsparse.errors import FormatError, MissingPackageError
 from binsparse.kernels.packing import CHUNK_HEADER, header_bytes, pack, unpack
-from binsparse.runtime.memory import scratch
+from binsparse.runtime.memory import Array, scratch
 
 #: From the range that HDF5 leaves for private use.
 FILTER = 47031

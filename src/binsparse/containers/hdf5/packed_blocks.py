@@ -8,12 +8,11 @@ import numpy as np
 
 from binsparse.blocks.runs import Runs
 from binsparse.blocks.sources import Source
-from binsparse.blocks.types import Array
 from binsparse.containers.arrays import EncodedSource
 from binsparse.containers.hdf5.chunks import DirectChunks
 from binsparse.errors import FormatError
 from binsparse.kernels.packing import BLOCK, CHUNK_HEADER, header_bytes, unpack
-from binsparse.runtime.memory import scratch
+from binsparse.runtime.memory import Array, scratch
 from binsparse.storage.file_bytes import Bytes
 
 #: In a local file.

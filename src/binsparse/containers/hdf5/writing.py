@@ -14,7 +14,7 @@ from h5py._objects import phil
 
 from binsparse.blocks.checksums import ArraySink, little_endian
 from binsparse.blocks.text import ascii_bytes
-from binsparse.blocks.types import Array, DType
+from binsparse.blocks.types import DType
 from binsparse.containers import checksum
 from binsparse.containers.arrays import ChunkSink
 from binsparse.containers.base import Compression
@@ -22,6 +22,7 @@ from binsparse.containers.hdf5.chunks import CODECS
 from binsparse.containers.hdf5.datasets import STANDARD_TYPES, write_checksum
 from binsparse.errors import ConversionError
 from binsparse.runtime.call import current
+from binsparse.runtime.memory import Array
 from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import ordered_map, thread_count
 

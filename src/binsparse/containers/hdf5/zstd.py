@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from binsparse.blocks.types import Array
 from binsparse.errors import FormatError
 from binsparse.kernels.moving import shuffle
-from binsparse.runtime.memory import scratch
+from binsparse.runtime.memory import Array, scratch
 
 FILTER = 32015
 MAGIC = b"\x28\xb5\x2f\xfd"

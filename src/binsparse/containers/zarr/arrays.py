@@ -8,7 +8,6 @@ import numpy as np
 
 from binsparse.blocks.checksums import crc32, verify
 from binsparse.blocks.sources import Source
-from binsparse.blocks.types import Array
 from binsparse.containers import checksum
 from binsparse.containers.arrays import ChunkSink, SlabSource
 from binsparse.containers.base import Dataset, Group
@@ -16,6 +15,7 @@ from binsparse.containers.zarr.library import has_chunk
 from binsparse.errors import FormatError
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.call import current
+from binsparse.runtime.memory import Array
 
 NOT_COMPRESSION = ("bytes", "crc32c", "transpose", "vlen-utf8", "sharding_indexed")
 

@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from binsparse.blocks.checksums import ArraySink, little_endian
-from binsparse.blocks.types import Array, DType
+from binsparse.blocks.types import DType
 from binsparse.containers import checksum
 from binsparse.containers.base import Compression, Dataset, Group, HeaderText
 from binsparse.containers.bspnpy import check_member_name
 from binsparse.containers.zarr.arrays import ZarrDataset, ZarrSink
 from binsparse.containers.zarr.library import finishing_writes, zarr_module
 from binsparse.errors import ConversionError, FormatError, decoding
+from binsparse.runtime.memory import Array
 from binsparse.runtime.sizes import SIZES
 
 GROUP_FILES = ("zarr.json", ".zgroup")

@@ -11,7 +11,7 @@ from binsparse.blocks.sources import PrefixSource, item_at
 from binsparse.containers.headers import KEY
 from binsparse.errors import FormatError
 from binsparse.formats.dialects.draft import Dialect, Draft
-from binsparse.model.descriptor import parse_layout, parse_shape
+from binsparse.model.descriptor import describe_levels, parse_layout, parse_shape
 from binsparse.model.layouts import NAMED, Layout, is_count, parse_custom
 from binsparse.runtime import limits
 from binsparse.runtime.memory import reserve
@@ -66,10 +66,7 @@ def finish(draft: Draft, layout: Layout) -> None:
     descriptor["format"] = layout.name
     descriptor.pop("custom", None)
     if layout.name not in NAMED:
-        level: dict[str, Any] = {"level_desc": "element"}
-        for kind in reversed(layout.levels):
-            level = {"level_desc": kind.word, "rank": kind.rank, "level": level}
-        descriptor["custom"] = {"level": level, "transpose": layout.transpose}
+        descriptor["custom"] = {"level": describe_levels(layout), "transpose": layout.transpose}
     if "attrs" in descriptor:
         draft.remarks.append("users' data is inside the descriptor, under 'attrs'")
         attrs = descriptor.pop("attrs")
@@ -92,14 +89,13 @@ def _trim(draft: Draft, layout: Layout) -> None:
             draft.departures.append(f"array {name!r} has {source.size - size} spare items")
             draft.sources[name] = PrefixSource(source, size)
 
-    positions, depth = 1, 0
-    count = draft.descriptor.get("number_of_stored_values")
-    for kind in layout.levels:
-        if not kind.sparse:
-            positions *= math.prod(extents[depth : depth + kind.rank])
-        elif depth:
-            keep(f"pointers_to_{depth}", positions + 1)
-            pointers = draft.find(f"pointers_to_{depth}")
+    positions, count = 1, draft.descriptor.get("number_of_stored_values")
+    for is_sparse, axes, name, indices in layout.stack:
+        if not is_sparse:
+            positions *= math.prod(extents[axes])
+        elif name:
+            keep(name, positions + 1)
+            pointers = draft.find(name)
             if not pointers or pointers.size != positions + 1 or pointers.dtype.kind not in "iu":
                 return
             positions = item_at(pointers, positions)
@@ -107,9 +103,8 @@ def _trim(draft: Draft, layout: Layout) -> None:
             positions = root
         else:
             return
-        for axis in range(depth, depth + kind.rank) if kind.sparse else ():
-            keep(f"indices_{axis}", positions)
-        depth += kind.rank
+        for name in indices:
+            keep(name, positions)
     keep("values", positions * (2 if "complex" in str(draft.types.get("values")) else 1))
 
 
@@ -118,14 +113,12 @@ def _root_count(draft: Draft, layout: Layout, extents: Sequence[int], count: obj
     indices = draft.find("indices_0")
     if indices is None or not is_count(count):
         return indices.size if indices else None
-    depth = layout.ndim
-    for kind in reversed(layout.levels[1:]):
-        depth -= kind.rank
-        if not kind.sparse:
-            if not (width := math.prod(extents[depth : depth + kind.rank])):
+    for _, axes, name, _ in reversed(layout.stack[1:]):
+        if not name:
+            if not (width := math.prod(extents[axes])):
                 return indices.size
             count = -(-count // width)
-        elif (pointers := draft.find(f"pointers_to_{depth}")) and pointers.size:
+        elif (pointers := draft.find(name)) and pointers.size:
             if pointers.dtype.kind not in "iu":
                 return None
             if item_at(pointers, pointers.size - 1) == count:

@@ -29,13 +29,10 @@ def _subformat_layout(draft: Draft, root: Any, swizzle: Any) -> Layout:
 
 
 def _finish_older(draft: Draft, layout: Layout) -> None:
-    depth = 0
-    for kind in layout.levels:
-        if kind.sparse and kind.rank > 1:
-            names = [f"indices_{axis}" for axis in range(depth, depth + kind.rank)]
+    for *_, names in layout.stack:
+        if len(names) > 1:
             draft.departures.append(f"the arrays {', '.join(names)} are in reverse order")
             draft.rename(dict(zip(names, names[::-1], strict=True)))
-        depth += kind.rank
     if "version" not in draft.descriptor:
         draft.departures.append("the descriptor has no version")
         draft.descriptor["version"] = VERSION
@@ -75,14 +72,10 @@ def _is_reversed(draft: Draft) -> bool:
     tensor = descriptor.get("tensor")
     if not isinstance(tensor, dict):
         return "number_of_stored_values" not in descriptor
-    listed, depth = list(draft.types), 0
-    for kind in parse_custom(
-        {"level": level_tree(tensor.get("level"), "level_kind", "level")}
-    ).levels:
-        pair = [f"indices_{depth}", f"indices_{depth + 1}"]
-        if kind.sparse and kind.rank > 1 and set(pair) <= set(listed):
-            return listed.index(pair[0]) < listed.index(pair[1])
-        depth += kind.rank
+    listed, levels = list(draft.types), level_tree(tensor.get("level"), "level_kind", "level")
+    for *_, names in parse_custom({"level": levels}).stack:
+        if len(names) > 1 and set(names[:2]) <= set(listed):
+            return listed.index(names[0]) < listed.index(names[1])
     return False
 
 

@@ -59,7 +59,7 @@ def forgive_common(draft: Draft) -> None:
 def note_arrays(draft: Draft, raw: RawTensor) -> None:
     """Departures that show once the arrays are known."""
     types = draft.types
-    used = {*parse_layout(draft.descriptor).index_arrays(), "values"}
+    used = {*parse_layout(draft.descriptor).index_arrays, "values"}
     if raw.fill is not None:
         used.add("fill_value")
         values = types["values"][4:-1] if raw.element.iso else types["values"]

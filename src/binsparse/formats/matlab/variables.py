@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from binsparse.blocks.types import Array
 from binsparse.errors import note
 from binsparse.formats import problem
-from binsparse.formats.base import Catalogue, Labels
+from binsparse.formats.base import Catalogue
 from binsparse.lazy.stored import Stored
+from binsparse.ops.labels import Labels
 from binsparse.ops.loading import read
+from binsparse.runtime.memory import Array
 
 MAIN = "Problem.A"
 AXIS_WORDS = ("row", "column")

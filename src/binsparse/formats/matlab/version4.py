@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from binsparse.blocks.text import text_array
-from binsparse.blocks.types import Array, DType
+from binsparse.blocks.types import DType
 from binsparse.errors import FormatError, decoding
 from binsparse.formats import problem
 from binsparse.formats.base import Catalogue, Foreign, Probe, shape_of
@@ -22,7 +22,7 @@ from binsparse.formats.matlab import variables
 from binsparse.lazy.stored import Stored
 from binsparse.model.layouts import NAMED
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.runtime.memory import reserve
+from binsparse.runtime.memory import Array, reserve
 from binsparse.storage.file_bytes import Bytes
 
 HEADER_BYTES, LONGEST_NAME = 20, 256

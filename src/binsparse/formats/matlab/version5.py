@@ -18,7 +18,6 @@ from binsparse.adapters import scipy as scipy_adapter
 from binsparse.adapters.request import Request
 from binsparse.blocks.sources import CastSource, DecodedSource, Source, item_at
 from binsparse.blocks.text import as_text, text_array
-from binsparse.blocks.types import Array
 from binsparse.containers.arrays import ContiguousSource
 from binsparse.errors import (
     IF_IDS,
@@ -50,7 +49,7 @@ from binsparse.model.layouts import NAMED, column_major_layout
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import read
 from binsparse.ops.reshaping import dense_array
-from binsparse.runtime.memory import reserve
+from binsparse.runtime.memory import Array, reserve
 from binsparse.storage.file_bytes import Bytes, MemoryBytes
 
 INT8, INT32, UINT32, UTF8 = 1, 5, 6, 16

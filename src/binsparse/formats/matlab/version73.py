@@ -10,7 +10,7 @@ import numpy as np
 
 from binsparse.blocks.sources import BooleanSource, MemorySource, Source
 from binsparse.blocks.text import text_array
-from binsparse.blocks.types import INTEGERS, Array
+from binsparse.blocks.types import INTEGERS
 from binsparse.containers.base import Dataset, Group
 from binsparse.containers.hdf5.groups import Hdf5Group
 from binsparse.errors import FormatError, decoding
@@ -28,6 +28,7 @@ from binsparse.lazy.stored import Stored
 from binsparse.model.layouts import column_major_layout, dense_layout
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
+from binsparse.runtime.memory import Array
 
 # The text before this field is free, and early releases begin it with "MATLAB 7.0".
 VERSION = (b"\x00\x02IM", b"\x02\x00MI")

@@ -12,16 +12,16 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from binsparse.blocks.types import Array
 from binsparse.errors import ConversionError, FormatError, NoListingError, located, note
 from binsparse.formats import suitesparse
 from binsparse.formats.archives import ArchivePlace
-from binsparse.formats.base import Catalogue, Foreign, Labels, Probe
+from binsparse.formats.base import Catalogue, Foreign, Probe
 from binsparse.formats.tenx import writer
 from binsparse.formats.tenx.names import read_list
 from binsparse.formats.text import matrix_market, streams
 from binsparse.lazy.stored import Stored
-from binsparse.ops.labels import LazyLabels
+from binsparse.ops.labels import Labels, LazyLabels
+from binsparse.runtime.memory import Array
 from binsparse.storage.places import Place
 
 CODEC = r"(\.gz|\.bz2|\.xz)?"

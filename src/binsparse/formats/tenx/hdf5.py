@@ -9,7 +9,6 @@ from binsparse.errors import FormatError
 from binsparse.formats.base import (
     Catalogue,
     Foreign,
-    Labels,
     Probe,
     compressed_group,
     has_numbers,
@@ -18,6 +17,7 @@ from binsparse.formats.base import (
 from binsparse.formats.tenx.folder import check_join
 from binsparse.lazy.stored import Stored
 from binsparse.model.raw_tensor import RawTensor
+from binsparse.ops.labels import Labels
 
 #: For each kind of label, where versions 3 and 2 keep it.
 FEATURE_LABELS = {

@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import cache
 
 from binsparse.errors import FormatError, note
-from binsparse.formats.base import Catalogue, Labels, Probe
+from binsparse.formats.base import Catalogue, Probe
 from binsparse.formats.tenx import folder
 from binsparse.formats.text import matrix_market
-from binsparse.ops.labels import read_all
+from binsparse.ops.labels import Labels, read_all
 from binsparse.storage.places import Place
 
 LIST_NAME = re.compile("barcode|cell_metadata", re.IGNORECASE)

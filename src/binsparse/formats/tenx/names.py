@@ -10,10 +10,9 @@ from itertools import zip_longest
 import numpy as np
 
 from binsparse.blocks.text import text_array
-from binsparse.blocks.types import Array
 from binsparse.errors import FormatError, brief, decoding, located, note
 from binsparse.formats.name_lists import read_lines
-from binsparse.runtime.memory import reserve
+from binsparse.runtime.memory import Array, reserve
 from binsparse.storage.places import Place
 
 #: The columns of Cell Ranger's list of features. Only its multiome output has the last three.

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from binsparse.blocks.text import as_text, is_text
-from binsparse.blocks.types import Array, exactly
+from binsparse.blocks.types import exactly
 from binsparse.errors import ConversionError, brief, listing, note
 from binsparse.formats.base import Output, require_zero_fill
 from binsparse.formats.name_lists import note_if_sideways
@@ -21,7 +21,7 @@ from binsparse.lazy.stream import Stream
 from binsparse.model.layouts import NAMED, Layout
 from binsparse.ops.columns import agree
 from binsparse.ops.labels import per_axis
-from binsparse.runtime.memory import reserve
+from binsparse.runtime.memory import Array, reserve
 
 MATRIX, FEATURES, BARCODES = FILES = "matrix.mtx.gz", "features.tsv.gz", "barcodes.tsv.gz"
 #: Scanpy and Seurat keep only features of this type, unless they are told otherwise.

@@ -10,7 +10,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from binsparse.blocks.types import INT32, Array, DType, signed_type
+from binsparse.blocks.types import INT32, DType, signed_type
 from binsparse.errors import FormatError, LimitError, brief
 from binsparse.formats.text.streams import Line, Lines
 from binsparse.kernels.parsing import (
@@ -23,7 +23,7 @@ from binsparse.kernels.parsing import (
 )
 from binsparse.runtime import limits
 from binsparse.runtime.call import Progress, current
-from binsparse.runtime.memory import reserve
+from binsparse.runtime.memory import Array, reserve
 from binsparse.runtime.threads import ordered_map
 
 

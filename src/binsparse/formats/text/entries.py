@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from binsparse.blocks.types import Array, DType, signed_type
+from binsparse.blocks.types import DType, signed_type
 from binsparse.errors import ConversionError, FormatError, OptionError
 from binsparse.formats.base import TextOptions
 from binsparse.formats.text import streams
@@ -21,6 +21,7 @@ from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.building import build, first_wrapped
 from binsparse.ops.structure import mirror
 from binsparse.runtime import limits
+from binsparse.runtime.memory import Array
 from binsparse.storage.places import Opened
 
 FIELDS = {"real": "float64", "integer": "int64"}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from binsparse.blocks.types import Array
 from binsparse.errors import ConversionError, FormatError
 from binsparse.formats.base import (
     Catalogue,
@@ -19,6 +18,7 @@ from binsparse.formats.text.listed_tensor import Header, matrix
 from binsparse.formats.text.printing import in_axis_order, write_blocks
 from binsparse.kernels.parsing import whole_number
 from binsparse.lazy.stream import Stream
+from binsparse.runtime.memory import Array
 
 SUFFIXES = streams.with_codecs(".tns")
 HEADER_NOTE = b"# size header: axes and entries, then the size of each axis"

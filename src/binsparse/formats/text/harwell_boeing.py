@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from binsparse.blocks.types import Array, DType, signed_type
+from binsparse.blocks.types import DType, signed_type
 from binsparse.errors import FormatError
 from binsparse.formats.base import Catalogue, Foreign, Probe
 from binsparse.formats.text import streams
@@ -22,6 +22,7 @@ from binsparse.model.layouts import NAMED
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import Entries, RawTensor
 from binsparse.ops.structure import check_triangle
+from binsparse.runtime.memory import Array
 from binsparse.storage.places import Opened
 
 TYPES = {"r": "float64", "c": "complex128", "i": "int64", "p": None, "q": None}

@@ -10,16 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from binsparse.blocks.text import text_array
-from binsparse.blocks.types import INT32, INT64, Array, signed_type
+from binsparse.blocks.types import INT32, INT64, signed_type
 from binsparse.errors import FormatError, decoding
-from binsparse.formats.base import (
-    Catalogue,
-    Foreign,
-    Labels,
-    Probe,
-    TextOptions,
-    first_index,
-)
+from binsparse.formats.base import Catalogue, Foreign, Probe, TextOptions, first_index
 from binsparse.formats.text import streams
 from binsparse.formats.text.body import Grammar, line_fault, records, shown
 from binsparse.formats.text.entries import entry_bytes, reach, sizes
@@ -30,8 +23,9 @@ from binsparse.model.header import Header
 from binsparse.model.layouts import NAMED
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import Entries, RawTensor
+from binsparse.ops.labels import Labels
 from binsparse.runtime.call import current
-from binsparse.runtime.memory import reserve
+from binsparse.runtime.memory import Array, reserve
 from binsparse.runtime.threads import ordered_map
 from binsparse.storage.places import Opened
 

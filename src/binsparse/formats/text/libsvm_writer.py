@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from binsparse.blocks.text import is_text
-from binsparse.blocks.types import Array
 from binsparse.errors import ConversionError, note
 from binsparse.formats.base import Output, require_zero_fill
 from binsparse.formats.text import printing, streams
@@ -19,6 +18,7 @@ from binsparse.formats.text.entries import require_exact_in_floats
 from binsparse.kernels.printing import print_entries
 from binsparse.lazy.stream import Stream
 from binsparse.model.layouts import NAMED, Layout
+from binsparse.runtime.memory import Array
 from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import ordered_map
 

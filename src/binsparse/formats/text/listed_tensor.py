@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from binsparse.blocks.types import Array
 from binsparse.formats.base import Probe, first_index
 from binsparse.formats.text import streams
 from binsparse.formats.text.body import Body, Grammar
@@ -23,6 +22,7 @@ from binsparse.lazy.stored import Parse, Parsed, Stored
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import Entries, RawTensor
 from binsparse.runtime import limits
+from binsparse.runtime.memory import Array
 
 
 class Header(NamedTuple):

@@ -13,7 +13,7 @@ from typing import IO
 import numpy as np
 
 from binsparse.blocks.runs import group_starts
-from binsparse.blocks.types import Array, DType
+from binsparse.blocks.types import DType
 from binsparse.errors import FormatError, OptionError
 from binsparse.formats.base import Catalogue, Foreign, Probe, TextOptions, first_index
 from binsparse.formats.text import streams
@@ -29,6 +29,7 @@ from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import Entries, RawTensor
 from binsparse.ops.building import sort_order
 from binsparse.ops.structure import check_triangle, mirror
+from binsparse.runtime.memory import Array
 
 BANNER = re.compile(rb"\s*%%?\s*matrixmarket\b", re.IGNORECASE)
 SUFFIXES = streams.with_codecs(".mtx", ".mm")

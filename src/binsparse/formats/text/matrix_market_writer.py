@@ -7,7 +7,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from binsparse.blocks.types import Array
 from binsparse.errors import ConversionError
 from binsparse.formats.base import Output, require_zero_fill
 from binsparse.formats.text import streams
@@ -30,6 +29,7 @@ from binsparse.model.layouts import (
 from binsparse.model.levels import Element
 from binsparse.ops.reshaping import dense_array, from_dense_array
 from binsparse.ops.structure import asymmetry, both_triangles, is_mirror, mirror
+from binsparse.runtime.memory import Array
 
 FIELDS = {"f": "real", "i": "integer", "u": "unsigned-integer", "c": "complex"}
 #: SciPy and most others refuse the object `vector`, so one is written as a column with this mark.

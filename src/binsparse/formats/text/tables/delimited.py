@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from binsparse.blocks.types import INT32, INT64, Array, DType
+from binsparse.blocks.types import INT32, INT64, DType
 from binsparse.errors import FormatError, brief, note
 from binsparse.formats.base import Foreign, Probe, TableOptions
 from binsparse.formats.text import streams
@@ -45,6 +45,7 @@ from binsparse.formats.text.tables.table import (
 from binsparse.kernels.parsing import count_entries, parse_entries, whole_number
 from binsparse.model.descriptor import parse_shape
 from binsparse.runtime import limits
+from binsparse.runtime.memory import Array
 from binsparse.runtime.threads import ordered_map
 
 SUFFIXES = streams.with_codecs(".csv", ".tsv")

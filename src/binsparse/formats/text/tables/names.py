@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from binsparse.blocks.text import text_array
-from binsparse.blocks.types import Array, signed_type
+from binsparse.blocks.types import signed_type
 from binsparse.runtime.call import current
-from binsparse.runtime.memory import reserve
+from binsparse.runtime.memory import Array, reserve
 from binsparse.runtime.threads import parallel_map, thread_count
 
 BYTES_FOR_A_NAME = 150

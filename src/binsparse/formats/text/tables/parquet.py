@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from binsparse.blocks.checksums import verify
-from binsparse.blocks.types import Array, DType, signed_type
+from binsparse.blocks.types import DType, signed_type
 from binsparse.containers import checksum
 from binsparse.errors import FormatError, decoding, listing, require
 from binsparse.formats.base import Foreign, Output, Probe
@@ -38,6 +38,7 @@ from binsparse.lazy.stream import Stream
 from binsparse.model.descriptor import parse_shape
 from binsparse.runtime import limits
 from binsparse.runtime.call import current
+from binsparse.runtime.memory import Array
 
 SUFFIXES = (".parquet", ".pq")
 #: In the file's metadata: the size of each axis, and its names in order, by column.

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from binsparse.blocks.types import INT32, Array, DType
+from binsparse.blocks.types import INT32, DType
 from binsparse.errors import ConversionError, FormatError, OptionError, brief, listing, note
-from binsparse.formats.base import Catalogue, Labels, TableOptions, TextOptions, first_index
+from binsparse.formats.base import Catalogue, TableOptions, TextOptions, first_index
 from binsparse.formats.text.entries import listed_header, ones, sorted_entries
 from binsparse.formats.text.tables.columns import Choice, Column, position
 from binsparse.formats.text.tables.duplicates import sorted_without_sums, without_sums
@@ -23,10 +23,10 @@ from binsparse.model.header import Header
 from binsparse.model.layouts import Layout, coordinate_layout, layout_for_entries
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import Entries, RawTensor
-from binsparse.ops.labels import axis_word
+from binsparse.ops.labels import Labels, axis_word
 from binsparse.ops.structure import expand, expanded
 from binsparse.runtime.call import current
-from binsparse.runtime.memory import reserve, working_memory
+from binsparse.runtime.memory import Array, reserve, working_memory
 
 Result = TypeVar("Result")
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from binsparse.blocks.types import Array
 from binsparse.errors import ConversionError, brief, note
 from binsparse.formats.base import Output, require_zero_fill
 from binsparse.formats.text import printing, streams
@@ -18,6 +17,7 @@ from binsparse.kernels.printing import print_entries
 from binsparse.lazy.stream import Stream
 from binsparse.model.header import Header
 from binsparse.ops.labels import axis_word
+from binsparse.runtime.memory import Array
 
 Blocks = Iterable[tuple[list[Array], Array]]
 
