@@ -18,12 +18,12 @@ from binsparse.tree.targets import Target
 def assert_streams_as_it_opens(name, **options):
     """Gives the stream's header and its number of batches."""
     with OpenFile.open(name, ReadOptions(**options)) as file:
-        matrix = file.catalogue[1].matrices[""]
+        matrix = file.foreign[1].matrices[""]
         batches, header = list(matrix.parse()), header_of(matrix.parse())
         streamed_labels = matrix.read_labels()
         assert matrix.nbytes() > 0
     with OpenFile.open(name, ReadOptions(**options)) as file:
-        matrix = file.catalogue[1].matrices[""]
+        matrix = file.foreign[1].matrices[""]
         whole = matrix.open()
         np.testing.assert_equal(streamed_labels, matrix.read_labels())
     assert {part.values.dtype for _, part in batches} == {header.dtype}
@@ -45,7 +45,7 @@ def load_text(content, name="a.mtx", **options):
 
 def labels_of(name, **options):
     with OpenFile.open(name, ReadOptions(**options)) as file:
-        labels = file.catalogue[1].matrices[""].read_labels()
+        labels = file.foreign[1].matrices[""].read_labels()
     return [{kind: array.tolist() for kind, array in axis.items()} for axis in labels]
 
 

@@ -18,19 +18,12 @@ from binsparse.runtime.call import current
 from binsparse.tree import editing
 from binsparse.tree.finding import descend, root_of
 from binsparse.tree.loading import read_node
-from binsparse.tree.nodes import Node, ValueNode
+from binsparse.tree.nodes import ArrayNode, Node, ValueNode
 from binsparse.tree.objects import OpenGroup, node_of, plain_key
 from binsparse.tree.open_file import OpenFile
 from binsparse.tree.options import ReadOptions, SaveOptions
 from binsparse.tree.reopening import Reopened
-from binsparse.tree.stored import (
-    CycleGuard,
-    FileGroup,
-    StoredGroup,
-    StoredPlain,
-    StoredTensor,
-    native_attrs,
-)
+from binsparse.tree.stored import CycleGuard, FileGroup, StoredGroup, StoredTensor
 from binsparse.tree.targets import Target
 from binsparse.tree.tree_header import Key
 
@@ -86,20 +79,20 @@ class Group(OpenGroup, MutableMapping[Key, Any]):
         node = self._node
         node.file.check_open()
         with node.file.options.call(), node.at():
-            if isinstance(node, StoredGroup) and node.is_stale:
+            if node.is_stale:
                 raise OptionError("this group has been replaced or deleted")
             yield node
 
     def _wrap(self, node: Node) -> Any:
         if isinstance(node, ValueNode):
             return node.value
-        if isinstance(node, StoredPlain):
-            return node.read()
         if isinstance(tensor := node.tensor, StoredTensor):
             with tensor.at():
                 if not tensor.lazy.is_large_text:
                     tensor.lazy.raw  # noqa: B018 (Parsing it now finds its faults and its true count.)
             return LazyTensor(Reopened(tensor, self._opening), self._opening.request)
+        if isinstance(node, ArrayNode):
+            return node.read()
         assert isinstance(node, FileGroup)
         node.file.track(node)
         return Group(self._opening, node)
@@ -131,11 +124,9 @@ class Group(OpenGroup, MutableMapping[Key, Any]):
         """The attributes of the group, or of its tensor. A group's can be changed when writing."""
         with self._using() as node:
             own = dict(node.tensor.header.attrs) if node.tensor else {}
-            if not isinstance(node, StoredGroup):
-                return MappingProxyType(own)
-            if self._opening.options and not node.tensor:
-                return ChainMap(node.tree.attrs, native_attrs(node.group))
-            return MappingProxyType(native_attrs(node.group) | node.tree.attrs | own)
+            if isinstance(node, StoredGroup) and self._opening.options and not node.tensor:
+                return ChainMap(node.tree.attrs, node.native_attrs())
+            return MappingProxyType({**node.native_attrs(), **node.attrs, **own})
 
     @contextmanager
     def _writing(self) -> Iterator[tuple[StoredGroup, SaveOptions]]:

@@ -18,13 +18,13 @@ from binsparse.containers.base import Dataset, Group
 from binsparse.errors import ConversionError, FormatError, NoListingError, brief, note
 from binsparse.formats import anndata_writer
 from binsparse.formats.base import (
-    NO_MAIN,
-    Catalogue,
+    Contents,
     Foreign,
     Output,
     Probe,
     compressed_group,
     dense_tensor,
+    main_of,
     shape_of,
     widened,
 )
@@ -259,7 +259,7 @@ def _beside(root: Group, matrices: Mapping[str, Stored]) -> dict[str, object]:
         elif collection in COLLECTIONS and (
             collection[-1] != "m" or isinstance(root.find(path), Group)
         ):
-            found.setdefault(collection, {})[name] = matrix
+            found.setdefault(collection, {})[name] = replace(matrix, read_labels=tuple)
     return found | ({"uns": uns} if (uns := _unstructured(root, "uns", [])) else {})
 
 
@@ -292,7 +292,7 @@ def _all_others(root: Group, matrices: Container[str]) -> list[str]:
     ]
 
 
-def _catalogue(probe: Probe) -> Catalogue:
+def _contents(probe: Probe) -> Contents:
     root = probe.root
     assert root
     matrices = _matrices(root)
@@ -302,13 +302,12 @@ def _catalogue(probe: Probe) -> Catalogue:
     if "X" in matrices:
         own = {path: one for path, one in matrices.items() if not path.startswith("mod/")}
         beside, by_axis = partial(_beside, root, own), (*COLLECTIONS, "raw")
-        whole = replace(matrices["X"], beside=beside, by_axis=by_axis)
-        return Catalogue(matrices, "X", others, beside_main=[*own], whole=whole)
+        return Contents(matrices, "X", others, beside, by_axis, [*own])
     if len(modalities) == 1 and (main := f"{next(iter(modalities))}/X") in matrices:
-        return Catalogue(matrices, main, others, ("X",))
+        return Contents(matrices, main, others, absent=("X",))
     # A sole layer stands in for X, but raw counts, an embedding or a graph does not.
     has_stand_in = all(re.fullmatch(r"layers/.*|mod/[^/]*/X", name) for name in matrices)
-    return Catalogue(matrices, None if has_stand_in else NO_MAIN, others, ("X",))
+    return Contents(matrices, main_of(matrices) if has_stand_in else None, others, absent=("X",))
 
 
 def _write(stream: Stream, output: Output) -> None:
@@ -321,7 +320,7 @@ FORMAT = Foreign(
     "AnnData",
     (".h5ad", ".h5mu"),
     _recognises,
-    _catalogue,
+    _contents,
     write_stream=_write,
     has_labels=True,
     beside=(*anndata_writer.COLLECTIONS, "raw"),

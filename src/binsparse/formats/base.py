@@ -1,8 +1,8 @@
-"""What every other file format offers: a catalogue of matrices, and perhaps a writer."""
+"""What every other file format offers: a reader of its matrices, and perhaps a writer."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -39,9 +39,6 @@ from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.labels import Labels as Labels
 from binsparse.runtime import limits
 from binsparse.storage.places import FolderGuard, Opened
-
-#: As `Catalogue.main`, says that even a sole matrix must be asked for by name.
-NO_MAIN = "/"
 
 
 @dataclass(frozen=True)
@@ -96,33 +93,45 @@ class Probe:
     closing: ExitStack
     text: TextOptions
 
+    @property
+    def is_plain_file(self) -> bool:
+        """Whether it is neither a container nor a folder."""
+        return not self.root and bool(self.opened.data)
+
 
 @dataclass
-class Catalogue:
-    matrices: dict[str, Stored] = field(default_factory=dict)
-    #: The matrix that is meant when none is named. Without one, a sole matrix is.
+class Contents:
+    """The root group of a file in another format."""
+
+    matrices: dict[str, Stored]
+    #: The matrix that is meant when none is named. An unnamed one has the name "".
     main: str | None = None
-    #: What else the file holds, which no conversion carries over.
+    #: Names whatever else the file holds, which no conversion carries over.
     others: Callable[[], list[str]] = list
+    #: The main matrix's side data, where the whole file has more than that matrix by its name:
+    #: lazy tensors, arrays, plain values, and dicts of those.
+    beside: Callable[[], Mapping[str, object]] | None = None
+    #: The members of the side data that follow its axes, and so would be wrong after a transpose.
+    by_axis: Container[str] = ()
+    #: The matrices that the side data includes.
+    carried: Sequence[str] = ()
+    #: Matrices that can be asked for by name, but that are not listed.
+    unlisted: Mapping[str, Stored] = field(default_factory=dict)
     #: Names that the file mentions, though it has nothing under them.
     absent: tuple[str, ...] = ()
-    #: The matrices that a conversion of the main one takes along.
-    beside_main: Sequence[str] = ()
-    #: Matrices that can be asked for by name, but that are not offered.
-    unlisted: Mapping[str, Stored] = field(default_factory=dict)
-    #: The main matrix as the whole file means it, if more goes with that than with its name.
-    whole: Stored | None = None
 
-    @classmethod
-    def of(cls, contents: Iterable[tuple[str, Stored | None]], main: str | None) -> Catalogue:
-        """From everything that has a name, with None for what is no matrix."""
-        found = dict(contents)
-        others = [name for name, matrix in found.items() if not matrix]
-        return cls({name: matrix for name, matrix in found.items() if matrix}, main, others.copy)
+    def named(self, name: str) -> Stored:
+        return self.matrices.get(name) or self.unlisted[name]
 
-    @classmethod
-    def single(cls, matrix: Stored) -> Catalogue:
-        return cls({"": matrix}, "")
+
+def main_of(matrices: Collection[str], usual: str | None = None) -> str | None:
+    """Return the usual name if there is such a matrix, or else the name of the only one."""
+    return usual if usual in matrices else next(iter(matrices)) if len(matrices) == 1 else None
+
+
+def sole(matrix: Stored, others: Callable[[], list[str]] = list) -> Contents:
+    """Return the contents of a file that has one matrix, without a name."""
+    return Contents({"": matrix}, "", others)
 
 
 @dataclass(frozen=True)
@@ -148,7 +157,7 @@ class Foreign:
     name: str
     suffixes: tuple[str, ...]
     recognises: Callable[[Probe], bool]
-    catalogue: Callable[[Probe], Catalogue]
+    open: Callable[[Probe], Contents]
     #: Takes the whole tensor in memory.
     write: Callable[[RawTensor, Output], None] | None = None
     #: In place of `write`, for a format that is written a block at a time.

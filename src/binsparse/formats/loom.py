@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 from functools import partial
 
 from binsparse.blocks.text import compact_text, is_text, text_array
 from binsparse.blocks.types import widened
 from binsparse.containers.base import Dataset, Group
 from binsparse.formats import base
-from binsparse.formats.base import Catalogue, Foreign, Probe, dense_tensor, has_numbers, numbers
+from binsparse.formats.base import Contents, Foreign, Probe, dense_tensor, has_numbers, numbers
 from binsparse.formats.tenx.folder import check_join
 from binsparse.lazy.stored import Stored
 from binsparse.model.layouts import NAMED
@@ -76,7 +75,7 @@ def _recognises(probe: Probe) -> bool:
     return has_numbers(root, "matrix") and len(root.dataset("matrix").shape) == 2
 
 
-def _catalogue(probe: Probe) -> Catalogue:
+def _contents(probe: Probe) -> Contents:
     root = probe.root
     assert root
     main, labels = root.dataset("matrix"), partial(_labels, root, (0, 1))
@@ -97,16 +96,20 @@ def _catalogue(probe: Probe) -> Catalogue:
         }
     matrices = {f"{path}/{name}": one for path, own in beside.items() for name, one in own.items()}
     matrix = Stored(partial(_dense, main), labels, check_join=check_join)
-    whole = replace(matrix, beside=lambda: {k: v for k, v in beside.items() if v}, by_axis=beside)
+    unlabelled = {
+        path: {name: Stored(one.open) for name, one in own.items()}
+        for path, own in beside.items()
+        if own
+    }
     attrs = [*_members(root, "attrs"), *root.attribute_names()]
     others = [
         f"@{name}"
         for name in attrs
         if name not in ("LOOM_SPEC_VERSION", "last_modified", "CreationDate")
     ]
-    return Catalogue(
-        {"matrix": matrix} | matrices, "matrix", others.copy, beside_main=[*matrices], whole=whole
+    return Contents(
+        {"matrix": matrix} | matrices, "matrix", others.copy, unlabelled.copy, beside, [*matrices]
     )
 
 
-FORMAT = Foreign("Loom", (".loom",), _recognises, _catalogue)
+FORMAT = Foreign("Loom", (".loom",), _recognises, _contents)

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from binsparse.containers import npy
 from binsparse.errors import ConversionError
-from binsparse.formats.base import Catalogue, Foreign, Output, Probe, dense_tensor
+from binsparse.formats.base import Contents, Foreign, Output, Probe, dense_tensor, sole
 from binsparse.lazy.stored import Stored
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import dense_array
 
 
-def _catalogue(probe: Probe) -> Catalogue:
+def _contents(probe: Probe) -> Contents:
     dataset = npy.NpyDataset.from_bytes("array", probe.opened.file)
-    return Catalogue.single(Stored(lambda: dense_tensor(dataset)))
+    return sole(Stored(lambda: dense_tensor(dataset)))
 
 
 def write(raw: RawTensor, output: Output) -> None:
@@ -22,5 +22,5 @@ def write(raw: RawTensor, output: Output) -> None:
 
 
 FORMAT = Foreign(
-    "NumPy", (npy.SUFFIX,), lambda probe: probe.opened.head.startswith(npy.MAGIC), _catalogue, write
+    "NumPy", (npy.SUFFIX,), lambda probe: probe.opened.head.startswith(npy.MAGIC), _contents, write
 )

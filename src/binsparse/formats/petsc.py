@@ -16,7 +16,7 @@ from binsparse.blocks.sources import ComplexSource, DecodedSource, Source
 from binsparse.blocks.types import DType, disk_type, signed_type
 from binsparse.containers.arrays import ContiguousSource
 from binsparse.errors import FormatError, OptionError
-from binsparse.formats.base import Catalogue, Foreign, Probe
+from binsparse.formats.base import Contents, Foreign, Probe, main_of
 from binsparse.lazy.stored import Stored
 from binsparse.model.layouts import NAMED, dense_layout
 from binsparse.model.raw_tensor import RawTensor
@@ -104,7 +104,7 @@ def _open(data: Bytes, found: Object) -> RawTensor:
     return RawTensor.of(NAMED["CSR"], shape, arrays, values, sums_duplicates=True)
 
 
-def _catalogue(probe: Probe) -> Catalogue:
+def _contents(probe: Probe) -> Contents:
     data, field = probe.opened.file, probe.text.field and str(probe.text.field).lower()
     if field not in SCALARS:
         raise OptionError(f"field must be real or complex for this file, not {field!r}")
@@ -118,13 +118,12 @@ def _catalogue(probe: Probe) -> Catalogue:
         name = one.kind if seen[one.kind] == 1 else f"{one.kind}_{seen[one.kind]}"
         matrices[name] = Stored(partial(_open, data, one))
     if seen["matrix"] != 1:
-        return Catalogue(matrices)
+        return Contents(matrices, main_of(matrices))
     # The vectors after a matrix are its right-hand side, and perhaps a solution.
     others = {name: one for name, one in matrices.items() if name != "matrix"}
-    whole = Stored(matrices["matrix"].open, beside=others.copy)
-    return Catalogue(matrices, "matrix", beside_main=[*others], whole=whole)
+    return Contents(matrices, "matrix", beside=others.copy, carried=[*others])
 
 
 FORMAT = Foreign(
-    "PETSc", (".petsc",), lambda probe: bool(_integer_code(probe.opened.head)), _catalogue
+    "PETSc", (".petsc",), lambda probe: bool(_integer_code(probe.opened.head)), _contents
 )

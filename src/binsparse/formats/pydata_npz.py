@@ -62,4 +62,4 @@ def _open(root: Group) -> RawTensor:
     return replace(raw, fill=fill) if any(fill.tobytes()) else raw
 
 
-FORMAT = Foreign("pydata/sparse npz", (), _recognises, partial(scipy_npz.catalogue, _open))
+FORMAT = Foreign("pydata/sparse npz", (), _recognises, partial(scipy_npz.contents, _open))

@@ -11,7 +11,7 @@ from binsparse.adapters.request import Request
 from binsparse.containers.base import Group, read_plain
 from binsparse.errors import ConversionError, FormatError, brief, decoding
 from binsparse.formats.base import (
-    Catalogue,
+    Contents,
     Foreign,
     Output,
     Probe,
@@ -21,6 +21,7 @@ from binsparse.formats.base import (
     numbers,
     require_zero_fill,
     shape_of,
+    sole,
 )
 from binsparse.lazy.stored import Stored
 from binsparse.model.layouts import coordinate_layout
@@ -91,11 +92,11 @@ def write(raw: RawTensor, output: Output) -> None:
         scipy.sparse.save_npz(file, scipy_adapter.from_raw(raw, Request()), output.compress)
 
 
-def catalogue(open_matrix: Callable[[Group], RawTensor], probe: Probe) -> Catalogue:
+def contents(open_matrix: Callable[[Group], RawTensor], probe: Probe) -> Contents:
     root = probe.root
     assert root
     others = [name for name in root.names() if name not in MEMBERS]
-    return Catalogue({"": Stored(partial(open_matrix, root))}, "", others.copy)
+    return sole(Stored(partial(open_matrix, root)), others.copy)
 
 
-FORMAT = Foreign("SciPy npz", (".npz",), _recognises, partial(catalogue, open_matrix), write)
+FORMAT = Foreign("SciPy npz", (".npz",), _recognises, partial(contents, open_matrix), write)

@@ -13,7 +13,7 @@ from binsparse.blocks.text import text_array
 from binsparse.errors import FormatError, listing, located
 from binsparse.formats import problem
 from binsparse.formats.archives import MATRIX_MARKET, ArchivePlace
-from binsparse.formats.base import NO_MAIN, Catalogue, Foreign, Probe
+from binsparse.formats.base import Contents, Foreign, Probe, main_of
 from binsparse.formats.name_lists import read_lines
 from binsparse.formats.text import matrix_market, streams
 from binsparse.lazy.stored import Stored
@@ -41,7 +41,7 @@ def _matrix(place: ArchivePlace, probe: Probe) -> Stored:
         return matrix_market.matrix(lambda: streams.decompressed(place.open()), probe.text)
     member = replace(probe, opened=place.open())
     format = formats.recognise(member)
-    if not (matrix := format and format.catalogue(member).matrices.get("")):
+    if not (matrix := format and format.open(member).matrices.get("")):
         raise FormatError(f"{place.path} is not a Rutherford-Boeing file that we read")
     return matrix
 
@@ -84,7 +84,7 @@ def _recognises(probe: Probe) -> bool:
     return isinstance(probe.opened.place, ArchivePlace) and not (probe.opened.data or probe.root)
 
 
-def _catalogue(probe: Probe) -> Catalogue:
+def _contents(probe: Probe) -> Contents:
     folder = probe.opened.place
     assert isinstance(folder, ArchivePlace)
     places, found = _places(folder), matrices(folder, probe)
@@ -112,8 +112,7 @@ def _catalogue(probe: Probe) -> Catalogue:
         found[main] = problem.whole(found[main], parts, _metadata)
     names = [place.basename for place in others.values() if not place.basename.startswith(".")]
     # An archive of several problems has no main one.
-    default = NO_MAIN if len(mains) > 1 else next(iter(mains), None)
-    return Catalogue(found, default, names.copy, beside_main=carried)
+    return Contents(found, main_of(mains or found), names.copy, carried=carried)
 
 
-FORMAT = Foreign("archive", (*streams.with_codecs(".tar"), ".tgz"), _recognises, _catalogue)
+FORMAT = Foreign("archive", (*streams.with_codecs(".tar"), ".tgz"), _recognises, _contents)

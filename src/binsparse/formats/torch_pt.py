@@ -12,7 +12,7 @@ from typing import Any
 from binsparse.adapters import torch as torch_adapter
 from binsparse.blocks.types import TYPES
 from binsparse.errors import FormatError, MissingPackageError, decoding, require
-from binsparse.formats.base import Catalogue, Foreign, Probe
+from binsparse.formats.base import Contents, Foreign, Probe, main_of
 from binsparse.lazy.stored import Stored
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
@@ -30,7 +30,7 @@ def _recognises(probe: Probe) -> bool:
     return bool(ARCHIVE_START.match(head)) or LEGACY_MAGIC in head[:32]
 
 
-def _contents(
+def _members(
     value: Any, path: tuple[str, ...], seen: set[int]
 ) -> Iterator[tuple[str, Stored | None]]:
     limits.check_nesting(len(path))
@@ -39,7 +39,7 @@ def _contents(
     elif isinstance(value, Mapping | list | tuple) and id(value) not in seen:
         seen.add(id(value))
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _contents(item, (*path, str(key)), seen)
+            yield from _members(item, (*path, str(key)), seen)
     else:
         yield "/".join(path), None
 
@@ -61,7 +61,7 @@ def _verify_archive(probe: Probe) -> None:
             raise FormatError(f"member {damaged!r} fails its checksum: the file is damaged")
 
 
-def _catalogue(probe: Probe) -> Catalogue:
+def _contents(probe: Probe) -> Contents:
     torch = require("torch", "a torch file")
     if torch.__version__ < SAFE_FROM:
         raise MissingPackageError(f"reading a torch file safely needs torch {SAFE_FROM} or later")
@@ -76,7 +76,9 @@ def _catalogue(probe: Probe) -> Catalogue:
                 "torch's weights_only loader refuses it: it is damaged, or holds objects other "
                 "than tensors, which are never unpickled"
             ) from None
-    return Catalogue.of(_contents(saved, (), set()), None)
+    found = dict(_members(saved, (), set()))
+    matrices = {name: matrix for name, matrix in found.items() if matrix}
+    return Contents(matrices, main_of(matrices), [n for n in found if n not in matrices].copy)
 
 
-FORMAT = Foreign("torch", (".pt", ".pth"), _recognises, _catalogue)
+FORMAT = Foreign("torch", (".pt", ".pth"), _recognises, _contents)

@@ -6,7 +6,7 @@ import re
 
 from binsparse.containers.base import Group
 from binsparse.errors import FormatError
-from binsparse.formats.base import Catalogue, Foreign, Probe
+from binsparse.formats.base import Contents, Foreign, Probe
 from binsparse.formats.text import streams
 
 FROM_R = "in R, write the matrix with Matrix::writeMM, or as a 10x folder or .h5ad"
@@ -36,7 +36,7 @@ SPARSE_ARRAYS = (("indptr", "indices"), ("row", "col"), ("rows", "cols"))
 
 
 def _what(probe: Probe) -> str | None:
-    if probe.root or not probe.opened.data:
+    if not probe.is_plain_file:
         return None
     head = streams.decompressed_head(probe.opened)
     by_name = f"one of R's formats, which are not read; {FROM_R}"
@@ -46,7 +46,7 @@ def _what(probe: Probe) -> str | None:
     )
 
 
-def _refuse(probe: Probe) -> Catalogue:
+def _refuse(probe: Probe) -> Contents:
     raise FormatError(f"this is {_what(probe)}")
 
 

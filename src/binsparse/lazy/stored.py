@@ -55,8 +55,6 @@ class Stored(Lazy):
     read_labels: Callable[[], Labels] = tuple
     #: What a conversion keeps with it, by name: other tensors, arrays and plain values.
     beside: Callable[[], Mapping[str, object]] = dict
-    #: Those of them that follow its axes, and so would be wrong beside its transpose.
-    by_axis: Container[str] = ()
     #: A symmetry that the file declares for a dense matrix, which no Binsparse structure can keep.
     dense_symmetry: Callable[[], str | None] = _nothing
     #: Is given the axis on which its file is to be joined, if that is stated, and may refuse.

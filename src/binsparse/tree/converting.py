@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,36 +10,26 @@ from binsparse.adapters.request import Request
 from binsparse.containers.base import split_path
 from binsparse.errors import listing, located, note
 from binsparse.lazy.base import Lazy
-from binsparse.lazy.stored import Stored
 from binsparse.lazy.transposed import Transposed
-from binsparse.ops.labels import Labels, per_axis
-from binsparse.tree.finding import choose, find
+from binsparse.ops.labels import per_axis
+from binsparse.tree.finding import choose, find, labels_and_beside
 from binsparse.tree.labels import LABELS, reversed_member
 from binsparse.tree.loading import read_node
 from binsparse.tree.nodes import GroupNode, Node
-from binsparse.tree.objects import label_nodes, node_of
+from binsparse.tree.objects import label_nodes
 from binsparse.tree.open_file import OpenFile
 from binsparse.tree.options import ReadOptions, SaveOptions
 from binsparse.tree.reopening import Reopened
 from binsparse.tree.saving import write_foreign
-from binsparse.tree.side_data import OUR_ATTRIBUTES, labels_and_beside, passed_over
 from binsparse.tree.stored import (
-    BinsparseTensor,
-    CatalogueGroup,
+    FOLLOWS_AXES,
     CycleGuard,
-    DatasetTensor,
-    ForeignTensor,
-    StoredGroup,
+    FileGroup,
     StoredNode,
-    StoredPlain,
     StoredTensor,
-    native_attrs,
 )
 from binsparse.tree.targets import Target
-from binsparse.tree.tree_header import Key
-
-#: The attribute of a member that follows the axes of the tensor beside it, as AnnData's layers do.
-FOLLOWS_AXES = "follows_axes"
+from binsparse.tree.tree_header import SEQUENCES, Key
 
 
 def convert(
@@ -59,20 +48,9 @@ def convert(
         file.record_read(call, tuple(split_path(group)))
         asked = find(file, group)
         node = choose(asked, bool(target.format) or options.transpose)
-        left_out = passed_over(asked, node)
-        if target.format and isinstance(tensor := node.tensor, StoredTensor):
-            with tensor.at():
-                ndim = tensor.header.ndim
-                labels, beside = labels_and_beside(
-                    node, ndim, target.format.has_labels, reads=target.format.has_labels
-                )
-                taken = (
-                    [] if options.transpose else [k for k in beside if k in target.format.beside]
-                )
-                members = _beside(node, tensor, taken) if taken else {}
-            left_out += [key for key in beside if key not in taken]
-            labels = per_axis(labels, ndim)[:: -1 if options.transpose else 1]
-            _write_foreign(target, tensor, labels, members, target_group, options)
+        left_out = asked.passed_over(node) if isinstance(asked, StoredNode) else []
+        if target.format and isinstance(node, FileGroup):
+            _write_foreign(target, node, target_group, options, left_out)
         else:
             target.check_profile(options, not node.tensor or bool(split_path(target_group)))
             copy = _outermost_copy(node, options, left_out)
@@ -92,13 +70,15 @@ def _let_go(file: OpenFile) -> None:
 
 
 def _write_foreign(
-    target: Target,
-    tensor: StoredTensor,
-    labels: Labels,
-    beside: Mapping[str, object],
-    group: str | None,
-    options: SaveOptions,
+    target: Target, node: FileGroup, group: str | None, options: SaveOptions, left_out: list[Key]
 ) -> None:
+    tensor, format = node.tensor, target.format
+    assert tensor and format
+    labels, keys = labels_and_beside(node, format.has_labels, reads=format.has_labels)
+    labels = per_axis(labels, tensor.header.ndim)[:: -1 if options.transpose else 1]
+    taken = [] if options.transpose else [key for key in keys if key in format.beside]
+    beside = {str(key): _as_objects(node.child(key), CycleGuard()) for key in taken}
+    left_out += [key for key in keys if key not in taken]
     with tensor.at():
         declared = tensor.lazy.dense_symmetry()
     if declared and options.structure in (None, "keep") and options.format is None:
@@ -108,29 +88,18 @@ def _write_foreign(
     write_foreign(target, source, labels, group, options, partial(_let_go, tensor.file), beside)
 
 
-def _beside(node: Node, tensor: StoredTensor, keys: Sequence[Key]) -> dict[str, object]:
-    """These members beside a tensor, as `Output.beside` has them."""
-    if isinstance(node, StoredGroup):
-        return {str(key): _as_objects(node.child(key), CycleGuard()) for key in keys}
-    return {key: value for key, value in tensor.lazy.beside().items() if key in keys}
-
-
 def _as_objects(node: Node, guard: CycleGuard) -> object:
     if isinstance(tensor := node.tensor, StoredTensor):
         return Reopened(tensor, tensor.file)
-    if not isinstance(node, StoredGroup):
+    if not isinstance(node, FileGroup):
         return read_node(node, Request(), guard)
     with guard.entering(node):
         members = {str(key): _as_objects(node.child(key), guard) for key in node.keys()}
-    return [*members.values()] if node.tree.is_sequence else members
+    return [*members.values()] if node.kind in SEQUENCES else members
 
 
 def _outermost_copy(node: Node, options: SaveOptions, left_out: list[Key]) -> Node:
-    copy = (
-        _with_labels(node)
-        if isinstance(node, StoredTensor)
-        else _copy(node, CycleGuard(), left_out)
-    )
+    copy = _copy(node, CycleGuard(), left_out)
     if isinstance(copy, GroupNode):
         if not copy.tensor:
             copy.attrs = {**copy.attrs, **(options.attrs or {})}
@@ -153,51 +122,21 @@ def _follows_axes(node: Node) -> bool:
 
 def _copy(node: Node, guard: CycleGuard, left_out: list[Key]) -> Node:
     """Groups are listed now, since the target may lie inside one. Arrays wait their turn."""
-
-    def leave_out(attributes: Iterable[str]) -> None:
-        assert isinstance(node, StoredNode)
-        path = "/".join(node.path)
-        left_out.extend(f"{path}@{name}" for name in attributes if name not in OUR_ATTRIBUTES)
-
-    if isinstance(node, StoredPlain | DatasetTensor):
-        leave_out(node.dataset.attribute_names())
-        return (
-            node
-            if isinstance(node, StoredPlain)
-            else StoredPlain(node.file, node.path, node.dataset)
-        )
-    if isinstance(node, CatalogueGroup) and node.tensor:
-        return _with_labels(node.tensor)
-    if not isinstance(node, StoredGroup):
+    if not isinstance(node, StoredNode):
         return node
-    with guard.entering(node), node.at():
-        if not node.tensor:
-            node.check_not_headless()
-        members = {key: _copy(node.child(key), guard, left_out) for key in node.keys()}
-        tensor = node.tensor
-        if isinstance(tensor, BinsparseTensor) and tensor.is_problem and LABELS not in members:
-            members |= label_nodes(tensor.labels(), tensor.header.ndim)
-        tree, native = node.tree, native_attrs(node.group)
-        leave_out(name for name in node.group.attribute_names() if name not in native)
-    kind = "dict" if tree.is_sequence and len(members) != len(tree.listed) else tree.kind
-    return GroupNode(members, kind, ({} if node.tensor else native) | tree.attrs, node.tensor)
-
-
-def _with_labels(tensor: StoredTensor) -> GroupNode:
-    def node(path: tuple[str, ...], value: object) -> Node:
-        by_axis = len(path) == 1 and path[0] in tensor.lazy.by_axis
-        attrs = {FOLLOWS_AXES: True} if by_axis else {}
-        if isinstance(value, dict):
-            members: dict[Key, Node] = {key: node((*path, key), one) for key, one in value.items()}
-            return GroupNode(members, "dict", attrs)
-        if not isinstance(value, Stored):
-            return node_of(value, SaveOptions())
-        side = ForeignTensor(tensor.file, path, tensor.kind, value)
-        side.is_side_data = True
-        if not by_axis:
-            return side
-        return GroupNode(label_nodes(side.labels(), side.header.ndim), attrs=attrs, tensor=side)
-
-    with tensor.at():
-        members: dict[Key, Node] = {k: node((k,), v) for k, v in tensor.lazy.beside().items()}
-        return GroupNode(members | label_nodes(tensor.labels(), tensor.header.ndim), tensor=tensor)
+    copy: Node = node
+    with node.at():
+        native = node.native_attrs()
+        lost = [name for name in node.attribute_names() if name not in native]
+    if isinstance(node, FileGroup):
+        with guard.entering(node), node.at():
+            if not (tensor := node.tensor):
+                node.check_not_headless()
+            members = {key: _copy(node.child(key), guard, left_out) for key in node.keys()}
+            if tensor and tensor.has_own_labels and LABELS not in members:
+                members |= label_nodes(tensor.labels(), tensor.header.ndim)
+            # A tensor's descriptor takes the container's attributes.
+            attrs = {**({} if tensor else native), **node.attrs}
+            copy = GroupNode(members, node.kind, attrs, tensor)
+    left_out += [f"{'/'.join(node.path)}@{name}" for name in lost]
+    return copy

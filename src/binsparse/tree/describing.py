@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from binsparse.blocks.types import DType
-from binsparse.containers.base import Dataset, numpy_type
+from binsparse.containers.base import Dataset
 from binsparse.errors import BinsparseError
 from binsparse.lazy.stored import Parsed
 from binsparse.model.header import Header
@@ -16,10 +16,10 @@ from binsparse.ops.columns import as_numpy
 from binsparse.ops.labels import NAMES, axis_word
 from binsparse.ops.loading import check_sizes
 from binsparse.tree.finding import (
-    catalogue_of,
     container_root,
     descend,
     find,
+    foreign_root,
     no_single_matrix,
     root_of,
 )
@@ -28,14 +28,11 @@ from binsparse.tree.open_file import OpenFile
 from binsparse.tree.options import ReadOptions
 from binsparse.tree.stored import (
     BinsparseTensor,
-    CatalogueGroup,
     CycleGuard,
-    DatasetTensor,
     FileGroup,
+    StoredArray,
     StoredGroup,
-    StoredPlain,
     StoredTensor,
-    native_attrs,
 )
 
 LABELS_SHOWN = 4
@@ -118,14 +115,13 @@ def describe(source: Any, group: str | None, recursive: bool, options: ReadOptio
     with options.call(), OpenFile.open(source, options) as file, file.at(()):
         if recursive and (root := container_root(file)):
             # The members of another tool's zip archive mean nothing by themselves.
-            if root.group.kind != "npz" or not isinstance(root_of(file), CatalogueGroup):
+            if root.group.kind != "npz" or root_of(file).container == "npz":
                 return _listed(descend(root, group or "/"), CycleGuard())
         node = find(file, group)
         if not recursive and isinstance(tensor := node.tensor, StoredTensor):
             return _with_labels(_tensor(tensor), tensor)
-        if isinstance(node, FileGroup) and not node.keys():
-            if not getattr(node, "is_ours", node.tensor):
-                raise no_single_matrix(node)
+        if isinstance(node, FileGroup) and not (node.tensor or node.is_ours or node.keys()):
+            raise no_single_matrix(node)
         return _listed(node, CycleGuard())
 
 
@@ -175,7 +171,7 @@ def _tensor(node: StoredTensor) -> Info:
     positions = math.prod(header.shape)
     return Info(
         kind="tensor",
-        container=node.kind,
+        container=node.container,
         shape=header.shape,
         dtype=header.dtype,
         format=header.layout.name,
@@ -197,41 +193,39 @@ def _tensor(node: StoredTensor) -> Info:
 def _listed(node: Node, guard: CycleGuard) -> Info:
     if isinstance(node, ValueNode):
         return Info(kind="value", note=repr(node.value))
-    if isinstance(node, StoredPlain | DatasetTensor):
-        dataset, dtype = node.dataset, numpy_type(node.dataset, node.file.options.complex_fields)
-        note = None if dtype is not None else dataset.type_name()
-        return Info(kind="dataset", shape=dataset.shape, dtype=dtype, note=note)
-    if isinstance(node, StoredTensor):
-        return _tensor(node)
-    if isinstance(node, CatalogueGroup):
-        if not node.keys() and node.tensor:
-            return _tensor(node.tensor)
-        return Info(kind="group", container=node.kind, members=_members(node, guard))
-    assert isinstance(node, StoredGroup)
-    if (first := guard.seen.get(node.group.identity())) is not None:
+    if isinstance(node, StoredArray):
+        note = None if node.dtype is not None else node.dataset.type_name()
+        return Info(kind="dataset", shape=node.dataset.shape, dtype=node.dtype, note=note)
+    assert isinstance(node, FileGroup)
+    if (first := guard.seen.get(node.identity())) is not None:
         return Info(kind="link", note="/" + "/".join(first))
     with guard.entering(node):
-        return replace(_group_itself(node), members=_members(node, guard))
+        found = _group_itself(node)
+        # Another format's side data could be listed only by reading it.
+        is_leaf = found.kind == "tensor" and not isinstance(node, StoredGroup)
+        return found if is_leaf else replace(found, members=_members(node, guard))
 
 
-def _foreign_matrix(node: StoredGroup) -> StoredTensor | None:
-    """Another tool's sparse matrix, if this group is one."""
+def _own_tensor(node: FileGroup) -> StoredTensor | None:
+    """A container's group may also be another tool's sparse matrix."""
+    if (tensor := node.tensor) or not isinstance(node, StoredGroup):
+        return tensor if tensor and tensor.path == node.path else None
     if not (node.path and (node.group.has("indptr") or node.group.has("jc"))):
         return None
-    catalogue = catalogue_of(node.file)
-    key = catalogue.key_for("/".join(node.path)) if catalogue else None
-    return catalogue.child(key) if catalogue and key else None
+    root = foreign_root(node.file)
+    key = root.key_for("/".join(node.path)) if root else None
+    return root.child(key).tensor if root and key else None
 
 
-def _group_itself(node: StoredGroup) -> Info:
+def _group_itself(node: FileGroup) -> Info:
     try:
-        if tensor := node.tensor or _foreign_matrix(node):
+        if tensor := _own_tensor(node):
             return _tensor(tensor)
     except BinsparseError as error:
+        if not isinstance(node, StoredGroup):
+            raise
         return Info(kind="unreadable", note=str(error))
-    return Info(
-        kind="group", container=node.group.kind, attrs=native_attrs(node.group) | node.tree.attrs
-    )
+    return Info(kind="group", container=node.container, attrs={**node.native_attrs(), **node.attrs})
 
 
 def _members(branch: FileGroup, guard: CycleGuard) -> tuple[Info, ...]:

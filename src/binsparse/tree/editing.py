@@ -182,7 +182,7 @@ def assign(
         old, attrs = _old_contents(node, [*beside], is_tensor), {**node.tree.attrs, **new.attrs}
         with changing():
             with _replacing_contents(node, old, is_tensor) as draft:
-                write_contents(draft, new.tensor or new, options)
+                write_contents(draft, GroupNode(tensor=new.tensor) if is_tensor else new, options)
             if labels:
                 replace_labels(node, labels)
             elif is_tensor and LABELS not in beside:

@@ -11,18 +11,19 @@ from binsparse import formats
 from binsparse.containers.base import Group, split_path
 from binsparse.containers.headers import KEY, TREE_KEY
 from binsparse.errors import BinsparseError, ConversionError, FormatError, NotFoundError, listing
+from binsparse.ops.labels import Labels, read_all
 from binsparse.storage.places import Place
+from binsparse.tree.labels import LABELS, as_members
 from binsparse.tree.nodes import Node
-from binsparse.tree.open_file import OpenFile, Path, replaced
+from binsparse.tree.open_file import NodePath, OpenFile, replaced
 from binsparse.tree.options import ReadOptions
 from binsparse.tree.stored import (
-    CatalogueGroup,
     CycleGuard,
     FileGroup,
-    ForeignTensor,
+    ForeignRoot,
+    StoredArray,
     StoredGroup,
     StoredNode,
-    StoredPlain,
     StoredTensor,
 )
 from binsparse.tree.tree_header import DICT_START, Key
@@ -35,8 +36,8 @@ def container_root(file: OpenFile) -> StoredGroup | None:
     return StoredGroup(file, (), file.root) if file.root else None
 
 
-def catalogue_of(file: OpenFile) -> CatalogueGroup | None:
-    return CatalogueGroup(file, *file.catalogue) if file.catalogue else None
+def foreign_root(file: OpenFile) -> ForeignRoot | None:
+    return ForeignRoot(file, *file.foreign) if file.foreign else None
 
 
 def _is_saved_object(root: StoredGroup) -> bool:
@@ -51,7 +52,7 @@ def root_of(file: OpenFile) -> FileGroup:
     # A value that was added to another tool's file does not make it ours.
     if root and (root.tensor or _is_saved_object(root)):
         return root
-    if found := catalogue_of(file) or root:
+    if found := foreign_root(file) or root:
         return found
     with file.at(()):
         raise FormatError(
@@ -72,9 +73,9 @@ def find(file: OpenFile, group: str | None) -> Node:
         if container and isinstance(member, Group) and member.header(KEY):
             return descend(container, path)
         root = root_of(file)
-        # A file of another tool may also hold groups that its catalogue does not list.
-        if isinstance(root, CatalogueGroup) and root.key_for(path) is None:
-            if container and member and path not in root.catalogue.absent:
+        # A file of another tool may also hold groups that are no matrices of that format.
+        if isinstance(root, ForeignRoot) and root.key_for(path) is None:
+            if container and member and path not in root.contents.absent:
                 return descend(container, path)
             others = listing(root.keys()) if root.keys() else "just one matrix, without a name"
             raise NotFoundError(f"there is no {path!r}; there is {others}")
@@ -113,8 +114,8 @@ def no_single_matrix(branch: FileGroup) -> BinsparseError:
         choice = f"it holds {listing(names)}; choose one with group= (--group)"
         known = unwanted.layout_of(branch.group) if isinstance(branch, StoredGroup) else None
         return FormatError(f"{known}. Otherwise, {choice}" if known else choice)
-    if isinstance(branch, CatalogueGroup):
-        return FormatError(f"it holds no matrix; there is {listing(branch.catalogue.others())}")
+    if others := branch.passed_over(branch):
+        return FormatError(f"it holds no matrix; there is {listing(others)}")
     return FormatError("it holds nothing: no Binsparse descriptor, and no arrays")
 
 
@@ -126,7 +127,7 @@ def choose(node: Node, needs_matrix: bool) -> Node:
         return node
     with node.at():
         if node.tensor or (not needs_matrix and _holds_binsparse(node, CycleGuard())):
-            return node
+            return node.resolve()
         if isinstance(node, StoredGroup) and any(
             all(map(node.group.has, parts)) for parts in CODED
         ):
@@ -137,7 +138,7 @@ def choose(node: Node, needs_matrix: bool) -> Node:
         if isinstance(node, StoredGroup):  # A group that holds just one matrix stands for it.
             matrices = [*islice((m for m in map(node.child, node.keys()) if m.tensor), 2)]
             if len(matrices) == 1:
-                return matrices[0]
+                return choose(matrices[0], needs_matrix)
         if isinstance(node, FileGroup):
             raise no_single_matrix(node)
         raise ConversionError("this is not an array of numbers")
@@ -145,7 +146,7 @@ def choose(node: Node, needs_matrix: bool) -> Node:
 
 def _holds_binsparse(node: Node, guard: CycleGuard) -> bool:
     if not isinstance(node, StoredGroup):
-        return isinstance(node, StoredPlain) and node.saved_type is not None
+        return isinstance(node, StoredArray) and node.saved_type is not None
     if node.is_ours:
         return True
     with guard.entering(node):
@@ -160,7 +161,7 @@ class Address:
     place: Place
     stamp: Hashable
     options: ReadOptions
-    path: Path
+    path: NodePath
     is_foreign: bool
 
     @classmethod
@@ -168,7 +169,7 @@ class Address:
         file = node.file
         if file.place is None:
             return None
-        return cls(file.place, file.stamp, file.options, node.path, type(node) is ForeignTensor)
+        return cls(file.place, file.stamp, file.options, node.path, node.container != file.kind)
 
     def open(self) -> StoredTensor:
         """The caller closes the node's file."""
@@ -177,7 +178,7 @@ class Address:
             on_failure.callback(file.close)
             if file.stamp != self.stamp:
                 raise replaced(file.name)
-            node: Node | None = catalogue_of(file) if self.is_foreign else container_root(file)
+            node: Node | None = foreign_root(file) if self.is_foreign else container_root(file)
             for name in self.path:
                 assert isinstance(node, FileGroup)
                 node = node.member(name) if isinstance(node, StoredGroup) else node.child(name)
@@ -185,3 +186,27 @@ class Address:
             assert isinstance(tensor, StoredTensor)
             on_failure.pop_all()
         return tensor
+
+
+def labels_and_beside(
+    node: FileGroup, has_labels: bool, reads: bool = False
+) -> tuple[Labels, list[Key]]:
+    """Return the labels to write with a group's tensor, and the names of all else beside it."""
+    tensor = node.tensor
+    assert tensor
+    labels: Labels | None = None
+    try:
+        labels = tensor.labels()
+        labels = read_all(labels) if reads else labels
+    except BinsparseError:  # Bad labels must not stop a conversion that has no use for them.
+        if has_labels and not node.is_ours:
+            raise
+    taken = labels if labels and has_labels else ()
+    beside = [*node.keys(), *(f"@{name}" for name in {**node.native_attrs(), **node.attrs})]
+    if LABELS not in beside:
+        return taken, [LABELS] * (labels is None or (any(labels) and not has_labels)) + beside
+    if any(taken) and isinstance(group := node.child(LABELS), FileGroup):
+        beside.remove(LABELS)
+        kept = as_members([dict.fromkeys(kinds) for kinds in taken], tensor.header.ndim)
+        beside += [f"{LABELS}/{key}" for key in group.keys() if key not in kept]
+    return taken, beside

@@ -13,12 +13,12 @@ from binsparse.errors import OptionError
 from binsparse.ops.loading import read
 from binsparse.runtime.call import current
 from binsparse.tree.finding import Address, descend, find, no_single_matrix
-from binsparse.tree.nodes import Node, ValueNode
+from binsparse.tree.nodes import ArrayNode, Node, ValueNode
 from binsparse.tree.open_file import OpenFile, ReplacedError
 from binsparse.tree.options import ReadOptions
 from binsparse.tree.reopening import Reopened
-from binsparse.tree.stored import CycleGuard, FileGroup, StoredGroup, StoredPlain, StoredTensor
-from binsparse.tree.tree_header import Key
+from binsparse.tree.stored import CycleGuard, FileGroup, StoredTensor
+from binsparse.tree.tree_header import SEQUENCES, Key
 
 # How often a load starts again because a save replaced the folder or URL under it.
 RETRIES = 8
@@ -52,9 +52,7 @@ def _load(node: Node, keys: Sequence[Key] | None, request: Request) -> Any:
         return {key: read_node(member, request, CycleGuard()) for key, member in members.items()}
     if isinstance(tensor := node.tensor, StoredTensor):
         return read_tensor(tensor, request)
-    if isinstance(node, FileGroup) and not (
-        isinstance(node, StoredGroup) and (node.is_ours or node.keys())
-    ):
+    if isinstance(node, FileGroup) and not node.loads_as_dict:
         with node.at():
             raise no_single_matrix(node)
     return read_node(node, request, CycleGuard())
@@ -74,21 +72,18 @@ def read_node(node: Node, request: Request, guard: CycleGuard) -> Any:
     """A member of a nested object."""
     if isinstance(node, ValueNode):
         return node.value
-    if isinstance(node, StoredPlain):
-        return node.read()
     if isinstance(tensor := node.tensor, StoredTensor):
         array = read_tensor(tensor, request.suited_to_member(tensor.raw))
         if not request.mmap and request.to != "dask":
             current().held_bytes += tensor.raw.nbytes
         return array
-    if not isinstance(node, StoredGroup):
-        assert isinstance(node, FileGroup)
-        raise no_single_matrix(node)
+    if isinstance(node, ArrayNode):
+        return node.read()
+    assert isinstance(node, FileGroup)
     with guard.entering(node), node.at():
         node.check_not_headless()
         members = {key: read_node(node.child(key), request, guard) for key in node.keys()}
-    tree = node.tree
-    # A list to which another tool has added a member is a list no longer.
-    if tree.is_sequence and len(members) == len(tree.listed):
-        return list(members.values()) if tree.kind == "list" else tuple(members.values())
-    return members
+        kind = node.kind
+    return (
+        members if kind not in SEQUENCES else (list if kind == "list" else tuple)(members.values())
+    )

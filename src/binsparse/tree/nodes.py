@@ -1,15 +1,14 @@
-"""The one tree: whatever is in a file or a nested object is a value, strings, a tensor or a group.
+"""The one tree: a file or a nested object is made of values, plain arrays, tensors and groups.
 
 `stored` gives a file's nodes and `objects` a user's. Every verb is a walk over them.
 """
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Protocol
 
 from binsparse.containers.base import Group
 from binsparse.runtime.memory import Array
@@ -20,7 +19,7 @@ from binsparse.tree.tree_header import Key
 class Node:
     @property
     def tensor(self) -> TensorNode | None:
-        """The tensor that this is, or that it holds as its own."""
+        """The tensor that this node holds as its own, if any."""
         return None
 
 
@@ -31,27 +30,25 @@ class ValueNode(Node):
     value: Any
 
 
-class PlainNode(Node, ABC):
-    """An array that is kept as the container keeps it, such as one of strings."""
+@dataclass
+class ArrayNode(Node):
+    """An array that is stored without a descriptor, such as one of strings."""
 
+    array: Callable[[], Array]
     #: For our own arrays of strings, the NumPy type to give back.
     saved_type: object = None
 
-    @abstractmethod
-    def array(self) -> Array: ...
+    def read(self) -> Array | str:
+        """Return the array in the form that users get."""
+        return self.array()
 
 
-class TensorNode(Node, ABC):
-    @property
-    def tensor(self) -> TensorNode:
-        return self
-
-    @abstractmethod
+class TensorNode(Protocol):
     def write(self, group: Group, options: SaveOptions) -> None: ...
 
 
 class GroupNode(Node):
-    """A dict, a list, or a tensor with members beside it."""
+    """A dict, a list, or a tensor with any members beside it."""
 
     def __init__(
         self,
@@ -65,9 +62,3 @@ class GroupNode(Node):
     @property
     def tensor(self) -> TensorNode | None:
         return self._tensor
-
-    def keys(self) -> list[Key]:
-        return list(self.members)
-
-    def child(self, key: Key) -> Node:
-        return self.members[key]

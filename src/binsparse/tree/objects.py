@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -15,10 +15,9 @@ from binsparse.containers.headers import encode_json, plain_attrs
 from binsparse.errors import BinsparseError, ConversionError, brief
 from binsparse.ops.labels import Labels, read_all
 from binsparse.runtime import limits
-from binsparse.runtime.memory import Array
 from binsparse.tree import literals
 from binsparse.tree.labels import LABELS, as_members, encode_column
-from binsparse.tree.nodes import GroupNode, Node, PlainNode, TensorNode, ValueNode
+from binsparse.tree.nodes import ArrayNode, GroupNode, Node, ValueNode
 from binsparse.tree.options import SaveOptions
 from binsparse.tree.tree_header import Key
 from binsparse.tree.writing import tensor_writer
@@ -28,20 +27,13 @@ class OpenGroup:
     """Marks the mappings that `binsparse.open` gives."""
 
 
-class _Strings(PlainNode):
-    def __init__(self, array: Array) -> None:
-        self._array, self.saved_type = array, "T" if array.dtype.kind == "T" else array.dtype.str
+class _UsersTensor(NamedTuple):
+    """Its options were settled when it was checked."""
 
-    def array(self) -> Array:
-        return self._array
-
-
-class _ArrayNode(TensorNode):
-    def __init__(self, write: Callable[[Group], object]) -> None:
-        self._write = write
+    writer: Callable[[Group], object]
 
     def write(self, group: Group, options: SaveOptions) -> None:
-        self._write(group)
+        self.writer(group)
 
 
 def label_nodes(labels: Labels, ndim: int) -> dict[Key, Node]:
@@ -59,8 +51,8 @@ def array_node(
     beside = label_nodes(
         labels_of(array, source.header.shape, labels, annotations), source.header.ndim
     )
-    tensor = _ArrayNode(tensor_writer(source, options.suited_to(source.header)))
-    return GroupNode(beside, tensor=tensor) if beside else tensor
+    tensor = _UsersTensor(tensor_writer(source, options.suited_to(source.header)))
+    return GroupNode(beside, tensor=tensor)
 
 
 def plain_key(key: object) -> Key:
@@ -77,15 +69,16 @@ def is_nested(value: object) -> TypeGuard[Mapping[Any, Any] | Sequence[Any]]:
     return isinstance(value, Mapping | list | tuple) and not hasattr(value, "shape")
 
 
-def _strings(value: object) -> _Strings | None:
+def _strings(value: object) -> ArrayNode | None:
     if not isinstance(value, np.ndarray) or not is_text(value):
         return None
     if hasattr(value, "mask"):
         raise ConversionError("a masked array would lose its mask; save array.filled(...) instead")
     if not value.dtype.isnative:
         value = value.astype(value.dtype.newbyteorder("="))
+    node = ArrayNode(lambda: value, "T" if value.dtype.kind == "T" else value.dtype.str)
     if value.dtype.kind == "S" or ascii_bytes(value) is not None:
-        return _Strings(value)
+        return node
     try:
         text = "".join(value.ravel().tolist())
         text.encode()
@@ -100,7 +93,7 @@ def _strings(value: object) -> _Strings | None:
         raise ConversionError(f"the strings are not valid Unicode: {error}") from None
     if "\0" in text:
         raise ConversionError("an array of strings cannot hold a NUL character; a list can")
-    return _Strings(value)
+    return node
 
 
 def node_of(value: object, options: SaveOptions) -> Node:

@@ -14,18 +14,18 @@ from typing import Any, Self, TypeAlias, TypeVar, cast
 from binsparse import containers, formats
 from binsparse.containers.base import Group
 from binsparse.errors import BinsparseError, OptionError, located
-from binsparse.formats.base import Catalogue, Probe
+from binsparse.formats.base import Contents, Probe
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.call import Call
 from binsparse.runtime.threads import thread_count
 from binsparse.storage.locating import place_of
 from binsparse.storage.places import FileObjectPlace, LocalPlace, Opened, Place, local_location
 from binsparse.storage.replacement import is_same_file
-from binsparse.tree.nodes import GroupNode
+from binsparse.tree.nodes import Node
 from binsparse.tree.options import ReadOptions
 from binsparse.tree.tree_header import TreeHeader
 
-Path: TypeAlias = tuple[str, ...]
+NodePath: TypeAlias = tuple[str, ...]
 Found = TypeVar("Found")
 
 # Enough that a loop over `f["X"][i]` parses no header twice; few enough to spare descriptors.
@@ -52,8 +52,8 @@ class OpenFile:
         self.place: Place | None = None
         self.stamp: Hashable = None
         self._source: Place | None = None
-        self.trees: dict[Path, TreeHeader] = {}
-        self._recent: OrderedDict[Path, Any] = OrderedDict()
+        self.trees: dict[NodePath, TreeHeader] = {}
+        self._recent: OrderedDict[NodePath, Any] = OrderedDict()
         self._in_use: weakref.WeakSet[Any] = weakref.WeakSet()
         self._lock = threading.Lock()
 
@@ -83,7 +83,7 @@ class OpenFile:
         # Nodes refer back to the file, and the cycle would keep their arrays alive.
         self._recent.clear()
         self.trees.clear()
-        self.__dict__.pop("catalogue", None)
+        self.__dict__.pop("foreign", None)
         self.closing.close()
 
     def __enter__(self) -> Self:
@@ -101,7 +101,7 @@ class OpenFile:
             with self.at(path):
                 tree.flush()
 
-    def at(self, path: Path) -> AbstractContextManager[None]:
+    def at(self, path: NodePath) -> AbstractContextManager[None]:
         return located(self.name, "/".join(path))
 
     def add_readers(self, call: Call) -> None:
@@ -110,7 +110,7 @@ class OpenFile:
         if not call.threads and call.is_remote:
             call.threads = max(thread_count(), readers)
 
-    def record_read(self, call: Call, path: Path) -> None:
+    def record_read(self, call: Call, path: NodePath) -> None:
         """Tell a save what it reads, so that it does not replace that by less."""
         call.sources[self.location, path] = self.options
 
@@ -132,7 +132,7 @@ class OpenFile:
         if not is_held or is_same_file(stamp, self.stamp):
             raise replaced(self.name)
 
-    def tensor_at(self, path: Path, find: Callable[[], Found]) -> Found:
+    def tensor_at(self, path: NodePath, find: Callable[[], Found]) -> Found:
         with self._lock:
             if path in self._recent:
                 self._recent.move_to_end(path)
@@ -151,15 +151,15 @@ class OpenFile:
         with self._lock:
             self._in_use.add(node)
 
-    def forget(self, path: Path, below: bool = True, keeps_group: bool = False) -> None:
+    def forget(self, path: NodePath, below: bool = True, keeps_group: bool = False) -> None:
         """Drop what is known of a member that is being replaced."""
 
-        def affected(other: Path) -> bool:
+        def affected(other: NodePath) -> bool:
             return other[: len(path)] == path if below else other == path
 
         for node in self._in_use:
             # A group outlives a change of its own contents.
-            survives = node.path == path and keeps_group and isinstance(node, GroupNode)
+            survives = node.path == path and keeps_group and isinstance(node, Node)
             node.is_stale |= affected(node.path) and not survives
         for known in [*filter(affected, self._recent)]:
             del self._recent[known]
@@ -168,12 +168,12 @@ class OpenFile:
             self.trees = {known: tree for known, tree in self.trees.items() if not affected(known)}
 
     @cached_property
-    def catalogue(self) -> tuple[str, Catalogue] | None:
+    def foreign(self) -> tuple[str, Contents] | None:
         """If this is another tool's file, the name of its format and the matrices in it."""
         probe = Probe(self.opened, self.root, self.closing, self.options)
         with self.at(()):
             format = formats.recognise(probe)
-            return (format.name, format.catalogue(probe)) if format else None
+            return (format.name, format.open(probe)) if format else None
 
 
 def replaced(name: str) -> OSError:

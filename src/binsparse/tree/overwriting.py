@@ -21,14 +21,11 @@ from binsparse.tree.labels import LABELS, parse_member
 from binsparse.tree.nodes import Node
 from binsparse.tree.open_file import OpenFile
 from binsparse.tree.options import ReadOptions
-from binsparse.tree.side_data import OUR_ATTRIBUTES, passed_over
 from binsparse.tree.stored import (
-    CatalogueGroup,
     CycleGuard,
-    DatasetTensor,
     FileGroup,
     StoredGroup,
-    StoredPlain,
+    StoredNode,
     StoredTensor,
 )
 
@@ -93,52 +90,35 @@ def _sole_member(node: Node) -> Node:
     return node
 
 
-def _attributes(node: Node) -> list[str]:
-    names = []
-    if isinstance(node, StoredGroup):
-        names = [*node.group.attribute_names(), *node.tree.attrs]
-    elif isinstance(node, StoredPlain | DatasetTensor):
-        names = node.dataset.attribute_names()
-    return [name for name in names if name not in OUR_ATTRIBUTES]
+def _attributes(node: StoredNode) -> list[str]:
+    return [*node.attribute_names(), *(node.attrs if isinstance(node, FileGroup) else ())]
 
 
 def _contents(node: Node, path: str, guard: CycleGuard) -> Iterator[Item]:
+    if not isinstance(node, StoredNode):
+        return
     yield from ((f"{path}@{name}", None) for name in _attributes(node))
-    if isinstance(tensor := node.tensor, StoredTensor):
+    group = node.resolve()
+    yield from ((f"{path}{key}", None) for key in node.passed_over(group))
+    if not isinstance(group, FileGroup):
+        return
+    if tensor := group.tensor:
         yield from _tensor_contents(tensor, path)
-    if isinstance(node, CatalogueGroup):
-        yield from (
-            (f"{path}{key}", None)
-            for key in [*passed_over(node, node), *(() if tensor else node.keys())]
-        )
-    elif isinstance(node, StoredGroup):
-        with guard.entering(node):
-            for key in node.keys():
-                child = node.child(key)
-                if (
-                    key == LABELS
-                    and isinstance(tensor, StoredTensor)
-                    and isinstance(child, FileGroup)
-                ):
-                    ndim = tensor.header.ndim  # The tensor's own labels are listed by kind.
-                    own = (name for name in child.keys() if not parse_member(name, ndim))
-                    yield from ((f"{path}{key}/{name}", None) for name in own)
-                    continue
+    with guard.entering(group):
+        for key in group.keys():
+            child = group.child(key)
+            if key == LABELS and tensor and isinstance(child, FileGroup):
+                ndim = tensor.header.ndim  # The tensor's own labels are listed by kind.
+                own = (name for name in child.keys() if not parse_member(name, ndim))
+                yield from ((f"{path}{key}/{name}", None) for name in own)
+            else:
                 yield f"{path}{key}", None
                 yield from _contents(child, f"{path}{key}/", guard)
-
-
-def _paths(members: Mapping[str, object], path: str) -> Iterator[Item]:
-    for name, member in members.items():
-        yield f"{path}{name}", None
-        if isinstance(member, dict):
-            yield from _paths(member, f"{path}{name}/")
 
 
 def _tensor_contents(tensor: StoredTensor, path: str) -> Iterator[Item]:
     """Labels are listed without their axis, since the draft may be transposed."""
     yield from ((f"{path}@{name}", None) for name in tensor.header.attrs)
-    yield from _paths(tensor.lazy.beside(), path)
     with suppress(FormatError):  # Labels that cannot be read are no loss.
         axes = tensor.labels()
         yield from ((f"{path}{LABELS}/{kind}", None) for kinds in axes for kind in kinds)

@@ -22,11 +22,10 @@ from binsparse.ops.loading import check_sizes
 from binsparse.runtime.call import Call, current, stepwise
 from binsparse.runtime.sizes import SIZES
 from binsparse.storage.places import LocalPlace
-from binsparse.tree.finding import Address, choose, find
+from binsparse.tree.finding import Address, choose, find, labels_and_beside
 from binsparse.tree.open_file import OpenFile, replaced
 from binsparse.tree.options import ReadOptions
-from binsparse.tree.side_data import labels_and_beside, passed_over
-from binsparse.tree.stored import StoredTensor
+from binsparse.tree.stored import FileGroup, StoredNode, StoredTensor
 
 
 def _close(file: OpenFile) -> None:
@@ -82,8 +81,9 @@ class Reopened(Lazy):
         with ExitStack() as on_failure, options.call(current()), file.at(()):
             on_failure.callback(file.close)
             chosen = choose(asked := find(file, group), needs_matrix=True)
+            assert isinstance(asked, StoredNode) and isinstance(chosen, FileGroup)
             node = chosen.tensor
-            assert isinstance(node, StoredTensor)
+            assert node
             with node.at():
                 lazy = cls(node, _Owner(file))
                 if check:
@@ -91,8 +91,8 @@ class Reopened(Lazy):
                 if not lazy._is_parsed:
                     check_sizes(node.lazy.raw)
                 if left_out is not None:
-                    beside = labels_and_beside(chosen, lazy.header.ndim, has_labels=True)[1]
-                    left_out |= dict.fromkeys([*passed_over(asked, chosen), *beside])
+                    beside = labels_and_beside(chosen, has_labels=True)[1]
+                    left_out |= dict.fromkeys([*asked.passed_over(chosen), *beside])
             on_failure.pop_all()
         return lazy
 

@@ -24,7 +24,7 @@ from binsparse.tree.open_file import OpenFile
 from binsparse.tree.options import ReadOptions, SaveOptions
 from binsparse.tree.overwriting import refuse_loss
 from binsparse.tree.reopening import release
-from binsparse.tree.stored import CatalogueGroup, StoredGroup
+from binsparse.tree.stored import ForeignRoot, StoredGroup
 from binsparse.tree.tree_header import Key
 from binsparse.tree.writing import write_contents, write_members
 
@@ -124,9 +124,11 @@ class Target:
     ) -> Iterator[StoredGroup]:
         with self.root(keep, group) as root:
             with OpenFile.of_group(root, self.name, options or ReadOptions()) as file:
-                if self.place and isinstance(other := root_of(file), CatalogueGroup):
+                if self.place and isinstance(other := root_of(file), ForeignRoot):
                     with file.at(()):
-                        raise ConversionError(f"{other.kind} files are only read, not added to")
+                        raise ConversionError(
+                            f"{other.container} files are only read, not added to"
+                        )
                 try:
                     yield StoredGroup(file, (), root)
                 except BaseException:

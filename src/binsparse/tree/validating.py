@@ -21,13 +21,7 @@ from binsparse.tree.finding import container_root, descend
 from binsparse.tree.nodes import Node
 from binsparse.tree.open_file import OpenFile
 from binsparse.tree.options import ReadOptions
-from binsparse.tree.stored import (
-    BinsparseTensor,
-    CycleGuard,
-    DatasetTensor,
-    StoredGroup,
-    StoredPlain,
-)
+from binsparse.tree.stored import BinsparseTensor, CycleGuard, StoredArray, StoredGroup
 
 
 def validate(source: Any, group: str | None, options: ReadOptions) -> list[str]:
@@ -39,7 +33,7 @@ def validate(source: Any, group: str | None, options: ReadOptions) -> list[str]:
             and not problems
         ):
             with file.at(()):
-                other = f"; its kind is {file.catalogue[0]}" if file.catalogue else ""
+                other = f"; its kind is {file.foreign[0]}" if file.foreign else ""
                 raise FormatError(f"there is no Binsparse descriptor in it{other}")
     return problems
 
@@ -55,8 +49,8 @@ def _noting(problems: list[str]) -> Iterator[None]:
 
 def _visit(node: Node, guard: CycleGuard, problems: list[str]) -> bool:
     """Whether anything of ours is here or below."""
-    if isinstance(node, StoredPlain | DatasetTensor):
-        with node.file.at(node.path[:-1]):
+    if isinstance(node, StoredArray):
+        with node.at():
             _verify_dataset(node)
     if not isinstance(node, StoredGroup) or node.group.identity() in guard.seen:
         return False
@@ -78,12 +72,12 @@ def _visit(node: Node, guard: CycleGuard, problems: list[str]) -> bool:
     return found
 
 
-def _verify_dataset(node: StoredPlain | DatasetTensor) -> None:
+def _verify_dataset(node: StoredArray) -> None:
     """One without a checksum is another tool's, and could show nothing."""
     if not node.dataset.checksum():
         return
-    if isinstance(node, DatasetTensor):
-        read_levels(node.raw, Reader(NOWHERE))
+    if tensor := node.tensor:
+        read_levels(tensor.raw, Reader(NOWHERE))
     else:
         node.read()
 

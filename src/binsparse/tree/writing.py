@@ -20,7 +20,7 @@ from binsparse.lazy.stream import Stream, TensorSink
 from binsparse.model.descriptor import describe
 from binsparse.model.header import Header
 from binsparse.tree import literals
-from binsparse.tree.nodes import GroupNode, Node, PlainNode, ValueNode
+from binsparse.tree.nodes import ArrayNode, GroupNode, Node, ValueNode
 from binsparse.tree.options import SaveOptions
 from binsparse.tree.ordering import ordered, prepare, stays_in_memory
 from binsparse.tree.tree_header import TreeHeader
@@ -84,18 +84,16 @@ def _write(source: Lazy, options: SaveOptions, group: Group) -> None:
 
 
 def as_group(node: Node) -> GroupNode:
-    if isinstance(node, GroupNode):
-        return node
-    if not node.tensor:
+    if not isinstance(node, GroupNode):
         raise ConversionError("only an array of numbers, a dict or a list can be a whole file")
-    return GroupNode(tensor=node.tensor)
+    return node
 
 
 def write_member(group: Group, name: str, node: Node, options: SaveOptions) -> Any:
     """Create the member, if the node needs one, and return its entry for the group's header."""
     if isinstance(node, ValueNode):
         return literals.encode(node.value)
-    if not isinstance(node, PlainNode):
+    if not isinstance(node, ArrayNode):
         write_contents(group.create_group(name), node, options)
         return {"member": name}
     group.create_plain(name, node.array())
@@ -108,7 +106,8 @@ def write_contents(group: Group, node: Node, options: SaveOptions) -> None:
     node = as_group(node)
     if node.tensor:
         node.tensor.write(group, options)
-    write_members(group, node, options, holds_tensor=bool(node.tensor))
+    if node.members or node.attrs or node.kind != "group":
+        write_members(group, node, options, holds_tensor=bool(node.tensor))
 
 
 def write_members(group: Group, node: GroupNode, options: SaveOptions, holds_tensor: bool) -> None:

@@ -9,7 +9,7 @@ from functools import partial
 
 from binsparse.errors import note
 from binsparse.formats import problem
-from binsparse.formats.base import Catalogue
+from binsparse.formats.base import Contents, main_of
 from binsparse.lazy.stored import Stored
 from binsparse.ops.labels import Labels
 from binsparse.ops.loading import read
@@ -23,9 +23,9 @@ LABEL = re.compile(rf"(.+?)_({'|'.join(AXIS_WORDS)})_(\w+)")
 Text = Callable[[], Array]
 
 
-def catalogue(contents: Iterable[tuple[str, problem.Part | None]]) -> Catalogue:
+def contents(members: Iterable[tuple[str, problem.Part | None]]) -> Contents:
     """From everything that has a name, with None for what is neither a matrix nor text."""
-    found = dict(contents)
+    found = dict(members)
     matrices = {name: part for name, part in found.items() if isinstance(part, Stored)}
     labels: dict[str, dict[str, Text]] = {}
     owners = {name.replace(".", "_"): name for name in matrices} | {name: name for name in matrices}
@@ -43,7 +43,7 @@ def catalogue(contents: Iterable[tuple[str, problem.Part | None]]) -> Catalogue:
         fields = {name: part for name in inside if (part := found[name])}
         matrices[MAIN] = _whole_problem(matrices[MAIN], fields)
     others = [name for name in found if name not in matrices and name not in fields]
-    return Catalogue(matrices, MAIN, others.copy, beside_main=list(fields))
+    return Contents(matrices, main_of(matrices, MAIN), others.copy, carried=list(fields))
 
 
 def _labels(matrix: Stored, texts: Mapping[str, Text]) -> Labels:

@@ -17,7 +17,7 @@ from binsparse.blocks.text import text_array
 from binsparse.blocks.types import DType
 from binsparse.errors import FormatError, decoding
 from binsparse.formats import problem
-from binsparse.formats.base import Catalogue, Foreign, Probe, shape_of
+from binsparse.formats.base import Contents, Foreign, Probe, shape_of
 from binsparse.formats.matlab import variables
 from binsparse.lazy.stored import Stored
 from binsparse.model.layouts import NAMED
@@ -96,7 +96,7 @@ def _text(data: Bytes, variable: Variable) -> Array:
         return text_array(["".join(chr(int(code)) for code in row).rstrip() for row in rows])
 
 
-def _contents(data: Bytes) -> Iterator[tuple[str, problem.Part]]:
+def _members(data: Bytes) -> Iterator[tuple[str, problem.Part]]:
     offset = 0
     while offset < data.size:
         if (variable := _header(data, offset)) is None:
@@ -111,11 +111,11 @@ def _contents(data: Bytes) -> Iterator[tuple[str, problem.Part]]:
 
 
 def _recognises(probe: Probe) -> bool:
-    return not probe.root and bool(probe.opened.data and _header(probe.opened.file, 0))
+    return probe.is_plain_file and bool(_header(probe.opened.file, 0))
 
 
-def _catalogue(probe: Probe) -> Catalogue:
-    return variables.catalogue(_contents(probe.opened.file))
+def _contents(probe: Probe) -> Contents:
+    return variables.contents(_members(probe.opened.file))
 
 
-FORMAT = Foreign("MATLAB 4", (), _recognises, _catalogue)
+FORMAT = Foreign("MATLAB 4", (), _recognises, _contents)

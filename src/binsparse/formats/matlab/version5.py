@@ -30,7 +30,7 @@ from binsparse.errors import (
     note,
 )
 from binsparse.formats import problem
-from binsparse.formats.base import Catalogue, Foreign, Output, Probe, require_zero_fill
+from binsparse.formats.base import Contents, Foreign, Output, Probe, require_zero_fill
 from binsparse.formats.matlab import variables
 from binsparse.formats.matlab.tags import (
     CELL,
@@ -209,9 +209,9 @@ class _Loader:
         return None if variable.dtype is None else Stored(partial(self.open, variable))
 
 
-def _catalogue(probe: Probe) -> Catalogue:
+def _contents(probe: Probe) -> Contents:
     loader = _Loader(probe.opened.file)
-    return variables.catalogue((v.path.name, loader.part(v)) for v in screen(loader.data))
+    return variables.contents((v.path.name, loader.part(v)) for v in screen(loader.data))
 
 
 def _as_matlab(raw: RawTensor) -> Any:
@@ -294,5 +294,5 @@ def _recognises(probe: Probe) -> bool:
 
 
 FORMAT = Foreign(
-    "MATLAB", (".mat",), _recognises, _catalogue, write, writes_names=True, has_labels=True
+    "MATLAB", (".mat",), _recognises, _contents, write, writes_names=True, has_labels=True
 )

@@ -15,14 +15,7 @@ from binsparse.containers.base import Dataset, Group
 from binsparse.containers.hdf5.groups import Hdf5Group
 from binsparse.errors import FormatError, decoding
 from binsparse.formats import problem
-from binsparse.formats.base import (
-    Catalogue,
-    Foreign,
-    Probe,
-    compressed_tensor,
-    numbers,
-    shape_of,
-)
+from binsparse.formats.base import Contents, Foreign, Probe, compressed_tensor, numbers, shape_of
 from binsparse.formats.matlab import variables
 from binsparse.lazy.stored import Stored
 from binsparse.model.layouts import column_major_layout, dense_layout
@@ -85,7 +78,7 @@ def _is_char(node: Group | Dataset | None) -> TypeGuard[Dataset]:
     return isinstance(node, Dataset) and str(node.attribute("MATLAB_class")) == "char"
 
 
-def _contents(
+def _members(
     root: Hdf5Group, node: Group | Dataset | None, name: str, seen: set[Hashable], depth: int = 0
 ) -> Iterator[tuple[str, problem.Part | None]]:
     """Everything at or below a node, in MATLAB's notation. None is neither matrix nor text."""
@@ -119,16 +112,16 @@ def _contents(
     else:
         yield name, None
     for path, member in inside:
-        yield from _contents(root, member, path, seen, depth + 1)
+        yield from _members(root, member, path, seen, depth + 1)
 
 
 def _recognises(probe: Probe) -> bool:
     return isinstance(probe.root, Hdf5Group) and probe.opened.head[124:128] in VERSION
 
 
-def _catalogue(probe: Probe) -> Catalogue:
+def _contents(probe: Probe) -> Contents:
     assert isinstance(probe.root, Hdf5Group)
-    return variables.catalogue(_contents(probe.root, probe.root, "", set()))
+    return variables.contents(_members(probe.root, probe.root, "", set()))
 
 
-FORMAT = Foreign("MATLAB 7.3", (), _recognises, _catalogue)
+FORMAT = Foreign("MATLAB 7.3", (), _recognises, _contents)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from binsparse.errors import ConversionError, FormatError, NoListingError, located, note
 from binsparse.formats import suitesparse
 from binsparse.formats.archives import ArchivePlace
-from binsparse.formats.base import Catalogue, Foreign, Probe
+from binsparse.formats.base import Contents, Foreign, Probe, main_of
 from binsparse.formats.tenx import writer
 from binsparse.formats.tenx.names import read_list
 from binsparse.formats.text import matrix_market, streams
@@ -219,7 +219,7 @@ def _recognises(probe: Probe) -> bool:
     return not (probe.root or probe.opened.data) and any(_samples(probe.opened.place))
 
 
-def _catalogue(probe: Probe) -> Catalogue:
+def _contents(probe: Probe) -> Contents:
     samples = list(_samples(folder := probe.opened.place))
     matrices: dict[str, Stored] = {}
     usual = []
@@ -227,9 +227,9 @@ def _catalogue(probe: Probe) -> Catalogue:
         key = "/".join(filter(None, [*sample.folders, sample.name])) or "matrix"
         matrices[key] = _matrix(sample, probe)
         usual += [] if sample.is_extra else [key]
-    main = usual[0] if len(usual) == 1 else None
+    main = main_of(matrices, main_of(usual))
     if not isinstance(folder, ArchivePlace):
-        return Catalogue(matrices, main)
+        return Contents(matrices, main)
     used = {
         place.name
         for s in samples
@@ -238,14 +238,14 @@ def _catalogue(probe: Probe) -> Catalogue:
     }
     top = ArchivePlace(folder.archive)
     others = [path for path in top.archive.data_files() if top.child(path).name not in used]
-    return Catalogue(matrices, main, others.copy, unlisted=suitesparse.matrices(folder, probe))
+    return Contents(matrices, main, others.copy, unlisted=suitesparse.matrices(folder, probe))
 
 
 FORMAT = Foreign(
     "10x Genomics",
     (".10x", "_bc_matrix"),
     _recognises,
-    _catalogue,
+    _contents,
     write_stream=writer.write,
     has_comments=True,
     has_labels=True,

@@ -7,11 +7,12 @@ from functools import partial
 from binsparse.containers.base import Dataset, Group, read_plain
 from binsparse.errors import FormatError
 from binsparse.formats.base import (
-    Catalogue,
+    Contents,
     Foreign,
     Probe,
     compressed_group,
     has_numbers,
+    main_of,
     shape_of,
 )
 from binsparse.formats.tenx.folder import check_join
@@ -73,7 +74,7 @@ def _recognises(probe: Probe) -> bool:
     return bool(probe.root and probe.root.kind == "hdf5" and _genomes(probe.root))
 
 
-def _catalogue(probe: Probe) -> Catalogue:
+def _contents(probe: Probe) -> Contents:
     assert probe.root
     matrices = {
         name: Stored(
@@ -81,7 +82,7 @@ def _catalogue(probe: Probe) -> Catalogue:
         )
         for name, group in _genomes(probe.root).items()
     }
-    return Catalogue(matrices, "matrix", partial(_others, probe.root))
+    return Contents(matrices, main_of(matrices, "matrix"), partial(_others, probe.root))
 
 
-FORMAT = Foreign("10x Genomics", (), _recognises, _catalogue)
+FORMAT = Foreign("10x Genomics", (), _recognises, _contents)

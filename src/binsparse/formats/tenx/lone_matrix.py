@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache
 
 from binsparse.errors import FormatError, note
-from binsparse.formats.base import Catalogue, Probe
+from binsparse.formats.base import Contents, Probe, sole
 from binsparse.formats.tenx import folder
 from binsparse.formats.text import matrix_market
 from binsparse.ops.labels import Labels, read_all
@@ -29,8 +29,8 @@ def _sample(place: Place) -> folder.Sample | None:
     )
 
 
-def _catalogue(probe: Probe) -> Catalogue:
-    (matrix,) = matrix_market.FORMAT.catalogue(probe).matrices.values()
+def _contents(probe: Probe) -> Contents:
+    (matrix,) = matrix_market.FORMAT.open(probe).matrices.values()
     place = probe.opened.place
 
     @cache
@@ -47,7 +47,7 @@ def _catalogue(probe: Probe) -> Catalogue:
         if axis is None and any(labels()):
             folder.check_join(axis)
 
-    return Catalogue.single(replace(matrix, read_labels=labels, check_join=check_join))
+    return sole(replace(matrix, read_labels=labels, check_join=check_join))
 
 
-FORMAT = replace(matrix_market.FORMAT, catalogue=_catalogue)
+FORMAT = replace(matrix_market.FORMAT, open=_contents)

@@ -5,13 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from binsparse.errors import ConversionError, FormatError
-from binsparse.formats.base import (
-    Catalogue,
-    Foreign,
-    Output,
-    Probe,
-    require_zero_fill,
-)
+from binsparse.formats.base import Contents, Foreign, Output, Probe, require_zero_fill, sole
 from binsparse.formats.text import streams
 from binsparse.formats.text.entries import reach, require_exact_in_floats, sizes
 from binsparse.formats.text.listed_tensor import Header, matrix
@@ -78,18 +72,18 @@ def write(stream: Stream, output: Output) -> None:
 
 
 def _recognises(probe: Probe) -> bool:
-    return not probe.root and bool(probe.opened.data) and probe.opened.place.has_suffix(*SUFFIXES)
+    return probe.is_plain_file and probe.opened.place.has_suffix(*SUFFIXES)
 
 
-def _catalogue(probe: Probe) -> Catalogue:
-    return Catalogue.single(matrix(probe, _read_header))
+def _contents(probe: Probe) -> Contents:
+    return sole(matrix(probe, _read_header))
 
 
 FORMAT = Foreign(
     "FROSTT",
     SUFFIXES,
     _recognises,
-    _catalogue,
+    _contents,
     write_stream=write,
     has_comments=True,
     streams_as=in_axis_order,

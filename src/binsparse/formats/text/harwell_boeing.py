@@ -10,7 +10,7 @@ import numpy as np
 
 from binsparse.blocks.types import DType, signed_type
 from binsparse.errors import FormatError
-from binsparse.formats.base import Catalogue, Foreign, Probe
+from binsparse.formats.base import Contents, Foreign, Probe, sole
 from binsparse.formats.text import streams
 from binsparse.formats.text.body import Grammar
 from binsparse.formats.text.entries import into_lower, listed_header, ones, sizes
@@ -173,17 +173,17 @@ class _Reader:
 
 
 def _recognises(probe: Probe) -> bool:
-    if probe.root or not probe.opened.data:
+    if not probe.is_plain_file:
         return False
     is_named_so = probe.opened.place.has_suffix(*SUFFIXES)
     return is_named_so or bool(START.search(streams.first_records(probe.opened)))
 
 
-def _catalogue(probe: Probe) -> Catalogue:
+def _contents(probe: Probe) -> Contents:
     def beside() -> Mapping[str, object]:
         return dict(_Reader(probe.opened).beside())
 
-    return Catalogue.single(
+    return sole(
         Parsed(
             lambda: _Reader(probe.opened).matrix(),
             read_header=lambda: _Reader(probe.opened).header(),
@@ -194,4 +194,4 @@ def _catalogue(probe: Probe) -> Catalogue:
     )
 
 
-FORMAT = Foreign("Harwell-Boeing", SUFFIXES, _recognises, _catalogue)
+FORMAT = Foreign("Harwell-Boeing", SUFFIXES, _recognises, _contents)

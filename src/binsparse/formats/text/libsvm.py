@@ -12,7 +12,7 @@ import numpy as np
 from binsparse.blocks.text import text_array
 from binsparse.blocks.types import INT32, INT64, signed_type
 from binsparse.errors import FormatError, decoding
-from binsparse.formats.base import Catalogue, Foreign, Probe, TextOptions, first_index
+from binsparse.formats.base import Contents, Foreign, Probe, TextOptions, first_index, sole
 from binsparse.formats.text import streams
 from binsparse.formats.text.body import Grammar, line_fault, records, shown
 from binsparse.formats.text.entries import entry_bytes, reach, sizes
@@ -242,7 +242,7 @@ def _is_query(field: bytes) -> bool:
 
 
 def _recognises(probe: Probe) -> bool:
-    if probe.root or not probe.opened.data:
+    if not probe.is_plain_file:
         return False
     if probe.opened.place.has_suffix(*SUFFIXES):
         return True
@@ -253,9 +253,9 @@ def _recognises(probe: Probe) -> bool:
     return not is_table and bool(START.match(streams.first_records(probe.opened)))
 
 
-def _catalogue(probe: Probe) -> Catalogue:
+def _contents(probe: Probe) -> Contents:
     reader = _Reader(probe.opened, probe.text)
-    return Catalogue.single(
+    return sole(
         Parsed(
             reader.read,
             reader.labels,
@@ -270,7 +270,7 @@ FORMAT = Foreign(
     "LIBSVM",
     SUFFIXES,
     _recognises,
-    _catalogue,
+    _contents,
     write_stream=write,
     has_labels=True,
     streams_as=by_rows,

@@ -15,7 +15,7 @@ import numpy as np
 from binsparse.blocks.runs import group_starts
 from binsparse.blocks.types import DType
 from binsparse.errors import FormatError, OptionError
-from binsparse.formats.base import Catalogue, Foreign, Probe, TextOptions, first_index
+from binsparse.formats.base import Contents, Foreign, Probe, TextOptions, first_index, sole
 from binsparse.formats.text import streams
 from binsparse.formats.text.body import Body, Grammar, shown
 from binsparse.formats.text.entries import into_lower, listed_header, ones, sizes, sorted_entries
@@ -274,21 +274,21 @@ def matrix(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Parsed
 
 
 def _recognises(probe: Probe) -> bool:
-    if probe.root or not probe.opened.data:
+    if not probe.is_plain_file:
         return False
     head = streams.decompressed_head(probe.opened).removeprefix(b"\xef\xbb\xbf")
     return bool(BANNER.match(head)) or probe.opened.place.has_suffix(*SUFFIXES)
 
 
-def _catalogue(probe: Probe) -> Catalogue:
-    return Catalogue.single(matrix(lambda: streams.decompressed(probe.opened), probe.text))
+def _contents(probe: Probe) -> Contents:
+    return sole(matrix(lambda: streams.decompressed(probe.opened), probe.text))
 
 
 FORMAT = Foreign(
     "Matrix Market",
     SUFFIXES,
     _recognises,
-    _catalogue,
+    _contents,
     write_stream=write,
     has_comments=True,
     streams_as=layout_for,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from binsparse.errors import FormatError
-from binsparse.formats.base import Catalogue, Foreign, Probe
+from binsparse.formats.base import Contents, Foreign, Probe, sole
 from binsparse.formats.text import listed_tensor, streams
 from binsparse.formats.text.entries import sizes
 
@@ -35,10 +35,10 @@ def _kind(probe: Probe) -> str | None:
     return found[1].decode().lower() if found else None
 
 
-def _catalogue(probe: Probe) -> Catalogue:
+def _contents(probe: Probe) -> Contents:
     if (kind := _kind(probe)) != "sptensor":
         raise FormatError(f"this is a Tensor Toolbox {kind}; only an sptensor is read")
-    return Catalogue.single(listed_tensor.matrix(probe, _read_header))
+    return sole(listed_tensor.matrix(probe, _read_header))
 
 
-FORMAT = Foreign("Tensor Toolbox", (), lambda probe: bool(_kind(probe)), _catalogue)
+FORMAT = Foreign("Tensor Toolbox", (), lambda probe: bool(_kind(probe)), _contents)

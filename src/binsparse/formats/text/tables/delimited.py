@@ -334,7 +334,7 @@ class _Parser:
 
 
 def _recognises(probe: Probe) -> bool:
-    if probe.root or not probe.opened.data:
+    if not probe.is_plain_file:
         return False
     if probe.text.columns or probe.opened.place.has_suffix(
         *SUFFIXES, *EDGE_SUFFIXES, *TEXT_SUFFIXES

@@ -14,7 +14,7 @@ import numpy as np
 from binsparse import containers, formats
 from binsparse.blocks.types import DType
 from binsparse.errors import FormatError, OptionError, listing, located
-from binsparse.formats.base import Catalogue, Foreign, Probe
+from binsparse.formats.base import Contents, Foreign, Probe
 from binsparse.formats.text.entries import asked_type, entry_bytes
 from binsparse.formats.text.tables import delimited, parquet
 from binsparse.formats.text.tables.columns import HOW_TO_CHOOSE, INDEX_KEY, Choice, Column, choose
@@ -110,7 +110,7 @@ def _refuse_other_formats(probe: Probe) -> None:
     """Read as a table, Matrix Market or FROSTT would give another matrix, and no error."""
     found = next((format for format in formats.formats() if format.recognises(probe)), None)
     if found and found.name == "unwanted":
-        found.catalogue(probe)  # Its refusal says more.
+        found.open(probe)  # Its refusal says more.
     if containers.recognise(probe.opened) or found not in (None, delimited.FORMAT):
         raise OptionError(
             f"it holds {found.name if found else 'arrays'}, not a table of entries, so open_table "
@@ -141,14 +141,14 @@ def _open(
         yield _WithKeys(text, keys) if keys else text
 
 
-def _catalogue(probe: Probe) -> Catalogue:
+def _contents(probe: Probe) -> Contents:
     opened = probe.opened
     if opened.data:
-        return Table([partial(_open, probe, opened.place, {})], probe.text).catalogue()
+        return Table([partial(_open, probe, opened.place, {})], probe.text).contents()
     if not (files := [*_files(opened.place, {})]):
         raise FormatError("it holds no part of a table")
     openers = [partial(_open, probe, place, keys) for place, keys, _ in files]
-    return Table(openers, probe.text, sum(size for *_, size in files)).catalogue()
+    return Table(openers, probe.text, sum(size for *_, size in files)).contents()
 
 
 def _recognises(probe: Probe) -> bool:
@@ -159,4 +159,4 @@ def _recognises(probe: Probe) -> bool:
     return place.has_suffix(*SUFFIXES) or any(map(PART.fullmatch, place.names()))
 
 
-FORMAT = Foreign("a table", (), _recognises, _catalogue)
+FORMAT = Foreign("a table", (), _recognises, _contents)

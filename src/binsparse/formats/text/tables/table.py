@@ -13,7 +13,7 @@ import numpy as np
 
 from binsparse.blocks.types import INT32, DType
 from binsparse.errors import ConversionError, FormatError, OptionError, brief, listing, note
-from binsparse.formats.base import Catalogue, TableOptions, TextOptions, first_index
+from binsparse.formats.base import Contents, TableOptions, TextOptions, first_index, sole
 from binsparse.formats.text.entries import listed_header, ones, sorted_entries
 from binsparse.formats.text.tables.columns import Choice, Column, position
 from binsparse.formats.text.tables.duplicates import sorted_without_sums, without_sums
@@ -377,7 +377,7 @@ class Table:
             if n not in self.choice.used and column.heading != "" and column.kind != "nothing"
         ]
 
-    def catalogue(self) -> Catalogue:
+    def contents(self) -> Contents:
         is_sized = self.declared.shape or self.options.shape
         matrix = Parsed(
             self.read,
@@ -388,8 +388,8 @@ class Table:
             check_join=self.check_join,
             open_axes=() if is_sized else tuple(range(len(self._labels))),
         )
-        return Catalogue({"": matrix}, "", self.unused)
+        return sole(matrix, self.unused)
 
 
-def of_one_file(reader: Reader, text: TextOptions) -> Catalogue:
-    return Table([lambda *_: nullcontext(reader)], text).catalogue()
+def of_one_file(reader: Reader, text: TextOptions) -> Contents:
+    return Table([lambda *_: nullcontext(reader)], text).contents()
