@@ -9,7 +9,6 @@ if TYPE_CHECKING:
     from binsparse.adapters.tensor import Tensor as Tensor
     from binsparse.api.handles import File as File
     from binsparse.api.lazy_tensor import LazyTensor as LazyTensor
-    from binsparse.api.reading import Info as Info
     from binsparse.api.reading import concat as concat
     from binsparse.api.reading import info as info
     from binsparse.api.reading import load as load
@@ -33,6 +32,7 @@ if TYPE_CHECKING:
     from binsparse.model.levels import SparseCOO as SparseCOO
     from binsparse.model.levels import SparseList as SparseList
     from binsparse.ops.labels import AxisTable as AxisTable
+    from binsparse.tree.describing import Info as Info
     from binsparse.tree.writer import Writer as Writer
 
 __version__ = "0.3.0"

@@ -46,7 +46,7 @@ from binsparse.runtime.memory import Array
 Delivered = TypeVar("Delivered")
 
 
-class Described(ABC):
+class TensorBase(ABC):
     """What can be said of one of our tensors without reading its arrays."""
 
     @property
@@ -127,7 +127,7 @@ class Described(ABC):
     def __eq__(self, other: object) -> bool:
         """Python's default would answer `X != 0` with one Boolean, as if it were about entries."""
         if isinstance(other, Number | list) or (
-            hasattr(other, "dtype") and not isinstance(other, Described)
+            hasattr(other, "dtype") and not isinstance(other, TensorBase)
         ):
             raise TypeError(
                 f"a {type(self).__name__} is not compared entry by entry; compare a SciPy or "
@@ -147,7 +147,7 @@ class Described(ABC):
         return f"{type(self).__name__}({', '.join(facts)}, stored={header.count})"
 
 
-class Tensor(Described):
+class Tensor(TensorBase):
     """A stack of levels with its transpose, structure, fill value and attributes.
 
     The levels are checked, and sorted if need be. Their arrays are shared, not copied.
@@ -307,7 +307,7 @@ def labels_of(
     array: object, shape: Sequence[int], labels: Any = None, annotations: Any = None
 ) -> Labels:
     """The array's own, and those that a user gives."""
-    own = array._readable_labels() if isinstance(array, Described) else ()
+    own = array._readable_labels() if isinstance(array, TensorBase) else ()
     if labels is None and annotations is None:
         return own
     require_fit(found := with_given(own, len(shape), labels, annotations), shape)
@@ -325,10 +325,10 @@ def labelled(array: Delivered, read_labels: Callable[[], Labels]) -> Delivered:
 
 
 def accepts(array: object) -> bool:
-    return isinstance(array, Described)
+    return isinstance(array, TensorBase)
 
 
-def to_raw(array: Described, dtype: DType | None) -> RawTensor | Lazy:
+def to_raw(array: TensorBase, dtype: DType | None) -> RawTensor | Lazy:
     return array._source()
 
 

@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 from binsparse.adapters import Library as Library
 
-Compression: TypeAlias = Literal["gzip", "zstd", "packed"] | None
+CodecName: TypeAlias = Literal["gzip", "zstd", "packed"] | None
 Check: TypeAlias = bool | Literal["structure"]
 Mode: TypeAlias = Literal["r", "w", "a"]
 Structure: TypeAlias = Literal[

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 
 from binsparse.adapters import Library, deliver, deliver_whole, request_for
 from binsparse.adapters.request import Request
-from binsparse.adapters.tensor import Described, Tensor, labelled
+from binsparse.adapters.tensor import Tensor, TensorBase, labelled
 from binsparse.blocks.reader import HOST, Lane, Reader
 from binsparse.blocks.types import DType, cast, unmasked, value_type
 from binsparse.errors import ConversionError, OptionError, brief, located
@@ -29,7 +29,7 @@ from binsparse.model.layouts import FormatLike
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.columns import as_numpy, column_of
 from binsparse.ops.indexing import index, squeeze
-from binsparse.ops.keys import Key, Pick, parse_basic, parse_key
+from binsparse.ops.keys import ParsedKey, Pick, parse_basic, parse_key
 from binsparse.ops.labels import (
     NAMES,
     Labels,
@@ -62,7 +62,7 @@ class _Into:
         return HOST.lane(target, stored, block)
 
 
-class LazyTensor(Described):
+class LazyTensor(TensorBase):
     """A tensor that `open` or `concat` gives. Index it as you would a NumPy array, or by names.
 
     It can be pickled, and then opens its files again by itself.
@@ -187,7 +187,7 @@ class LazyTensor(Described):
         return self.ndim == 2 and not self._header.layout.all_dense and self.fill_value == 0
 
     def _product(self, other: Any, axis: int) -> Any:
-        if not isinstance(other, Described) and hasattr(other, "nnz"):
+        if not isinstance(other, TensorBase) and hasattr(other, "nnz"):
             if axis and self._is_like_scipy and type(other).__module__.startswith("scipy."):
                 if other.ndim == 2 and other.shape[0] == self.shape[1]:
                     return arithmetic.sparse_product(self._lazy, other)
@@ -393,7 +393,7 @@ class LazyTensor(Described):
         return self._headline()
 
 
-def _read_into(source: Lazy, key: Key | None, out: Array, request: Request) -> Array:
+def _read_into(source: Lazy, key: ParsedKey | None, out: Array, request: Request) -> Array:
     header = source.header
     if not header.layout.all_dense:
         raise ConversionError(f"out= is for a dense tensor, and this one is {header.layout.name}")

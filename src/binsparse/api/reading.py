@@ -16,7 +16,7 @@ from binsparse.adapters import Library, request_for
 from binsparse.adapters.arrays import whole
 from binsparse.adapters.request import Request
 from binsparse.adapters.tensor import Tensor
-from binsparse.api.choices import Check, Compression, Mode, Structure
+from binsparse.api.choices import Check, CodecName, Mode, Structure
 from binsparse.api.handles import File
 from binsparse.api.lazy_tensor import LazyTensor
 from binsparse.errors import OptionError, listing, located, note, shows_remarks
@@ -168,7 +168,7 @@ def open(
     iso: bool | None = None,
     dtype: DTypeLike | None = None,
     index_dtype: DTypeLike | None = None,
-    compression: Compression = None,
+    compression: CodecName = None,
     check: Check = True,
     max_bytes: int | None = None,
     threads: int | None = None,

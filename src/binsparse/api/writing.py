@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from binsparse.api.choices import Check, Compression, Structure
+from binsparse.api.choices import Check, CodecName, Structure
 from binsparse.model.layouts import FormatLike
 from binsparse.tree import converting, saving
 from binsparse.tree.options import ReadOptions, SaveOptions
@@ -28,7 +28,7 @@ def save(
     iso: bool | None = None,
     dtype: DTypeLike | None = None,
     index_dtype: DTypeLike | None = None,
-    compression: Compression = None,
+    compression: CodecName = None,
     attrs: Mapping[str, Any] | None = None,
     labels: Sequence[ArrayLike | None] | None = None,
     annotations: Sequence[Any] | None = None,
@@ -104,7 +104,7 @@ def writer(
     structure: Structure = None,
     fill_value: Any = None,
     index_dtype: DTypeLike | None = None,
-    compression: Compression = None,
+    compression: CodecName = None,
     attrs: Mapping[str, Any] | None = None,
     labels: Sequence[ArrayLike | None] | None = None,
     annotations: Sequence[Any] | None = None,
@@ -177,7 +177,7 @@ def convert(
     iso: bool | None = None,
     dtype: DTypeLike | None = None,
     index_dtype: DTypeLike | None = None,
-    compression: Compression = None,
+    compression: CodecName = None,
     attrs: Mapping[str, Any] | None = None,
     compat: str | None = None,
     transpose: bool = False,

@@ -81,7 +81,7 @@ class Checksum:
         verify(f"array {source.name!r}", self.total(source, of_items), self.value)
 
 
-class Table:
+class ChecksumTable:
     """Builds the table from an array's items, in pieces of any length."""
 
     def __init__(self, block: int) -> None:
@@ -130,7 +130,7 @@ class ChecksumSink:
         create_table: Callable[[int], ArraySink] | None,
     ) -> None:
         self.sink, self.dtype, self.create_table = sink, dtype, create_table
-        self.table = Table(block or block_items(dtype))
+        self.table = ChecksumTable(block or block_items(dtype))
         #: Short blocks are written together.
         self._pending = bytearray()
 
@@ -168,7 +168,7 @@ class ChecksumSink:
             sink.close(crc32(table))
 
 
-class _Pass(SourceView):
+class _WholeRead(SourceView):
     """Combines the checksums of all reads, and verifies the total with the last one."""
 
     def __init__(self, base: Source, checksum: Checksum) -> None:
@@ -230,7 +230,7 @@ class Verified(ChunkedSource):
     def for_pass(self) -> Source:
         if not current().checksums:
             return self.base
-        return _Pass(self.base.without_checksums(), self.checksum)
+        return _WholeRead(self.base.without_checksums(), self.checksum)
 
     def waits_for_disk(self) -> bool:
         return self.base.waits_for_disk()
@@ -238,7 +238,7 @@ class Verified(ChunkedSource):
     def map(self) -> Array | None:
         mapped = self.base.map()
         if mapped is not None and current().checksums and not self._is_mapping_verified:
-            whole, step = _Pass(self.base, self.checksum), self.base.window
+            whole, step = _WholeRead(self.base, self.checksum), self.base.window
             parallel_map(lambda n: whole.add(n, mapped[n : n + step]), range(0, self.size, step))
             self._is_mapping_verified = True
         return mapped
@@ -264,7 +264,7 @@ class Verified(ChunkedSource):
         return table.read(0, table.size)
 
     def _computed_table(self) -> _StoredTable:
-        table, step = Table(block_items(self.dtype)), self.base.window
+        table, step = ChecksumTable(block_items(self.dtype)), self.base.window
         for start in range(0, self.size, step):
             items = self.base.gather(range(start, min(start + step, self.size)))
             table.add(items.byteswap() if self.checksum.is_of_big_endian else items)

@@ -61,7 +61,7 @@ class Compression:
         return ConversionError(f"{target} has no {self.name} compression; {others}")
 
 
-class Node:
+class HasAttributes:
     name: str
 
     def attribute(self, key: str) -> Any:
@@ -72,7 +72,7 @@ class Node:
         return []
 
 
-class Dataset(Node, ABC):
+class Dataset(HasAttributes, ABC):
     shape: tuple[int, ...]
     #: As stored, with `object` for strings of any length. None where NumPy has no such type.
     dtype: DType | None
@@ -147,7 +147,7 @@ class Dataset(Node, ABC):
         return array
 
 
-class Group(Node, ABC):
+class Group(HasAttributes, ABC):
     #: The container's name.
     kind: str
     #: Whether members' names must also suit any file system.

@@ -40,7 +40,7 @@ MATRIX_MARKET = streams.with_codecs(".mtx")
 PIECE_BYTES = 1 << 20
 
 
-class Member(NamedTuple):
+class ArchiveMember(NamedTuple):
     size: int
     open: Callable[[], IO[bytes]]
     #: Its first bytes, where going back for them would be slow.
@@ -50,7 +50,7 @@ class Member(NamedTuple):
 class _MemberBytes(Bytes):
     """A stream inflates the member as it goes. Any other read holds the whole in memory."""
 
-    def __init__(self, member: Member) -> None:
+    def __init__(self, member: ArchiveMember) -> None:
         self.member, self.size = member, member.size
 
     def stream(self, start: int = 0) -> IO[bytes]:
@@ -75,10 +75,10 @@ class _MemberBytes(Bytes):
 
 
 class Archive:
-    def __init__(self, name: str, members: dict[str, Member]) -> None:
+    def __init__(self, name: str, members: dict[str, ArchiveMember]) -> None:
         self.name = name
         #: By path, with a slash between folders.
-        self.members: dict[str, Member] = {}
+        self.members: dict[str, ArchiveMember] = {}
         self.folders: dict[str, set[str]] = {"": set()}
         for path, member in members.items():
             steps = [step for step in re.split(r"[/\\]", path) if step not in ("", ".")]
@@ -129,7 +129,7 @@ class ArchivePlace(Place):
         raise io.UnsupportedOperation("an archive is only read")
 
 
-def _zip_members(opened: Opened, closing: ExitStack) -> dict[str, Member]:
+def _zip_members(opened: Opened, closing: ExitStack) -> dict[str, ArchiveMember]:
     """Nothing for an npz or a torch file, or for a damaged zip, which the npz reader reports."""
     if ARCHIVE_START.match(opened.head):
         return {}
@@ -148,10 +148,12 @@ def _zip_members(opened: Opened, closing: ExitStack) -> dict[str, Member]:
     files = [info for info in archive.infolist() if not info.filename.endswith(("/", "\\"))]
     if any(info.filename.endswith(npy.SUFFIX) for info in files):
         return {}
-    return {info.filename: Member(info.file_size, partial(open_member, info)) for info in files}
+    return {
+        info.filename: ArchiveMember(info.file_size, partial(open_member, info)) for info in files
+    }
 
 
-def _tar_members(opened: Opened) -> dict[str, Member]:
+def _tar_members(opened: Opened) -> dict[str, ArchiveMember]:
     def open_archive() -> tarfile.TarFile:
         return tarfile.open(fileobj=streams.decompressed(opened), mode="r:")
 
@@ -166,7 +168,7 @@ def _tar_members(opened: Opened) -> dict[str, Member]:
             reserve(count * HEAD_BYTES, "the list of members")
             if info.isfile():
                 head = open_member(info, archive).read(HEAD_BYTES)
-                members[info.name] = Member(info.size, partial(open_member, info), head)
+                members[info.name] = ArchiveMember(info.size, partial(open_member, info), head)
         # The compressed stream's own checksum is at its end, past the last member.
         while archive.fileobj.read(PIECE_BYTES):
             pass

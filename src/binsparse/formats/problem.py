@@ -19,7 +19,7 @@ AXIS_NAMES = (("rowname", "nodename"), ("colname", "nodename"))
 RENAMED = {"labels": "aux_labels"}
 
 #: A matrix, or a function that reads the rows of a text.
-Part: TypeAlias = Stored | Callable[[], Array]
+ProblemPart: TypeAlias = Stored | Callable[[], Array]
 #: Gives the fields that become attributes, from those that the matrix has.
 Metadata: TypeAlias = Callable[[Mapping[str, Any]], dict[str, object]]
 
@@ -34,7 +34,7 @@ def axis_names(shape: Sequence[int], text: Callable[[str], Array | None]) -> Lab
     return found
 
 
-def whole(matrix: Stored, parts: Mapping[str, Part], metadata: Metadata) -> Stored:
+def whole(matrix: Stored, parts: Mapping[str, ProblemPart], metadata: Metadata) -> Stored:
     """The matrix with the rest of its problem: right-hand sides, solutions and auxiliary data."""
     texts = {name: cache(part) for name, part in parts.items() if not isinstance(part, Stored)}
 

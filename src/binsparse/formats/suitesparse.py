@@ -101,7 +101,7 @@ def _contents(probe: Probe) -> Contents:
     carried: list[str] = []
     for main in mains:
         home, prefix = top.child(places[main].path.rpartition("/")[0]), f"{_stem(places[main])}_"
-        parts: dict[str, problem.Part] = {}
+        parts: dict[str, problem.ProblemPart] = {}
         for place in (home.child(name) for name in home.names() if name.startswith(prefix)):
             name = _stem(place).removeprefix(prefix)
             if place.path in keys:

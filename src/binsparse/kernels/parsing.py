@@ -93,7 +93,7 @@ def whole_number(token: bytes) -> int | None:
     return int(number) if number.adjusted() < 30 else 10**30
 
 
-class Rows(NamedTuple):
+class LibsvmRows(NamedTuple):
     targets: Array
     #: Empty where the lines have none.
     queries: Array
@@ -103,13 +103,15 @@ class Rows(NamedTuple):
     values: Array
 
 
-def parse_pairs(text: bytes, base: int, has_queries: bool, index_type: DTypeLike) -> Rows | None:
+def parse_pairs(
+    text: bytes, base: int, has_queries: bool, index_type: DTypeLike
+) -> LibsvmRows | None:
     """None unless every line is valid, and every index fits the type, which is int32 or int64.
 
     With `has_queries`, each line's second field is `qid:` and an integer.
     """
     count, room = count_entries(text)[1], np.count_nonzero(np.frombuffer(text, "u1") == ord(":"))
-    rows = Rows(
+    rows = LibsvmRows(
         np.empty(count),
         np.empty(count * has_queries, np.int64),
         np.empty(count, np.int64),
@@ -123,12 +125,12 @@ def parse_pairs(text: bytes, base: int, has_queries: bool, index_type: DTypeLike
     return _filled_part(rows)
 
 
-def _filled_part(rows: Rows) -> Rows:
+def _filled_part(rows: LibsvmRows) -> LibsvmRows:
     used = rows.ends[-1] if rows.ends.size else 0
     return rows._replace(indices=rows.indices[:used], values=rows.values[:used])
 
 
-def _fill(text: bytes, base: int, rows: Rows) -> bool:
+def _fill(text: bytes, base: int, rows: LibsvmRows) -> bool:
     kernels.count_twin_work(len(text))
     pattern = LINE_WITH_QUERY if rows.queries.size else LINE
     lines = filter(bytes.strip, COMMENT.sub(b"", text).split(b"\n"))

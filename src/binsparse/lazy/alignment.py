@@ -18,7 +18,7 @@ from binsparse.runtime.memory import Array, reserve
 JOINS = ("exact", "inner", "outer")
 
 
-class Axis(NamedTuple):
+class SourceAxis(NamedTuple):
     """As one source has it. Sources with the same names share one array."""
 
     source: str
@@ -28,14 +28,14 @@ class Axis(NamedTuple):
     is_open: bool = False
 
 
-class LinedUp(NamedTuple):
+class Alignment(NamedTuple):
     size: int
     names: Array | None
     #: For each source, the place of each of its indices, or -1. None where nothing moves.
     places: list[Array | None]
 
 
-def line_up(axes: Sequence[Axis], join: str, word: str) -> LinedUp:
+def align(axes: Sequence[SourceAxis], join: str, word: str) -> Alignment:
     named = {
         id(axis.names): (axis.source, axis.names) for axis in axes[::-1] if axis.names is not None
     }
@@ -64,10 +64,10 @@ def line_up(axes: Sequence[Axis], join: str, word: str) -> LinedUp:
             places = index.find(own)
             stays = own.size == names.size and (places == np.arange(own.size)).all()
             moves[key] = None if stays else places
-    return LinedUp(names.size, names, [moves[id(axis.names)] for axis in axes])
+    return Alignment(names.size, names, [moves[id(axis.names)] for axis in axes])
 
 
-def _by_position(axes: Sequence[Axis], join: str, word: str) -> LinedUp:
+def _by_position(axes: Sequence[SourceAxis], join: str, word: str) -> Alignment:
     size = max(axis.size for axis in axes)
     can_grow = all(axis.is_open for axis in axes if axis.size < size)
     for axis in () if can_grow and join == "outer" else axes:
@@ -81,7 +81,7 @@ def _by_position(axes: Sequence[Axis], join: str, word: str) -> LinedUp:
     shorter = max((axis.size for axis in axes if axis.size < size), default=0)
     reserve(8 * shorter, f"the {word}s of the join")
     places = np.arange(shorter)
-    return LinedUp(size, None, [None if one.size == size else places[: one.size] for one in axes])
+    return Alignment(size, None, [None if one.size == size else places[: one.size] for one in axes])
 
 
 def _is_numbering(names: Array) -> bool:
@@ -128,7 +128,7 @@ def _all_kinds(parts: Sequence[Kinds]) -> list[str]:
     return [*dict.fromkeys(kind for part in parts for kind in part if kind != NAMES)]
 
 
-def shared_kinds(parts: Sequence[Kinds], axis: LinedUp, word: str) -> LazyKinds:
+def shared_kinds(parts: Sequence[Kinds], axis: Alignment, word: str) -> LazyKinds:
     """What goes with an index comes from the first source that has both it and that column."""
 
     def kept(column: Column, places: Array | None) -> tuple[Column, Array]:

@@ -13,7 +13,7 @@ import numpy as np
 from binsparse.blocks.text import compact_text
 from binsparse.blocks.types import DType, same_bits, signed_type, value_type, widened
 from binsparse.errors import ConversionError, LimitError, OptionError, located, note
-from binsparse.lazy.alignment import Axis, LinedUp, joined_kinds, line_up, shared_kinds
+from binsparse.lazy.alignment import Alignment, SourceAxis, align, joined_kinds, shared_kinds
 from binsparse.lazy.base import Bounds, Cuts, Lazy, fits_in_memory
 from binsparse.model.header import Header
 from binsparse.model.layouts import NAMED, Layout, coordinate_layout, dense_layout
@@ -52,7 +52,7 @@ def _with_suffix(kinds: Kinds, key: object, separator: str) -> Kinds:
 
 
 @dataclass(frozen=True)
-class Member:
+class JoinedSource:
     source: Lazy
     #: Where it begins on the joined axis.
     start: int
@@ -90,14 +90,14 @@ class Joined(Lazy):
 
     def __init__(
         self,
-        members: Sequence[Member],
+        members: Sequence[JoinedSource],
         axis: int,
         header: Header,
-        lined_up: Sequence[LinedUp],
+        alignments: Sequence[Alignment],
         keys: Keys | None,
     ) -> None:
         self.members, self.axis, self.header = members, axis, header
-        self.lined_up, self.keys = lined_up, keys
+        self.alignments, self.keys = alignments, keys
         self._starts = np.array([member.start for member in members])
         self.can_reopen = all(member.source.can_reopen for member in members)
 
@@ -118,7 +118,7 @@ class Joined(Lazy):
             if axis == self.axis:
                 labels[axis] = self._end_to_end(parts, word)
             else:
-                labels[axis] = shared_kinds(parts, self.lined_up[axis], word)
+                labels[axis] = shared_kinds(parts, self.alignments[axis], word)
         return labels
 
     def _end_to_end(self, parts: Sequence[Kinds], word: str) -> Kinds:
@@ -137,7 +137,7 @@ class Joined(Lazy):
             note(f"keys= replaces the sources' own annotation {SOURCE!r}")
         return LazyKinds(readers | {SOURCE: lambda: source[np.arange(keys.size).repeat(sizes)]})
 
-    def _shares(self, pick: Pick) -> Iterator[tuple[Member, Pick]]:
+    def _shares(self, pick: Pick) -> Iterator[tuple[JoinedSource, Pick]]:
         """The members that hold some of these indices of the joined axis, and their own numbers."""
         first, last = self._starts.searchsorted([pick[0], pick[-1]], "right")
         for member in self.members[first - 1 : last]:
@@ -145,7 +145,7 @@ class Joined(Lazy):
             if len(own := between(pick, member.start, stop)):
                 yield member, shifted(own, -member.start)
 
-    def _part(self, member: Member, picks: list[Pick], shared: bool) -> RawTensor:
+    def _part(self, member: JoinedSource, picks: list[Pick], shared: bool) -> RawTensor:
         """`shared` says that the result is to be copied."""
         shape, header = [len(pick) for pick in picks], self.header
         tables: list[Array | None] = [None] * len(shape)
@@ -179,7 +179,7 @@ class Joined(Lazy):
             return empty(header, header.layout, [len(pick) for pick in picks])
         shares = [*self._shares(picks[axis])]
 
-        def read(share: tuple[Member, Pick]) -> RawTensor:
+        def read(share: tuple[JoinedSource, Pick]) -> RawTensor:
             own = [*picks[:axis], share[1], *picks[axis + 1 :]]
             return self._part(share[0], own, shared=len(shares) > 1)
 
@@ -212,7 +212,7 @@ class Joined(Lazy):
             return Cuts.even(0, 0, entries)
         return Cuts(np.concatenate(positions), np.concatenate(before))
 
-    def _cuts_of(self, member: Member, axis: int, entries: int) -> Cuts | None:
+    def _cuts_of(self, member: JoinedSource, axis: int, entries: int) -> Cuts | None:
         """A source that cannot be cut may still be small enough to be a block."""
         source = member.source
         return (source.any_cuts if fits_in_memory(source.header) else source.cuts)(axis, entries)
@@ -254,7 +254,9 @@ class Joined(Lazy):
                 yield entries
 
 
-def _common_fill(members: Sequence[Member], shape: Sequence[int], dtype: DType) -> Array | None:
+def _common_fill(
+    members: Sequence[JoinedSource], shape: Sequence[int], dtype: DType
+) -> Array | None:
     """A dense source needs none, unless the join has positions that it lacks."""
     sources = [
         member.source
@@ -283,7 +285,7 @@ def _layout(headers: Sequence[Header], axis: int) -> Layout:
     return replace(NAMED["CSR"] if ndim == 2 else coordinate_layout(ndim), transpose=order).named()
 
 
-def _header(members: Sequence[Member], axis: int, shape: Sequence[int]) -> Header:
+def _header(members: Sequence[JoinedSource], axis: int, shape: Sequence[int]) -> Header:
     headers = [member.source.header for member in members]
     layout = _layout(headers, axis)
     dtype = value_type(np.result_type(*{widened(one.dtype) for one in headers}))
@@ -307,7 +309,7 @@ def concatenate(given: Iterator[Lazy], axis: int, join: str, keys: Keys | None) 
     """Each source is looked at once, as it comes, so that its file need not stay open."""
     sources: list[Lazy] = []
     seen: dict[object, Array] = {}
-    axes: list[list[Axis]] = []
+    axes: list[list[SourceAxis]] = []
     for source in given:
         header = source.header
         with located(source.name):
@@ -328,7 +330,7 @@ def concatenate(given: Iterator[Lazy], axis: int, join: str, keys: Keys | None) 
                 content = tuple(names.tolist()) if names.dtype.kind == "T" else names.tobytes()
                 names = seen.setdefault((names.dtype, content), names)
             axes[number].append(
-                Axis(source.name, header.shape[number], names, number in source.open_axes)
+                SourceAxis(source.name, header.shape[number], names, number in source.open_axes)
             )
         sources.append(source.detached())
     if not sources:
@@ -340,13 +342,13 @@ def concatenate(given: Iterator[Lazy], axis: int, join: str, keys: Keys | None) 
         raise LimitError(
             f"the joined axis would have {extent:,} indices, over the limit of 2^63 - 1"
         )
-    lined_up = [
-        LinedUp(extent, None, [None] * len(sources))
+    alignments = [
+        Alignment(extent, None, [None] * len(sources))
         if number == axis
-        else line_up(own, join, axis_word(number, len(axes)))
+        else align(own, join, axis_word(number, len(axes)))
         for number, own in enumerate(axes)
     ]
-    places = zip(*(one.places for one in lined_up), strict=True)
-    members = list(map(Member, sources, starts, places))
-    header = _header(members, axis, [one.size for one in lined_up])
-    return Joined(members, axis, header, lined_up, keys)
+    places = zip(*(one.places for one in alignments), strict=True)
+    members = list(map(JoinedSource, sources, starts, places))
+    header = _header(members, axis, [one.size for one in alignments])
+    return Joined(members, axis, header, alignments, keys)

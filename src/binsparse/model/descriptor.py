@@ -10,7 +10,7 @@ from binsparse.blocks.sources import BooleanSource, ComplexSource, Source
 from binsparse.blocks.types import DataType, DType, disk_type, exactly
 from binsparse.errors import ConversionError, FormatError, LimitError, brief
 from binsparse.model.header import Header
-from binsparse.model.layouts import NAMED, Layout, is_count, objection, parse_custom
+from binsparse.model.layouts import NAMED, Layout, is_count, parse_custom, structure_problem
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
@@ -141,7 +141,9 @@ def bind(descriptor: Mapping[str, Any], attrs: Mapping[str, Any], find: FindArra
         raise FormatError(
             f"array 'values' has {values.size} values, but number_of_stored_values is {count}"
         )
-    if structure is not None and (reason := objection(structure, shape, values.dtype, layout)):
+    if structure is not None and (
+        reason := structure_problem(structure, shape, values.dtype, layout)
+    ):
         raise FormatError(reason)
     fill = _read_fill(find_typed("fill_value", types, find)[0], values.dtype) if has_fill else None
     element = Element(values, count=count if declared.iso else None)

@@ -265,7 +265,9 @@ def parse_structure(name: str) -> str:
     return tidy
 
 
-def objection(structure: object, shape: Sequence[int], dtype: DType, layout: Layout) -> str | None:
+def structure_problem(
+    structure: object, shape: Sequence[int], dtype: DType, layout: Layout
+) -> str | None:
     """Why a tensor of this shape, type and layout cannot have the structure."""
     if not isinstance(structure, str) or structure not in STRUCTURES:
         return f"unknown structure {brief(structure)}"

@@ -76,7 +76,7 @@ def sort_plainly(
     return [column[heads] for column in ordered], sums
 
 
-def first_repeat(columns: Sequence[Array], shape: Sequence[int]) -> tuple[int, int] | None:
+def first_duplicate(columns: Sequence[Array], shape: Sequence[int]) -> tuple[int, int] | None:
     """The positions of two equal tuples."""
     order = sort_order(columns, shape)
     starts = group_starts([column[order] for column in columns])
@@ -144,7 +144,7 @@ def summed(
     listed = RawTensor.of(layout, shape, shifted, values)
     raw = build(listed, layout, shape, shifted, listed.element)
     if raw.count < values.size:
-        if refuse and (repeat := first_repeat(shifted, shape)):
+        if refuse and (repeat := first_duplicate(shifted, shape)):
             refuse(tuple(int(column[repeat[0]]) for column in columns))
         if (position := first_wrapped(listed, raw)) is not None:
             rough = sort_plainly(shifted, values.astype(float), shape)[1][position]

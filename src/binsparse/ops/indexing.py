@@ -23,7 +23,7 @@ from binsparse.model.layouts import DENSE, coordinate_layout, dense_layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import Entries, RawTensor
 from binsparse.ops.building import build
-from binsparse.ops.keys import Key, Pick, as_listed
+from binsparse.ops.keys import ParsedKey, Pick, as_listed
 from binsparse.ops.reshaping import dense_array, from_dense_array
 from binsparse.ops.taking import take
 from binsparse.runtime.memory import Array, reserve
@@ -218,7 +218,7 @@ def reorder(raw: RawTensor, places: Sequence[Pick]) -> RawTensor:
     return assemble(raw, shape, entries)
 
 
-def index(select_ascending: Callable[[Sequence[Pick]], RawTensor], key: Key) -> RawTensor:
+def index(select_ascending: Callable[[Sequence[Pick]], RawTensor], key: ParsedKey) -> RawTensor:
     """The part of a tensor that a key selects."""
     wanted = list(map(distinct, key.picks))
     compact, places = select_ascending(wanted), list(map(places_in, wanted, key.picks))
@@ -253,7 +253,7 @@ def _is_huge(pick: Pick) -> bool:
     return isinstance(pick, range) and pick.step < 0 and len(pick) > 1 << 22
 
 
-def _rearrange_dense(raw: RawTensor, key: Key, arrays: Sequence[int]) -> RawTensor:
+def _rearrange_dense(raw: RawTensor, key: ParsedKey, arrays: Sequence[int]) -> RawTensor:
     reserve(math.prod(key.shape) * raw.dtype.itemsize, "the slice")
     # With the arrays' axes first, NumPy has no choice of where to put their result.
     steps = [slice(None, None, pick.step) for pick in key.picks if isinstance(pick, range)]
@@ -264,7 +264,7 @@ def _rearrange_dense(raw: RawTensor, key: Key, arrays: Sequence[int]) -> RawTens
     return _dense_like(raw, result.reshape(key.shape))
 
 
-def _rearrange_sparse(raw: RawTensor, key: Key, arrays: Sequence[int]) -> RawTensor:
+def _rearrange_sparse(raw: RawTensor, key: ParsedKey, arrays: Sequence[int]) -> RawTensor:
     # Arrays that vary along separate axes of the result, as those of `np.ix_` do, are matched
     # separately, since their broadcast is as large as a dense array.
     rank, groups = len(key.array_shape), list[tuple[set[int], list[int]]]()

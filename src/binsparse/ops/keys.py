@@ -17,7 +17,7 @@ Pick: TypeAlias = range | Array
 
 
 @dataclass
-class Key:
+class ParsedKey:
     picks: list[Pick]
     #: Where the axes of the broadcast integer arrays go among the sliced axes of the result.
     arrays_at: int
@@ -113,7 +113,7 @@ def parse_basic(key: Any, shape: Sequence[int]) -> tuple[list[Pick], list[int]] 
 
 def parse_key(
     key: Any, shape: Sequence[int], find_names: Callable[[int, Array], Array] | None = None
-) -> Key:
+) -> ParsedKey:
     """`find_names` gives the positions of names on an axis."""
     items = [_as_index(item) for item in (key if isinstance(key, tuple) else (key,))]
     spare = len(shape) - sum(map(_axes_used, items))
@@ -153,7 +153,7 @@ def parse_key(
     at = result_axes.index("arrays") if array_items else 0
     result_axes[at : at + bool(array_items)] = ["arrays"] * len(array_shape)
     new_axes = [axis for axis, kind in enumerate(result_axes) if kind == "new"]
-    return Key(picks, result_axes[:at].count("sliced"), array_shape, new_axes)
+    return ParsedKey(picks, result_axes[:at].count("sliced"), array_shape, new_axes)
 
 
 def as_listed(pick: Pick) -> Array:

@@ -176,7 +176,7 @@ def names_of(labels: Labels, ndim: int) -> tuple[Array | None, ...]:
     return tuple(None if array is None else _read_only(array) for array in names)
 
 
-def misfit(kind: str, column: Column, axis: int, shape: Sequence[int]) -> str | None:
+def length_mismatch(kind: str, column: Column, axis: int, shape: Sequence[int]) -> str | None:
     if column.shape[:1] == tuple(shape[axis : axis + 1]) and (
         kind != NAMES or not column.shape[1:]
     ):
@@ -280,7 +280,7 @@ def require_fit(labels: Labels, shape: Sequence[int | None]) -> None:
     """For a user's columns. An axis whose size is None takes any length."""
     for axis, kinds in enumerate(labels):
         for kind, column in kinds.items() if shape[axis] is not None else ():
-            if cause := misfit(kind, column, axis, [size or 0 for size in shape]):
+            if cause := length_mismatch(kind, column, axis, [size or 0 for size in shape]):
                 raise ConversionError(f"{'labels' if kind == NAMES else 'annotations'}: {cause}")
 
 

@@ -18,7 +18,7 @@ from binsparse.errors import FormatError
 from binsparse.kernels.counting_sort import rows_are_sorted, sort_rows
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.building import build, first_repeat
+from binsparse.ops.building import build, first_duplicate
 from binsparse.ops.structure import check_triangle, keeps_to_triangle
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import allowance, reserve
@@ -193,7 +193,7 @@ def _sort(raw: RawTensor) -> RawTensor:
     ordered = build(raw, raw.layout, raw.shape, raw.coordinates(), raw.element)
     only_leaves_repeat = raw.layout.is_compressed or raw.layout.is_coordinate
     if not raw.sums_duplicates and (ordered.count != raw.count or not only_leaves_repeat):
-        _refuse_repeats(raw)
+        _refuse_duplicates(raw)
     # Building widens narrow index types, and a tensor keeps the types that it came with.
     limits = ordered.largest_items().values()
     return ordered.with_arrays(
@@ -204,14 +204,14 @@ def _sort(raw: RawTensor) -> RawTensor:
     )
 
 
-def _refuse_repeats(raw: RawTensor) -> None:
+def _refuse_duplicates(raw: RawTensor) -> None:
     for _, axes, pointers, names in raw.layout.stack:
         columns, shape = [raw.arrays[name] for name in names], raw.stored_shape[axes]
         if pointers:
             lengths = np.diff(raw.arrays[pointers]).astype(np.intp)
             columns.insert(0, np.repeat(np.arange(lengths.size), lengths))
             shape = (lengths.size, *shape)
-        if names and (repeat := first_repeat(columns, shape)):
+        if names and (repeat := first_duplicate(columns, shape)):
             index = ", ".join(str(raw.arrays[name][repeat[0]]) for name in names)
             raise FormatError(
                 f"array {names[-1]!r}: duplicate entry; the index ({index}) is repeated "

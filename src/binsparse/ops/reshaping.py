@@ -20,7 +20,7 @@ from binsparse.model.layouts import (
     Layout,
     coordinate_layout,
     dense_layout,
-    objection,
+    structure_problem,
     symmetry_of,
 )
 from binsparse.model.levels import Element
@@ -32,7 +32,7 @@ from binsparse.runtime.memory import Array, aligned_empty, reserve
 from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import parallel_map, thread_count
 
-Described = TypeVar("Described", RawTensor, Header)
+TensorOrHeader = TypeVar("Described", RawTensor, Header)
 
 
 def reformat(raw: RawTensor, layout: Layout) -> RawTensor:
@@ -114,7 +114,7 @@ def logical_entries(raw: RawTensor) -> RawTensor:
     return reformat(raw, layout)
 
 
-def transposed(tensor: Described) -> Described:
+def transposed(tensor: TensorOrHeader) -> TensorOrHeader:
     """With its axes reversed. No array changes, so it may still be in a file."""
     order = tuple(tensor.ndim - 1 - axis for axis in tensor.layout.order)
     changes: dict[str, Any] = {"layout": replace(tensor.layout, transpose=order).named()}
@@ -140,7 +140,7 @@ def with_value_type(raw: RawTensor, dtype: DTypeLike) -> RawTensor:
     if dtype != raw.dtype and structure and symmetry_of(structure) != "symmetric":
         # The implied values must fit the new type too.
         whole = with_value_type(expand(raw), dtype)
-        lost = objection(structure, raw.shape, dtype, raw.layout)
+        lost = structure_problem(structure, raw.shape, dtype, raw.layout)
         return whole if lost else fold(whole, structure)
     if dtype != raw.dtype:
         reserve(raw.element.values.size * dtype.itemsize, f"the values as {dtype}")

@@ -13,8 +13,8 @@ from binsparse.model.layouts import (
     NAMED,
     SYMMETRIES,
     Layout,
-    objection,
     parse_structure,
+    structure_problem,
     symmetry_of,
 )
 from binsparse.model.levels import Element
@@ -60,7 +60,7 @@ def check_triangle(structure: str, coordinates: Sequence[Array], values: Array) 
 
 def declared_structure(name: str, shape: Sequence[int], dtype: DType, layout: Layout) -> str:
     """A user's name for the structure of which a tensor is one triangle."""
-    if reason := objection(structure := parse_structure(name), shape, dtype, layout):
+    if reason := structure_problem(structure := parse_structure(name), shape, dtype, layout):
         raise ConversionError(reason)
     return structure
 
@@ -170,9 +170,11 @@ def fold(raw: RawTensor, request: str) -> RawTensor:
     candidates = [f"{symmetry}_lower" for symmetry in SYMMETRIES]
     if request != "auto":
         candidates = [parse_structure(request)]
-        if reason := objection(candidates[0], raw.shape, raw.dtype, raw.layout):
+        if reason := structure_problem(candidates[0], raw.shape, raw.dtype, raw.layout):
             raise ConversionError(reason)
-    candidates = [c for c in candidates if not objection(c, raw.shape, raw.dtype, raw.layout)]
+    candidates = [
+        c for c in candidates if not structure_problem(c, raw.shape, raw.dtype, raw.layout)
+    ]
     structure = _first_that_holds(raw, candidates) if candidates else None
     if structure is None:
         if request == "auto":

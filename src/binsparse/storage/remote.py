@@ -22,7 +22,7 @@ PAGE = 16 << 10
 # Spans nearer than this share a request: the bytes between cost less than another one.
 GAP_BYTES = 32 << 10
 
-Info = dict[str, Any]
+FileInfo = dict[str, Any]
 
 FOLDER_SUFFIXES = (".zarr", ".bspnpy", ".10x", "_bc_matrix")
 # These show an upload only once it is complete. Elsewhere we upload beside it and rename.
@@ -71,7 +71,7 @@ class _Prefetched(Bytes):
         return self.base._read_some(offset, out)
 
 
-def _version(info: Info | None) -> Hashable:
+def _version(info: FileInfo | None) -> Hashable:
     return tuple(str(info.get(key)) for key in VERSION_KEYS) if info else None
 
 
@@ -106,14 +106,14 @@ class RemotePlace(Place):
         request = partial(getattr(self.server.origin, method), *arguments, **options)
         return self.server.call(self.name, request)
 
-    def _info(self) -> Info | None:
+    def _info(self) -> FileInfo | None:
         self._ask("invalidate_cache")
         try:
             return dict(self._ask("info", self.path))
         except FileNotFoundError:
             return None
 
-    def _is_folder(self, info: Info | None) -> bool:
+    def _is_folder(self, info: FileInfo | None) -> bool:
         return info is not None and (
             info["type"] == "directory" or self.has_suffix(*FOLDER_SUFFIXES)
         )
@@ -125,14 +125,14 @@ class RemotePlace(Place):
     def _open(self) -> Bytes | None:
         return self._open_as(self._info())
 
-    def _open_as(self, info: Info | None) -> Bytes | None:
+    def _open_as(self, info: FileInfo | None) -> Bytes | None:
         if self._is_folder(info):
             return None
         if info is None:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.name)
         return self._bytes(info)
 
-    def _bytes(self, info: Info) -> Bytes:
+    def _bytes(self, info: FileInfo) -> Bytes:
         if info.get("size") is None:
             return FileObjectBytes(io.BytesIO(self.contents()))
         return RemoteBytes(partial(self._fetch, info), info["size"])
@@ -144,7 +144,7 @@ class RemotePlace(Place):
     def contents(self) -> bytes:
         return self.server.read(self.name, self.path)
 
-    def _fetch(self, info: Info, start: int, stop: int) -> bytes:
+    def _fetch(self, info: FileInfo, start: int, stop: int) -> bytes:
         downloads, key = self.server.downloads, (self.path, _version(info))
         if key not in downloads:
             data = self.server.read(self.name, self.path, start, stop)
@@ -185,7 +185,7 @@ class RemotePlace(Place):
             else:
                 self._upload(path)
 
-    def _replace(self, path: Path, old: Info | None) -> None:
+    def _replace(self, path: Path, old: FileInfo | None) -> None:
         """Upload a changed copy, unless another program has replaced the original."""
         if self.stamp() != _version(old):
             raise replacement.changed_meanwhile(self.name)
@@ -194,7 +194,7 @@ class RemotePlace(Place):
     def _upload_folder(self, path: Path) -> None:
         self._ask("put", f"{path}/", self.path, recursive=True)
 
-    def _upload(self, path: Path, old: Info | None = None) -> None:
+    def _upload(self, path: Path, old: FileInfo | None = None) -> None:
         if self.server.protocol in WHOLE_UPLOADS:
             self._ask("put_file", str(path), self.path)
             return

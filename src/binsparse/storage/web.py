@@ -11,7 +11,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 from binsparse.errors import NoListingError
 from binsparse.storage import urls
-from binsparse.storage.remote import FOLDER_SUFFIXES, Info, RemotePlace
+from binsparse.storage.remote import FOLDER_SUFFIXES, FileInfo, RemotePlace
 
 #: A folder is known by one of these files in it.
 MARKERS = ("zarr.json", "binsparse.json", "binsparse_tree.json", ".zgroup")
@@ -31,7 +31,7 @@ class WebPlace(RemotePlace):
             return not self.has_suffix(*FILE_SUFFIXES)
         return self.has_suffix(*FOLDER_SUFFIXES)
 
-    def _info(self) -> Info | None:
+    def _info(self) -> FileInfo | None:
         try:
             return super()._info()
         except OSError as error:
@@ -56,7 +56,7 @@ class WebPlace(RemotePlace):
     def _has_marker(self) -> bool:
         return any(self.child(name).exists() for name in MARKERS)
 
-    def _is_folder(self, info: Info | None) -> bool:
+    def _is_folder(self, info: FileInfo | None) -> bool:
         if not self._may_be_folder:
             return False
         is_redirected = info is not None and urlsplit(info.get("url", "")).path.endswith("/")
@@ -95,7 +95,7 @@ class WebPlace(RemotePlace):
                     names.add(name)
         return names
 
-    def _upload(self, path: Path, old: Info | None = None) -> None:
+    def _upload(self, path: Path, old: FileInfo | None = None) -> None:
         from fsspec.asyn import sync
 
         from binsparse.storage.http import put  # Both are optional, and `Connection` has said so.

@@ -42,7 +42,7 @@ from binsparse.ops.labels import (
     Labels,
     LazyKinds,
     LazyLabels,
-    misfit,
+    length_mismatch,
     per_axis,
 )
 from binsparse.ops.loading import read
@@ -127,7 +127,9 @@ class StoredTensor(InFile):
         def read(axis: int, kinds: Kinds, kind: str) -> Column | None:
             with self.at():
                 column: Column | None = kinds[kind]
-                if column is not None and (cause := misfit(kind, column, axis, self.header.shape)):
+                if column is not None and (
+                    cause := length_mismatch(kind, column, axis, self.header.shape)
+                ):
                     raise FormatError(cause)
                 return column
 

@@ -17,7 +17,7 @@ from binsparse.containers.base import Group, split_path
 from binsparse.containers.headers import plain_attrs
 from binsparse.errors import ConversionError, OptionError, located, warn_unsaved
 from binsparse.kernels.checks import inspect_indices
-from binsparse.lazy.alignment import LinedUp, difference, joined_kinds, shared_kinds
+from binsparse.lazy.alignment import Alignment, difference, joined_kinds, shared_kinds
 from binsparse.lazy.disk_sort import DiskSorter
 from binsparse.model.header import Header
 from binsparse.model.layouts import Layout, resolve
@@ -107,7 +107,7 @@ class Writer:
             _refuse_triplets(block, self._header.ndim)
             raw = self._fitted(expand(whole(block)))
             labels = labels_of(block, raw.shape)
-            raw, labels = self._lined_up(raw, labels) if labels else (raw, ())
+            raw, labels = self._aligned(raw, labels) if labels else (raw, ())
             self._check(raw)
             self._refusal = "an earlier block could not be written"
             self._sink.append(self._builder.add_rows(raw))
@@ -120,7 +120,7 @@ class Writer:
             for axis in self._header.layout.order[1:] if labels else ():
                 self._labels[axis] = {**labels[axis], **self._labels[axis]}
 
-    def _lined_up(self, raw: RawTensor, own: Labels) -> tuple[RawTensor, Labels]:
+    def _aligned(self, raw: RawTensor, own: Labels) -> tuple[RawTensor, Labels]:
         labels = per_axis(own, raw.ndim)
         for axis in raw.layout.order[1:]:
             theirs, ours = labels[axis].get(NAMES), self._labels[axis].get(NAMES)
@@ -138,7 +138,7 @@ class Writer:
             shape = [ours.size if n == axis else size for n, size in enumerate(raw.shape)]
             raw = build(raw, raw.layout, shape, coordinates, element)
             labels[axis] = dict(
-                shared_kinds([labels[axis]], LinedUp(ours.size, ours, [places]), word)
+                shared_kinds([labels[axis]], Alignment(ours.size, ours, [places]), word)
             )
         return raw, labels
 

@@ -40,7 +40,7 @@ LONGEST_SMALL_ATTRIBUTE = (64 << 10) - 128
 class Hdf5Group(Group):
     kind, names_are_files = "hdf5", False
 
-    def __init__(self, identifier: Any, name: str, file: File, is_new: bool = False) -> None:
+    def __init__(self, identifier: Any, name: str, file: Hdf5File, is_new: bool = False) -> None:
         self.id, self.name, self.file = identifier, name, file
         #: The groups that we create have HDF5's newer form, which has a checksum.
         self.is_new = is_new
@@ -210,7 +210,7 @@ def _follow(node: Any, path: list[bytes], name: str) -> Any:
     return node
 
 
-class File:
+class Hdf5File:
     def __init__(self, identifier: Any, data: Bytes | None, is_staged: bool = False) -> None:
         self.id, self.data, self.is_staged = identifier, data, is_staged
         self.user_block = bool(data and data.read(0, len(SIGNATURE)) != SIGNATURE)

@@ -14,7 +14,7 @@ import h5py
 from h5py import h5f, h5g, h5p
 
 from binsparse.containers.base import Container, Group
-from binsparse.containers.hdf5.groups import SIGNATURE, File, Hdf5Group
+from binsparse.containers.hdf5.groups import SIGNATURE, Hdf5File, Hdf5Group
 from binsparse.errors import BinsparseError, FormatError, brief, decoding
 from binsparse.storage.file_bytes import Bytes, Cursor, DescriptorBytes, has_positional_reads
 from binsparse.storage.places import LocalPlace, Opened
@@ -95,7 +95,7 @@ def _open(opened: Opened, closing: ExitStack) -> Group:
                     closing.callback(data.close)
         else:
             identifier = closing.enter_context(h5py.File(Cursor(opened.file), "r")).id
-        return File(identifier, data).root()
+        return Hdf5File(identifier, data).root()
 
 
 def _raw_access(identifier: Any) -> Bytes | None:
@@ -112,7 +112,7 @@ def adopt(group: Any) -> tuple[Group, str, bool]:
     file = group.file
     name = f"{file.filename}:{group.name}" if group.name != "/" else file.filename
     data = _raw_access(file.id) if file.driver == "sec2" else None  # Others have no descriptor.
-    root = Hdf5Group(h5g.open(group.id, b"."), group.name, File(file.id, data))
+    root = Hdf5Group(h5g.open(group.id, b"."), group.name, Hdf5File(file.id, data))
     return root, name, file.mode != "r"
 
 
@@ -172,7 +172,7 @@ def _edit(path: Path, name: str) -> Iterator[Group]:
             creation = _CREATION[name.lower().endswith(NETCDF_SUFFIXES)]
             identifier = h5f.create(os.fsencode(path), h5f.ACC_EXCL, creation, _WRITE_ACCESS)
         try:
-            yield File(identifier, None, is_staged=True).root(is_new=not existed)
+            yield Hdf5File(identifier, None, is_staged=True).root(is_new=not existed)
             h5f.flush(identifier)
         except BaseException:
             with suppress(Exception):

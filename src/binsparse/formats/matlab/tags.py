@@ -42,19 +42,19 @@ OCTAVE_LOGICAL = (
 )
 
 
-class Path(NamedTuple):
+class VariablePath(NamedTuple):
     top: str
     #: In MATLAB's own notation.
     name: str
     #: Each is an element, counting from 0 by columns, and its field, which is "" in a cell.
     steps: tuple[tuple[int, str], ...] = ()
 
-    def down(self, element: int, field: str, count: int) -> Path:
+    def down(self, element: int, field: str, count: int) -> VariablePath:
         step = f"({element + 1})" * (count > 1) + f".{field}" if field else f"{{{element + 1}}}"
-        return Path(self.top, self.name + step, (*self.steps, (element, field)))
+        return VariablePath(self.top, self.name + step, (*self.steps, (element, field)))
 
 
-class Part(NamedTuple):
+class DataElement(NamedTuple):
     dtype: DType
     #: In bytes, within its top-level variable once that is inflated.
     offset: int
@@ -63,7 +63,7 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Variable:
-    path: Path
+    path: VariablePath
     #: None for what is not an array of numbers.
     dtype: DType | None
     #: For text: CHAR, LABEL_CELL, or CELL for another cell array of nothing but text.
@@ -77,7 +77,7 @@ class Variable:
     shape: tuple[int, ...] = ()
     #: Of numbers: the row indices and column pointers if it is sparse, and the real and perhaps
     #: imaginary values.
-    parts: tuple[Part, ...] = ()
+    parts: tuple[DataElement, ...] = ()
 
 
 class _Element:
@@ -87,7 +87,7 @@ class _Element:
         self.data, self.offset, self.stop, self.order = data, start, stop, order
         self.inflater = isal_zlib.decompressobj() if packed else None
         self.position = 0
-        self.last_part = Part(np.dtype(np.uint8), 0, 0)
+        self.last_part = DataElement(np.dtype(np.uint8), 0, 0)
 
     def _some(self, most: int) -> bytes | bytearray:
         if self.inflater and self.inflater.unconsumed_tail:
@@ -131,10 +131,10 @@ class _Element:
             self.read(-size % 8, keep=False)
         if kind not in DATA_TAGS:
             raise FormatError(f"a variable holds data of the unknown type {kind}")
-        self.last_part = Part(np.dtype(self.order + DATA_TAGS[kind]), start, size)
+        self.last_part = DataElement(np.dtype(self.order + DATA_TAGS[kind]), start, size)
         return data
 
-    def matrix(self, path: Path | None, depth: int) -> Iterator[Variable]:
+    def matrix(self, path: VariablePath | None, depth: int) -> Iterator[Variable]:
         """Walk one array. Those under a path of None are checked but cannot be named."""
         limits.check_nesting(depth)
         kind, size = self.words(self.read(8))
@@ -148,13 +148,13 @@ class _Element:
         if kind == OPAQUE:
             name, *_ = (self.part().decode("latin-1") for _ in range(3))
             yield from self.matrix(None, depth + 1)
-            if path := path if depth else Path(name, name):
+            if path := path if depth else VariablePath(name, name):
                 yield Variable(path, None)
             return
         shape, name = self.words(self.part()), self.part().decode("latin-1")
         if len(shape) < 2:
             raise FormatError(f"variable {name!r} has the shape {shape}")
-        path = path if depth else Path(name, name) if name else None
+        path = path if depth else VariablePath(name, name) if name else None
         if kind in NUMERIC_CLASSES:
             parts = []
             for _ in range((3 if kind == SPARSE else 1) + bool(flags & COMPLEX_FLAG)):
@@ -168,7 +168,7 @@ class _Element:
             dtype = np.result_type(dtype, "c8") if flags & COMPLEX_FLAG else dtype
             if path or fault:
                 yield Variable(
-                    path or Path("", ""), dtype, fault=fault, shape=shape, parts=(*parts,)
+                    path or VariablePath("", ""), dtype, fault=fault, shape=shape, parts=(*parts,)
                 )
         elif kind == CHAR:
             reserve(4 * math.prod(shape), f"the text {name!r}")
@@ -189,7 +189,9 @@ class _Element:
             is_text = kind == CELL and 0 < texts == math.prod(shape)
             yield from [Variable(path, None, CELL)] if path and is_text else members
 
-    def _members(self, kind: int, count: int, path: Path | None, depth: int) -> Iterator[Variable]:
+    def _members(
+        self, kind: int, count: int, path: VariablePath | None, depth: int
+    ) -> Iterator[Variable]:
         reserve(8 * count, "a cell or struct array")
         fields = [""]
         if kind in (STRUCT, OBJECT):

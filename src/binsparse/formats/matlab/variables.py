@@ -23,7 +23,7 @@ LABEL = re.compile(rf"(.+?)_({'|'.join(AXIS_WORDS)})_(\w+)")
 Text = Callable[[], Array]
 
 
-def contents(members: Iterable[tuple[str, problem.Part | None]]) -> Contents:
+def contents(members: Iterable[tuple[str, problem.ProblemPart | None]]) -> Contents:
     """From everything that has a name, with None for what is neither a matrix nor text."""
     found = dict(members)
     matrices = {name: part for name, part in found.items() if isinstance(part, Stored)}
@@ -37,7 +37,7 @@ def contents(members: Iterable[tuple[str, problem.Part | None]]) -> Contents:
         matrices[name] = replace(
             matrices[name], read_labels=partial(_labels, matrices[name], texts)
         )
-    fields: dict[str, problem.Part] = {}
+    fields: dict[str, problem.ProblemPart] = {}
     if MAIN in matrices:
         inside = (name for name in found if name.startswith("Problem.") and name != MAIN)
         fields = {name: part for name in inside if (part := found[name])}
@@ -58,9 +58,9 @@ def _labels(matrix: Stored, texts: Mapping[str, Text]) -> Labels:
     return found
 
 
-def _whole_problem(matrix: Stored, fields: Mapping[str, problem.Part]) -> Stored:
+def _whole_problem(matrix: Stored, fields: Mapping[str, problem.ProblemPart]) -> Stored:
     """The parts get the names that they have in the collection's archives, such as `G_1`."""
-    parts: dict[str, problem.Part] = {}
+    parts: dict[str, problem.ProblemPart] = {}
     for path, part in sorted(fields.items(), key=lambda item: item[0].startswith("Problem.aux.")):
         name = re.sub(r"\W+", "_", path.removeprefix("Problem.").removeprefix("aux.")).strip("_")
         while name in parts:

@@ -30,7 +30,7 @@ PRECISIONS = ("f8", "f4", "i4", "i2", "u2", "u1")
 DENSE, TEXT, SPARSE = range(3)
 
 
-class Variable(NamedTuple):
+class _Variable(NamedTuple):
     name: str
     kind: int
     stored: DType
@@ -44,7 +44,7 @@ class Variable(NamedTuple):
         return parts * columns * rows * self.stored.itemsize
 
 
-def _header(data: Bytes, offset: int) -> Variable | None:
+def _header(data: Bytes, offset: int) -> _Variable | None:
     """There is no signature, so every field must make sense. The type's digits are its parts."""
     head = bytes(data.read(offset, HEADER_BYTES + LONGEST_NAME))
     for machine, order in enumerate("<>" if len(head) > HEADER_BYTES else ""):
@@ -55,11 +55,11 @@ def _header(data: Bytes, offset: int) -> Variable | None:
             stored, start = np.dtype(order + PRECISIONS[precision]), offset + HEADER_BYTES + length
             # A complex sparse matrix has a fourth column instead of a second part.
             parts = 1 + (imaginary and kind != SPARSE)
-            return Variable(name[1].decode(), kind, stored, (parts, columns, rows), start)
+            return _Variable(name[1].decode(), kind, stored, (parts, columns, rows), start)
     return None
 
 
-def _numbers(data: Bytes, variable: Variable) -> Array:
+def _numbers(data: Bytes, variable: _Variable) -> Array:
     """As doubles, which is all that this version has, however it packs them."""
     reserve(variable.nbytes * (1 + 8 // variable.stored.itemsize), f"variable {variable.name!r}")
     stored = np.frombuffer(data.read(variable.offset, variable.nbytes), variable.stored)
@@ -70,13 +70,13 @@ def _joined(parts: Array) -> Array:
     return np.ascontiguousarray(parts.T).view(f"{'fc'[len(parts) - 1]}{8 * len(parts)}").ravel()
 
 
-def _open_dense(data: Bytes, variable: Variable) -> RawTensor:
+def _open_dense(data: Bytes, variable: _Variable) -> RawTensor:
     parts, columns, rows = variable.extents
     values = _joined(_numbers(data, variable).reshape(parts, columns * rows))
     return RawTensor.of(NAMED["DMATC"], (rows, columns), [], values)
 
 
-def _open_sparse(data: Bytes, variable: Variable) -> RawTensor:
+def _open_sparse(data: Bytes, variable: _Variable) -> RawTensor:
     """A table of rows, columns and values, whose last line gives the shape."""
     (table,) = _numbers(data, variable)
     if len(table) not in (3, 4) or not table.size:
@@ -89,14 +89,14 @@ def _open_sparse(data: Bytes, variable: Variable) -> RawTensor:
     return RawTensor.of(NAMED["COOR"], shape, indices, values, sums_duplicates=True)
 
 
-def _text(data: Bytes, variable: Variable) -> Array:
+def _text(data: Bytes, variable: _Variable) -> Array:
     reserve(64 * variable.extents[2], f"variable {variable.name!r}")
     with decoding(f"variable {variable.name!r} is not text"):
         rows = _numbers(data, variable)[0].T.tolist()
         return text_array(["".join(chr(int(code)) for code in row).rstrip() for row in rows])
 
 
-def _members(data: Bytes) -> Iterator[tuple[str, problem.Part]]:
+def _members(data: Bytes) -> Iterator[tuple[str, problem.ProblemPart]]:
     offset = 0
     while offset < data.size:
         if (variable := _header(data, offset)) is None:

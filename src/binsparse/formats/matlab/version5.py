@@ -39,7 +39,7 @@ from binsparse.formats.matlab.tags import (
     HEADER_BYTES,
     LABEL_CELL,
     MATRIX,
-    Part,
+    DataElement,
     Variable,
     byte_order,
     screen,
@@ -111,7 +111,7 @@ def _decode_texts(whole: Bytes, variable: Variable, order: str) -> list[str]:
 def _numbers(whole: Bytes, variable: Variable) -> RawTensor:
     start = 0 if variable.is_compressed else variable.extent[0]
 
-    def source(name: str, part: Part, most: int) -> Source:
+    def source(name: str, part: DataElement, most: int) -> Source:
         size = min(part.size // part.dtype.itemsize, most)
         return ContiguousSource(name, part.dtype, size, whole, start + part.offset)
 
@@ -203,7 +203,7 @@ class _Loader:
                 return text_array(["\n".join(item.flat) for item in items])
             return text_array([row.rstrip() for row in items])  # Blanks pad them to one length.
 
-    def part(self, variable: Variable) -> problem.Part | None:
+    def part(self, variable: Variable) -> problem.ProblemPart | None:
         if variable.text_class:
             return partial(self.text, variable)
         return None if variable.dtype is None else Stored(partial(self.open, variable))

@@ -80,7 +80,7 @@ def _is_char(node: Group | Dataset | None) -> TypeGuard[Dataset]:
 
 def _members(
     root: Hdf5Group, node: Group | Dataset | None, name: str, seen: set[Hashable], depth: int = 0
-) -> Iterator[tuple[str, problem.Part | None]]:
+) -> Iterator[tuple[str, problem.ProblemPart | None]]:
     """Everything at or below a node, in MATLAB's notation. None is neither matrix nor text."""
     limits.check_nesting(depth)
     if node is None:

@@ -52,7 +52,7 @@ LEAF = re.compile(
 )
 
 
-class Sample(NamedTuple):
+class SampleFiles(NamedTuple):
     #: The folders above it, and the name that GEO puts in front of the usual ones.
     folders: tuple[str, ...]
     name: str
@@ -83,7 +83,9 @@ def _closest(name: str, samples: Iterable[str]) -> str | None:
     return max(starts, key=len, default=None)
 
 
-def samples_here(folder: Place, names: list[str], folders: tuple[str, ...]) -> Iterator[Sample]:
+def samples_here(
+    folder: Place, names: list[str], folders: tuple[str, ...]
+) -> Iterator[SampleFiles]:
     barcodes, features = _by_sample(names, BARCODES[0]), _by_sample(names, FEATURES[0])
     # A list with an unusual name serves only the sample whose name it bears.
     own_barcodes = _by_sample(names, BARCODES[1]) | barcodes
@@ -96,13 +98,15 @@ def samples_here(folder: Place, names: list[str], folders: tuple[str, ...]) -> I
 
     def sample(
         key: str, matrix: str, lists: Sequence[str | None], own: Container[str | None]
-    ) -> Sample:
+    ) -> SampleFiles:
         symbols = (lists[0] or "").replace(".genes.txt", ".genes.names.txt")
         rows, columns = (folder.child(name) if name else None for name in lists)
         borrowed = [folder.child(name) for name in lists if name and name not in own]
         beside = folder.child(symbols) if symbols != lists[0] and symbols in names else None
         is_extra = bool(named) and matrix not in named.values()
-        return Sample(folders, key, folder.child(matrix), rows, columns, borrowed, beside, is_extra)
+        return SampleFiles(
+            folders, key, folder.child(matrix), rows, columns, borrowed, beside, is_extra
+        )
 
     for key, matrix in named.items():
         is_only_pair = len(named) == len(barcodes) == 1 and key not in own_barcodes
@@ -122,7 +126,7 @@ def samples_here(folder: Place, names: list[str], folders: tuple[str, ...]) -> I
         yield sample(key, matrix, lists, own)
 
 
-def _samples(folder: Place, folders: tuple[str, ...] = ()) -> Iterator[Sample]:
+def _samples(folder: Place, folders: tuple[str, ...] = ()) -> Iterator[SampleFiles]:
     """Those in the folder itself, or else those further down."""
     try:
         names = [name for name in folder.names() if not name.startswith(".")]
@@ -139,7 +143,7 @@ def _samples(folder: Place, folders: tuple[str, ...] = ()) -> Iterator[Sample]:
             yield from _samples(folder.child(name), (*folders, name))
 
 
-def _features(sample: Sample, count: int) -> dict[str, Array]:
+def _features(sample: SampleFiles, count: int) -> dict[str, Array]:
     assert sample.features
     kinds = read_list(sample.features, count, of_features=True)
     if sample.symbols:
@@ -147,7 +151,7 @@ def _features(sample: Sample, count: int) -> dict[str, Array]:
     return kinds
 
 
-def labels_of(sample: Sample, matrix: Stored) -> Labels:
+def labels_of(sample: SampleFiles, matrix: Stored) -> Labels:
     """The lengths of the lists show which axis has the genes, or else the files' names do."""
     if len(shape := matrix.header.shape) != 2:
         raise FormatError(f"{sample.matrix.basename} is a vector, so the lists cannot name it")
@@ -200,7 +204,7 @@ def check_join(axis: int | None) -> None:
         )
 
 
-def _matrix(sample: Sample, probe: Probe) -> Stored:
+def _matrix(sample: SampleFiles, probe: Probe) -> Stored:
     at = located(sample.matrix.name)
     opened = probe.closing.enter_context(closing(at(sample.matrix.open)()))
     text = matrix_market.matrix(lambda: streams.decompressed(opened), probe.text)

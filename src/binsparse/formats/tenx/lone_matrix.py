@@ -16,7 +16,7 @@ from binsparse.storage.places import Place
 LIST_NAME = re.compile("barcode|cell_metadata", re.IGNORECASE)
 
 
-def _sample(place: Place) -> folder.Sample | None:
+def _sample(place: Place) -> folder.SampleFiles | None:
     try:
         names = parent.names() if (parent := place.parent()) else []
     except OSError:

@@ -8,7 +8,7 @@ from binsparse.errors import ConversionError, FormatError
 from binsparse.formats.base import Contents, Foreign, Output, Probe, require_zero_fill, sole
 from binsparse.formats.text import streams
 from binsparse.formats.text.entries import reach, require_exact_in_floats, sizes
-from binsparse.formats.text.listed_tensor import Header, matrix
+from binsparse.formats.text.listed_tensor import Preamble, matrix
 from binsparse.formats.text.printing import in_axis_order, write_blocks
 from binsparse.kernels.parsing import whole_number
 from binsparse.lazy.stream import Stream
@@ -32,15 +32,15 @@ def _has_size_header(lines: list[streams.Line], announced: bool) -> bool:
     return False
 
 
-def _read_header(lines: streams.Lines) -> Header:
+def _read_header(lines: streams.Lines) -> Preamble:
     first = [line for _ in range(3) if (line := lines.next_record())]
     announced = HEADER_NOTE in lines.comments
     lines.comments = [comment for comment in lines.comments if comment != HEADER_NOTE]
     if _has_size_header(first, announced):
         start = first[2].number if first[2:] else lines.number + 1
-        return Header(tuple(sizes(first[1])), [*sizes(first[0]), None][1], start)
+        return Preamble(tuple(sizes(first[1])), [*sizes(first[0]), None][1], start)
     if first and len(first[0].fields) > 1:
-        return Header((None,) * (len(first[0].fields) - 1), None, first[0].number)
+        return Preamble((None,) * (len(first[0].fields) - 1), None, first[0].number)
     number = first[0].number if first else 1
     raise FormatError(f"line {number}: expected indices and a value, separated by blanks")
 

@@ -17,7 +17,7 @@ from binsparse.formats.text import streams
 from binsparse.formats.text.body import Grammar, line_fault, records, shown
 from binsparse.formats.text.entries import entry_bytes, reach, sizes
 from binsparse.formats.text.libsvm_writer import by_rows, write
-from binsparse.kernels.parsing import COMMENT, NUMBER, Rows, parse_pairs
+from binsparse.kernels.parsing import COMMENT, NUMBER, LibsvmRows, parse_pairs
 from binsparse.lazy.stored import Parse, Parsed, header_of
 from binsparse.model.header import Header
 from binsparse.model.layouts import NAMED
@@ -47,7 +47,7 @@ LINE_BYTES = 64 << 20
 
 
 class _Piece(NamedTuple):
-    rows: Rows
+    rows: LibsvmRows
     #: Each row's first field, if some are no plain numbers.
     heads: list[bytes] | None
 
@@ -100,15 +100,15 @@ class _Reader:
         self._is_multi_label = is_sized or any(LABEL_LIST.match(line) for line in sample)
         self._labels: dict[str, Array] | None = None
 
-    def _pieces(self) -> Iterator[streams.Piece]:
+    def _pieces(self) -> Iterator[streams.TextBlock]:
         lines = streams.Lines(streams.decompressed(self.opened), LINE_BYTES)
         return lines.numbered_from(self.first_line)
 
-    def _pairs(self, text: bytes) -> Rows | None:
+    def _pairs(self, text: bytes) -> LibsvmRows | None:
         found = (parse_pairs(text, self.base, self.has_queries, dtype) for dtype in (INT32, INT64))
         return next(filter(None, found), None)
 
-    def _parse(self, piece: streams.Piece) -> _Piece:
+    def _parse(self, piece: streams.TextBlock) -> _Piece:
         """The kernel takes one number as the target, so a 0 stands in for anything else."""
         if self.has_targets and not self._is_multi_label and (rows := self._pairs(piece.text)):
             return _Piece(rows, None)
@@ -178,7 +178,7 @@ class _Reader:
                     "and otherwise give it a pair such as 1:0"
                 )
 
-    def _parts(self) -> Iterator[Rows]:
+    def _parts(self) -> Iterator[LibsvmRows]:
         targets, queries, count = list[Array | list[bytes]](), [np.empty(0, INT64)], 0
         current().progress.stage("parsing", None)
         for rows, heads in ordered_map(self._parse, self._pieces(), backlog=2):

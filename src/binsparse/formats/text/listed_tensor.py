@@ -25,7 +25,7 @@ from binsparse.runtime import limits
 from binsparse.runtime.memory import Array
 
 
-class Header(NamedTuple):
+class Preamble(NamedTuple):
     #: None for a size or a count that only the entries show.
     extents: tuple[int | None, ...]
     entries: int | None
@@ -33,7 +33,7 @@ class Header(NamedTuple):
 
 
 class _Reader:
-    def __init__(self, probe: Probe, read_header: Callable[[streams.Lines], Header]) -> None:
+    def __init__(self, probe: Probe, read_header: Callable[[streams.Lines], Preamble]) -> None:
         self.open_stream = partial(streams.decompressed, probe.opened)
         lines, options = streams.Lines(self.open_stream()), probe.text
         extents, count, start = read_header(lines)
@@ -63,7 +63,7 @@ class _Reader:
         return listed_header(self.shape, count, dtype, attrs=self.attrs)
 
 
-def matrix(probe: Probe, read_header: Callable[[streams.Lines], Header]) -> Stored:
+def matrix(probe: Probe, read_header: Callable[[streams.Lines], Preamble]) -> Stored:
     reader = partial(_Reader, probe, read_header)
     return Parsed(
         lambda: reader().read(),

@@ -22,8 +22,8 @@ from binsparse.model.layouts import (
     NAMED,
     SYMMETRIES,
     Layout,
-    objection,
     parse_structure,
+    structure_problem,
     symmetry_of,
 )
 from binsparse.model.levels import Element
@@ -102,12 +102,12 @@ def _dense_values(array: Array, request: str | None) -> tuple[Array, str | None]
     if request:
         wanted = SYMMETRIES if request == "auto" else [symmetry_of(parse_structure(request))]
         for structure in (f"{symmetry}_lower" for symmetry in wanted):
-            possible = not objection(structure, array.shape, array.dtype, NAMED["COOR"])
+            possible = not structure_problem(structure, array.shape, array.dtype, NAMED["COOR"])
             if possible and is_mirror(structure, array, array.T):
                 lower = np.triu_indices(len(array), int(structure.startswith("skew")))
                 return array.T[lower], structure
         if request != "auto":
-            cause = objection(structure, array.shape, array.dtype, NAMED["COOR"])
+            cause = structure_problem(structure, array.shape, array.dtype, NAMED["COOR"])
             cause = cause or asymmetry(from_dense_array(array), structure)
             raise ConversionError(f"structure {request}: the matrix is not exactly so; {cause}")
     return array.ravel("F"), None

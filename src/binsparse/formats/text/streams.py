@@ -125,7 +125,7 @@ class Line(NamedTuple):
     fields: list[bytes]
 
 
-class Piece(NamedTuple):
+class TextBlock(NamedTuple):
     """Whole lines."""
 
     text: bytes
@@ -206,11 +206,11 @@ class Lines:
             yield self._current[self._offset :]
         yield from self._pieces
 
-    def numbered_from(self, line: int) -> Iterator[Piece]:
+    def numbered_from(self, line: int) -> Iterator[TextBlock]:
         for text in self.pieces_from(line):
             if not text:
                 raise self.too_long(line)
-            yield Piece(text, line)
+            yield TextBlock(text, line)
             line += count_entries(text)[0]
 
     def too_long(self, line: int) -> LimitError:

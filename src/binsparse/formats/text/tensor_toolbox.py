@@ -21,13 +21,13 @@ def _numbers(lines: streams.Lines, count: int, what: str) -> list[int]:
     return sizes(line)
 
 
-def _read_header(lines: streams.Lines) -> listed_tensor.Header:
+def _read_header(lines: streams.Lines) -> listed_tensor.Preamble:
     while (line := lines.next_record()) and [*map(bytes.lower, line.fields)] != [b"sptensor"]:
         pass
     (rank,) = _numbers(lines, 1, "the number of axes")
     shape = _numbers(lines, rank, f"the sizes of {rank} axes")
     (count,) = _numbers(lines, 1, "the number of entries")
-    return listed_tensor.Header(tuple(shape), count, lines.number + 1)
+    return listed_tensor.Preamble(tuple(shape), count, lines.number + 1)
 
 
 def _kind(probe: Probe) -> str | None:

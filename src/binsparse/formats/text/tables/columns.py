@@ -48,7 +48,7 @@ HOW_TO_CHOOSE = (
 )
 
 
-class Column(NamedTuple):
+class TableColumn(NamedTuple):
     #: None in a table without a header.
     heading: str | None
     #: What most of its first fields are. One number with a fraction is enough for "numbers".
@@ -128,20 +128,22 @@ def position(wanted: str | int, headings: Sequence[str | None]) -> int | None:
     return int(wanted) if is_position else None
 
 
-def _described(columns: Sequence[Column]) -> str:
+def _described(columns: Sequence[TableColumn]) -> str:
     if all(column.heading is None for column in columns):
         return f"{len(columns)} columns without a header"
     return f"the columns {listing((column.heading for column in columns), 8)}"
 
 
-def could_be_dense(columns: Sequence[Column]) -> FormatError:
+def could_be_dense(columns: Sequence[TableColumn]) -> FormatError:
     return FormatError(
         f"a table of {_described(columns)} could be a list of entries or a dense matrix; "
         f"{HOW_TO_CHOOSE}; if it is dense, read it with NumPy or pandas, and save that array"
     )
 
 
-def _as_asked(columns: Sequence[Column], wanted: Sequence[str | int]) -> tuple[list[int], bool]:
+def _as_asked(
+    columns: Sequence[TableColumn], wanted: Sequence[str | int]
+) -> tuple[list[int], bool]:
     used = []
     for one in wanted:
         if (found := position(one, [column.heading for column in columns])) is None:
@@ -157,14 +159,14 @@ def _as_asked(columns: Sequence[Column], wanted: Sequence[str | int]) -> tuple[l
     return used, len(used) == 2 and last.kind == "numbers"
 
 
-def _could_be_values(column: Column) -> bool:
+def _could_be_values(column: TableColumn) -> bool:
     if plain(column.heading) in VALUE_HEADINGS:
         return not column.has_names
     is_other = column.is_unlike_values or NO_VALUE_HEADING.search(column.heading or "")
     return not (column.has_names or is_other)
 
 
-def _by_default(columns: Sequence[Column]) -> tuple[list[int], bool]:
+def _by_default(columns: Sequence[TableColumn]) -> tuple[list[int], bool]:
     used = [n for n, column in enumerate(columns) if column.heading or column.kind != "nothing"]
     headed_values = [n for n in used if plain(columns[n].heading) in VALUE_HEADINGS]
     # R and pandas put row numbers in front, without a heading. So does a dense matrix.
@@ -196,7 +198,7 @@ def _by_default(columns: Sequence[Column]) -> tuple[list[int], bool]:
     )
 
 
-def choose(columns: Sequence[Column], wanted: Sequence[str | int] | None) -> Choice:
+def choose(columns: Sequence[TableColumn], wanted: Sequence[str | int] | None) -> Choice:
     used, has_value = _as_asked(columns, wanted) if wanted else _by_default(columns)
     ids = used[: len(used) - has_value]
     limits.check_rank(len(ids))

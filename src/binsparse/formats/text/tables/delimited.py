@@ -18,7 +18,7 @@ from binsparse.formats.text import streams
 from binsparse.formats.text.body import Grammar, line_fault, shown
 from binsparse.formats.text.entries import asked_type, entry_bytes, reaches_inexact, rounding_fault
 from binsparse.formats.text.printing import as_listed
-from binsparse.formats.text.streams import Piece
+from binsparse.formats.text.streams import TextBlock
 from binsparse.formats.text.tables import sniffing, writing
 from binsparse.formats.text.tables.columns import Choice, choose, is_own_names
 from binsparse.formats.text.tables.sniffing import is_numeral, sniff
@@ -36,8 +36,8 @@ from binsparse.formats.text.tables.syntax import (
 )
 from binsparse.formats.text.tables.table import (
     Declared,
+    PartReader,
     Plan,
-    Reader,
     ReplanError,
     Rows,
     of_one_file,
@@ -63,7 +63,7 @@ BARE_NA = re.compile(rb"NA(?<![^\s,;|]NA)(?![^\s,;|])")
 ESCAPED_QUOTE = re.compile(rb'\\"[^"\n\t,;|]')
 
 
-class TextReader(Reader):
+class TextReader(PartReader):
     def __init__(
         self, probe: Probe, wanted: Sequence[str | int] | None, likely_headed: bool = True
     ) -> None:
@@ -75,7 +75,7 @@ class TextReader(Reader):
         self.is_tabular = self.is_spreadsheet or separator not in (BLANKS, COLONS, "\t")
         self._may_have_size_line = False
 
-    def _pieces(self, first_line: int) -> Iterator[Piece]:
+    def _pieces(self, first_line: int) -> Iterator[TextBlock]:
         lines = streams.Lines(streams.decompressed(self.opened))
         pieces = lines.numbered_from(first_line)
         return (without_attributes(piece, self.is_spreadsheet) for piece in pieces)
@@ -184,12 +184,12 @@ class _Parser:
             syntax = replace(syntax, comment=MARKED_APART, least_fields=max(*choice.ids, 1) + 1)
         self.syntax = syntax
 
-    def _without_comments(self, piece: Piece) -> Piece:
+    def _without_comments(self, piece: TextBlock) -> TextBlock:
         """A line such as `#py bob` is a comment unless it has the fields of an entry."""
 
         def kept(line: re.Match[bytes]) -> bytes:
             number = piece.first_line + piece.text.count(b"\n", 0, line.start())
-            if not any(map(self._has_width, self.syntax.rows(Piece(line[0], number)))):
+            if not any(map(self._has_width, self.syntax.rows(TextBlock(line[0], number)))):
                 return b""
             if self.marks_are_names:
                 return line[0]
@@ -202,7 +202,7 @@ class _Parser:
         has_marks = self.may_start_with_marks and (b"#" in piece.text or b"%" in piece.text)
         return piece._replace(text=MARKED_CLOSELY.sub(kept, piece.text)) if has_marks else piece
 
-    def parse(self, piece: Piece) -> Rows:
+    def parse(self, piece: TextBlock) -> Rows:
         """By the quickest of three ways that can take this piece. Only the last finds faults."""
         if part := self._parse_numbers(piece.text):
             return part

@@ -19,7 +19,7 @@ from binsparse.formats.text.tables.columns import (
     HOW_TO_CHOOSE,
     INDEX_KEY,
     Choice,
-    Column,
+    TableColumn,
     choose,
     could_be_times,
     says_order,
@@ -28,8 +28,8 @@ from binsparse.formats.text.tables.sniffing import SAMPLE_ROWS, refuse_lookalike
 from binsparse.formats.text.tables.syntax import Row
 from binsparse.formats.text.tables.table import (
     Declared,
+    PartReader,
     Plan,
-    Reader,
     ReplanError,
     Rows,
     of_one_file,
@@ -56,7 +56,7 @@ def _packages() -> tuple[Any, Any]:
     return require("pyarrow", "Parquet"), require("pyarrow.parquet", "Parquet")
 
 
-def _column(heading: str, sample: Any, is_key: bool) -> Column:
+def _column(heading: str, sample: Any, is_key: bool) -> TableColumn:
     types, kind = _packages()[0].types, sample.type
     kind = kind.value_type if types.is_dictionary(kind) else kind
     if not (
@@ -65,12 +65,12 @@ def _column(heading: str, sample: Any, is_key: bool) -> Column:
         or types.is_boolean(kind)
         or types.is_decimal(kind)
     ):
-        return Column(heading, "words")
+        return TableColumn(heading, "words")
     is_other = is_key or could_be_times([float(n) for n in sample.drop_null().to_pylist()])
-    return Column(heading, "indices" if types.is_integer(kind) else "numbers", is_other)
+    return TableColumn(heading, "indices" if types.is_integer(kind) else "numbers", is_other)
 
 
-class ParquetReader(Reader):
+class ParquetReader(PartReader):
     def __init__(
         self, probe: Probe, wanted: Sequence[str | int] | None, keys: Mapping[str, str]
     ) -> None:

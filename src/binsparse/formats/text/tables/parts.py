@@ -17,8 +17,14 @@ from binsparse.errors import FormatError, OptionError, listing, located
 from binsparse.formats.base import Contents, Foreign, Probe
 from binsparse.formats.text.entries import asked_type, entry_bytes
 from binsparse.formats.text.tables import delimited, parquet
-from binsparse.formats.text.tables.columns import HOW_TO_CHOOSE, INDEX_KEY, Choice, Column, choose
-from binsparse.formats.text.tables.table import Declared, Plan, Reader, ReplanError, Rows, Table
+from binsparse.formats.text.tables.columns import (
+    HOW_TO_CHOOSE,
+    INDEX_KEY,
+    Choice,
+    TableColumn,
+    choose,
+)
+from binsparse.formats.text.tables.table import Declared, PartReader, Plan, ReplanError, Rows, Table
 from binsparse.runtime import limits
 from binsparse.storage.places import Place, PlaceList, natural_order
 
@@ -56,14 +62,17 @@ def _files(
             yield from _files(child, keys, depth + 1)
 
 
-class _WithKeys(Reader):
+class _WithKeys(PartReader):
     """A text file in a partition, whose keys are further columns of ids."""
 
     def __init__(self, text: delimited.TextReader, keys: dict[str, str]) -> None:
         self.text, self.name, self.keys = text, text.name, [*keys.values()]
         self.columns = [
             *text.columns,
-            *(Column(k, "indices" if INDEX_KEY.fullmatch(v) else "words") for k, v in keys.items()),
+            *(
+                TableColumn(k, "indices" if INDEX_KEY.fullmatch(v) else "words")
+                for k, v in keys.items()
+            ),
         ]
 
     def choose(self) -> tuple[Choice, DType | None, Declared]:
@@ -125,7 +134,7 @@ def _open(
     keys: dict[str, str],
     wanted: Sequence[str | int] | None,
     likely_headed: bool,
-) -> Iterator[Reader]:
+) -> Iterator[PartReader]:
     with ExitStack() as stack, located(place.name):
         is_open = place is probe.opened.place
         opened = probe.opened if is_open else stack.enter_context(closing(place.open()))

@@ -11,12 +11,12 @@ from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 from binsparse.errors import FormatError, brief, note
-from binsparse.formats.text.streams import Piece
+from binsparse.formats.text.streams import TextBlock
 from binsparse.formats.text.tables.columns import (
     HOW_TO_CHOOSE,
     VALUE_HEADINGS,
     Choice,
-    Column,
+    TableColumn,
     could_be_dense,
     could_be_times,
     is_own_names,
@@ -50,7 +50,7 @@ def _counts_columns(fields: list[str]) -> bool:
     return fields == [*map(str, range(len(fields)))]
 
 
-def _could_be_numbered_header(columns: Sequence[Column], rows: list[list[str]]) -> bool:
+def _could_be_numbered_header(columns: Sequence[TableColumn], rows: list[list[str]]) -> bool:
     """Pandas heads a column that has no name with its number, and a series with 0."""
     top, *below = rows
     names = [field for field, column in zip(top, columns, strict=False) if column.has_names]
@@ -60,7 +60,7 @@ def _could_be_numbered_header(columns: Sequence[Column], rows: list[list[str]]) 
 
 
 def refuse_lookalikes(
-    columns: Sequence[Column],
+    columns: Sequence[TableColumn],
     first_rows: Sequence[Row],
     choice: Choice,
     name: str,
@@ -139,7 +139,7 @@ def refuse_size_line(sample: Sample, count: int) -> None:
 
 class Sample(NamedTuple):
     syntax: Syntax
-    columns: list[Column]
+    columns: list[TableColumn]
     #: The first rows under the header.
     rows: list[Row]
     first_line: int
@@ -151,8 +151,8 @@ def is_numeral(field: str) -> bool:
     return bool(NUMERAL.fullmatch(field))
 
 
-def _rows(syntax: Syntax, pieces: Sequence[Piece]) -> list[Row]:
-    whole = Piece(b"".join(piece.text for piece in pieces), 1)
+def _rows(syntax: Syntax, pieces: Sequence[TextBlock]) -> list[Row]:
+    whole = TextBlock(b"".join(piece.text for piece in pieces), 1)
     return [*islice(syntax.rows(whole), SAMPLE_ROWS)]
 
 
@@ -166,7 +166,7 @@ def _under_any_title(rows: list[Row]) -> list[Row]:
     return rows[min(len(rows) // 2, MOST_TITLE_ROWS) :]
 
 
-def _syntax(pieces: Sequence[Piece], is_spreadsheet: bool) -> Syntax:
+def _syntax(pieces: Sequence[TextBlock], is_spreadsheet: bool) -> Syntax:
     def fit(syntax: Syntax) -> tuple[int, ...]:
         rows = _under_any_title(all_rows := _rows(syntax, pieces))
         count, width = _usual_width(rows)
@@ -184,23 +184,23 @@ def _syntax(pieces: Sequence[Piece], is_spreadsheet: bool) -> Syntax:
     return max(map(Syntax, SEPARATORS), key=fit)
 
 
-def _column(heading: str | None, fields: Sequence[str]) -> Column:
+def _column(heading: str | None, fields: Sequence[str]) -> TableColumn:
     if is_own_names(heading):
-        return Column(heading, "words")
+        return TableColumn(heading, "words")
     if not any(fields):
-        return Column(heading, "nothing")
+        return TableColumn(heading, "nothing")
     present = [field for field in fields if not MISSING.fullmatch(field)]
     numerals = [*filter(is_numeral, present)]
     if 2 * len(numerals) < len(present):
         are_words = not numerals and all(map(WORD.match, present))
-        return Column(heading, "words" if are_words else "names")
+        return TableColumn(heading, "words" if are_words else "names")
     are_whole = all(whole_number(field.encode()) is not None for field in numerals)
     numbers = [float(field) for field in numerals if re.fullmatch(r"[0-9]+\.?[0-9]*", field)]
     are_times = len(numbers) == len(numerals) and could_be_times(numbers)
-    return Column(heading, "indices" if are_whole else "numbers", are_times)
+    return TableColumn(heading, "indices" if are_whole else "numbers", are_times)
 
 
-def _columns(headings: Sequence[str | None], rows: Sequence[Row]) -> list[Column]:
+def _columns(headings: Sequence[str | None], rows: Sequence[Row]) -> list[TableColumn]:
     fields = [(row.fields + [""] * len(headings))[: len(headings)] for row in rows]
     return [_column(heading, [row[n] for row in fields]) for n, heading in enumerate(headings)]
 
@@ -210,7 +210,9 @@ def _are_numbered(rows: Sequence[Row]) -> bool:
     return len(rows) > 1 and all(a < b for a, b in pairwise([0, *numbers]))
 
 
-def _as_headings(fields: list[str], below: Sequence[Column], rows: list[Row]) -> list[str] | None:
+def _as_headings(
+    fields: list[str], below: Sequence[TableColumn], rows: list[Row]
+) -> list[str] | None:
     """R gives its row names no heading, and some tools end only the rows in a separator."""
     fields = [fields[0].lstrip("#% ").removeprefix(PANDAS_UNNAMED), *fields[1:]]
     if len(fields) == len(below) - 1 and below[-1].kind == "nothing":
@@ -235,7 +237,7 @@ def _is_sure_header(headings: Sequence[str], asked: set[str], rows: list[Row]) -
     return all(letters.isdisjoint(row.fields) for row in rows)
 
 
-def _is_likely_header(headings: list[str], below: Sequence[Column], rows: list[Row]) -> bool:
+def _is_likely_header(headings: list[str], below: Sequence[TableColumn], rows: list[Row]) -> bool:
     if plain(headings[-1]) in VALUE_HEADINGS or (not headings[0] and below[0].kind != "nothing"):
         return True
     names = {(n, one) for n, one in enumerate(headings) if below[n].has_names}
@@ -272,18 +274,18 @@ def _find_header(
     return header or (0, [None] * width)
 
 
-def _commented_headings(pieces: Sequence[Piece], sample: Sample) -> list[str] | None:
+def _commented_headings(pieces: Sequence[TextBlock], sample: Sample) -> list[str] | None:
     """SNAP and NumPy put the header in the last comment."""
     above = b"".join(piece.text for piece in pieces).split(b"\n", sample.first_line)
     comment = next((line for line in above[sample.first_line - 2 :: -1] if line.strip()), b"")
     if sample.first_line == 1 or not comment.startswith((b"#", b"%")):
         return None
-    rows = sample.syntax.rows(Piece(comment.lstrip(b"#% "), 1))
+    rows = sample.syntax.rows(TextBlock(comment.lstrip(b"#% "), 1))
     return next((row.fields for row in rows if len(row.fields) == len(sample.columns)), None)
 
 
 def _sample(
-    pieces: Sequence[Piece], syntax: Syntax, asked: set[str], likely_headed: bool
+    pieces: Sequence[TextBlock], syntax: Syntax, asked: set[str], likely_headed: bool
 ) -> Sample:
     rows = _rows(syntax, pieces)
     count, width = _usual_width(rows)
@@ -301,7 +303,7 @@ def _sample(
 
 
 def sniff(
-    stream: Iterator[Piece],
+    stream: Iterator[TextBlock],
     wanted: Sequence[str | int] | None,
     is_spreadsheet: bool,
     likely_headed: bool,

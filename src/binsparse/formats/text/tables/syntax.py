@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from binsparse.errors import FormatError, decoding, require
-from binsparse.formats.text.streams import Piece
+from binsparse.formats.text.streams import TextBlock
 from binsparse.formats.text.tables.columns import FORMULA, unguarded
 from binsparse.runtime import limits
 
@@ -88,7 +88,7 @@ class ArrowFields(Fields):
         return names if compute.min(compute.binary_length(names)).as_py() else None
 
 
-def decoded(piece: Piece) -> str:
+def decoded(piece: TextBlock) -> str:
     try:
         return piece.text.decode()
     except UnicodeDecodeError as error:
@@ -96,7 +96,7 @@ def decoded(piece: Piece) -> str:
         raise FormatError(f"line {line}: the text is not UTF-8; save it as that") from None
 
 
-def without_attributes(piece: Piece, is_spreadsheet: bool) -> Piece:
+def without_attributes(piece: TextBlock, is_spreadsheet: bool) -> TextBlock:
     """In a spreadsheet, any other such text is a cell like the rest."""
     if b"{" not in piece.text:
         return piece
@@ -120,7 +120,7 @@ class Syntax:
     #: How many fields come before anything that can start a comment, between blanks.
     least_fields: int = 2
 
-    def rows(self, piece: Piece) -> Iterator[Row]:
+    def rows(self, piece: TextBlock) -> Iterator[Row]:
         """Those that are neither empty nor a comment."""
         lines = enumerate(decoded(piece).split("\n"), piece.first_line)
         for number, line in lines:
@@ -145,7 +145,7 @@ class Syntax:
             if any(stripped := [field.strip() for field in fields]):
                 yield Row(number, fields if self.keeps_blanks else stripped)
 
-    def whole_rows(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
+    def whole_rows(self, pieces: Iterator[TextBlock]) -> Iterator[TextBlock]:
         """A quoted field may hold line ends, so a piece that ends inside one takes in the next."""
         for piece in pieces:
             while (start := self._open_quote(piece.text)) is not None:
@@ -165,7 +165,7 @@ class Syntax:
         return next((one.start(1) for one in found if one[1] and not one[2]), None)
 
     def split(
-        self, piece: Piece, width: int, used: Sequence[int], by_arrow: bool
+        self, piece: TextBlock, width: int, used: Sequence[int], by_arrow: bool
     ) -> list[Fields] | None:
         """The shortcut for rows of one width. It gives None where it could differ from `rows`."""
         text = "" if by_arrow and piece.text.isascii() else decoded(piece)

@@ -15,7 +15,7 @@ from binsparse.blocks.types import INT32, DType
 from binsparse.errors import ConversionError, FormatError, OptionError, brief, listing, note
 from binsparse.formats.base import Contents, TableOptions, TextOptions, first_index, sole
 from binsparse.formats.text.entries import listed_header, ones, sorted_entries
-from binsparse.formats.text.tables.columns import Choice, Column, position
+from binsparse.formats.text.tables.columns import Choice, TableColumn, position
 from binsparse.formats.text.tables.duplicates import sorted_without_sums, without_sums
 from binsparse.formats.text.tables.names import Names
 from binsparse.lazy.stored import Parse, Parsed
@@ -70,11 +70,11 @@ class Declared:
     attrs: dict[str, str] = field(default_factory=dict)
 
 
-class Reader(ABC):
+class PartReader(ABC):
     """One file of a table."""
 
     name: str
-    columns: Sequence[Column]
+    columns: Sequence[TableColumn]
 
     @abstractmethod
     def choose(self) -> tuple[Choice, DType | None, Declared]:
@@ -94,7 +94,7 @@ class Reader(ABC):
 
 #: Opens a file, given the columns that are wanted and whether a header is likely. Errors within it
 #: name the file.
-Opener = Callable[[Sequence[str | int] | None, bool], AbstractContextManager[Reader]]
+Opener = Callable[[Sequence[str | int] | None, bool], AbstractContextManager[PartReader]]
 
 
 class Table:
@@ -140,7 +140,7 @@ class Table:
             return self.declared.is_likely_graph and not any(self.plan.named)
         return bool(self._is_square)
 
-    def _like_first(self, reader: Reader) -> Choice:
+    def _like_first(self, reader: PartReader) -> Choice:
         """The same columns in a later file, which need have neither that order nor a header."""
         headings, own = (
             [column.heading for column in one] for one in (self.columns, reader.columns)
@@ -391,5 +391,5 @@ class Table:
         return sole(matrix, self.unused)
 
 
-def of_one_file(reader: Reader, text: TextOptions) -> Contents:
+def of_one_file(reader: PartReader, text: TextOptions) -> Contents:
     return Table([lambda *_: nullcontext(reader)], text).contents()

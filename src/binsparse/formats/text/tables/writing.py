@@ -19,10 +19,10 @@ from binsparse.model.header import Header
 from binsparse.ops.labels import axis_word
 from binsparse.runtime.memory import Array
 
-Blocks = Iterable[tuple[list[Array], Array]]
+_Blocks = Iterable[tuple[list[Array], Array]]
 
 
-class Axis(NamedTuple):
+class IdColumn(NamedTuple):
     word: str
     #: None where indices are written.
     names: list[str] | None
@@ -32,7 +32,7 @@ class Axis(NamedTuple):
         return self.word if self.names is None else f"{self.word}_name"
 
 
-def axes_of(header: Header, output: Output, format: str) -> list[Axis]:
+def axes_of(header: Header, output: Output, format: str) -> list[IdColumn]:
     if not header.ndim or header.dtype.kind == "c":
         raise ConversionError(f"{format} cannot hold a scalar or complex values")
     require_zero_fill(header, format)
@@ -43,12 +43,12 @@ def axes_of(header: Header, output: Output, format: str) -> list[Axis]:
         if names and len(set(names)) < len(names):
             note(f"{output.name}: some {word} names are repeated, so indices stand in for them")
             names = None
-        axes.append(Axis(word, names))
+        axes.append(IdColumn(word, names))
     printing.note_lost_labels(output, format, [["names"]] * header.ndim)
     return axes
 
 
-def listed_entries(stream: Stream) -> Blocks:
+def listed_entries(stream: Stream) -> _Blocks:
     """A dense array's zeros are no entries."""
     for coordinates, values in stream.entries():
         if stream.header.layout.all_dense:
@@ -59,10 +59,10 @@ def listed_entries(stream: Stream) -> Blocks:
 class Coverage:
     """What a reader could tell of each axis from the entries alone."""
 
-    def __init__(self, axes: Sequence[Axis]) -> None:
+    def __init__(self, axes: Sequence[IdColumn]) -> None:
         self.axes, self.extents, self.in_order = axes, [0] * len(axes), [True] * len(axes)
 
-    def watch(self, blocks: Blocks) -> Blocks:
+    def watch(self, blocks: _Blocks) -> _Blocks:
         for coordinates, values in blocks:
             for n, indices in enumerate(coordinates):
                 if self.axes[n].names is not None and self.in_order[n]:
