@@ -141,20 +141,7 @@ def load(
         mmap=mmap,
         check=check,
     )
-    options = ReadOptions(
-        dialect,
-        index_base,
-        field,
-        symmetry,
-        complex_fields,
-        storage_options,
-        check,
-        max_bytes,
-        threads,
-        progress,
-        columns,
-    )
-    return loading.load(source, group, keys, options, request)
+    return loading.load(source, group, keys, ReadOptions.among(locals()), request)
 
 
 def open(
@@ -199,19 +186,8 @@ def open(
         ...     f["X"][10:20].shape
         (10, 1000)
     """
-    reading = ReadOptions(
-        dialect,
-        index_base,
-        field,
-        symmetry,
-        complex_fields,
-        storage_options,
-        check,
-        max_bytes,
-        threads,
-        columns=columns,
-    )
-    options = SaveOptions.of(format, structure, iso, dtype, index_dtype, compression)
+    reading = ReadOptions.among(locals())
+    options = SaveOptions.among(locals())
     return File._open(
         source, mode, reading, request_for(to, device, check=check or "structure"), options
     )
@@ -266,11 +242,8 @@ def open_table(
     table = TableOptions(
         square, None if shape is None else tuple(shape), ids, symmetric, duplicates
     )
-    options = ReadOptions(
-        index_base=index_base,
-        field=field,
-        storage_options=storage_options,
-        columns=columns,
+    options = ReadOptions.among(
+        locals(),
         table=table,
         memory=None if memory is None else parse_bytes(memory),
     )
@@ -331,9 +304,7 @@ def concat(
         raise OptionError(f"sources must be a list, not one {type(sources).__name__}")
     if join not in JOINS:
         raise OptionError(f"join must be one of {', '.join(JOINS)}, not {join!r}")
-    options = ReadOptions(
-        dialect, index_base, field, symmetry, complex_fields, storage_options, columns=columns
-    )
+    options = ReadOptions.among(locals())
     # As with `load`, the rest of a file is no loss to a program. The command's users are told.
     left_out = dict[object, None]() if shows_remarks() else None
     sources, stated = list(sources), None if axis is None else operator.index(axis)
@@ -409,14 +380,7 @@ def info(
         >>> found.shape, found.format, found.count
         ((3, 3), 'CSC', 3)
     """
-    return describing.describe(
-        source,
-        group,
-        recursive,
-        ReadOptions(
-            dialect, index_base, field, symmetry, complex_fields, storage_options, columns=columns
-        ),
-    )
+    return describing.describe(source, group, recursive, ReadOptions.among(locals()))
 
 
 def validate(
@@ -443,7 +407,4 @@ def validate(
         >>> bsp.validate("eye.bsp.h5")
         []
     """
-    options = ReadOptions(
-        dialect, storage_options=storage_options, threads=threads, progress=progress
-    )
-    return validating.validate(source, group, options)
+    return validating.validate(source, group, ReadOptions.among(locals()))

@@ -76,20 +76,7 @@ def save(
         >>> bsp.load("run.h5")["seed"]
         7
     """
-    options = SaveOptions.of(
-        format,
-        structure,
-        iso,
-        dtype,
-        index_dtype,
-        compression,
-        attrs,
-        compat,
-        memory,
-        scratch,
-        threads=threads,
-        progress=progress,
-    )
+    options = SaveOptions.among(locals(), threads=threads, progress=progress)
     saving.save(Target.of(target, storage_options), obj, group, options, labels, annotations)
 
 
@@ -147,20 +134,7 @@ def writer(
         >>> bsp.info("tall.bsp.h5").shape
         (6, 4)
     """
-    options = SaveOptions.of(
-        format,
-        structure,
-        None,
-        dtype,
-        index_dtype,
-        compression,
-        attrs,
-        compat,
-        memory,
-        scratch,
-        threads=threads,
-        progress=progress,
-    )
+    options = SaveOptions.among(locals(), threads=threads, progress=progress)
     yield from writing(
         Target.of(target, storage_options), group, shape, fill_value, (labels, annotations), options
     )
@@ -217,32 +191,8 @@ def convert(
         >>> bsp.info("eye.bsp.h5").count
         3
     """
-    reading = ReadOptions(
-        dialect,
-        index_base,
-        field,
-        symmetry,
-        complex_fields,
-        storage_options,
-        check,
-        max_bytes,
-        threads,
-        progress,
-        columns,
-    )
-    options = SaveOptions.of(
-        format,
-        structure,
-        iso,
-        dtype,
-        index_dtype,
-        compression,
-        attrs,
-        compat,
-        memory,
-        scratch,
-        transpose=transpose,
-    )
+    reading = ReadOptions.among(locals())
+    options = SaveOptions.among(locals(), transpose=transpose)
     converting.convert(
         source, group, reading, Target.of(target, storage_options), target_group, options
     )

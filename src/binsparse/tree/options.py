@@ -28,6 +28,11 @@ from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime.call import Call, within
 from binsparse.runtime.memory import parse_bytes
 
+READING = (
+    *("dialect", "index_base", "field", "symmetry", "complex_fields", "columns"),
+    *("storage_options", "check", "max_bytes", "threads", "progress"),
+)
+
 
 def _check_positive(**numbers: Any) -> None:
     for name, value in numbers.items():
@@ -53,6 +58,11 @@ class ReadOptions:
     #: Set when the source is known to be a table.
     table: TableOptions | None = None
     memory: int | None = None
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any], **others: Any) -> ReadOptions:
+        """Pick the options out of a verb's `locals()`."""
+        return cls(**{name: arguments[name] for name in READING if name in arguments}, **others)
 
     def __post_init__(self) -> None:
         if self.columns is not None and (
@@ -109,20 +119,10 @@ class SaveOptions:
     sources: dict[Any, ReadOptions] = dataclasses.field(default_factory=dict, compare=False)
 
     @classmethod
-    def of(
-        cls,
-        format: FormatLike | None = None,
-        structure: str | None = None,
-        iso: bool | None = None,
-        dtype: DTypeLike | None = None,
-        index_dtype: DTypeLike | None = None,
-        compression: str | None = None,
-        attrs: Mapping[str, Any] | None = None,
-        compat: str | None = None,
-        memory: int | str | None = None,
-        scratch: str | os.PathLike[str] | None = None,
-        **others: Any,
-    ) -> SaveOptions:
+    def among(cls, arguments: Mapping[str, Any], **others: Any) -> SaveOptions:
+        """Pick the options out of a verb's `locals()`, and check them."""
+        format, structure, iso, attrs = map(arguments.get, ("format", "structure", "iso", "attrs"))
+        dtype, index_dtype = arguments.get("dtype"), arguments.get("index_dtype")
         if structure not in (None, "keep", "general", "auto"):
             parse_structure(structure)
         if iso not in (None, True, False):
@@ -135,13 +135,16 @@ class SaveOptions:
         if index_dtype is not None:
             index_type(index_dtype, 0, "indices")
         _check_positive(threads=others.get("threads"))
-        if memory is not None:
+        if (memory := arguments.get("memory")) is not None:
             others["memory"] = parse_bytes(memory)
-        if scratch is not None:
+        if (scratch := arguments.get("scratch")) is not None:
             if not isinstance(scratch, str | os.PathLike) or not os.path.isdir(scratch):
                 raise OptionError(f"scratch must name a local folder, not {scratch!r}")
             others["scratch"] = os.path.abspath(scratch)
-        rules, packing = profile(compat), Compression.parse(compression)
+        rules, packing = (
+            profile(arguments.get("compat")),
+            Compression.parse(arguments["compression"]),
+        )
         rules.check_options(structure, iso)
         values = None if dtype is None else value_type(dtype)
         return cls(format, structure, iso, values, index_dtype, packing, attrs, rules, **others)
