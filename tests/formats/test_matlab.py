@@ -15,6 +15,7 @@ from support.tenx import CELLS, GENES, write_10x
 import binsparse as bsp
 from binsparse.formats.base import Output
 from binsparse.formats.matlab import version5
+from binsparse.lazy.stream import Stream
 from binsparse.ops.reshaping import from_dense_array
 
 A = random_csr()
@@ -71,7 +72,7 @@ def test_any_text_survives_and_numbers_are_noted(caplog):
     names = ['tab\t"quote"', "line\r\nend ", "=é🧬", ""]
     labels = [{"names": np.array(names), "size": np.arange(4)}]
     output = Output(Path("a.mat"), "a.mat", None, False, labels=labels)
-    version5.write(from_dense_array(np.eye(4)), output)
+    version5.write(Stream.of(from_dense_array(np.eye(4))), output)
     assert names_in("a.mat") == {"row_names": names}
     assert ["".join(text) for text in scipy.io.loadmat("a.mat")["A_row_names"].flat] == names
     assert caplog.messages == ["a.mat: MATLAB has no place for the labels 'row_size'"]

@@ -540,12 +540,12 @@ from binsparse.runtime.sizes import SIZES
 SIZES.hdf5_chunk_items, SIZES.compress_bytes = 5, 40
 bsp.save("a.h5", numpy.zeros(3), compression="gzip")
 signal.signal(signal.SIGALRM, signal.default_int_handler)
-encode, draw = writing._ChunkedSink._encode, random.Random(0)
+encode, draw = writing.ChunkedSink._encode, random.Random(0)
 def armed(sink, part):
     if part[0] == 100:
         signal.setitimer(signal.ITIMER_REAL, draw.uniform(1e-5, 2e-3))
     return encode(sink, part)
-writing._ChunkedSink._encode = armed
+writing.ChunkedSink._encode = armed
 for _ in range(60):
     try:
         bsp.save("a.h5", numpy.arange(50_000.0), compression="gzip", threads=6)

@@ -89,7 +89,7 @@ def recognise(probe: Probe) -> Foreign | None:
 
 def for_target(place: Place) -> Foreign | None:
     found = next((format for format in formats() if place.has_suffix(*format.suffixes)), None)
-    if found and not found.is_written:
+    if found and not found.write:
         raise ConversionError(f"{place.name}: {found.name} files are only read, not written")
     if not found and (suffix := OTHER_SUFFIXES.search(place.basename)):
         raise ConversionError(
@@ -100,7 +100,7 @@ def for_target(place: Place) -> Foreign | None:
 
 
 def written_suffixes() -> str:
-    return ", ".join(format.suffixes[0] for format in formats() if format.is_written)
+    return ", ".join(format.suffixes[0] for format in formats() if format.write)
 
 
 def names() -> list[str]:

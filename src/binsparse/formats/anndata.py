@@ -321,7 +321,7 @@ FORMAT = Foreign(
     (".h5ad", ".h5mu"),
     _recognises,
     _contents,
-    write_stream=_write,
+    write=_write,
     has_labels=True,
     beside=(*anndata_writer.COLLECTIONS, "raw"),
     streams_as=anndata_writer.layout_for,

@@ -18,8 +18,9 @@ from binsparse.blocks.types import DType, disk_type, signed_type
 from binsparse.containers import checksum
 from binsparse.containers.arrays import ChunkSink
 from binsparse.containers.base import Compression
-from binsparse.containers.hdf5 import opening, writing
+from binsparse.containers.hdf5 import opening
 from binsparse.containers.hdf5.groups import Hdf5Group
+from binsparse.containers.hdf5.writing import ChunkedSink
 from binsparse.errors import ConversionError, brief, listing, note
 from binsparse.formats.base import Output, require_zero_fill
 from binsparse.formats.name_lists import note_if_sideways
@@ -273,9 +274,9 @@ class _MatrixSink(TensorSink):
         self, path: str, dtype: DType, shape: tuple[Any, ...], compression: Compression | None
     ) -> ArraySink:
         if dtype.kind in "iuf" and len(shape) == 1:
-            return writing.create_growable_sink(self.root.id, path, dtype, shape[0], compression)
+            return ChunkedSink(self.root.id, path, dtype, shape[0], compression, growable=True)
         if dtype.kind in "iuf" and compression:
-            return writing.create_matrix_sink(self.root.id, path, dtype, shape, compression)
+            return ChunkedSink(self.root.id, path, dtype, math.prod(shape), compression, shape[1])
         growth = {"maxshape": (None,), "chunks": True} if len(shape) == 1 else {}
         dataset = h5py.Group(self.root.id).create_dataset(
             path,

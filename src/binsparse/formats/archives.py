@@ -23,9 +23,7 @@ from binsparse.runtime.caching import cached_property
 from binsparse.runtime.memory import reserve
 from binsparse.storage.file_bytes import (
     Bytes,
-    DescriptorBytes,
-    FileObjectBytes,
-    has_positional_reads,
+    bytes_in,
 )
 from binsparse.storage.places import HEAD_BYTES, FolderGuard, Opened, Place
 
@@ -183,8 +181,7 @@ def _spooled(place: ArchivePlace, stream: IO[bytes], closing: ExitStack) -> Open
             reserve(file.tell() + len(piece), "the unpacked file")
             file.write(piece)
     file.seek(0)
-    data = DescriptorBytes(file.fileno()) if has_positional_reads() else FileObjectBytes(file)
-    closing.callback(data.close)
+    closing.callback((data := bytes_in(file)).close)
     return Opened.of(place, data)
 
 

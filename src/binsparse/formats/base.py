@@ -158,10 +158,7 @@ class Foreign:
     suffixes: tuple[str, ...]
     recognises: Callable[[Probe], bool]
     open: Callable[[Probe], Contents]
-    #: Takes the whole tensor in memory.
-    write: Callable[[RawTensor, Output], None] | None = None
-    #: In place of `write`, for a format that is written a block at a time.
-    write_stream: Callable[[Stream, Output], None] | None = None
+    write: Callable[[Stream, Output], None] | None = None
     #: Whether `group=` names the matrix inside a written file.
     writes_names: bool = False
     has_comments: bool = False
@@ -170,16 +167,12 @@ class Foreign:
     #: The members beside a tensor that it has a place for. With any, it also takes categories
     #: and missing values among the labels.
     beside: tuple[str, ...] = ()
-    #: With `write_stream`: the layout that it wants, given the tensor's own.
+    #: The layout that `write` wants, given the tensor's own. Without this, it gets `Stream.whole`.
     streams_as: Callable[[Layout], Layout] | None = None
     #: With `streams_as`: whether a tensor that has a structure comes as it is.
     has_structure: bool = False
     #: Where `write` makes a folder: whether an existing one is of this kind, and may be replaced.
     owns_folder: FolderGuard | None = None
-
-    @property
-    def is_written(self) -> bool:
-        return bool(self.write or self.write_stream)
 
 
 def first_index(options: TextOptions, default: int = 1) -> int:

@@ -6,7 +6,7 @@ from binsparse.containers import npy
 from binsparse.errors import ConversionError
 from binsparse.formats.base import Contents, Foreign, Output, Probe, dense_tensor, sole
 from binsparse.lazy.stored import Stored
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.lazy.stream import Stream
 from binsparse.ops.reshaping import dense_array
 
 
@@ -15,10 +15,10 @@ def _contents(probe: Probe) -> Contents:
     return sole(Stored(lambda: dense_tensor(dataset)))
 
 
-def write(raw: RawTensor, output: Output) -> None:
+def write(stream: Stream, output: Output) -> None:
     if output.compress:
         raise ConversionError(".npy has no compression; use .bsp.h5 or .bsp.npz")
-    npy.write_plain(output.path, dense_array(raw))
+    npy.write_plain(output.path, dense_array(stream.whole))
 
 
 FORMAT = Foreign(

@@ -24,6 +24,7 @@ from binsparse.formats.base import (
     sole,
 )
 from binsparse.lazy.stored import Stored
+from binsparse.lazy.stream import Stream
 from binsparse.model.layouts import coordinate_layout
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.reshaping import reformat
@@ -80,10 +81,10 @@ def _through_scipy(root: Group, format: str, shape: tuple[int, ...]) -> RawTenso
         return scipy_adapter.to_raw(array, None)
 
 
-def write(raw: RawTensor, output: Output) -> None:
+def write(stream: Stream, output: Output) -> None:
     import scipy.sparse
 
-    if raw.ndim == 0:
+    if (raw := stream.whole).ndim == 0:
         raise ConversionError("SciPy's .npz cannot hold a scalar; .npy and .bsp.npz can")
     require_zero_fill(raw, "SciPy's .npz")
     if raw.layout.all_dense:

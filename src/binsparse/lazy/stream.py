@@ -46,6 +46,12 @@ class Stream:
 
         return cls(raw.header, pieces, raw)
 
+    @property
+    def whole(self) -> RawTensor:
+        """The tensor, for a caller that asked `ordered` to hold it in memory."""
+        assert self.raw
+        return self.raw
+
     def values(self) -> Iterator[Array]:
         """Of a coordinate or dense layout."""
         return (values for _, values in self.entries(lists_dense=False))

@@ -32,7 +32,7 @@ from binsparse.runtime.memory import Array, aligned_empty, reserve
 from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import parallel_map, thread_count
 
-TensorOrHeader = TypeVar("Described", RawTensor, Header)
+TensorOrHeader = TypeVar("TensorOrHeader", RawTensor, Header)
 
 
 def reformat(raw: RawTensor, layout: Layout) -> RawTensor:

@@ -170,6 +170,11 @@ def open_local(path: str | os.PathLike[str]) -> Bytes:
     return _OwnFileObject(open(path, "rb", buffering=0))
 
 
+def bytes_in(file: IO[bytes]) -> Bytes:
+    """Read one of our own temporary files, which must be at its start, from any thread."""
+    return DescriptorBytes(file.fileno()) if has_positional_reads() else FileObjectBytes(file)
+
+
 class Cursor(io.RawIOBase):
     """`Bytes` as a file object, for libraries that want one."""
 

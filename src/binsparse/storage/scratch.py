@@ -5,17 +5,19 @@ from __future__ import annotations
 import errno
 import os
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO
 
-import numpy as np
-
-from binsparse.kernels.moving import read_runs
+from binsparse.errors import FormatError
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import Array
-from binsparse.storage.file_bytes import LONGEST_READ, bytes_of, has_positional_reads
+from binsparse.storage.file_bytes import (
+    Bytes,
+    MemoryBytes,
+    bytes_in,
+    bytes_of,
+)
 
 
 class ScratchError(OSError):
@@ -31,12 +33,16 @@ class ScratchFile:
     def __init__(self) -> None:
         self.folder, self.size = current().scratch or tempfile.gettempdir(), 0
         self._file: IO[bytes] | None = None
-        self._closing, self._lock = ExitStack(), threading.Lock()
+        self._bytes: Bytes = MemoryBytes(b"")
+        self._closing = ExitStack()
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
         try:
-            yield
+            try:
+                yield
+            except FormatError:  # It is shorter than what was written to it.
+                raise OSError(errno.EIO, os.strerror(errno.EIO)) from None
         except OSError as error:
             cause = f"{error.strerror} for scratch files; scratch= (--scratch) names another folder"
             raise ScratchError(error.errno, cause, self.folder) from None
@@ -48,37 +54,22 @@ class ScratchFile:
             if self._file is None:
                 file = tempfile.TemporaryFile(buffering=0, prefix=".binsparse-", dir=self.folder)  # noqa: SIM115
                 self._file = self._closing.enter_context(file)
+                self._bytes = bytes_in(file)
+                self._closing.callback(self._bytes.close)
             self._file.seek(offset)
             while data:
                 data = data[self._file.write(data) :]
-        self.size += items.nbytes
+        self.size = self._bytes.size = offset + items.nbytes
         return offset
 
     def read_into(self, offset: int, out: Array) -> None:
-        data = bytes_of(out)
         with self._explaining():
-            while data:
-                if not (count := self._read_some(offset, data)):
-                    raise OSError(errno.EIO, os.strerror(errno.EIO))
-                offset, data = offset + count, data[count:]
+            self._bytes.read_into(offset, bytes_of(out))
 
     def gather_into(self, offsets: Array, counts: Array, out: Array) -> None:
         """Fill the contiguous `out` with so many of its items from each offset."""
-        # Threads that make many short reads would spend their time waiting for the GIL.
-        if self._file and read_runs(self._file.fileno(), offsets, counts * out.itemsize, out):
-            return
-        for offset, part in zip(offsets.tolist(), np.split(out, counts.cumsum()[:-1]), strict=True):
-            self.read_into(offset, part)
-
-    def _read_some(self, offset: int, out: memoryview) -> int:
-        assert self._file
-        if has_positional_reads():
-            return os.preadv(self._file.fileno(), [out[:LONGEST_READ]], offset)
-        with self._lock:
-            self._file.seek(offset)
-            data = self._file.read(min(out.nbytes, LONGEST_READ))
-        out[: len(data)] = data
-        return len(data)
+        with self._explaining():
+            self._bytes.read_many(offsets, counts * out.itemsize, out)
 
     def close(self) -> None:
         self._closing.close()

@@ -68,7 +68,7 @@ def write_foreign(
 ) -> None:
     """`let_go` is called once the source has been read, and before the target is replaced."""
     format, place = target.format, target.place
-    assert format and place
+    assert format and format.write and place
     if options.profile is not DEFAULT:
         raise target.needs_container("compat=")
     if options.compression and options.compression.name != "gzip":
@@ -99,11 +99,7 @@ def write_foreign(
         is_whole = not format.streams_as or dense_structure
         whole = f"this {format.name} file is put together" if is_whole else None
         with _stream(format, source, options, whole) as stream:
-            if format.write_stream:
-                format.write_stream(stream, output)
-            else:
-                assert format.write and stream.raw
-                format.write(stream.raw, output)
+            format.write(stream, output)
         let_go()
     if lost := [key for key in header.attrs if key not in kept]:
         note(f"{target.name}: {format.name} has no place for the attrs {listing(lost)}")
@@ -117,7 +113,6 @@ def _stream(
         if not format.has_structure:
             if options.folds:  # It is verified, though it cannot be stored.
                 with ordered(source, options) as verified:
-                    assert verified.raw
-                    source = Stored.of(verified.raw)
+                    source = Stored.of(verified.whole)
             options = replace(options, structure="general")
     return ordered(source, options, whole)

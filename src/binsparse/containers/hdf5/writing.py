@@ -36,25 +36,9 @@ MOST_PADDING, ALWAYS_PADDED_BYTES = 32, 64 << 20
 def create_sink(
     group: Any, name: str, dtype: DType, size: int | None, compression: Compression | None
 ) -> ArraySink:
-    stored = dtype.newbyteorder("<")
     if size is None or (compression and size):
-        return _ChunkedSink(group, name, stored, size, compression)
-    return _ContiguousSink(group, name, stored, size)
-
-
-def create_growable_sink(
-    group: Any, name: str, dtype: DType, size: int | None, compression: Compression | None
-) -> ArraySink:
-    """For a dataset that another tool may append to."""
-    return _ChunkedSink(group, name, dtype.newbyteorder("<"), size, compression, growable=True)
-
-
-def create_matrix_sink(
-    group: Any, name: str, dtype: DType, shape: tuple[int, ...], compression: Compression
-) -> ArraySink:
-    """For a dataset of two axes that is not empty. It takes the rows end to end."""
-    rows, width = shape
-    return _ChunkedSink(group, name, dtype.newbyteorder("<"), rows * width, compression, width)
+        return ChunkedSink(group, name, dtype, size, compression)
+    return _ContiguousSink(group, name, dtype.newbyteorder("<"), size)
 
 
 def _properties() -> Any:
@@ -127,17 +111,19 @@ class _ContiguousSink:
         write_checksum(self.id, checksum.ATTRIBUTE, crc)
 
 
-class _ChunkedSink(ChunkSink):
+class ChunkedSink(ChunkSink):
     def __init__(
         self,
         group: Any,
         name: str,
-        stored: DType,
+        dtype: DType,
         size: int | None,
         compression: Compression | None,
         width: int | None = None,
         growable: bool = False,
     ) -> None:
+        """With `width`, it is a matrix. If it is `growable`, other tools may append to it."""
+        stored = dtype.newbyteorder("<")
         row, self.width = (width,) if width else (), width or 1
         chunk = max(size or SIZES.hdf5_chunk_items, GROWABLE_CHUNK_ITEMS * growable)
         chunk_rows = max(min(SIZES.hdf5_chunk_items, chunk) // self.width, 1)

@@ -45,6 +45,7 @@ from binsparse.formats.matlab.tags import (
     screen,
 )
 from binsparse.lazy.stored import Stored
+from binsparse.lazy.stream import Stream
 from binsparse.model.layouts import NAMED, column_major_layout
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.loading import read
@@ -261,13 +262,13 @@ def _label_cells(matrix: str, output: Output) -> dict[str, list[str]]:
     return cells
 
 
-def write(raw: RawTensor, output: Output) -> None:
+def write(stream: Stream, output: Output) -> None:
     import scipy.io
 
     names = re.split(r"[./]", (output.group or "A").strip("/"))
     if not all(map(NAME.fullmatch, names)):
         raise OptionError(f"{output.group!r} is not a MATLAB variable name")
-    if raw.nbytes > LARGEST_VARIABLE:
+    if (raw := stream.whole).nbytes > LARGEST_VARIABLE:
         raise ConversionError("a version 5 MATLAB file cannot hold a variable of 2 GB or more")
     contents, cells = _as_matlab(raw), _label_cells("_".join(names), output)
     for name in reversed(names):

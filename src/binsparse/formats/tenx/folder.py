@@ -250,7 +250,7 @@ FORMAT = Foreign(
     (".10x", "_bc_matrix"),
     _recognises,
     _contents,
-    write_stream=writer.write,
+    write=writer.write,
     has_comments=True,
     has_labels=True,
     streams_as=writer.layout_for,

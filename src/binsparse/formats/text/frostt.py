@@ -84,7 +84,7 @@ FORMAT = Foreign(
     SUFFIXES,
     _recognises,
     _contents,
-    write_stream=write,
+    write=write,
     has_comments=True,
     streams_as=in_axis_order,
 )

@@ -271,7 +271,7 @@ FORMAT = Foreign(
     SUFFIXES,
     _recognises,
     _contents,
-    write_stream=write,
+    write=write,
     has_labels=True,
     streams_as=by_rows,
 )

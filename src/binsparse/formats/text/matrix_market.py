@@ -289,7 +289,7 @@ FORMAT = Foreign(
     SUFFIXES,
     _recognises,
     _contents,
-    write_stream=write,
+    write=write,
     has_comments=True,
     streams_as=layout_for,
     has_structure=True,

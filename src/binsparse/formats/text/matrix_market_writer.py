@@ -59,8 +59,7 @@ def write(stream: Stream, output: Output) -> None:
         listed = _listed(stream, expands=not structure)
         blocks = ((axes, None if field == "pattern" else values) for axes, values in listed)
     elif output.dense_structure:
-        assert stream.raw
-        array = printable(dense_array(stream.raw))
+        array = printable(dense_array(stream.whole))
         values, structure = _dense_values(array, output.dense_structure)
         field, blocks = FIELDS[values.dtype.kind], [([], values)]
     else:

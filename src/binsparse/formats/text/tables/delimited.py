@@ -349,7 +349,7 @@ FORMAT = Foreign(
     SUFFIXES,
     _recognises,
     lambda probe: of_one_file(TextReader(probe, probe.text.columns), probe.text),
-    write_stream=writing.write_text,
+    write=writing.write_text,
     has_labels=True,
     streams_as=as_listed,
 )

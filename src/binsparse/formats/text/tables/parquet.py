@@ -272,7 +272,7 @@ FORMAT = Foreign(
     SUFFIXES,
     _recognises,
     lambda probe: of_one_file(ParquetReader(probe, probe.text.columns, {}), probe.text),
-    write_stream=write,
+    write=write,
     has_labels=True,
     streams_as=as_listed,
 )
