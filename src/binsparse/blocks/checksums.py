@@ -178,9 +178,12 @@ class _WholeRead(SourceView):
 
     def read_into(self, start: int, out: Array) -> None:
         self.base.read_into(start, out)
-        self.add(start, out)
+        self.verify(start, out)
 
-    def add(self, start: int, items: Array) -> None:
+    def read_unverified(self, start: int, out: Array) -> None:
+        self.base.read_into(start, out)
+
+    def verify(self, start: int, items: Array) -> None:
         if items.size == self.size:
             self.checksum.verify(self, self.checksum.update(items))
             return
@@ -239,7 +242,7 @@ class Verified(ChunkedSource):
         mapped = self.base.map()
         if mapped is not None and current().checksums and not self._is_mapping_verified:
             whole, step = _WholeRead(self.base, self.checksum), self.base.window
-            parallel_map(lambda n: whole.add(n, mapped[n : n + step]), range(0, self.size, step))
+            parallel_map(lambda n: whole.verify(n, mapped[n : n + step]), range(0, self.size, step))
             self._is_mapping_verified = True
         return mapped
 

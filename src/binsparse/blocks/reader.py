@@ -252,13 +252,19 @@ class _Pass:
                 for start in starts:
                     self.do_task(lanes, start)
                 return
+
+        def check(start: int) -> None:
+            for source, target in zip(self.sources, targets, strict=True):
+                source.verify(start, target[start : start + self.task])
+            self.do_task(targets, start)
+
         most = max(SIZES.cold_read_bytes // (self.task * targets[0].itemsize), 1)
         while starts:
             # The last reads are short, to leave little unchecked at the end.
             part = starts[: min(most, -(-len(starts) * 2 // 3))]
             for source, target in zip(self.sources, targets, strict=True):
-                source.read_into(part[0], target[part[0] : part[-1] + self.task])
-            yield from (background.submit(partial(self.do_task, targets, n)) for n in part)
+                source.read_unverified(part[0], target[part[0] : part[-1] + self.task])
+            yield from (background.submit(partial(check, n)) for n in part)
             starts = starts[len(part) :]
 
     def do_task(self, lanes: Sequence[Lane | Array], first: int) -> None:

@@ -46,6 +46,13 @@ class Source(ABC):
         """Return the source to use for reading every item exactly once, in any order."""
         return self
 
+    def read_unverified(self, start: int, out: Array) -> None:
+        """As `read_into`, but leave to `verify` whatever another thread could do later."""
+        self.read_into(start, out)
+
+    def verify(self, start: int, items: Array) -> None:  # noqa: B027 - most have nothing left to do
+        """Finish with items from `read_unverified`, which may come in any parts."""
+
     def without_checksums(self) -> Source:
         """Return a source that skips its codec's own checksums, for a caller that has better."""
         return self
