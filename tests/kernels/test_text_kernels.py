@@ -55,6 +55,13 @@ def test_floats_at_the_edges():
     assert_parses_to(tokens, np.array([float(token.lower().replace("d", "e")) for token in tokens]))
 
 
+def test_fractions_exactly_halfway_round_to_even():
+    with localcontext(prec=60):
+        sixteenths = (Decimal(2**49) + Decimal(n) / 16 for n in range(64))
+        tokens = [f"{number:f}" for number in sixteenths]
+    assert_parses_to(tokens, np.array(list(map(float, tokens))))
+
+
 @pytest.mark.parametrize("digits", [15, 17, 18, 19, 20, 60])
 def test_floats_near_halfway_are_rounded_correctly(digits):
     rng = np.random.default_rng(digits)

@@ -21,10 +21,10 @@ inline uint64_t word_at(const char* at) {
   return word;
 }
 
-template <typename Number, size_t kCount>
-inline constexpr auto kPowersOfTen = [] {
+template <typename Number, size_t kCount, int kBase = 10>
+inline constexpr auto kPowers = [] {
   std::array<Number, kCount> powers{1};
-  for (size_t i = 1; i < kCount; ++i) powers[i] = powers[i - 1] * 10;
+  for (size_t i = 1; i < kCount; ++i) powers[i] = powers[i - 1] * kBase;
   return powers;
 }();
 
@@ -51,7 +51,7 @@ inline constexpr auto kPowersOfTen = [] {
   for (size_t length = 0; length < 24; length += 8) {
     uint64_t part;
     const size_t found = read_eight(at + length, part);
-    number = number * kPowersOfTen<uint64_t, 9>[found] + part;
+    number = number * kPowers<uint64_t, 9>[found] + part;
     if (found < 8) return length + found;
   }
   return 24;
@@ -65,6 +65,23 @@ template <typename Integer>
   number = static_cast<Integer>(digits);
   return length && ends_field(at[length]) ? at + length : nullptr;
 }
+
+#ifdef __SIZEOF_INT128__
+// The nearest double to digits / 10^power, for digits above 0 and a power of up to 27.
+[[gnu::always_inline]] inline double divided(uint64_t digits, int power) {
+  __extension__ using Wide = unsigned __int128;
+  const uint64_t fives = kPowers<uint64_t, 28, 5>[static_cast<size_t>(power)];
+  const int up = __builtin_clzll(digits), down = __builtin_clzll(fives);
+  const Wide dividend = Wide{digits << up} << 62;
+  const auto quotient = static_cast<uint64_t>(dividend / (fives << down));
+  // The quotient has over 60 bits. With its last one set for any remainder, it rounds exactly.
+  const bool is_inexact = dividend != Wide{quotient} * (fives << down);
+  const uint64_t bits = static_cast<uint64_t>(1023 + down - up - 62 - power) << 52;
+  double power_of_two;
+  std::memcpy(&power_of_two, &bits, 8);
+  return static_cast<double>(static_cast<int64_t>(quotient | is_inexact)) * power_of_two;
+}
+#endif
 
 [[gnu::always_inline]] inline const char* read_usual(const char* at, double& number) {
   static constexpr double kSigns[] = {1, -1};
@@ -93,9 +110,17 @@ template <typename Integer>
     at += length;
     exponent += falls ? -static_cast<int64_t>(power) : static_cast<int64_t>(power);
   }
+  if (!ends_field(*at)) return nullptr;
+#ifdef __SIZEOF_INT128__
+  // From 14 digits, so that all the numbers of a file in full precision take the same branch.
+  if (digits >> 44 && exponent < 0 && exponent >= -27) {
+    number = divided(digits, static_cast<int>(-exponent)) * kSigns[negative];
+    return at;
+  }
+#endif
   // A double holds these digits and this power exactly, so their product is rounded just once.
-  if (!ends_field(*at) || digits >> 53 || std::abs(exponent) > 22) return nullptr;
-  const double scale = kPowersOfTen<double, 23>[std::abs(exponent)];
+  if (digits >> 53 || std::abs(exponent) > 22) return nullptr;
+  const double scale = kPowers<double, 23>[std::abs(exponent)];
   const auto exact = static_cast<double>(static_cast<int64_t>(digits));
   number = (exponent < 0 ? exact / scale : exact * scale) * kSigns[negative];
   return at;
