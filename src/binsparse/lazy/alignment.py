@@ -12,7 +12,7 @@ from binsparse.blocks.text import is_text
 from binsparse.errors import ConversionError, brief, listing, note
 from binsparse.ops import columns
 from binsparse.ops.columns import Column
-from binsparse.ops.labels import NAMES, Kinds, LazyKinds, NameIndex
+from binsparse.ops.labels import NAMES, Kinds, LazyKinds
 from binsparse.runtime.memory import Array, reserve
 
 JOINS = ("exact", "inner", "outer")
@@ -56,15 +56,9 @@ def align(axes: Sequence[SourceAxis], join: str, word: str) -> Alignment:
         distinct = {
             k: (s, own if is_text(own) else own.astype(dtype)) for k, (s, own) in distinct.items()
         }
-    names = _joined_names([*distinct.values()], join, word)
-    moves: dict[int, Array | None] = dict.fromkeys(distinct)
-    if join != "exact" and len(distinct) > 1:
-        index = NameIndex(names)
-        for key, (_, own) in distinct.items():
-            places = index.find(own)
-            stays = own.size == names.size and (places == np.arange(own.size)).all()
-            moves[key] = None if stays else places
-    return Alignment(names.size, names, [moves[id(axis.names)] for axis in axes])
+    names, moves = _joined_names([*distinct.values()], join, word)
+    places = dict(zip(distinct, moves, strict=True))
+    return Alignment(names.size, names, [places[id(axis.names)] for axis in axes])
 
 
 def _by_position(axes: Sequence[SourceAxis], join: str, word: str) -> Alignment:
@@ -97,31 +91,36 @@ def difference(theirs: Array, ours: Array, owner: str, word: str) -> str:
     return f"its {word} {at} is named {brief(pair[0])}, and that of {owner} {brief(pair[1])}"
 
 
-def _joined_names(distinct: Sequence[tuple[str, Array]], join: str, word: str) -> Array:
+def _joined_names(
+    distinct: Sequence[tuple[str, Array]], join: str, word: str
+) -> tuple[Array, list[Array | None]]:
+    """Return the names of the join, and the places of each source's, as in `Alignment`."""
     first, names = distinct[0]
     for source, own in distinct:
-        if join == "exact":
-            if not columns.agree(own, names):
-                raise ConversionError(
-                    f"{source}: {difference(own, names, first, word)}; "
-                    "join='inner' or 'outer' (--join) lines them up by name"
-                )
-            continue
-        index = NameIndex(own)
-        if (repeated := index.repeated()).size:
+        if join == "exact" and not columns.agree(own, names):
             raise ConversionError(
-                f"{source}: repeated {word} names cannot be lined up: "
-                f"{listing(np.unique(repeated).tolist())}"
+                f"{source}: {difference(own, names, first, word)}; "
+                "join='inner' or 'outer' (--join) lines them up by name"
             )
         if own.size and names.size and is_text(own) != is_text(names):
             raise ConversionError(f"{source}: {word} names cannot mix text and numbers")
-        if join == "outer":
-            names = names if names.size else own
-        elif not (names := names[index.find(names) >= 0]).size:
+        names = names if names.size else own
+    if join == "exact":
+        return names, [None] * len(distinct)
+    names, places = columns.first_appearances([own for _, own in distinct])
+    is_kept = np.ones(names.size, bool)
+    for (source, _), own in zip(distinct, places, strict=True):
+        counts = np.bincount(own, minlength=names.size)
+        if (repeated := names[counts > 1]).size:
+            raise ConversionError(
+                f"{source}: repeated {word} names cannot be lined up: "
+                f"{listing(sorted(repeated.tolist()))}"
+            )
+        if join == "inner" and not (is_kept := is_kept & (counts > 0)).any():
             raise ConversionError(f"{source}: it has no {word} name that all before it have")
-    if join == "outer" and len(distinct) > 1:
-        return columns.first_appearances(columns.concatenated([own for _, own in distinct]))[0]
-    return names
+    names, table = names[is_kept], np.where(is_kept, np.cumsum(is_kept) - 1, -1)
+    moved, unmoved = (table[own] for own in places), np.arange(names.size)
+    return names, [None if np.array_equal(own, unmoved) else own for own in moved]
 
 
 def _all_kinds(parts: Sequence[Kinds]) -> list[str]:

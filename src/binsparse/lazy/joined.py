@@ -130,7 +130,7 @@ class Joined(Lazy):
             parts = [
                 _with_suffix(*pair, separator) for pair in zip(parts, keys.tolist(), strict=True)
             ]
-        categories, codes = first_appearances(keys)
+        categories, (codes,) = first_appearances([keys])
         source = Categorical.checked(codes, categories, False)
         readers = joined_kinds(parts, sizes, word)
         if SOURCE in readers:

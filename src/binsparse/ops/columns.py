@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -186,16 +187,27 @@ def concatenated(arrays: Sequence[Array]) -> Array:
         raise ConversionError("the sources' items differ in shape, or mix text and numbers")
     if not is_text(arrays[0]):
         return np.concatenate(arrays, dtype=common_type(arrays), casting="unsafe")
-    if len({array.dtype for array in arrays}) == 1:
-        return np.concatenate(arrays)
+    padded = max(array.itemsize for array in arrays) * sum(array.size for array in arrays)
+    if len({array.dtype.kind for array in arrays}) == 1:
+        if padded <= 2 * sum(array.nbytes for array in arrays):
+            return np.concatenate(arrays)
     return compact_text(np.concatenate([array.astype("T") for array in arrays]))
 
 
-def first_appearances(items: Array) -> tuple[Array, Array]:
-    """The distinct items in order of first appearance, and the place of each among them."""
-    _, firsts, inverse = np.unique(items, return_index=True, return_inverse=True)
-    order = np.argsort(firsts)
-    return items[firsts[order]], np.argsort(order)[inverse]
+def first_appearances(arrays: Sequence[Array]) -> tuple[Array, list[Array]]:
+    """Return the distinct items in order of first appearance, and each array's places in them."""
+    # Each item is given the position at which it first appears, with all arrays end to end.
+    firsts, positions = dict[object, int](), itertools.count()
+    seen = [
+        np.fromiter(map(firsts.setdefault, a.tolist(), positions), INT64, a.size) for a in arrays
+    ]
+    starts = itertools.accumulate(map(len, arrays), initial=0)
+    new = [
+        array[own == np.arange(start, start + own.size)]
+        for array, own, start in zip(arrays, seen, starts, strict=False)
+    ]
+    ascending = np.fromiter(firsts.values(), INT64, len(firsts))
+    return concatenated(new), [ascending.searchsorted(own) for own in seen]
 
 
 def _as_text(column: Column) -> Column:
@@ -244,20 +256,19 @@ def as_categorical(column: Column) -> Categorical:
     if values.ndim > 1:
         raise ConversionError("it has categories in one source, and several axes in another")
     present, codes = ~mask & (values == values), np.full(values.size, -1)
-    categories, codes[present] = first_appearances(values[present])
+    categories, (codes[present],) = first_appearances([values[present]])
     return Categorical(codes, categories)
 
 
 def _joined_categories(parts: Sequence[Categorical | int]) -> Categorical:
     columns = [part for part in parts if isinstance(part, Categorical)]
-    categories, places = first_appearances(concatenated([c.categories for c in columns]))
-    dtype, codes, start = _code_type(categories.size), [], 0
+    categories, places = first_appearances([column.categories for column in columns])
+    dtype, codes, tables = _code_type(categories.size), [], iter(places)
     for part in parts:
         if isinstance(part, int):
             codes.append(np.full(part, -1, dtype))
         else:
-            own = places[start : (start := start + part.categories.size)]
-            codes.append(np.append(own, -1).astype(dtype)[part.codes])
+            codes.append(np.append(next(tables), -1).astype(dtype)[part.codes])
     # An order holds only if all sources agree on it.
     ordered = all(c.ordered and c.categories.tolist() == categories.tolist() for c in columns)
     return Categorical(np.concatenate(codes), categories, ordered)
