@@ -48,14 +48,17 @@ class DirectChunks(EncodedSource):
         self.dataset, self.stored, self.pipeline = dataset, stored, pipeline
         self.data = data
         self.chunk_bytes = self.chunk * stored.itemsize
-        self.table: dict[int, tuple[int, int, int]] = {}
-        dataset.chunk_iter(self._note)
         self.plain = not pipeline and bool(data)
         if self.plain:
             self.gap = GAP_BYTES // stored.itemsize
 
-    def _note(self, chunk: Any) -> None:
-        self.table[chunk.chunk_offset[0]] = chunk.byte_offset, chunk.size, chunk.filter_mask
+    @cached_property
+    def table(self) -> dict[int, tuple[int, int, int]]:
+        """By its first item, each chunk's offset, size and mask of skipped filters."""
+        chunks: list[Any] = []
+        with decoding(f"array {self.name!r} cannot be read"):
+            self.dataset.chunk_iter(chunks.append)
+        return {first: (offset, size, mask) for (first,), mask, offset, size in chunks}
 
     def read_into(self, start: int, out: Array) -> None:
         if not self.plain or not self.data:
@@ -98,7 +101,7 @@ class DirectChunks(EncodedSource):
         if self.plain:
             return self
         twin = copy.copy(self)
-        twin.verifies = False
+        twin.verifies, twin.table = False, self.table
         return twin
 
     def _extents(self, start: int, stop: int) -> Iterator[tuple[int, int]]:

@@ -148,8 +148,8 @@ class Hdf5Dataset(Dataset):
         # Not `astype("T")`, which takes bytes that are not UTF-8 and later garbles them.
         encoded = np.asarray(dataset[...], dataset.dtype)
         try:
-            if (text.length or max(map(len, encoded.flat), default=0)) <= LONGEST:
-                return compact_text(encoded.astype(bytes, copy=False))
+            if (longest := text.length or max(map(len, encoded.flat), default=0)) <= LONGEST:
+                return compact_text(encoded.astype(f"S{longest or 1}", copy=False))
             return np.array([item.decode() for item in encoded.flat], object).reshape(self.shape)
         except (FormatError, UnicodeError):
             return encoded.astype(bytes)  # Whoever needs it as text says that it is none.
