@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from binsparse import kernels
-from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.limits import SIZES
 
 # BINSPARSE_EXAMPLES=5000 makes a long run of every property test, with fresh randomness.
 EXAMPLES = os.environ.get("BINSPARSE_EXAMPLES")

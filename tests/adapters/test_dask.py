@@ -10,7 +10,7 @@ import scipy.sparse
 from support import assert_same, flip_in, random_csr
 
 import binsparse as bsp
-from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.limits import SIZES
 
 dask_array = pytest.importorskip("dask.array")
 

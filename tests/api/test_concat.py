@@ -25,7 +25,7 @@ from binsparse.blocks import types
 from binsparse.blocks.sources import Source
 from binsparse.containers.arrays import ContiguousSource
 from binsparse.formats.text import matrix_market
-from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.limits import SIZES
 
 KINDS = [".bsp.h5", ".bsp.npz", ".bspnpy", ".npz", ".mtx", ".tns", ".mat", ".h5ad", ".npy"]
 

@@ -9,7 +9,7 @@ import scipy.sparse
 from support import PROJECT, assert_identical, assert_same, flip_in
 
 import binsparse as bsp
-from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.limits import SIZES
 
 MATRIX = scipy.sparse.csr_array([[1.5, 0, 2], [0, 0, 0], [2, 0, -0.25]])
 CUBE = bsp.Tensor(

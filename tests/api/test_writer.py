@@ -10,7 +10,7 @@ from support import assert_same, random_case, random_csr, read_raw, rngs
 import binsparse as bsp
 from binsparse.blocks import types
 from binsparse.containers.arrays import ContiguousSource
-from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.limits import SIZES
 
 
 @given(rngs)

@@ -13,7 +13,7 @@ import pytest
 import scipy.sparse
 
 import binsparse as bsp
-from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.limits import SIZES
 
 # A short run tries each byte of one sample and some of the others'. A long run tries every bit of
 # every byte, and all eight at once.

@@ -6,7 +6,7 @@ import pytest
 
 import gpu_rig
 from binsparse.adapters.gpu import channels
-from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.limits import SIZES
 
 
 @pytest.fixture

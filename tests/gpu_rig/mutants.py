@@ -18,7 +18,7 @@ import types
 import pytest
 
 from binsparse.adapters import cupy, torch
-from binsparse.adapters.gpu import channels, torch_cuda, upload
+from binsparse.adapters.gpu import channels, upload
 
 WAIT_OR_SWITCH = re.compile(
     r"\.(synchronize|wait_event|follow_caller|current|_?(set|visit)_?device|cuda\.device)$",
@@ -97,11 +97,11 @@ def main():
         channels,
         upload,
         cupy,
-        *([torch, torch_cuda] * bool(importlib.util.find_spec("torch"))),
+        *([torch] * bool(importlib.util.find_spec("torch"))),
     ]
     missed = 0
     for module in modules:
-        chosen = ["-k", "torch"] if module in (torch, torch_cuda) else []
+        chosen = ["-k", "torch"] if module is torch else []
         for function in functions(module):
             for label, code in mutants(function):
                 caught = fails_a_test(function, code, [*chosen, *arguments])

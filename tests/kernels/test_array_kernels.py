@@ -13,9 +13,9 @@ from support import INTEGERS, rngs
 
 from binsparse import kernels
 from binsparse.errors import FormatError
-from binsparse.kernels import checks, counting_sort, moving
+from binsparse.kernels import arrays, counting_sort
 from binsparse.runtime.call import Call, within
-from binsparse.storage.scratch import ScratchFile
+from binsparse.storage.file_bytes import ScratchFile
 
 pytestmark = pytest.mark.skipif(not kernels.native, reason="the extension is not built")
 
@@ -43,7 +43,7 @@ def test_inspecting_indices(rng):
     if rng.random() < 0.2:
         columns[0].view(np.uint8)[-1] = 255
     pointers = pointers.astype(rng.choice(["u2", "i4", "i8"]))
-    largest, disorder = both(lambda: tuple(checks.inspect_indices(columns, pointers, start)))
+    largest, disorder = both(lambda: tuple(arrays.inspect_indices(columns, pointers, start)))
     assert list(largest) == [column.view(f"u{column.itemsize}").max() for column in columns]
     assert 0 <= disorder < count
 
@@ -56,8 +56,8 @@ def test_shuffling(rng):
 
     def there_and_back():
         planes, out = np.empty((width, count), np.uint8), np.empty(wanted, items.dtype)
-        constants = moving.shuffle(items, planes)
-        moving.unshuffle(planes.ravel(), out)
+        constants = arrays.shuffle(items, planes)
+        arrays.unshuffle(planes.ravel(), out)
         return constants, planes, out
 
     _, planes, out = both(there_and_back)
@@ -96,7 +96,7 @@ def test_picking(rng):
         )
         % extent
     )
-    found = both(lambda: moving.ColumnPicker(columns, extent).positions(indices))
+    found = both(lambda: arrays.ColumnPicker(columns, extent).positions(indices))
     np.testing.assert_equal(found, np.flatnonzero(np.isin(indices, columns)))
 
 
@@ -128,7 +128,7 @@ def test_only_whole_reads_that_fit_count(tmp_path, offset, size, is_whole):
     (path := tmp_path / "a").write_bytes(bytes(9))
     with path.open("rb") as file:
         out = np.empty(4, "u1")
-        assert both(lambda: moving.read_runs(file.fileno(), [offset], [size], out)) == is_whole
+        assert both(lambda: arrays.read_runs(file.fileno(), [offset], [size], out)) == is_whole
 
 
 @given(rngs)
@@ -172,7 +172,7 @@ def test_partitioning(rng):
         [rng.integers(100, size=n).astype(dtype), rng.integers(low, low + (8 << shift), n, index)]
         for n, index in zip(rng.integers(0, 60, 3), rng.choice(["i4", "i8"], 3), strict=True)
     ]
-    bounds, (values, keys) = both(lambda: moving.partition(batches, 1, low, shift, 8))
+    bounds, (values, keys) = both(lambda: arrays.partition(batches, 1, low, shift, 8))
     assert np.array_equal((keys - low) >> shift, np.repeat(range(8), np.diff(bounds)))
     given_pairs = (pair for batch in batches for pair in zip(*batch, strict=True))
     assert Counter(zip(values, keys, strict=True)) == Counter(given_pairs)
@@ -181,7 +181,7 @@ def test_partitioning(rng):
 @pytest.mark.parametrize("key", [-1, 2, 11, 2**40])
 def test_a_key_outside_the_buckets(key):
     with pytest.raises(FormatError, match="out of range"):
-        moving.partition([[np.array([3, key])]], 0, 3, 1, 4)
+        arrays.partition([[np.array([3, key])]], 0, 3, 1, 4)
 
 
 @given(rngs)
@@ -190,7 +190,7 @@ def test_copying_runs(rng):
     starts, stops = np.sort(rng.integers(0, 41, (2, rng.integers(8))), axis=0)
 
     def copy():
-        moving.copy_runs(
+        arrays.copy_runs(
             source, starts, stops, out := np.empty((stops - starts).sum(), source.dtype)
         )
         return out
@@ -203,7 +203,7 @@ def test_copying_runs(rng):
 @pytest.mark.parametrize(("start", "stop", "room"), [(-1, 2, 3), (8, 11, 3), (5, 4, 1), (0, 4, 3)])
 def test_runs_that_do_not_fit(start, stop, room):
     with pytest.raises(FormatError, match="out of range"):
-        moving.copy_runs(np.ones(10), np.array([start]), np.array([stop]), np.empty(room))
+        arrays.copy_runs(np.ones(10), np.array([start]), np.array([stop]), np.empty(room))
 
 
 @given(rngs)
@@ -211,5 +211,5 @@ def test_finding_rows(rng):
     lengths = rng.integers(0, 4, 30)
     pointers = np.cumsum([0, *lengths]).astype(rng.choice(INTEGERS))
     positions = np.flatnonzero(rng.random(lengths.sum()) < rng.choice([0, 0.2, 1]))
-    found = both(lambda: moving.rows_of(pointers, positions))
+    found = both(lambda: arrays.rows_of(pointers, positions))
     np.testing.assert_equal(found, np.repeat(np.arange(30), lengths)[positions])

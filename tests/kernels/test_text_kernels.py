@@ -9,8 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from binsparse import kernels
-from binsparse.kernels.parsing import count_entries, parse_entries, parse_pairs
-from binsparse.kernels.printing import print_entries
+from binsparse.kernels.text import count_entries, parse_entries, parse_pairs, print_entries
 
 needs_native = pytest.mark.skipif(not kernels.native, reason="the extension is not built")
 # The compiled shortcuts keep away from the end of a text.

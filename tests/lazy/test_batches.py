@@ -17,7 +17,7 @@ from support import (
 )
 
 import binsparse as bsp
-from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.limits import SIZES
 
 
 def numbers(lazy, size=4, **options):

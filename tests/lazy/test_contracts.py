@@ -14,7 +14,7 @@ from binsparse import containers
 from binsparse.adapters.arrays import lazy_of
 from binsparse.ops.loading import scan_is_ordered
 from binsparse.ops.reshaping import dense_array
-from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.limits import SIZES
 from binsparse.storage.places import LocalPlace
 
 MATRIX = random_csr(12, 12, 0.25) + random_csr(12, 12, 0.25).T

@@ -13,8 +13,8 @@ from support import assert_same, needs_posix, random_csr
 
 import binsparse as bsp
 from binsparse.runtime import call
-from binsparse.runtime.sizes import SIZES
-from binsparse.storage.scratch import ScratchFile
+from binsparse.runtime.limits import SIZES
+from binsparse.storage.file_bytes import ScratchFile
 
 
 class Counted(io.FileIO):

@@ -13,7 +13,7 @@ from support import assert_same, dense, random_csr, rngs
 
 import binsparse as bsp
 from binsparse.cli import main
-from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.limits import SIZES
 
 pandas = pytest.importorskip("pandas")
 

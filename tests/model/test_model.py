@@ -13,7 +13,7 @@ from binsparse.model.layouts import NAMED
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops import building
 from binsparse.ops.structure import expand
-from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.limits import SIZES
 
 STRUCTURES = [
     f"{symmetry}_{half}"

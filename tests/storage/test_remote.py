@@ -25,7 +25,7 @@ from support import assert_same, random_csr, run_python
 
 import binsparse as bsp
 from binsparse.cli import main
-from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.limits import SIZES
 from binsparse.storage import connection
 
 fsspec = pytest.importorskip("fsspec")

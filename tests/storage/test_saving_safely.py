@@ -25,7 +25,7 @@ import pytest
 from support import IS_LONG_RUN, assert_same, needs_linux, needs_posix, random_csr, run_python
 
 import binsparse as bsp
-from binsparse.storage import locks, staging
+from binsparse.storage import staging
 
 OLD, NEW = np.zeros(3000), np.ones(3000)
 
@@ -328,10 +328,10 @@ def test_a_file_that_another_program_writes_is_not_replaced(monkeypatch, group):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", script], **pipes) as child:
         child.stdout.readline()
-        monkeypatch.setattr(locks, "WRITER_WAIT_SECONDS", 0)
+        monkeypatch.setattr(staging, "WRITER_WAIT_SECONDS", 0)
         with pytest.raises(OSError, match=r"Open for writing elsewhere.*a\.h5"):
             bsp.save("a.h5", NEW, group=group)
-        monkeypatch.setattr(locks, "WRITER_WAIT_SECONDS", 60)
+        monkeypatch.setattr(staging, "WRITER_WAIT_SECONDS", 60)
         child.stdin.write(b"\n")
         child.stdin.flush()
         bsp.save("a.h5", NEW, group="waited")
@@ -341,7 +341,7 @@ def test_a_file_that_another_program_writes_is_not_replaced(monkeypatch, group):
 @needs_posix
 @pytest.mark.parametrize("mode", ["w", "a"])
 def test_a_writer_that_comes_during_a_save_keeps_its_file(monkeypatch, mode):
-    monkeypatch.setattr(locks, "WRITER_WAIT_SECONDS", 0)
+    monkeypatch.setattr(staging, "WRITER_WAIT_SECONDS", 0)
     bsp.save("a.h5", {"old": OLD})
     ours = bsp.open("a.h5", mode)
     with h5py.File("a.h5", "r+") as theirs:
@@ -430,7 +430,7 @@ def test_a_last_byte_that_means_the_end_of_text_survives(path):
 
 @pytest.mark.skipif(os.name != "nt", reason="only Windows refuses")
 def test_a_file_that_is_held_open_gets_a_clear_error(monkeypatch):
-    monkeypatch.setattr(locks, "WRITER_WAIT_SECONDS", 0)
+    monkeypatch.setattr(staging, "WRITER_WAIT_SECONDS", 0)
     bsp.save("a.h5", OLD)
     with bsp.open("a.h5"), pytest.raises(OSError, match="reading elsewhere, so nothing was saved"):
         bsp.save("a.h5", NEW)

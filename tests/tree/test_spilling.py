@@ -30,9 +30,9 @@ from support import (
 import binsparse as bsp
 from binsparse.blocks import types
 from binsparse.formats.text import matrix_market
-from binsparse.lazy import disk_sort
-from binsparse.runtime.sizes import SIZES
-from binsparse.storage.scratch import ScratchFile
+from binsparse.lazy import spilling
+from binsparse.runtime.limits import SIZES
+from binsparse.storage.file_bytes import ScratchFile
 
 LITTLE = 300
 
@@ -92,7 +92,7 @@ def test_rows_become_columns(tiny_blocks, monkeypatch, rng):
     options = {"format": rng.choice(["CSC", "COOC", "DCSC", "DMATC"]), "index_dtype": "int64"}
     memory, threads = 500 * (4 + A.dtype.itemsize), int(rng.integers(1, 3))
     with monkeypatch.context() as patch:
-        patch.setattr(disk_sort.DiskSorter, "add", None)
+        patch.setattr(spilling.DiskSorter, "add", None)
         bsp.convert("a.h5", "b.h5", memory=memory, threads=threads, **options)
     bsp.save("whole.h5", A, **options)
     assert_same_files("b.h5", "whole.h5")
@@ -298,7 +298,7 @@ def test_a_failure_leaves_the_old_file_and_nothing_else(tiny_blocks, monkeypatch
         raise failure
 
     bsp.save("a.h5", A := random_csr())
-    monkeypatch.setattr(disk_sort, "summed", fail)
+    monkeypatch.setattr(spilling, "summed", fail)
     with pytest.raises(type(failure)):
         bsp.convert("a.h5", "a.h5", transpose=True, format="CSR", memory=LITTLE)
     assert os.listdir() == ["a.h5"]

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from binsparse.adapters.gpu.channels import Channels, DeviceSource, Gpu
-from binsparse.adapters.gpu.unpacking import upload_stored
-from binsparse.adapters.gpu.upload import OnDevice, device_memory, upload
+from binsparse.adapters.gpu.upload import OnDevice, device_memory, upload, upload_stored
 from binsparse.adapters.request import Request
 from binsparse.blocks.types import DType, is_storable, value_type
 from binsparse.errors import (

@@ -29,7 +29,7 @@ from binsparse.ops.loading import read
 from binsparse.ops.reshaping import require_alike, stack
 from binsparse.ops.structure import expand
 from binsparse.runtime.call import Call, current, holds_h5py_lock, wait_for_h5py, within
-from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.limits import SIZES
 from binsparse.runtime.threads import thread_count
 
 # A task costs Dask about a millisecond, so its blocks are larger than those of a scan.

@@ -10,9 +10,8 @@ from numpy.typing import DTypeLike
 from binsparse.blocks.reader import HOST, Destination, Reader
 from binsparse.blocks.types import INT32, INT64, DType, index_type, value_type
 from binsparse.errors import ConversionError
-from binsparse.model.header import Header
 from binsparse.model.layouts import FormatLike, Layout, resolve
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.raw_tensor import Header, RawTensor
 from binsparse.ops.loading import read
 from binsparse.ops.reshaping import reformat, with_index_type, with_value_type
 from binsparse.ops.structure import expand

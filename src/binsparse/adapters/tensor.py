@@ -20,7 +20,6 @@ from binsparse.containers.headers import plain_attrs
 from binsparse.errors import BinsparseError, ConversionError, FormatError, OptionError, note
 from binsparse.lazy.base import Lazy
 from binsparse.model.descriptor import describe
-from binsparse.model.header import Header
 from binsparse.model.layouts import (
     NAMED,
     FormatLike,
@@ -28,7 +27,7 @@ from binsparse.model.layouts import (
     resolve,
 )
 from binsparse.model.levels import Level, stack_levels, unstack_levels
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.raw_tensor import Header, RawTensor
 from binsparse.ops.labels import (
     AxisTable,
     Labels,

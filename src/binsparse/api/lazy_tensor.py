@@ -22,11 +22,9 @@ from binsparse.errors import ConversionError, OptionError, brief, located
 from binsparse.lazy import arithmetic
 from binsparse.lazy.base import Cuts, Lazy
 from binsparse.lazy.batches import Batches, Pass
-from binsparse.lazy.selection import Selection
-from binsparse.lazy.transposed import Transposed
-from binsparse.model.header import Header
+from binsparse.lazy.views import Selection, Transposed
 from binsparse.model.layouts import FormatLike
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.raw_tensor import Header, RawTensor
 from binsparse.ops.columns import as_numpy, column_of
 from binsparse.ops.indexing import index, squeeze
 from binsparse.ops.keys import ParsedKey, Pick, parse_basic, parse_key
@@ -43,8 +41,8 @@ from binsparse.ops.labels import (
 from binsparse.ops.loading import read_levels
 from binsparse.ops.reshaping import dense_array
 from binsparse.runtime.caching import cached_property
+from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array
-from binsparse.runtime.sizes import SIZES
 
 
 class _Into:

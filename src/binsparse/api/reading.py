@@ -28,11 +28,11 @@ from binsparse.lazy.stored import Stored
 from binsparse.model.layouts import FormatLike
 from binsparse.ops.labels import as_names
 from binsparse.ops.reshaping import stack
+from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import parse_bytes
-from binsparse.runtime.sizes import SIZES
 from binsparse.storage.locating import place_of
 from binsparse.storage.places import PlaceList
-from binsparse.tree import describing, loading, validating
+from binsparse.tree import describing, loading
 from binsparse.tree.describing import ArrayInfo as ArrayInfo
 from binsparse.tree.describing import Info as Info
 from binsparse.tree.options import ReadOptions, SaveOptions
@@ -407,4 +407,4 @@ def validate(
         >>> bsp.validate("eye.bsp.h5")
         []
     """
-    return validating.validate(source, group, ReadOptions.among(locals()))
+    return loading.validate(source, group, ReadOptions.among(locals()))

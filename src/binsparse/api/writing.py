@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from binsparse.api.choices import Check, CodecName, Structure
 from binsparse.model.layouts import FormatLike
-from binsparse.tree import converting, saving
+from binsparse.tree import saving
 from binsparse.tree.options import ReadOptions, SaveOptions
 from binsparse.tree.targets import Target
 from binsparse.tree.writer import Writer as Writer
@@ -193,6 +193,6 @@ def convert(
     """
     reading = ReadOptions.among(locals())
     options = SaveOptions.among(locals(), transpose=transpose)
-    converting.convert(
+    saving.convert(
         source, group, reading, Target.of(target, storage_options), target_group, options
     )

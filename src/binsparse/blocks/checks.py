@@ -10,10 +10,10 @@ import numpy as np
 
 from binsparse.blocks.sources import Source
 from binsparse.errors import FormatError
-from binsparse.kernels.checks import NO_POINTERS, inspect_indices
+from binsparse.kernels.arrays import NO_POINTERS, inspect_indices
 from binsparse.runtime.caching import cached_property
+from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array
-from binsparse.runtime.sizes import SIZES
 
 #: Gives the pointers whose values lie in a half-open range, perhaps in several pieces.
 PointersBetween = Callable[[int, int], Iterator[Array]]

@@ -24,8 +24,8 @@ from binsparse.blocks.types import TYPES, DType
 from binsparse.errors import FormatError, brief
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.call import current
+from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array
-from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import Workers, parallel_map
 
 #: A table is read, and kept, this many checksums at a time.

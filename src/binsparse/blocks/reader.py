@@ -16,8 +16,8 @@ from binsparse.blocks.sources import MemorySource, Source
 from binsparse.blocks.types import DType, castable_part
 from binsparse.errors import FormatError
 from binsparse.runtime.call import current
+from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array, aligned_empty
-from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import Item, Workers, share_out, thread_count
 
 BlockCheck = Callable[[int, Sequence[Array]], None]

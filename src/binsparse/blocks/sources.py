@@ -12,9 +12,9 @@ import numpy as np
 
 from binsparse.blocks.runs import Ranges, Runs, scaled, simplified
 from binsparse.blocks.types import DType, cast
-from binsparse.kernels.moving import copy_runs
+from binsparse.kernels.arrays import copy_runs
+from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array, aligned_empty
-from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import parallel_map
 
 

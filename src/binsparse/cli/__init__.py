@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import binsparse
-from binsparse.cli import concat, convert, diff, inspect, spy
+from binsparse.cli import convert, inspect
 from binsparse.cli.display import FAILURES, fail
 
 
@@ -66,11 +66,11 @@ def main() -> None:
 
 for command in (
     convert.convert,
-    concat.concat,
+    convert.concat,
     inspect.info,
     inspect.ls,
     inspect.check,
-    diff.diff,
-    spy.spy,
+    inspect.diff,
+    inspect.spy,
 ):
     main.add_command(command)

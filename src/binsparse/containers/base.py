@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections import abc
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -15,14 +14,13 @@ import numpy as np
 
 from binsparse.blocks.checksums import ArraySink, Checksum, ChecksumSink, Verified, verify
 from binsparse.blocks.sources import Sink, Source
-from binsparse.blocks.text import as_text, is_text
-from binsparse.blocks.types import DType, disk_type
-from binsparse.containers import checksum
+from binsparse.blocks.types import DType, as_text, disk_type, is_text
+from binsparse.containers.headers import CRC_KEY, TABLE_SUFFIX, array_crc
 from binsparse.errors import ConversionError, FormatError, OptionError, decoding
 from binsparse.kernels.packing import BLOCK
 from binsparse.runtime.call import current
+from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array, reserve
-from binsparse.runtime.sizes import SIZES
 from binsparse.storage.places import Opened
 
 COMPLEX_FIELDS = (("r", "i"), ("real", "imag"), ("re", "im"))
@@ -95,12 +93,12 @@ class Dataset(HasAttributes, ABC):
 
     def checksum(self) -> Checksum | None:
         with decoding(f"array {self.name!r} cannot be read"):
-            stored = self.stored_checksum(checksum.ATTRIBUTE)
+            stored = self.stored_checksum(CRC_KEY)
         return None if stored is None else Checksum(stored)
 
     def table(self) -> Dataset | None:
         """The checksums of its blocks."""
-        found = self.group and self.group.get(self.name + checksum.TABLE_SUFFIX)
+        found = self.group and self.group.get(self.name + TABLE_SUFFIX)
         return found if isinstance(found, Dataset) else None
 
     @abstractmethod
@@ -124,12 +122,12 @@ class Dataset(HasAttributes, ABC):
         return None
 
     def stored_checksum(self, key: str) -> int | None:
-        """One of the checksums that the module `checksum` names, if the array has it."""
+        """One of the checksums that `CRC_KEYS` names, if the array has it."""
         return None
 
     def _verify(self, array: Array) -> None:
-        if (stored := self.stored_checksum(checksum.ATTRIBUTE)) is not None:
-            verify(f"array {self.name!r}", checksum.of_array(array), stored)
+        if (stored := self.stored_checksum(CRC_KEY)) is not None:
+            verify(f"array {self.name!r}", array_crc(array), stored)
 
     def read(self) -> Array:
         """The whole array by the container's own means, whatever its type."""
@@ -156,7 +154,7 @@ class Group(HasAttributes, ABC):
     @abstractmethod
     def names(self) -> list[str]: ...
 
-    def other_names(self, known: abc.Container[str | None]) -> list[str]:
+    def other_names(self, known: Collection[str | None]) -> list[str]:
         return [name for name in self.names() if name not in known]
 
     @abstractmethod
@@ -197,11 +195,11 @@ class Group(HasAttributes, ABC):
         )
 
     def create_table(self, array: str, size: int) -> ArraySink:
-        return self._create_array(array + checksum.TABLE_SUFFIX, np.dtype("uint32"), size, None)
+        return self._create_array(array + TABLE_SUFFIX, np.dtype("uint32"), size, None)
 
     def remove_array(self, name: str) -> None:
         """Remove an array and its table of checksums."""
-        for member in filter(self.has, (name, name + checksum.TABLE_SUFFIX)):
+        for member in filter(self.has, (name, name + TABLE_SUFFIX)):
             self.remove(member)
 
     @abstractmethod

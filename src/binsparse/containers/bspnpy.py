@@ -13,9 +13,9 @@ from pathlib import Path
 
 from binsparse.blocks.checksums import ArraySink, combine
 from binsparse.blocks.types import DType
-from binsparse.containers import checksum, npy
+from binsparse.containers import npy
 from binsparse.containers.base import Compression, Container, Dataset, Group, HeaderText
-from binsparse.containers.headers import KEY, TREE_KEY
+from binsparse.containers.headers import DESCRIPTOR_CRC_KEY, KEY, TREE_KEY, json_crc
 from binsparse.errors import FormatError
 from binsparse.runtime import limits
 from binsparse.runtime.memory import Array
@@ -50,7 +50,7 @@ class _ArrayFile(npy.NpyDataset):
             raise FormatError(f"array {name!r} is damaged or truncated in its checksum")
 
     def stored_checksum(self, key: str) -> int | None:
-        return self.descriptor_crc or None if key == checksum.DESCRIPTOR_ATTRIBUTE else None
+        return self.descriptor_crc or None if key == DESCRIPTOR_CRC_KEY else None
 
 
 class _ArraySink(npy.NpySink):
@@ -130,7 +130,7 @@ class BspnpyGroup(Group):
             file.seek(-TRAILER.size, os.SEEK_END)
             crc, _, mark = TRAILER.unpack(file.read())
             file.seek(-TRAILER.size, os.SEEK_END)
-            file.write(TRAILER.pack(crc, checksum.of_json(text), mark))
+            file.write(TRAILER.pack(crc, json_crc(text), mark))
 
     def create_group(self, name: str) -> Group:
         self._path(name).mkdir()

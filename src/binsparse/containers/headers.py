@@ -1,4 +1,4 @@
-"""The two JSON headers that a group may have, as strict JSON of bounded size."""
+"""A group's two JSON headers, and the places of the checksums. See `spec/format.md`."""
 
 from __future__ import annotations
 
@@ -8,14 +8,27 @@ from itertools import chain, count
 from typing import Any
 
 import numpy as np
+from isal import isal_zlib
 
+from binsparse.blocks.checksums import crc32
+from binsparse.blocks.types import ascii_bytes
 from binsparse.errors import ConversionError, FormatError, LimitError, brief, decoding
 from binsparse.runtime import limits
+from binsparse.runtime.memory import Array
 
 #: The header that holds a tensor's descriptor, under the same key.
 KEY = "binsparse"
 #: The header that tells how a group's members make up a dict or a list.
 TREE_KEY = "binsparse_tree"
+
+CRC_KEY = "crc32"
+#: Kept with the array `values`, so that a tool which replaces the tensor cannot leave it stale.
+DESCRIPTOR_CRC_KEY = "descriptor_crc32"
+#: On an array that another tool may append to: how many items its checksum covers.
+CRC_ITEMS_KEY = "crc32_items"
+#: The table of an array's checksums is the array beside it with this after its name.
+TABLE_SUFFIX = "_crc32"
+CRC_KEYS = (CRC_KEY, DESCRIPTOR_CRC_KEY, CRC_ITEMS_KEY)
 
 
 def _plain_json(value: object, depth: int) -> Any:
@@ -79,3 +92,34 @@ def decode_json(text: str, what: str, departures: list[str]) -> dict[str, Any]:
     if text.count("{") + text.count("[") > limits.NESTING:
         _check_depth(document)
     return document
+
+
+def document_crc(document: object) -> int:
+    """Of one fixed spelling, since Zarr keeps a header as JSON that it spells itself."""
+    text = json.dumps(document, sort_keys=True, separators=(",", ":"))
+    return int(isal_zlib.crc32(text.encode()))
+
+
+def json_crc(text: str) -> int:
+    return document_crc(json.loads(text))
+
+
+def array_crc(array: Array, running: int = 0) -> int:
+    """Of a whole array of any type, whatever the container's form of strings and records."""
+    if array.dtype.names:
+        for name in array.dtype.names:
+            running = array_crc(array[name], running)
+        return running
+    if (padded := ascii_bytes(array)) is not None:
+        running = isal_zlib.crc32("".join(f"{size}\0" for size in array.shape).encode(), running)
+        ended = np.pad(padded.reshape(array.size, -1), ((0, 0), (0, 1)))
+        kept = ended != 0
+        kept[:, -1] = True
+        array = ended[kept]
+    elif array.dtype.kind in "OUT":
+        flat, step = array.ravel(), 1 << 16
+        parts = (flat[start : start + step].tolist() for start in range(0, flat.size, step))
+        for items in chain([[*map(str, array.shape)]], parts):
+            running = isal_zlib.crc32("\0".join([*items, ""]).encode(errors="replace"), running)
+        return int(running)
+    return crc32(array.ravel(), running)

@@ -19,9 +19,9 @@ import numpy as np
 
 from binsparse.blocks.checksums import ArraySink, verify
 from binsparse.blocks.types import DType
-from binsparse.containers import checksum, npy
+from binsparse.containers import npy
 from binsparse.containers.base import Compression, Container, Dataset, Group, HeaderText
-from binsparse.containers.headers import KEY, TREE_KEY
+from binsparse.containers.headers import KEY, TREE_KEY, document_crc
 from binsparse.errors import FormatError, decoding, note
 from binsparse.runtime import limits
 from binsparse.runtime.call import current
@@ -60,7 +60,7 @@ def _names_checksum(archive: zipfile.ZipFile, count: int) -> int:
 
     Other tools may add members after the `count` that we wrote.
     """
-    return checksum.of_document(archive.namelist()[:count])
+    return document_crc(archive.namelist()[:count])
 
 
 class _Archive:

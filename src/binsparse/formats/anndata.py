@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from binsparse.blocks import types
-from binsparse.blocks.text import compact_text, is_text
-from binsparse.blocks.types import DType
+from binsparse.blocks.types import DType, compact_text, is_text
 from binsparse.containers.base import Dataset, Group
 from binsparse.errors import ConversionError, FormatError, NoListingError, brief, note
 from binsparse.formats import anndata_writer

@@ -13,21 +13,20 @@ import numpy as np
 
 from binsparse.blocks.checksums import ArraySink, ChecksumSink
 from binsparse.blocks.sources import Sink
-from binsparse.blocks.text import as_text, is_text
-from binsparse.blocks.types import DType, disk_type, signed_type
-from binsparse.containers import checksum
+from binsparse.blocks.types import DType, as_text, disk_type, is_text, signed_type
 from binsparse.containers.arrays import ChunkSink
 from binsparse.containers.base import Compression
-from binsparse.containers.hdf5 import opening
+from binsparse.containers.hdf5 import groups
 from binsparse.containers.hdf5.groups import Hdf5Group
 from binsparse.containers.hdf5.writing import ChunkedSink
+from binsparse.containers.headers import TABLE_SUFFIX
 from binsparse.errors import ConversionError, brief, listing, note
 from binsparse.formats.base import Output, require_zero_fill
 from binsparse.formats.name_lists import note_if_sideways
 from binsparse.lazy.base import Lazy
 from binsparse.lazy.stream import Stream, TensorSink
-from binsparse.model.header import Header
 from binsparse.model.layouts import NAMED, Layout
+from binsparse.model.raw_tensor import Header
 from binsparse.ops.columns import Categorical, Column, Masked, as_categorical, filled
 from binsparse.ops.labels import NAMES, Kinds, annotation_of, per_axis, read_all
 from binsparse.ops.reshaping import dense_array
@@ -59,7 +58,7 @@ def write(stream: Stream, output: Output) -> None:
     note_if_sideways(output.name, genes=genes, cells=cells, expected="cells by genes")
     if genes.keys() >= SCANPY_COLUMNS.keys():
         genes = {**genes} | {b: genes[a] for a, b in SCANPY_COLUMNS.items() if b not in genes}
-    with opening.CONTAINER.edit(output.path, output.name) as root:
+    with groups.CONTAINER.edit(output.path, output.name) as root:
         assert isinstance(root, Hdf5Group)
         file = _encoded(h5py.Group(root.id), "anndata")
         for name in COLLECTIONS:
@@ -247,7 +246,7 @@ class _MatrixSink(TensorSink):
 
     def remove(self, name: str) -> None:
         array = f"{self.path}/{COMPRESSED_PATHS[name]}"
-        for path in (array, array + checksum.TABLE_SUFFIX):
+        for path in (array, array + TABLE_SUFFIX):
             if self.root.find(path):
                 self.root.remove(path)
 

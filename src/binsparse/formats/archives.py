@@ -21,10 +21,7 @@ from binsparse.formats.torch_pt import ARCHIVE_START
 from binsparse.runtime import limits
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.memory import reserve
-from binsparse.storage.file_bytes import (
-    Bytes,
-    bytes_in,
-)
+from binsparse.storage.file_bytes import Bytes, bytes_in
 from binsparse.storage.places import HEAD_BYTES, FolderGuard, Opened, Place
 
 TAR = re.compile(rb".{257}ustar(  )?\0", re.DOTALL)

@@ -27,7 +27,6 @@ from binsparse.lazy.base import Lazy
 from binsparse.lazy.stored import Stored
 from binsparse.lazy.stream import Stream
 from binsparse.model.descriptor import parse_shape
-from binsparse.model.header import Header
 from binsparse.model.layouts import (
     NAMED,
     Layout,
@@ -35,7 +34,7 @@ from binsparse.model.layouts import (
     coordinate_layout,
     dense_layout,
 )
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.raw_tensor import Header, RawTensor
 from binsparse.ops.labels import Labels as Labels
 from binsparse.runtime import limits
 from binsparse.storage.places import FolderGuard, Opened

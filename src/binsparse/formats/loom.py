@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 from functools import partial
 
-from binsparse.blocks.text import compact_text, is_text, text_array
-from binsparse.blocks.types import widened
+from binsparse.blocks.types import compact_text, is_text, text_array, widened
 from binsparse.containers.base import Dataset, Group
 from binsparse.formats import base
 from binsparse.formats.base import Contents, Foreign, Probe, dense_tensor, has_numbers, numbers

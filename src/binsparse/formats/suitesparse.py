@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from binsparse import formats
-from binsparse.blocks.text import text_array
+from binsparse.blocks.types import text_array
 from binsparse.errors import FormatError, listing, located
 from binsparse.formats import problem
 from binsparse.formats.archives import MATRIX_MARKET, ArchivePlace

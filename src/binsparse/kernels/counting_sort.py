@@ -13,9 +13,9 @@ import numpy as np
 
 from binsparse import kernels
 from binsparse.errors import FormatError
-from binsparse.kernels.checks import inspect_indices
+from binsparse.kernels.arrays import inspect_indices
+from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array, aligned_empty
-from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import parallel_map, thread_count
 
 #: Pointers, indices and values.

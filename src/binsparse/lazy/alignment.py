@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from binsparse.blocks.text import is_text
+from binsparse.blocks.types import is_text
 from binsparse.errors import ConversionError, brief, listing, note
 from binsparse.ops import columns
 from binsparse.ops.columns import Column

@@ -12,8 +12,8 @@ from numpy.typing import DTypeLike
 
 from binsparse.lazy.base import Bounds, Lazy, fits_in_memory
 from binsparse.ops.reshaping import dense_array, reformat
+from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array, reserve, reuse_freed_blocks
-from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import ordered_map, thread_count
 
 Result = TypeVar("Result")

@@ -11,12 +11,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from binsparse.blocks.types import signed_type
-from binsparse.model.header import Header
-from binsparse.model.raw_tensor import Entries, RawTensor
+from binsparse.model.raw_tensor import Entries, Header, RawTensor
 from binsparse.ops.keys import Pick
 from binsparse.ops.labels import EVERY_AXIS, Labels
+from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array, working_memory
-from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import ordered_map
 
 #: The start and stop of a range of one axis.

@@ -11,17 +11,16 @@ import numpy as np
 
 from binsparse.blocks.runs import Runs
 from binsparse.blocks.types import signed_type
-from binsparse.kernels.moving import copy_runs
+from binsparse.kernels.arrays import copy_runs
 from binsparse.lazy.base import Lazy
-from binsparse.model.header import Header
 from binsparse.model.layouts import DENSE, Layout, LevelKind, coordinate_layout, dense_layout
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.raw_tensor import Header, RawTensor
 from binsparse.ops.keys import Pick, as_listed
+from binsparse.ops.loading import take
 from binsparse.ops.reshaping import copied, reformat
-from binsparse.ops.taking import take
+from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array, reuse_freed_blocks
-from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import ordered_map
 
 #: However few their entries, no more rows than this are read at a time.

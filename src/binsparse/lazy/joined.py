@@ -10,14 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from binsparse.blocks.text import compact_text
-from binsparse.blocks.types import DType, same_bits, signed_type, value_type, widened
+from binsparse.blocks.types import DType, compact_text, same_bits, signed_type, value_type, widened
 from binsparse.errors import ConversionError, LimitError, OptionError, located, note
 from binsparse.lazy.alignment import Alignment, SourceAxis, align, joined_kinds, shared_kinds
 from binsparse.lazy.base import Bounds, Cuts, Lazy, fits_in_memory
-from binsparse.model.header import Header
 from binsparse.model.layouts import NAMED, Layout, coordinate_layout, dense_layout
-from binsparse.model.raw_tensor import Entries, RawTensor
+from binsparse.model.raw_tensor import Entries, Header, RawTensor
 from binsparse.ops.building import build, empty
 from binsparse.ops.columns import Categorical, Column, first_appearances
 from binsparse.ops.indexing import between, locate, move_columns, shifted
@@ -27,8 +25,8 @@ from binsparse.ops.reshaping import reformat, stack, without_fill
 from binsparse.ops.structure import expand
 from binsparse.runtime import limits
 from binsparse.runtime.call import current, silently, stepwise
+from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array
-from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import ordered_map, parallel_map, thread_count
 
 #: The annotation that says which source each index of the joined axis came from.

@@ -17,17 +17,16 @@ from binsparse.blocks.runs import Ranges, Runs, as_runs, simplified
 from binsparse.blocks.sources import Source, as_source, gather, item_at
 from binsparse.blocks.types import signed_type
 from binsparse.errors import FormatError
-from binsparse.kernels.moving import ColumnPicker, rows_of
+from binsparse.kernels.arrays import ColumnPicker, rows_of
 from binsparse.lazy.base import Cuts, fits_in_memory
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import Entries, RawTensor
-from binsparse.ops.loading import check_sizes, read, read_levels, scan_is_ordered
+from binsparse.ops.loading import check_sizes, read, read_levels, scan_is_ordered, take, take_values
 from binsparse.ops.structure import expanded
-from binsparse.ops.taking import take, take_values
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.call import current
+from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array, allowance, reserve
-from binsparse.runtime.sizes import SIZES
 
 # The picker has a table of the columns, and the pointers are held whole.
 MOST_COLUMNS = 1 << 27

@@ -12,12 +12,11 @@ import numpy as np
 
 from binsparse.blocks.runs import Ranges, Runs
 from binsparse.lazy.base import Cuts, Lazy, has_room_for
-from binsparse.lazy.disk_sort import without_duplicates
 from binsparse.lazy.scanning import Scanner, can_pick, pick_columns
-from binsparse.model.header import Header
+from binsparse.lazy.spilling import without_duplicates
 from binsparse.model.layouts import coordinate_layout
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import Entries, RawTensor
+from binsparse.model.raw_tensor import Entries, Header, RawTensor
 from binsparse.ops.building import empty
 from binsparse.ops.indexing import assemble, between, select, select_entries, shifted
 from binsparse.ops.keys import Pick, as_listed
@@ -26,8 +25,8 @@ from binsparse.ops.loading import read, scan_is_ordered
 from binsparse.ops.reshaping import copied, stack
 from binsparse.ops.structure import expand, expanded
 from binsparse.runtime.caching import cached_property
+from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array, reserve
-from binsparse.runtime.sizes import SIZES
 
 #: A parser's stored entries, a few megabytes at a time. It ends by returning their header.
 Parse: TypeAlias = Generator[Entries, None, Header]

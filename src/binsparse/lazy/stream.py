@@ -11,13 +11,12 @@ import numpy as np
 
 from binsparse.blocks.sources import Sink
 from binsparse.blocks.types import INT32, INT64, DType, same_bits
-from binsparse.model.header import ArrayShape, Header
 from binsparse.model.level_builder import Piece, leaf_arrays
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.raw_tensor import ArrayShape, Header, RawTensor
 from binsparse.runtime.call import current, silently, stepwise
+from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array
-from binsparse.runtime.sizes import SIZES
-from binsparse.storage.scratch import ScratchFile
+from binsparse.storage.file_bytes import ScratchFile
 
 
 def is_repeated(values: Array) -> bool:

@@ -9,10 +9,9 @@ from binsparse.blocks.reader import Reader
 from binsparse.blocks.sources import BooleanSource, ComplexSource, Source
 from binsparse.blocks.types import DataType, DType, disk_type, exactly
 from binsparse.errors import ConversionError, FormatError, LimitError, brief
-from binsparse.model.header import Header
 from binsparse.model.layouts import NAMED, Layout, is_count, parse_custom, structure_problem
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.raw_tensor import Header, RawTensor
 from binsparse.runtime import limits
 from binsparse.runtime.memory import Array
 

@@ -10,14 +10,13 @@ from binsparse.blocks.runs import group_starts
 from binsparse.blocks.types import signed_type
 from binsparse.errors import ConversionError
 from binsparse.kernels import counting_sort
-from binsparse.kernels.checks import inspect_indices
-from binsparse.model.header import Header
+from binsparse.kernels.arrays import inspect_indices
 from binsparse.model.layouts import Layout, coordinate_layout
 from binsparse.model.level_builder import LevelBuilder
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.raw_tensor import Header, RawTensor
+from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array
-from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import parallel_map
 
 

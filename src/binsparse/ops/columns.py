@@ -11,8 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from binsparse.blocks.text import compact_text, is_text, text_array
-from binsparse.blocks.types import INT64, DType, widened
+from binsparse.blocks.types import INT64, DType, compact_text, is_text, text_array, widened
 from binsparse.errors import ConversionError, FormatError, brief
 from binsparse.runtime.memory import Array
 

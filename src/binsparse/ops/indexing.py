@@ -16,16 +16,15 @@ import numpy as np
 from binsparse.blocks.runs import Runs, group_starts
 from binsparse.blocks.sources import gather
 from binsparse.blocks.types import signed_type
+from binsparse.kernels.arrays import ColumnPicker, rows_of
 from binsparse.kernels.counting_sort import sort_rows
-from binsparse.kernels.moving import ColumnPicker, rows_of
-from binsparse.model.header import Header
 from binsparse.model.layouts import DENSE, coordinate_layout, dense_layout
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import Entries, RawTensor
+from binsparse.model.raw_tensor import Entries, Header, RawTensor
 from binsparse.ops.building import build
 from binsparse.ops.keys import ParsedKey, Pick, as_listed
+from binsparse.ops.loading import take
 from binsparse.ops.reshaping import dense_array, from_dense_array
-from binsparse.ops.taking import take
 from binsparse.runtime.memory import Array, reserve
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from binsparse.blocks.text import is_text, text_array
+from binsparse.blocks.types import is_text, text_array
 from binsparse.errors import (
     ConversionError,
     FormatError,

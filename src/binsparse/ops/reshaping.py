@@ -14,7 +14,6 @@ from numpy.typing import DTypeLike
 from binsparse.blocks.types import DType, cast, index_type, same_bits, signed_type, value_type
 from binsparse.errors import ConversionError
 from binsparse.kernels import counting_sort
-from binsparse.model.header import Header
 from binsparse.model.layouts import (
     NAMED,
     Layout,
@@ -24,12 +23,12 @@ from binsparse.model.layouts import (
     symmetry_of,
 )
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import Entries, RawTensor
+from binsparse.model.raw_tensor import Entries, Header, RawTensor
 from binsparse.ops.building import build
 from binsparse.ops.loading import read
 from binsparse.ops.structure import expand, fold
+from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array, aligned_empty, reserve
-from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import parallel_map, thread_count
 
 TensorOrHeader = TypeVar("TensorOrHeader", RawTensor, Header)

@@ -14,8 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from binsparse.errors import IF_IDS, LimitError, OptionError
 from binsparse.runtime.call import current
-from binsparse.runtime.limits import machine_memory
-from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.limits import SIZES, machine_memory
 
 Array: TypeAlias = NDArray[Any]
 

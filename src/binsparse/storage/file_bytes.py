@@ -1,20 +1,24 @@
-"""Positional reads that any thread may make, from a local file or a file object."""
+"""Positional reads that any thread may make: from a local file, a file object or a scratch file."""
 
 from __future__ import annotations
 
+import errno
 import io
 import mmap
 import os
 import sys
+import tempfile
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
 import numpy as np
 
 from binsparse.errors import FormatError
-from binsparse.kernels.moving import read_runs
+from binsparse.kernels.arrays import read_runs
+from binsparse.runtime.call import current
 from binsparse.runtime.memory import Array
 
 # Some systems refuse one read of 2 GiB or more, where Linux only cuts it short.
@@ -204,3 +208,58 @@ class Cursor(io.RawIOBase):
 def bytes_of(array: Array) -> memoryview:
     """The memory of a contiguous array."""
     return array.view(np.uint8).data
+
+
+class ScratchError(OSError):
+    """It names the scratch folder, which need not be on the target's disk."""
+
+
+class ScratchFile:
+    """A file without a name, which the system removes however the process ends.
+
+    It is created by the first `append`. One thread appends, and afterwards any may read.
+    """
+
+    def __init__(self) -> None:
+        self.folder, self.size = current().scratch or tempfile.gettempdir(), 0
+        self._file: IO[bytes] | None = None
+        self._bytes: Bytes = MemoryBytes(b"")
+        self._closing = ExitStack()
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            try:
+                yield
+            except FormatError:  # It is shorter than what was written to it.
+                raise OSError(errno.EIO, os.strerror(errno.EIO)) from None
+        except OSError as error:
+            cause = f"{error.strerror} for scratch files; scratch= (--scratch) names another folder"
+            raise ScratchError(error.errno, cause, self.folder) from None
+
+    def append(self, items: Array) -> int:
+        """Gives the offset at which they lie."""
+        offset, data = self.size, bytes_of(items)
+        with self._explaining():
+            if self._file is None:
+                file = tempfile.TemporaryFile(buffering=0, prefix=".binsparse-", dir=self.folder)  # noqa: SIM115
+                self._file = self._closing.enter_context(file)
+                self._bytes = bytes_in(file)
+                self._closing.callback(self._bytes.close)
+            self._file.seek(offset)
+            while data:
+                data = data[self._file.write(data) :]
+        self.size = self._bytes.size = offset + items.nbytes
+        return offset
+
+    def read_into(self, offset: int, out: Array) -> None:
+        with self._explaining():
+            self._bytes.read_into(offset, bytes_of(out))
+
+    def gather_into(self, offsets: Array, counts: Array, out: Array) -> None:
+        """Fill the contiguous `out` with so many of its items from each offset."""
+        with self._explaining():
+            self._bytes.read_many(offsets, counts * out.itemsize, out)
+
+    def close(self) -> None:
+        self._closing.close()

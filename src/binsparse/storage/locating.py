@@ -17,10 +17,10 @@ def place_of(source: Any, storage_options: Mapping[str, Any] | None = None) -> P
     if isinstance(source, str) and re.match(r"(\w+::)*[a-zA-Z][\w+.-]+://", source):
         if source.startswith("file://"):
             return LocalPlace(urls.local_path(source))
-        from binsparse.storage import connection, remote, web
+        from binsparse.storage import connection, remote
 
         server = connection.Connection(source, storage_options)
-        return (web.WebPlace if server.is_web else remote.RemotePlace)(server)
+        return (remote.WebPlace if server.is_web else remote.RemotePlace)(server)
     if isinstance(source, str | bytes | os.PathLike):
         return LocalPlace(source)
     if hasattr(source, "read") or hasattr(source, "write"):

@@ -14,10 +14,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from binsparse.storage import locks
-from binsparse.storage.locks import without_writers
-from binsparse.storage.scratch import ScratchError
-from binsparse.storage.staging import SET_ASIDE, staging_folder
+from binsparse.storage import staging
+from binsparse.storage.file_bytes import ScratchError
+from binsparse.storage.staging import SET_ASIDE, staging_folder, without_writers
 
 if sys.platform != "win32":
     import fcntl
@@ -141,7 +140,7 @@ def _prepare(new: str, old: os.stat_result) -> None:
 
 def _rename(source: str, target: str, name: str) -> None:
     """Windows refuses while any program has the old file open, so wait for a brief reader."""
-    deadline = time.monotonic() + locks.WRITER_WAIT_SECONDS
+    deadline = time.monotonic() + staging.WRITER_WAIT_SECONDS
     while True:
         try:
             return os.replace(source, target)
@@ -151,7 +150,7 @@ def _rename(source: str, target: str, name: str) -> None:
         if time.monotonic() > deadline:
             cause = "Open for writing or reading elsewhere, so nothing was saved; close it first"
             raise OSError(errno.EBUSY, cause, name)
-        time.sleep(locks.POLL_SECONDS)
+        time.sleep(staging.POLL_SECONDS)
 
 
 def _commit(new: str, target: str, old: os.stat_result | None, name: str) -> None:

@@ -11,7 +11,7 @@ from binsparse.blocks.types import DType
 from binsparse.containers.base import Dataset
 from binsparse.errors import BinsparseError
 from binsparse.lazy.stored import Parsed
-from binsparse.model.header import Header
+from binsparse.model.raw_tensor import Header
 from binsparse.ops.columns import as_numpy
 from binsparse.ops.labels import NAMES, axis_word
 from binsparse.ops.loading import check_sizes

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from binsparse.blocks.text import as_text, pads_cheaply, text_array
+from binsparse.blocks.types import as_text, pads_cheaply, text_array
 from binsparse.errors import ConversionError, brief, decoding
 from binsparse.ops.columns import Categorical, Column, Masked, with_missing
 from binsparse.ops.labels import Labels, axis_word

@@ -1,23 +1,40 @@
-"""The walk that reads nodes as arrays, dicts and lists."""
+"""The walks that read every array: `load` stops at the first problem, and `validate` lists all."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 from binsparse.adapters import deliver, deliver_whole
 from binsparse.adapters.request import Request
 from binsparse.adapters.tensor import labelled
-from binsparse.errors import OptionError
-from binsparse.ops.loading import read
+from binsparse.blocks.reader import NOWHERE, Reader
+from binsparse.blocks.sources import BooleanSource
+from binsparse.errors import FormatError, LimitError, OptionError, location, note
+from binsparse.formats import dialects
+from binsparse.formats.dialects.draft import Draft, read_draft
+from binsparse.lazy.scanning import Scanner
+from binsparse.model.descriptor import find_typed, parse_layout
+from binsparse.model.layouts import NAMED
+from binsparse.model.raw_tensor import RawTensor
+from binsparse.ops.labels import read_all
+from binsparse.ops.loading import read, read_levels, size_problems
 from binsparse.runtime.call import current
-from binsparse.tree.finding import Address, descend, find, no_single_matrix
+from binsparse.tree.finding import Address, container_root, descend, find, no_single_matrix
 from binsparse.tree.nodes import ArrayNode, Node, ValueNode
 from binsparse.tree.open_file import OpenFile, ReplacedError
 from binsparse.tree.options import ReadOptions
 from binsparse.tree.reopening import Reopened
-from binsparse.tree.stored import CycleGuard, FileGroup, StoredTensor
+from binsparse.tree.stored import (
+    BinsparseTensor,
+    CycleGuard,
+    FileGroup,
+    StoredArray,
+    StoredGroup,
+    StoredTensor,
+)
 from binsparse.tree.tree_header import SEQUENCES, Key
 
 # How often a load starts again because a save replaced the folder or URL under it.
@@ -87,3 +104,118 @@ def read_node(node: Node, request: Request, guard: CycleGuard) -> Any:
     return (
         members if kind not in SEQUENCES else (list if kind == "list" else tuple)(members.values())
     )
+
+
+def validate(source: Any, group: str | None, options: ReadOptions) -> list[str]:
+    problems: list[str] = []
+    with options.call(), _noting(problems), OpenFile.open(source, options) as file:
+        root = container_root(file)
+        if (
+            not (root and _visit(descend(root, group or "/"), CycleGuard(), problems))
+            and not problems
+        ):
+            with file.at(()):
+                other = f"; its kind is {file.foreign[0]}" if file.foreign else ""
+                raise FormatError(f"there is no Binsparse descriptor in it{other}")
+    return problems
+
+
+@contextmanager
+def _noting(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except (FormatError, LimitError) as error:
+        if str(error) not in problems:
+            problems.append(str(error))
+
+
+def _visit(node: Node, guard: CycleGuard, problems: list[str]) -> bool:
+    """Whether anything of ours is here or below."""
+    if isinstance(node, StoredArray):
+        with node.at():
+            _verify_dataset(node)
+    if not isinstance(node, StoredGroup) or node.group.identity() in guard.seen:
+        return False
+    found = False
+    with _noting(problems), guard.entering(node), node.at():
+        if isinstance(tensor := node.tensor, BinsparseTensor):
+            where = location(node.file.name, "/".join(node.path))
+            faults = _tensor_problems(tensor, where)
+            problems += [f"{where}: {problem}" for problem in faults]
+            if not faults:
+                with _noting(problems):
+                    read_all(tensor.labels())
+        else:
+            node.check_not_headless()
+        found = node.is_ours
+        for key in node.keys():
+            with _noting(problems):
+                found |= _visit(node.child(key), guard, problems)
+    return found
+
+
+def _verify_dataset(node: StoredArray) -> None:
+    """One without a checksum is another tool's, and could show nothing."""
+    if not node.dataset.checksum():
+        return
+    if tensor := node.tensor:
+        read_levels(tensor.raw, Reader(NOWHERE))
+    else:
+        node.read()
+
+
+def _tensor_problems(node: BinsparseTensor, where: str) -> list[str]:
+    problems: list[str] = []
+    with _noting(problems):
+        draft = read_draft(node.group, node.text)
+        problems = draft.departures
+        try:
+            raw = dialects.translate(draft, node.file.options.dialect).raw
+        except FormatError as error:
+            problems.append(str(error))
+            _other_arrays(draft, problems)
+        else:
+            for remark in draft.remarks:
+                note(f"{where}: {remark}", is_loss=False)
+            with _noting(problems):
+                _contents(raw, problems)
+                for table in filter(None, (array.table() for array in draft.datasets.values())):
+                    table.read()
+    return problems
+
+
+def _other_arrays(draft: Draft, problems: list[str]) -> None:
+    """Loading stops at the first bad array."""
+    with suppress(FormatError):
+        for name in [*parse_layout(draft.descriptor).index_arrays, "values"]:
+            types = draft.types
+            with _noting(problems):
+                find_typed(name, types, draft.find)
+
+
+def _contents(raw: RawTensor, problems: list[str]) -> None:
+    if sizes := [*size_problems(raw)]:
+        problems += sizes
+        return
+    faults: list[str] = []
+    reader = Reader(NOWHERE, problems=faults)
+    read_levels(raw, reader)
+    problems += faults
+    for name, position in sorted(reader.unordered.items()):
+        problems.append(
+            f"array {name!r}: the indices are not sorted and unique, from position {position}"
+        )
+    if isinstance(raw.element.values, BooleanSource):
+        problems += raw.element.values.findings
+    if raw.layout.levels == NAMED["DCSR"].levels and raw.layout.name in NAMED:
+        problems += [
+            f"array {name!r}: {raw.layout.name} stores an empty row or column"
+            for name in reader.with_empty_parents
+        ]
+    if faults:
+        return
+    if reader.unordered:
+        read(raw, Reader())  # Only sorting tells a repeat from mere disorder.
+    elif raw.structure:
+        for _ in Scanner(raw).entries():
+            pass

@@ -22,9 +22,8 @@ from binsparse.errors import OptionError
 from binsparse.formats import dialects
 from binsparse.formats.base import TableOptions
 from binsparse.formats.dialects.profiles import DEFAULT, Profile, profile
-from binsparse.model.header import Header
 from binsparse.model.layouts import FormatLike, Layout, parse_structure, resolve
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.raw_tensor import Header, RawTensor
 from binsparse.runtime.call import Call, within
 from binsparse.runtime.memory import parse_bytes
 

@@ -21,13 +21,11 @@ from binsparse.blocks.types import INT64, DType, cast, widened
 from binsparse.containers.headers import plain_attrs
 from binsparse.errors import IF_IDS, LimitError
 from binsparse.lazy.base import Bounds, Lazy, entries_that_fit, fits_in_memory
-from binsparse.lazy.disk_sort import Columns, DiskSorter
-from binsparse.lazy.disk_transpose import DiskTransposer
+from binsparse.lazy.spilling import Columns, DiskSorter, DiskTransposer
 from binsparse.lazy.stream import Stream, is_repeated
-from binsparse.model.header import Header
 from binsparse.model.layouts import Layout, symmetry_of
 from binsparse.model.level_builder import LevelBuilder, Piece
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.raw_tensor import Header, RawTensor
 from binsparse.ops.building import empty
 from binsparse.ops.reshaping import (
     reformat,
@@ -39,8 +37,8 @@ from binsparse.ops.reshaping import (
 )
 from binsparse.ops.structure import expand, fold
 from binsparse.runtime.call import current
+from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import working_memory
-from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import thread_count
 from binsparse.tree.options import SaveOptions
 

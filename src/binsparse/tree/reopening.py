@@ -20,7 +20,7 @@ from binsparse.ops.keys import Pick
 from binsparse.ops.labels import EVERY_AXIS, Labels, LazyKinds, per_axis
 from binsparse.ops.loading import check_sizes
 from binsparse.runtime.call import Call, current, stepwise
-from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.limits import SIZES
 from binsparse.storage.places import LocalPlace
 from binsparse.tree.finding import Address, choose, find, labels_and_beside
 from binsparse.tree.open_file import OpenFile, replaced

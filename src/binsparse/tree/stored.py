@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from binsparse.adapters.arrays import lazy_of
-from binsparse.blocks.text import compact_text, is_text
-from binsparse.containers import checksum
+from binsparse.blocks.types import compact_text, is_text
 from binsparse.containers.base import Dataset, Group, HeaderText, numpy_type, read_plain
-from binsparse.containers.headers import KEY, TREE_KEY, encode_json, plain_attrs
+from binsparse.containers.headers import CRC_KEYS, KEY, TREE_KEY, encode_json, plain_attrs
 from binsparse.errors import (
     BinsparseError,
     FormatError,
@@ -30,10 +29,9 @@ from binsparse.formats.base import Contents, dense_tensor
 from binsparse.formats.dialects.draft import find_header, read_draft
 from binsparse.formats.problem import axis_names
 from binsparse.lazy.stored import Stored
-from binsparse.lazy.transposed import Transposed
-from binsparse.model.header import Header
+from binsparse.lazy.views import Transposed
 from binsparse.model.layouts import layout_for_entries
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.raw_tensor import Header, RawTensor
 from binsparse.ops.columns import Column
 from binsparse.ops.labels import (
     EVERY_AXIS,
@@ -50,18 +48,16 @@ from binsparse.ops.reshaping import dense_array
 from binsparse.runtime import limits
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.memory import Array, reserve
-from binsparse.tree import literals
 from binsparse.tree.labels import ENCODING, LABELS, decode_column, parse_member
-from binsparse.tree.nodes import ArrayNode, Node, ValueNode
-from binsparse.tree.objects import node_of
+from binsparse.tree.nodes import ArrayNode, Node, ValueNode, decode_value
 from binsparse.tree.open_file import NodePath, OpenFile
 from binsparse.tree.options import SaveOptions
 from binsparse.tree.tree_header import OWN_NAME, TENSOR_ARRAY, Key, TreeHeader, member_of
-from binsparse.tree.writing import tensor_writer
+from binsparse.tree.writing import node_of, tensor_writer
 
 # Links can make a few groups stand for astronomically many.
 MOST_REVISITS = 100_000
-OUR_ATTRIBUTES = (KEY, TREE_KEY, *checksum.ATTRIBUTES)
+OUR_ATTRIBUTES = (KEY, TREE_KEY, *CRC_KEYS)
 #: The attribute of a member that follows the axes of the tensor beside it, as AnnData's layers do.
 FOLLOWS_AXES = "follows_axes"
 
@@ -458,7 +454,7 @@ class StoredGroup(FileGroup):
         with self.at():
             entry = self.tree.entry(key)
             if (name := member_of(entry)) is None:
-                return ValueNode(literals.decode(entry))
+                return ValueNode(decode_value(entry))
             return self.member(name, entry.get("text") or entry.get("strings"))
 
     def member(self, name: str, saved_type: object = None) -> Node:

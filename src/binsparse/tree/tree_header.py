@@ -8,9 +8,16 @@ import warnings
 from typing import Any, TypeAlias
 
 from binsparse.blocks.checksums import verify
-from binsparse.containers import checksum
 from binsparse.containers.base import Dataset, Group
-from binsparse.containers.headers import TREE_KEY, decode_json, encode_json
+from binsparse.containers.headers import (
+    CRC_KEY,
+    TABLE_SUFFIX,
+    TREE_KEY,
+    decode_json,
+    document_crc,
+    encode_json,
+    json_crc,
+)
 from binsparse.errors import ConversionError, FormatError, NoListingError, brief
 from binsparse.formats.dialects.draft import HEADER_DATASETS
 from binsparse.runtime.caching import cached_property
@@ -24,9 +31,7 @@ DICT_START = b'{"version": 1, "type": "dict", '
 SEQUENCES = ("list", "tuple")
 #: A "group" was not saved from a Python object, so its members come in natural order.
 KINDS = ("dict", "group", *SEQUENCES)
-TENSOR_ARRAY = re.compile(
-    rf"(values|fill_value|indices_\d+|pointers_(to_)?-?\d+)({checksum.TABLE_SUFFIX})?"
-)
+TENSOR_ARRAY = re.compile(rf"(values|fill_value|indices_\d+|pointers_(to_)?-?\d+)({TABLE_SUFFIX})?")
 NOT_IN_HDF5 = re.compile(r"[/\0]|^\.(?=\.?$)")
 # What some file system, Zarr or our own file names would take the wrong way.
 NOT_IN_FOLDERS = re.compile(
@@ -82,9 +87,9 @@ class TreeHeader:
                 raise FormatError(f"header {TREE_KEY!r}: {name!r} cannot name a member")
             self.listed[item[0]] = item[1]
         # Inside the header, so that whoever rewrites it without the sum leaves no stale one.
-        stored = document.pop(checksum.ATTRIBUTE, None)
+        stored = document.pop(CRC_KEY, None)
         if stored is not None and current().checksums:
-            verify(f"header {TREE_KEY!r}", checksum.of_document(document), stored)
+            verify(f"header {TREE_KEY!r}", document_crc(document), stored)
         self.kind, self.attrs, self.has_header = kind, attrs, True
 
     @property
@@ -192,7 +197,7 @@ class TreeHeader:
             "items": list(items),
             "attrs": self.attrs,
         }
-        return encode_json(document | {checksum.ATTRIBUTE: checksum.of_json(encode_json(document))})
+        return encode_json(document | {CRC_KEY: json_crc(encode_json(document))})
 
     def flush(self) -> None:
         """Write the header if it changed. A group that needs none gets none."""

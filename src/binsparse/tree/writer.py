@@ -16,13 +16,12 @@ from binsparse.blocks.types import INT32, INT64, DType, exactly, index_type, unm
 from binsparse.containers.base import Group, split_path
 from binsparse.containers.headers import plain_attrs
 from binsparse.errors import ConversionError, OptionError, located, warn_unsaved
-from binsparse.kernels.checks import inspect_indices
+from binsparse.kernels.arrays import inspect_indices
 from binsparse.lazy.alignment import Alignment, difference, joined_kinds, shared_kinds
-from binsparse.lazy.disk_sort import DiskSorter
-from binsparse.model.header import Header
+from binsparse.lazy.spilling import DiskSorter
 from binsparse.model.layouts import Layout, resolve
 from binsparse.model.level_builder import LevelBuilder
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.raw_tensor import Header, RawTensor
 from binsparse.ops.building import build, empty
 from binsparse.ops.columns import agree
 from binsparse.ops.labels import (
@@ -43,12 +42,11 @@ from binsparse.runtime import limits
 from binsparse.runtime.call import within
 from binsparse.runtime.memory import Array
 from binsparse.tree.nodes import Node
-from binsparse.tree.objects import label_nodes
 from binsparse.tree.options import SaveOptions
 from binsparse.tree.ordering import by_entries, require_disk
 from binsparse.tree.targets import Target
 from binsparse.tree.tree_header import Key
-from binsparse.tree.writing import BinsparseSink
+from binsparse.tree.writing import BinsparseSink, label_nodes
 
 
 class _WriterSink(BinsparseSink):

@@ -22,7 +22,7 @@ from support import (
 )
 
 import binsparse as bsp
-from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.limits import SIZES
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("cupy")]
 

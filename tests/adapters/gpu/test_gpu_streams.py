@@ -10,10 +10,10 @@ from support import assert_same, random_csr
 import binsparse as bsp
 from binsparse.adapters.cupy import CupyGpu
 from binsparse.adapters.gpu import channels
-from binsparse.adapters.gpu.torch_cuda import TorchGpu
+from binsparse.adapters.torch import TorchGpu
 from binsparse.blocks import reader
 from binsparse.runtime import threads
-from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.limits import SIZES
 
 MATRIX = random_csr(12, 10, 0.5)
 # The smallest block of both libraries' pools, so every array of `MATRIX` fits one.

@@ -9,7 +9,7 @@ from support import assert_same
 
 import binsparse as bsp
 from binsparse.adapters import cupy as adapter
-from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.limits import SIZES
 
 pytestmark = pytest.mark.gpu
 CODECS = [None, "packed"]

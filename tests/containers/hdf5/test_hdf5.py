@@ -28,8 +28,8 @@ from support import (
 import binsparse as bsp
 from binsparse.blocks.checksums import crc32
 from binsparse.containers.hdf5 import gzip, zstd
-from binsparse.kernels.moving import unshuffle
-from binsparse.runtime.sizes import SIZES
+from binsparse.kernels.arrays import unshuffle
+from binsparse.runtime.limits import SIZES
 from binsparse.storage import file_bytes
 from binsparse.storage.file_bytes import DescriptorBytes
 

@@ -12,7 +12,7 @@ from support import assert_same
 import binsparse as bsp
 from binsparse import kernels
 from binsparse.blocks.types import TYPES
-from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.limits import SIZES
 
 needs_plugin = pytest.mark.skipif(not kernels.native, reason="the plugin is not compiled")
 

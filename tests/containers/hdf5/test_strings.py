@@ -7,8 +7,8 @@ from hypothesis import given
 from support import rngs, slow_property
 
 import binsparse as bsp
-from binsparse.blocks.text import as_text
-from binsparse.containers import checksum
+from binsparse.blocks.types import as_text
+from binsparse.containers import headers
 
 
 def random_strings(rng, count):
@@ -47,7 +47,7 @@ def test_names_that_are_not_utf8_are_never_merged(dtype, padding):
 def test_text_of_one_length(rng):
     names = random_strings(rng, int(rng.choice([0, 2, 6]))).reshape(2, -1).T
     padded = names.astype(rng.choice(["<U400", ">U400"]))
-    assert checksum.of_array(padded, 7) == checksum.of_array(names, 7)
+    assert headers.array_crc(padded, 7) == headers.array_crc(names, 7)
     assert as_text(np.char.encode(padded, "utf-8").astype("S")).tolist() == names.tolist()
     bsp.save("a.h5", {"names": padded})
     assert bsp.load("a.h5")["names"].tolist() == names.tolist()

@@ -1,6 +1,6 @@
 import pytest
 
-from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.limits import SIZES
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ import binsparse as bsp
 from binsparse.cli import main
 from binsparse.formats.text.tables import names, table
 from binsparse.lazy import stored
-from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.limits import SIZES
 
 arrow = pytest.importorskip("pyarrow")
 parquet = pytest.importorskip("pyarrow.parquet")

@@ -15,8 +15,8 @@ from binsparse.blocks.reader import Lane, same_width
 from binsparse.blocks.sources import Source
 from binsparse.blocks.types import DType
 from binsparse.errors import DeviceError, LimitError
+from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array
-from binsparse.runtime.sizes import SIZES
 
 # Kept, since both libraries' pools give freed memory only to the stream that it was allocated on.
 _streams: dict[tuple[type[Gpu], int, int], Any] = {}

@@ -12,14 +12,18 @@ import numpy as np
 from h5py import h5a, h5d, h5s, h5t, h5z
 
 from binsparse.blocks.sources import Source
-from binsparse.blocks.text import LONGEST, compact_text
-from binsparse.blocks.types import TYPES, DType
-from binsparse.containers import checksum
+from binsparse.blocks.types import LONGEST, TYPES, DType, compact_text
 from binsparse.containers.arrays import ContiguousSource, SlabSource
 from binsparse.containers.base import Dataset, Group
 from binsparse.containers.hdf5 import packed
-from binsparse.containers.hdf5.chunks import CODECS, OWN_PIPELINES, SHUFFLE, DirectChunks
-from binsparse.containers.hdf5.packed_blocks import PackedBlocks
+from binsparse.containers.hdf5.chunks import (
+    CODECS,
+    OWN_PIPELINES,
+    SHUFFLE,
+    DirectChunks,
+    PackedBlocks,
+)
+from binsparse.containers.headers import CRC_ITEMS_KEY
 from binsparse.errors import FormatError, MissingPackageError, decoding
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.memory import Array, reserve
@@ -168,8 +172,8 @@ class Hdf5Dataset(Dataset):
         attribute = h5a.open(self.id, key.encode())
         if attribute.get_type() != h5t.STD_U32LE or attribute.get_storage_size() != 4:
             return None  # Someone else's attribute of the same name.
-        can_grow = h5a.exists(self.id, checksum.SIZE_ATTRIBUTE.encode())
-        if can_grow and self.attribute(checksum.SIZE_ATTRIBUTE) not in self.shape[:1]:
+        can_grow = h5a.exists(self.id, CRC_ITEMS_KEY.encode())
+        if can_grow and self.attribute(CRC_ITEMS_KEY) not in self.shape[:1]:
             return None  # Another tool has appended to it.
         value = np.empty((), np.uint32)
         attribute.read(value, h5t.NATIVE_UINT32)

@@ -15,7 +15,7 @@ import numpy as np
 from isal import isal_zlib
 
 from binsparse.errors import FormatError, LimitError
-from binsparse.kernels.moving import shuffle
+from binsparse.kernels.arrays import shuffle
 from binsparse.runtime.memory import Array, scratch
 
 FILTER = 1

@@ -13,17 +13,16 @@ from h5py import h5d, h5fd, h5i, h5p, h5s, h5z
 from h5py._objects import phil
 
 from binsparse.blocks.checksums import ArraySink, little_endian
-from binsparse.blocks.text import ascii_bytes
-from binsparse.blocks.types import DType
-from binsparse.containers import checksum
+from binsparse.blocks.types import DType, ascii_bytes
 from binsparse.containers.arrays import ChunkSink
 from binsparse.containers.base import Compression
 from binsparse.containers.hdf5.chunks import CODECS
 from binsparse.containers.hdf5.datasets import STANDARD_TYPES, write_checksum
+from binsparse.containers.headers import CRC_ITEMS_KEY, CRC_KEY, array_crc
 from binsparse.errors import ConversionError
 from binsparse.runtime.call import current
+from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array
-from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import ordered_map, thread_count
 
 # Even a short array that may grow gets chunks of this size.
@@ -67,7 +66,7 @@ def write_plain(group: Any, name: str, array: Array) -> None:
         dataset = h5py.Group(group).create_dataset(name, data=stored)
     except (TypeError, ValueError) as error:
         raise ConversionError(f"HDF5 cannot hold this array: {error}") from error
-    write_checksum(dataset.id, checksum.ATTRIBUTE, checksum.of_array(array))
+    write_checksum(dataset.id, CRC_KEY, array_crc(array))
 
 
 def _strings(array: Array) -> Array:
@@ -108,7 +107,7 @@ class _ContiguousSink:
 
     def close(self, crc: int) -> None:
         assert self.written == self.size, "an array was cut short"
-        write_checksum(self.id, checksum.ATTRIBUTE, crc)
+        write_checksum(self.id, CRC_KEY, crc)
 
 
 class ChunkedSink(ChunkSink):
@@ -173,6 +172,6 @@ class ChunkedSink(ChunkSink):
 
     def _finish(self, crc: int) -> None:
         assert self.size in (None, self.written), "an array was cut short"
-        write_checksum(self.id, checksum.ATTRIBUTE, crc)
+        write_checksum(self.id, CRC_KEY, crc)
         if self.growable:
-            h5py.Dataset(self.id).attrs[checksum.SIZE_ATTRIBUTE] = self.written
+            h5py.Dataset(self.id).attrs[CRC_ITEMS_KEY] = self.written

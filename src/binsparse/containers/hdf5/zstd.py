@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from binsparse.errors import FormatError
-from binsparse.kernels.moving import shuffle
+from binsparse.kernels.arrays import shuffle
 from binsparse.runtime.memory import Array, scratch
 
 FILTER = 32015

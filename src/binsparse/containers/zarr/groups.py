@@ -1,4 +1,4 @@
-"""Zarr groups: their members and headers."""
+"""Zarr groups and arrays. zarr-python is optional, and works in a thread of its own."""
 
 from __future__ import annotations
 
@@ -6,23 +6,153 @@ import json
 import operator
 import os
 import tempfile
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Coroutine, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from binsparse.blocks.checksums import ArraySink, little_endian
+import numpy as np
+
+from binsparse.blocks.checksums import ArraySink, crc32, little_endian, verify
+from binsparse.blocks.sources import Source
 from binsparse.blocks.types import DType
-from binsparse.containers import checksum
+from binsparse.containers.arrays import ChunkSink, SlabSource
 from binsparse.containers.base import Compression, Dataset, Group, HeaderText
 from binsparse.containers.bspnpy import check_member_name
-from binsparse.containers.zarr.arrays import ZarrDataset, ZarrSink
-from binsparse.containers.zarr.library import finishing_writes, zarr_module
-from binsparse.errors import ConversionError, FormatError, decoding
+from binsparse.containers.headers import CRC_KEY, DESCRIPTOR_CRC_KEY, array_crc, json_crc
+from binsparse.errors import ConversionError, FormatError, decoding, require
+from binsparse.runtime.caching import cached_property
+from binsparse.runtime.call import current
+from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array
-from binsparse.runtime.sizes import SIZES
+
+WAITER = "binsparse waits for Zarr"
+
+NOT_COMPRESSION = ("bytes", "crc32c", "transpose", "vlen-utf8", "sharding_indexed")
 
 GROUP_FILES = ("zarr.json", ".zgroup")
+
+
+def zarr_module() -> Any:
+    return require("zarr", "a Zarr container", "'zarr>=3'")
+
+
+def _in_its_loop(call: Coroutine[Any, Any, Any]) -> Any:
+    """No public function reaches Zarr's event loop."""
+    return import_module("zarr.core.sync").sync(call)
+
+
+def has_chunk(array: Any, number: int) -> bool:
+    chunk = array.store_path / array.metadata.encode_chunk_key((number,))
+    return bool(_in_its_loop(chunk.exists()))
+
+
+@contextmanager
+def finishing_writes() -> Iterator[None]:
+    """Zarr's own thread goes on writing after an error or Ctrl-C, into what is being cleared."""
+
+    import asyncio  # Slow to import, and this module is also loaded to look at other files.
+
+    async def wait_for_others() -> None:
+        this = asyncio.current_task()
+        assert this
+        this.set_name(WAITER)
+        if others := [task for task in asyncio.all_tasks() if task.get_name() != WAITER]:
+            await asyncio.wait(others)
+
+    try:
+        yield
+    except BaseException:
+        _in_its_loop(wait_for_others())
+        raise
+
+
+class ZarrDataset(Dataset):
+    def __init__(self, array: Any, name: str, group: Group) -> None:
+        self.group = group
+        self.array, self.name, self.shape = array, name, tuple(array.shape)
+        self.dtype = np.dtype(object) if array.dtype.kind == "T" else array.dtype
+
+    def attribute(self, key: str) -> Any:
+        return self.array.attrs.get(key)
+
+    def attribute_names(self) -> list[str]:
+        return list(self.array.attrs)
+
+    def stored_checksum(self, key: str) -> int | None:
+        return stored if isinstance(stored := self.attribute(key), int) else None
+
+    def _codecs(self) -> list[dict[str, Any]]:
+        array = self.array
+        return [
+            codec.get_config() if hasattr(codec, "get_config") else codec.to_dict()
+            for codec in (*array.filters, array.serializer, *array.compressors)
+            if codec is not None
+        ]
+
+    def compression(self) -> str | None:
+        names = [str(codec.get("name", codec.get("id"))) for codec in self._codecs()]
+        return "+".join(name for name in names if name not in NOT_COMPRESSION) or None
+
+    def _checked(self) -> Any:
+        if "pickle" in str(self._codecs()).lower():
+            raise FormatError(f"array {self.name!r} uses a pickle codec, which is never run")
+        return self.array
+
+    def _read(self) -> Array:
+        return np.asarray(self._checked()[...])
+
+    def _source(self) -> Source:
+        array, shape = self._checked(), self.shape
+        if array.dtype.kind not in "biufc":
+            raise FormatError(f"array {self.name!r} holds {array.dtype}, not numbers")
+        try:
+            rows = array.chunks[0] if shape else 1
+        except NotImplementedError:  # Its chunks differ in size, and Zarr finds them for us.
+            rows = 1
+        return SlabSource(self.name, array.dtype, shape, rows, self._read_rows)
+
+    def _read_rows(self, rows: slice) -> Array:
+        items: Array = self.array[rows if self.shape else ()]
+        # A lost chunk reads as zeros, which shows at once only where there is a table of
+        # checksums. A copy made by Zarr may also omit one that is all zeros.
+        if len(self.shape) == 1 and self.checksum() and current().checksums:
+            (chunk,) = self.array.chunks
+            for start in range(0, items.size, chunk):
+                number = (rows.start + start) // chunk
+                if not items[start : start + chunk].any() and not has_chunk(self.array, number):
+                    _ = self._is_whole
+        return items
+
+    @cached_property
+    def _is_whole(self) -> bool:
+        (size,), (chunk,), found = self.shape, self.array.chunks, 0
+        for start in range(0, size, chunk):
+            found = crc32(self.array[start : start + chunk], found)
+        verify(f"array {self.name!r}", found, self.stored_checksum(CRC_KEY))
+        return True
+
+
+class ZarrSink(ChunkSink):
+    def __init__(self, array: Any) -> None:
+        super().__init__(array.dtype, array.chunks[0])
+        self.array = array
+
+    def _write(self, items: Array) -> None:
+        if self.array.shape[0] < self.written + items.size:
+            # Resizing lists every chunk, so it must not happen once for each.
+            self.array.resize((2 * (self.written + items.size),))
+        # One chunk a call, so that Ctrl-C has little to wait for.
+        for start in range(0, items.size, self.chunk):
+            part = items[start : start + self.chunk]
+            self.array[self.written + start : self.written + start + part.size] = part
+            current().progress.advance(part.nbytes)
+
+    def _finish(self, crc: int) -> None:
+        if self.array.shape != (self.written,):
+            self.array.resize((self.written,))
+        self.array.attrs[CRC_KEY] = crc
 
 
 class ZarrGroup(Group):
@@ -89,7 +219,7 @@ class ZarrGroup(Group):
             del self.group.attrs[key]
 
     def guard_descriptor(self, text: str) -> None:
-        self.group["values"].attrs[checksum.DESCRIPTOR_ATTRIBUTE] = checksum.of_json(text)
+        self.group["values"].attrs[DESCRIPTOR_CRC_KEY] = json_crc(text)
 
     def create_group(self, name: str) -> Group:
         check_member_name(name)
@@ -101,7 +231,7 @@ class ZarrGroup(Group):
         if self.group.metadata.zarr_format != 3:
             return compression and {"id": compression.name, "level": compression.level}
         codecs = zarr_module().codecs
-        from binsparse.containers.zarr.gzip import ReproducibleGzip  # It imports zarr.
+        from binsparse.containers.zarr.plugins import ReproducibleGzip
 
         kinds = {"gzip": ReproducibleGzip, "zstd": codecs.ZstdCodec}
         packing = [kinds[compression.name](level=compression.level)] if compression else []
@@ -135,7 +265,7 @@ class ZarrGroup(Group):
                 shape=array.shape,
                 dtype=str if is_text else array.dtype,
                 compressors=self._compressors(Compression()),
-                attributes={checksum.ATTRIBUTE: checksum.of_array(array)},
+                attributes={CRC_KEY: array_crc(array)},
             )
             # Its codec for strings takes them in the order of memory.
             stored[...] = array.astype(object if is_text else array.dtype, order="C")

@@ -11,8 +11,7 @@ from typing import Any, cast
 
 from binsparse.containers.base import Container, Group
 from binsparse.containers.headers import KEY
-from binsparse.containers.zarr.groups import GROUP_FILES, ZarrGroup
-from binsparse.containers.zarr.library import finishing_writes, zarr_module
+from binsparse.containers.zarr.groups import GROUP_FILES, ZarrGroup, finishing_writes, zarr_module
 from binsparse.errors import decoding
 from binsparse.runtime import limits
 from binsparse.storage.places import LocalPlace, Opened, Place
@@ -26,7 +25,7 @@ def _recognises(opened: Opened) -> bool:
 
 def _open_root(zarr: Any, place: Place) -> Any:
     if not isinstance(place, LocalPlace):
-        from binsparse.containers.zarr.remote_store import RemoteStore  # It imports zarr.
+        from binsparse.containers.zarr.plugins import RemoteStore
 
         return zarr.open_group(RemoteStore(cast(Any, place)), mode="r")
     for name in ("zarr.json", ".zattrs"):

@@ -8,9 +8,14 @@ from typing import Any
 
 from binsparse.blocks.checksums import Verified, verify
 from binsparse.blocks.sources import Source
-from binsparse.containers import checksum
 from binsparse.containers.base import Dataset, Group, HeaderText
-from binsparse.containers.headers import KEY, TREE_KEY, decode_json
+from binsparse.containers.headers import (
+    DESCRIPTOR_CRC_KEY,
+    KEY,
+    TREE_KEY,
+    decode_json,
+    document_crc,
+)
 from binsparse.errors import FormatError, brief, decoding
 from binsparse.runtime import limits
 from binsparse.runtime.call import current
@@ -133,9 +138,9 @@ def read_draft(group: Group, header: HeaderText) -> Draft:
     members = {"values": group.get("values")}
     if isinstance(values := members["values"], Dataset) and current().checksums:
         with decoding("array 'values' cannot be read"):
-            stored = values.stored_checksum(checksum.DESCRIPTOR_ATTRIBUTE)
+            stored = values.stored_checksum(DESCRIPTOR_CRC_KEY)
         if stored is not None:
-            verify("the descriptor", checksum.of_document(document), stored)
+            verify("the descriptor", document_crc(document), stored)
     if KEY not in document:
         departures.append(f"the descriptor is not inside a {KEY!r} object")
         return Draft(group, document, {}, header.storage, False, departures, members, text)

@@ -13,8 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from binsparse.blocks.text import text_array
-from binsparse.blocks.types import DType
+from binsparse.blocks.types import DType, text_array
 from binsparse.errors import FormatError, decoding
 from binsparse.formats import problem
 from binsparse.formats.base import Contents, Foreign, Probe, shape_of

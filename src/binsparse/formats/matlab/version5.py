@@ -17,7 +17,7 @@ from isal import isal_zlib
 from binsparse.adapters import scipy as scipy_adapter
 from binsparse.adapters.request import Request
 from binsparse.blocks.sources import CastSource, DecodedSource, Source, item_at
-from binsparse.blocks.text import as_text, text_array
+from binsparse.blocks.types import as_text, text_array
 from binsparse.containers.arrays import ContiguousSource
 from binsparse.errors import (
     IF_IDS,

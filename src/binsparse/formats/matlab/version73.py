@@ -9,8 +9,7 @@ from typing import TypeGuard
 import numpy as np
 
 from binsparse.blocks.sources import BooleanSource, MemorySource, Source
-from binsparse.blocks.text import text_array
-from binsparse.blocks.types import INTEGERS
+from binsparse.blocks.types import INTEGERS, text_array
 from binsparse.containers.base import Dataset, Group
 from binsparse.containers.hdf5.groups import Hdf5Group
 from binsparse.errors import FormatError, decoding

@@ -9,7 +9,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from binsparse.blocks.text import text_array
+from binsparse.blocks.types import text_array
 from binsparse.errors import FormatError, brief, decoding, located, note
 from binsparse.formats.name_lists import read_lines
 from binsparse.runtime.memory import Array, reserve

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from binsparse.blocks.text import as_text, is_text
-from binsparse.blocks.types import exactly
+from binsparse.blocks.types import as_text, exactly, is_text
 from binsparse.errors import ConversionError, brief, listing, note
 from binsparse.formats.base import Output, require_zero_fill
 from binsparse.formats.name_lists import note_if_sideways

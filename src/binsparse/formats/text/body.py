@@ -13,7 +13,7 @@ import numpy as np
 from binsparse.blocks.types import INT32, DType, signed_type
 from binsparse.errors import FormatError, LimitError, brief
 from binsparse.formats.text.streams import Line, Lines
-from binsparse.kernels.parsing import (
+from binsparse.kernels.text import (
     COMMENT,
     FORTRAN_EXPONENTS,
     NUMBER,

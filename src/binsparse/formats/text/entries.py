@@ -13,11 +13,10 @@ from binsparse.errors import ConversionError, FormatError, OptionError
 from binsparse.formats.base import TextOptions
 from binsparse.formats.text import streams
 from binsparse.formats.text.streams import Line, likely_size
-from binsparse.kernels.parsing import COMMENT, whole_number
-from binsparse.model.header import Header
+from binsparse.kernels.text import COMMENT, whole_number
 from binsparse.model.layouts import Layout, coordinate_layout
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import RawTensor
+from binsparse.model.raw_tensor import Header, RawTensor
 from binsparse.ops.building import build, first_wrapped
 from binsparse.ops.structure import mirror
 from binsparse.runtime import limits

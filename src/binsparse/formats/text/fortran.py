@@ -13,7 +13,7 @@ from binsparse.errors import FormatError
 from binsparse.formats.text import streams
 from binsparse.formats.text.body import Grammar, shown
 from binsparse.formats.text.fortran_formats import Field, Format, parse_format
-from binsparse.kernels.parsing import NUMBER, parse_entries
+from binsparse.kernels.text import NUMBER, parse_entries
 from binsparse.runtime.memory import Array, reserve
 
 #: An exponent of three digits takes the place of its letter.

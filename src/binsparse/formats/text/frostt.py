@@ -10,7 +10,7 @@ from binsparse.formats.text import streams
 from binsparse.formats.text.entries import reach, require_exact_in_floats, sizes
 from binsparse.formats.text.listed_tensor import Preamble, matrix
 from binsparse.formats.text.printing import in_axis_order, write_blocks
-from binsparse.kernels.parsing import whole_number
+from binsparse.kernels.text import whole_number
 from binsparse.lazy.stream import Stream
 from binsparse.runtime.memory import Array
 

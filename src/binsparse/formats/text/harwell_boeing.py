@@ -17,10 +17,9 @@ from binsparse.formats.text.entries import into_lower, listed_header, ones, size
 from binsparse.formats.text.fortran import Cards
 from binsparse.formats.text.fortran_formats import Format, formats_in
 from binsparse.lazy.stored import Parse, Parsed, Stored
-from binsparse.model.header import Header
 from binsparse.model.layouts import NAMED
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import Entries, RawTensor
+from binsparse.model.raw_tensor import Entries, Header, RawTensor
 from binsparse.ops.structure import check_triangle
 from binsparse.runtime.memory import Array
 from binsparse.storage.places import Opened

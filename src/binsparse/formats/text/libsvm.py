@@ -9,20 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from binsparse.blocks.text import text_array
-from binsparse.blocks.types import INT32, INT64, signed_type
+from binsparse.blocks.types import INT32, INT64, signed_type, text_array
 from binsparse.errors import FormatError, decoding
 from binsparse.formats.base import Contents, Foreign, Probe, TextOptions, first_index, sole
 from binsparse.formats.text import streams
 from binsparse.formats.text.body import Grammar, line_fault, records, shown
 from binsparse.formats.text.entries import entry_bytes, reach, sizes
 from binsparse.formats.text.libsvm_writer import by_rows, write
-from binsparse.kernels.parsing import COMMENT, NUMBER, LibsvmRows, parse_pairs
+from binsparse.kernels.text import COMMENT, NUMBER, LibsvmRows, parse_pairs
 from binsparse.lazy.stored import Parse, Parsed, header_of
-from binsparse.model.header import Header
 from binsparse.model.layouts import NAMED
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import Entries, RawTensor
+from binsparse.model.raw_tensor import Entries, Header, RawTensor
 from binsparse.ops.labels import Labels
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import Array, reserve

@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from binsparse.blocks.text import is_text
+from binsparse.blocks.types import is_text
 from binsparse.errors import ConversionError, note
 from binsparse.formats.base import Output, require_zero_fill
 from binsparse.formats.text import printing, streams
 from binsparse.formats.text.entries import require_exact_in_floats
-from binsparse.kernels.printing import print_entries
+from binsparse.kernels.text import print_entries
 from binsparse.lazy.stream import Stream
 from binsparse.model.layouts import NAMED, Layout
+from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array
-from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import ordered_map
 
 AS_PAIRS = bytes.maketrans(b" \n", b": ")

@@ -20,13 +20,12 @@ from binsparse.formats.text import streams
 from binsparse.formats.text.body import Body, Grammar, shown
 from binsparse.formats.text.entries import into_lower, listed_header, ones, sizes, sorted_entries
 from binsparse.formats.text.matrix_market_writer import VECTOR_COMMENT, layout_for, write
-from binsparse.kernels.parsing import COMMENT
-from binsparse.lazy.disk_sort import without_duplicates
+from binsparse.kernels.text import COMMENT
+from binsparse.lazy.spilling import without_duplicates
 from binsparse.lazy.stored import Parse, Parsed
-from binsparse.model.header import Header
 from binsparse.model.layouts import NAMED, Layout, coordinate_layout
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import Entries, RawTensor
+from binsparse.model.raw_tensor import Entries, Header, RawTensor
 from binsparse.ops.building import sort_order
 from binsparse.ops.structure import check_triangle, mirror
 from binsparse.runtime.memory import Array

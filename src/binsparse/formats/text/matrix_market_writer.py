@@ -17,7 +17,6 @@ from binsparse.formats.text.printing import (
     write_blocks,
 )
 from binsparse.lazy.stream import Stream
-from binsparse.model.header import Header
 from binsparse.model.layouts import (
     NAMED,
     SYMMETRIES,
@@ -27,6 +26,7 @@ from binsparse.model.layouts import (
     symmetry_of,
 )
 from binsparse.model.levels import Element
+from binsparse.model.raw_tensor import Header
 from binsparse.ops.reshaping import dense_array, from_dense_array
 from binsparse.ops.structure import asymmetry, both_triangles, is_mirror, mirror
 from binsparse.runtime.memory import Array

@@ -13,12 +13,12 @@ import numpy as np
 from binsparse.blocks.types import INT32, INT64, DType
 from binsparse.errors import listing, note
 from binsparse.formats.base import Output
-from binsparse.kernels.printing import print_entries
+from binsparse.kernels.text import print_entries
 from binsparse.model.layouts import Layout, coordinate_layout, dense_layout
 from binsparse.ops.labels import axis_word
 from binsparse.runtime.call import SILENT, current, within
+from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array
-from binsparse.runtime.sizes import SIZES
 from binsparse.runtime.threads import ordered_map
 
 Printer = Callable[[Sequence[Array], Array | None], bytes | memoryview]

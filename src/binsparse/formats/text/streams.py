@@ -14,9 +14,9 @@ from isal import igzip
 
 from binsparse.errors import ConversionError, FormatError, LimitError, decoding
 from binsparse.formats.base import Output
-from binsparse.kernels.parsing import COMMENT, count_entries
+from binsparse.kernels.text import COMMENT, count_entries
 from binsparse.runtime import limits
-from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.limits import SIZES
 from binsparse.storage.places import LocalPlace, Opened
 
 HEAD_BYTES = 1 << 14

@@ -42,7 +42,7 @@ from binsparse.formats.text.tables.table import (
     Rows,
     of_one_file,
 )
-from binsparse.kernels.parsing import count_entries, parse_entries, whole_number
+from binsparse.kernels.text import count_entries, parse_entries, whole_number
 from binsparse.model.descriptor import parse_shape
 from binsparse.runtime import limits
 from binsparse.runtime.memory import Array

@@ -9,10 +9,9 @@ import numpy as np
 
 from binsparse.blocks.runs import group_starts
 from binsparse.errors import FormatError
-from binsparse.lazy.disk_sort import DiskSorter
-from binsparse.model.header import Header
+from binsparse.lazy.spilling import DiskSorter
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import Entries
+from binsparse.model.raw_tensor import Entries, Header
 from binsparse.ops.building import sort_order
 
 #: Gives the ids of an entry, as the table has them.

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from binsparse.blocks.text import text_array
-from binsparse.blocks.types import signed_type
+from binsparse.blocks.types import signed_type, text_array
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import Array, reserve
 from binsparse.runtime.threads import parallel_map, thread_count

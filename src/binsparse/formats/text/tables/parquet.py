@@ -10,7 +10,7 @@ import numpy as np
 
 from binsparse.blocks.checksums import verify
 from binsparse.blocks.types import DType, signed_type
-from binsparse.containers import checksum
+from binsparse.containers.headers import document_crc
 from binsparse.errors import FormatError, decoding, listing, require
 from binsparse.formats.base import Foreign, Output, Probe
 from binsparse.formats.text.printing import as_listed
@@ -148,7 +148,7 @@ class ParquetReader(PartReader):
             metadata = self.file.metadata.metadata or {}
             declared = json.loads(metadata.get(AXES_KEY, "{}"))
             if AXES_CHECKSUM_KEY in metadata and current().checksums:
-                crc, stored = checksum.of_document(declared), int(metadata[AXES_CHECKSUM_KEY])
+                crc, stored = document_crc(declared), int(metadata[AXES_CHECKSUM_KEY])
                 verify(f"the metadata {AXES_KEY.decode()}", crc, stored)
             axes = [declared.get(self.headings[n], {}) for n in choice.ids]
             shape = parse_shape([axis.get("size", 0) for axis in axes]) if any(axes) else ()
@@ -256,7 +256,7 @@ def write(stream: Stream, output: Output) -> None:
             ]
             file.write_table(arrow.table([*ids, np.ascontiguousarray(values)], schema=schema))
         if len(metadata) <= limits.DESCRIPTOR_BYTES:
-            crc = str(checksum.of_document(declared))
+            crc = str(document_crc(declared))
             file.add_key_value_metadata({AXES_KEY: metadata, AXES_CHECKSUM_KEY: crc})
         else:  # Readers refuse a footer that is much larger.
             coverage.note_losses(header.shape, output)

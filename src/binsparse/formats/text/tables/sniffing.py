@@ -24,7 +24,7 @@ from binsparse.formats.text.tables.columns import (
     plain,
 )
 from binsparse.formats.text.tables.syntax import BLANKS, COLONS, MARKED_APART, Row, Syntax
-from binsparse.kernels.parsing import NUMBER, whole_number
+from binsparse.kernels.text import NUMBER, whole_number
 from binsparse.runtime import limits
 from binsparse.storage.places import Place
 

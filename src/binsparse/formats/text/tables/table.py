@@ -19,10 +19,9 @@ from binsparse.formats.text.tables.columns import Choice, TableColumn, position
 from binsparse.formats.text.tables.duplicates import sorted_without_sums, without_sums
 from binsparse.formats.text.tables.names import Names
 from binsparse.lazy.stored import Parse, Parsed
-from binsparse.model.header import Header
 from binsparse.model.layouts import Layout, coordinate_layout, layout_for_entries
 from binsparse.model.levels import Element
-from binsparse.model.raw_tensor import Entries, RawTensor
+from binsparse.model.raw_tensor import Entries, Header, RawTensor
 from binsparse.ops.labels import Labels, axis_word
 from binsparse.ops.structure import expand, expanded
 from binsparse.runtime.call import current

@@ -13,9 +13,9 @@ from binsparse.errors import ConversionError, brief, note
 from binsparse.formats.base import Output, require_zero_fill
 from binsparse.formats.text import printing, streams
 from binsparse.formats.text.tables.columns import guarded
-from binsparse.kernels.printing import print_entries
+from binsparse.kernels.text import print_entries
 from binsparse.lazy.stream import Stream
-from binsparse.model.header import Header
+from binsparse.model.raw_tensor import Header
 from binsparse.ops.labels import axis_word
 from binsparse.runtime.memory import Array
 

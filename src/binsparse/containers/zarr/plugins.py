@@ -1,20 +1,39 @@
-"""A read-only Zarr store over a URL, so that Zarr's requests go the way of all our others."""
+"""Our subclasses of zarr-python's codec and store. Importing this module imports zarr."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
 from functools import lru_cache
+from typing import Any
 
+from isal import igzip
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
+from zarr.codecs import GzipCodec
 
 from binsparse.storage.remote import RemotePlace
 
 METADATA_FILES = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
 
 
+class ReproducibleGzip(GzipCodec):
+    """Leaves out the time of day, so that one tensor always gives the same bytes."""
+
+    async def encode(self, chunks_and_specs: Iterable[tuple[Any, Any]]) -> Iterable[Any]:
+        def compress(chunk: Any, spec: Any) -> Any:
+            data = igzip.compress(chunk.as_numpy_array().data, self.level, mtime=0)
+            return spec.prototype.buffer.from_bytes(data)
+
+        return [
+            None if chunk is None else await asyncio.to_thread(compress, chunk, spec)
+            for chunk, spec in chunks_and_specs
+        ]
+
+
 class RemoteStore(Store):
+    """Reads a URL with the same retries and error messages as all our other requests."""
+
     supports_writes = supports_deletes = False
     supports_listing = True
 

@@ -1,17 +1,16 @@
-"""Every combination of some indices of each axis, in any order and with any repeats."""
+"""A selection or the transpose of another lazy tensor."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Container, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 
 from binsparse.lazy.base import Cuts, Lazy
-from binsparse.model.header import Header
 from binsparse.model.layouts import coordinate_layout
-from binsparse.model.raw_tensor import Entries, RawTensor
+from binsparse.model.raw_tensor import Entries, Header, RawTensor
 from binsparse.ops.indexing import (
     Matcher,
     between,
@@ -23,8 +22,8 @@ from binsparse.ops.indexing import (
 )
 from binsparse.ops.keys import Pick, as_listed
 from binsparse.ops.labels import EVERY_AXIS, Labels, picked
-from binsparse.ops.reshaping import reformat
-from binsparse.runtime.sizes import SIZES
+from binsparse.ops.reshaping import reformat, transposed
+from binsparse.runtime.limits import SIZES
 
 
 def _composed(outer: Pick, inner: Pick) -> Pick:
@@ -45,6 +44,8 @@ def _ascends(pick: Pick) -> bool:
 
 
 class Selection(Lazy):
+    """Every combination of some indices of each axis, in any order and with any repeats."""
+
     def __init__(self, base: Lazy, picks: Sequence[Pick]) -> None:
         self.base, self.picks = base, picks
         self.name, self.can_reopen = base.name, base.can_reopen
@@ -110,6 +111,56 @@ class Selection(Lazy):
     @property
     def best_axis(self) -> int:
         return self.base.best_axis
+
+    def shortest_read(self) -> int:
+        return self.base.shortest_read()
+
+
+class Transposed(Lazy):
+    """A tensor with its axes reversed."""
+
+    def __init__(self, base: Lazy) -> None:
+        self.base, self.header = base, transposed(base.header)
+        self.name, self.can_reopen = base.name, base.can_reopen
+
+    def _other(self, axis: int) -> int:
+        return self.header.ndim - 1 - axis
+
+    def labels(self, axes: Container[int] = EVERY_AXIS) -> Labels:
+        return self.base.labels([n for n in range(self.header.ndim) if self._other(n) in axes])[
+            ::-1
+        ]
+
+    def select(self, picks: Sequence[Pick]) -> RawTensor:
+        return transposed(self.base.select(picks[::-1]))
+
+    def cuts(self, axis: int, entries: int) -> Cuts | None:
+        return self.base.cuts(self._other(axis), entries)
+
+    def entries(self) -> Iterator[Entries]:
+        return (Entries(axes[::-1], element) for axes, element in self.base.entries())
+
+    def load(self, shared: bool = False) -> RawTensor:
+        return transposed(self.base.load(shared))
+
+    @contextmanager
+    def in_file(self) -> Iterator[RawTensor | None]:
+        with self.base.in_file() as raw:
+            yield raw and transposed(raw)
+
+    def in_use(self) -> AbstractContextManager[object]:
+        return self.base.in_use()
+
+    def detached(self) -> Lazy:
+        return Transposed(self.base.detached())
+
+    @property
+    def in_memory(self) -> bool:
+        return self.base.in_memory
+
+    @property
+    def best_axis(self) -> int:
+        return self._other(self.base.best_axis)
 
     def shortest_read(self) -> int:
         return self.base.shortest_read()
