@@ -536,7 +536,7 @@ def test_ctrl_c_leaves_no_compressing_thread_waiting():
     script = """
 import os, random, signal, numpy, binsparse as bsp
 from binsparse.containers.hdf5 import writing
-from binsparse.runtime.sizes import SIZES
+from binsparse.runtime.limits import SIZES
 SIZES.hdf5_chunk_items, SIZES.compress_bytes = 5, 40
 bsp.save("a.h5", numpy.zeros(3), compression="gzip")
 signal.signal(signal.SIGALRM, signal.default_int_handler)

@@ -323,7 +323,7 @@ def test_the_next_save_clears_up_after_a_killed_one(scratch):
     options = {"format": "CSC", "memory": 1 << 20, "scratch": scratch}
     killed = run_python(
         "import os, binsparse as bsp; from binsparse.model import level_builder as b\n"
-        "from binsparse.runtime.sizes import SIZES; SIZES.block_entries = 5000\n"
+        "from binsparse.runtime.limits import SIZES; SIZES.block_entries = 5000\n"
         "b.LevelBuilder.finish = lambda self: os.kill(os.getpid(), 9)\n"
         f"bsp.convert('a.h5', 'b.mtx', **{options})"
     )

@@ -16,13 +16,14 @@ from binsparse.containers.headers import plain_attrs
 from binsparse.errors import ConversionError, NotFoundError, OptionError, warn_unsaved
 from binsparse.runtime.call import current
 from binsparse.tree import editing
+from binsparse.tree.container_nodes import StoredGroup
 from binsparse.tree.finding import descend, root_of
 from binsparse.tree.loading import read_node
 from binsparse.tree.nodes import ArrayNode, Node, ValueNode
 from binsparse.tree.open_file import OpenFile
 from binsparse.tree.options import ReadOptions, SaveOptions
 from binsparse.tree.reopening import Reopened
-from binsparse.tree.stored import CycleGuard, FileGroup, StoredGroup, StoredTensor
+from binsparse.tree.stored import CycleGuard, FileGroup, StoredTensor
 from binsparse.tree.targets import Target
 from binsparse.tree.tree_header import Key
 from binsparse.tree.writing import OpenGroup, node_of, plain_key

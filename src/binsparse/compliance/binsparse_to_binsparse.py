@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import binsparse
-from binsparse.compliance.command import run, save
+from binsparse.compliance import run, save
 
 CANONICAL_NAMES = {"COO": "COOR", "DMAT": "DMATR"}
 

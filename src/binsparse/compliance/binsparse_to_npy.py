@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 import binsparse
-from binsparse.compliance.command import run
+from binsparse.compliance import run
 
 
 def binsparse_to_npy(source: str, dense_path: str, pattern_path: str, fill_path: str) -> None:

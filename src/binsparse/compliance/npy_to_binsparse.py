@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import binsparse
-from binsparse.compliance.command import run, save
+from binsparse.compliance import run, save
 
 NUMPY_NAMES = {"bint8": "bool", "complex[float32]": "complex64", "complex[float64]": "complex128"}
 

@@ -12,9 +12,9 @@ from binsparse.storage.places import Opened, Place
 
 #: Each module has a `CONTAINER`. It is imported only if the ones before it do not fit.
 #: The last is the default.
-MODULES = ("npz", "bspnpy", "zarr.opening", "hdf5.groups")
+MODULES = ("npz", "bspnpy", "zarr.groups", "hdf5.groups")
 #: Libraries whose open groups can be a source or a target, and the module that adopts them.
-OPEN_GROUPS = {"h5py": "hdf5.groups", "zarr": "zarr.opening"}
+OPEN_GROUPS = {"h5py": "hdf5.groups", "zarr": "zarr.groups"}
 
 
 @cache

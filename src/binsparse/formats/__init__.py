@@ -5,32 +5,39 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import cache
 from importlib import import_module
 
 from binsparse import containers
 from binsparse.errors import ConversionError, FormatError, LimitError
-from binsparse.formats import text
 from binsparse.formats.base import Foreign, Probe
 from binsparse.storage.places import Opened, Place
 
-#: Each module has a `FORMAT`. Those known by content come before those known by name.
-MODULES = (
-    "numpy_npy",
-    "torch_pt",
-    "pydata_npz",
-    "scipy_npz",
-    "petsc",
-    "matlab.version4",
-    "matlab.version5",
-    "matlab.version73",
-    "anndata",
-    "loom",
-    "tenx.hdf5",
-    "tenx.folder",
-    "suitesparse",
-    "unwanted",
-    "tenx.lone_matrix",
-    *(f"text.{module}" for module in text.MODULES),
+#: Each row is a module and a `Foreign` in it, which is imported only if those before it do not fit.
+#: Those known by content come before those known by name.
+FORMATS = (
+    "numpy_files.NPY",
+    "torch_pt.FORMAT",
+    "numpy_files.PYDATA_NPZ",
+    "numpy_files.SCIPY_NPZ",
+    "petsc.FORMAT",
+    "matlab.version4.FORMAT",
+    "matlab.version5.FORMAT",
+    "matlab.version73.FORMAT",
+    "anndata.FORMAT",
+    "loom.FORMAT",
+    "tenx.HDF5",
+    "tenx.FOLDER",
+    "archives.FORMAT",
+    "unwanted.FORMAT",
+    "tenx.MATRIX_MARKET",
+    "text.tensors.TENSOR_TOOLBOX",
+    "text.harwell_boeing.FORMAT",
+    "text.tensors.FROSTT",
+    "text.libsvm.FORMAT",
+    "text.tables.parquet.FORMAT",
+    "text.tables.delimited.FORMAT",
+    "text.tables.parts.FORMAT",  # Last, since it is also what `open_table` reads.
 )
 #: What a failed download leaves under the file's name.
 IMPOSTORS = (
@@ -52,9 +59,15 @@ OTHER_SUFFIXES = re.compile(
 )
 
 
+@cache
+def _format(row: str) -> Foreign:
+    module, _, name = row.rpartition(".")
+    format: Foreign = getattr(import_module(f"{__name__}.{module}"), name)
+    return format
+
+
 def formats() -> Iterator[Foreign]:
-    for module in MODULES:
-        yield import_module(f"{__name__}.{module}").FORMAT
+    return map(_format, FORMATS)
 
 
 def unwrapped(opened: Opened, closing: ExitStack) -> Opened:
@@ -63,7 +76,7 @@ def unwrapped(opened: Opened, closing: ExitStack) -> Opened:
         _refuse_impostor(opened)
         if not WRAPPER.match(opened.head):
             return opened
-        from binsparse.formats import archives  # Slow to import, and seldom needed.
+        from binsparse.formats import archives
 
         if (inner := archives.inside(opened, closing)) is None:
             return opened
@@ -82,8 +95,7 @@ def _refuse_impostor(opened: Opened) -> None:
 
 def recognise(probe: Probe) -> Foreign | None:
     if probe.text.table:
-        format: Foreign = import_module(f"{__name__}.text.tables.parts").FORMAT
-        return format
+        return _format(FORMATS[-1])
     return next((format for format in formats() if format.recognises(probe)), None)
 
 

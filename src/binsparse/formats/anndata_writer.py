@@ -21,8 +21,7 @@ from binsparse.containers.hdf5.groups import Hdf5Group
 from binsparse.containers.hdf5.writing import ChunkedSink
 from binsparse.containers.headers import TABLE_SUFFIX
 from binsparse.errors import ConversionError, brief, listing, note
-from binsparse.formats.base import Output, require_zero_fill
-from binsparse.formats.name_lists import note_if_sideways
+from binsparse.formats.base import Output, note_if_sideways, require_zero_fill
 from binsparse.lazy.base import Lazy
 from binsparse.lazy.stream import Stream, TensorSink
 from binsparse.model.layouts import NAMED, Layout

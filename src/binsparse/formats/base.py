@@ -1,17 +1,18 @@
-"""What every other file format offers: a reader of its matrices, and perhaps a writer."""
+"""What every other file format offers, and the helpers that their readers and writers share."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 from binsparse.blocks import types
-from binsparse.blocks.checks import PointerCheck
-from binsparse.blocks.reader import NOWHERE, Reader
+from binsparse.blocks.reader import NOWHERE, PointerCheck, Reader
 from binsparse.blocks.sources import (
     BooleanSource,
     CastSource,
@@ -22,7 +23,7 @@ from binsparse.blocks.sources import (
     item_at,
 )
 from binsparse.containers.base import Dataset, Group, complex_fields, read_plain
-from binsparse.errors import ConversionError, FormatError, OptionError, brief, listing
+from binsparse.errors import ConversionError, FormatError, OptionError, brief, listing, note
 from binsparse.lazy.base import Lazy
 from binsparse.lazy.stored import Stored
 from binsparse.lazy.stream import Stream
@@ -37,7 +38,22 @@ from binsparse.model.layouts import (
 from binsparse.model.raw_tensor import Header, RawTensor
 from binsparse.ops.labels import Labels as Labels
 from binsparse.runtime import limits
+from binsparse.runtime.memory import Array
 from binsparse.storage.places import FolderGuard, Opened
+
+BARCODE = re.compile(r"[ACGT]{12}")
+
+#: The fields that become attributes.
+PROBLEM_FIELDS = ("name", "title", "id", "date", "author", "ed", "kind", "notes")
+#: For each axis, the auxiliary texts that name it, the better one first.
+AXIS_NAMES = (("rowname", "nodename"), ("colname", "nodename"))
+#: The group of labels has this name to itself.
+RENAMED = {"labels": "aux_labels"}
+
+#: A matrix, or a function that reads the rows of a text.
+ProblemPart: TypeAlias = Stored | Callable[[], Array]
+#: Gives the fields that become attributes, from those that the matrix has.
+Metadata: TypeAlias = Callable[[Mapping[str, Any]], dict[str, object]]
 
 
 @dataclass(frozen=True)
@@ -249,3 +265,47 @@ def require_zero_fill(raw: RawTensor | Header, kind: str) -> None:
         raise ConversionError(
             f"{kind} cannot hold the fill value {raw.fill}; format='dense' writes it out"
         )
+
+
+def note_if_sideways(
+    target: str, genes: Mapping[str, Array], cells: Mapping[str, Array], expected: str
+) -> None:
+    """10x and AnnData are each other's transpose, and neither's reader would notice a mix-up."""
+    has_barcodes = any(BARCODE.search(str(name)) for name in genes.get("names", ())[:1])
+    if "symbols" not in genes and ("symbols" in cells or has_barcodes):
+        note(
+            f"{target}: its readers expect {expected}, and the labels suggest the reverse; "
+            "transpose=True (--transpose) swaps the axes"
+        )
+
+
+def axis_names(shape: Sequence[int], text: Callable[[str], Array | None]) -> Labels:
+    """`text` gives the rows of an auxiliary text, if the problem has it."""
+    found = []
+    for size, names in zip(shape, AXIS_NAMES, strict=False):
+        # In a bipartite graph, `nodename` may cover just one side, or both.
+        fitting = [rows for rows in map(text, names) if rows is not None and len(rows) == size]
+        found.append({"names": fitting[0]} if fitting else {})
+    return found
+
+
+def whole_problem(matrix: Stored, parts: Mapping[str, ProblemPart], metadata: Metadata) -> Stored:
+    """Add the rest of a SuiteSparse problem to its matrix: right-hand sides and auxiliary data."""
+    texts = {name: cache(part) for name, part in parts.items() if not isinstance(part, Stored)}
+
+    def described(tensor: Any) -> Any:
+        return replace(tensor, attrs={**tensor.attrs, **metadata(tensor.attrs)})
+
+    def labels() -> Labels:
+        if not any(name in texts for names in AXIS_NAMES for name in names):
+            return matrix.read_labels()
+        shape = replace(matrix).header.shape
+        return axis_names(shape, lambda name: texts[name]() if name in texts else None)
+
+    def beside() -> dict[str, object]:
+        return dict(matrix.beside()) | {
+            RENAMED.get(name, name): texts[name]() if name in texts else part
+            for name, part in parts.items()
+        }
+
+    return replace(matrix.altered(described), read_labels=labels, beside=beside)

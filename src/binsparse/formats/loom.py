@@ -9,7 +9,7 @@ from binsparse.blocks.types import compact_text, is_text, text_array, widened
 from binsparse.containers.base import Dataset, Group
 from binsparse.formats import base
 from binsparse.formats.base import Contents, Foreign, Probe, dense_tensor, has_numbers, numbers
-from binsparse.formats.tenx.folder import check_join
+from binsparse.formats.tenx import check_join
 from binsparse.lazy.stored import Stored
 from binsparse.model.layouts import NAMED
 from binsparse.model.raw_tensor import RawTensor

@@ -11,8 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from binsparse.blocks.checks import check_bounds
-from binsparse.blocks.reader import NOWHERE, Reader
+from binsparse.blocks.reader import NOWHERE, Reader, check_bounds
 from binsparse.blocks.runs import Ranges, Runs, as_runs, simplified
 from binsparse.blocks.sources import Source, as_source, gather, item_at
 from binsparse.blocks.types import signed_type

@@ -10,8 +10,15 @@ from typing import Any
 import numpy as np
 
 from binsparse import kernels
-from binsparse.blocks.checks import IndexCheck, PointerCheck, PointersBetween, pointers_between
-from binsparse.blocks.reader import HOST, NOWHERE, Reader
+from binsparse.blocks.reader import (
+    HOST,
+    NOWHERE,
+    IndexCheck,
+    PointerCheck,
+    PointersBetween,
+    Reader,
+    pointers_between,
+)
 from binsparse.blocks.runs import Ranges, Runs, scaled, total
 from binsparse.blocks.sources import Source, as_source, gather, is_plain
 from binsparse.blocks.types import cast, check_cast, signed_type

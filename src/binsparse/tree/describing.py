@@ -15,6 +15,7 @@ from binsparse.model.raw_tensor import Header
 from binsparse.ops.columns import as_numpy
 from binsparse.ops.labels import NAMES, axis_word
 from binsparse.ops.loading import check_sizes
+from binsparse.tree.container_nodes import BinsparseTensor, StoredArray, StoredGroup
 from binsparse.tree.finding import (
     container_root,
     descend,
@@ -26,14 +27,7 @@ from binsparse.tree.finding import (
 from binsparse.tree.nodes import Node, ValueNode
 from binsparse.tree.open_file import OpenFile
 from binsparse.tree.options import ReadOptions
-from binsparse.tree.stored import (
-    BinsparseTensor,
-    CycleGuard,
-    FileGroup,
-    StoredArray,
-    StoredGroup,
-    StoredTensor,
-)
+from binsparse.tree.stored import CycleGuard, FileGroup, StoredTensor
 
 LABELS_SHOWN = 4
 #: The annotations of a longer axis are listed, but not read.

@@ -9,11 +9,11 @@ from binsparse.containers.base import Group, split_path
 from binsparse.containers.headers import KEY, TREE_KEY
 from binsparse.errors import BinsparseError, ConversionError, listing, note
 from binsparse.runtime import limits
+from binsparse.tree.container_nodes import StoredGroup, column_length
 from binsparse.tree.finding import descend
 from binsparse.tree.labels import LABELS, NAMES_MEMBER, axis_of
 from binsparse.tree.nodes import GroupNode, Node
 from binsparse.tree.options import SaveOptions
-from binsparse.tree.stored import StoredGroup, column_length
 from binsparse.tree.tree_header import TENSOR_ARRAY, Key, member_of
 from binsparse.tree.writing import as_group, write_contents, write_member
 

@@ -13,19 +13,12 @@ from binsparse.containers.headers import KEY, TREE_KEY
 from binsparse.errors import BinsparseError, ConversionError, FormatError, NotFoundError, listing
 from binsparse.ops.labels import Labels, read_all
 from binsparse.storage.places import Place
+from binsparse.tree.container_nodes import StoredArray, StoredGroup
 from binsparse.tree.labels import LABELS, as_members
 from binsparse.tree.nodes import Node
 from binsparse.tree.open_file import NodePath, OpenFile, replaced
 from binsparse.tree.options import ReadOptions
-from binsparse.tree.stored import (
-    CycleGuard,
-    FileGroup,
-    ForeignRoot,
-    StoredArray,
-    StoredGroup,
-    StoredNode,
-    StoredTensor,
-)
+from binsparse.tree.stored import CycleGuard, FileGroup, ForeignRoot, StoredNode, StoredTensor
 from binsparse.tree.tree_header import DICT_START, Key
 
 #: The parts of an annotation that has categories or missing values, here and in AnnData.

@@ -22,19 +22,13 @@ from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.labels import read_all
 from binsparse.ops.loading import read, read_levels, size_problems
 from binsparse.runtime.call import current
+from binsparse.tree.container_nodes import BinsparseTensor, StoredArray, StoredGroup
 from binsparse.tree.finding import Address, container_root, descend, find, no_single_matrix
 from binsparse.tree.nodes import ArrayNode, Node, ValueNode
 from binsparse.tree.open_file import OpenFile, ReplacedError
 from binsparse.tree.options import ReadOptions
 from binsparse.tree.reopening import Reopened
-from binsparse.tree.stored import (
-    BinsparseTensor,
-    CycleGuard,
-    FileGroup,
-    StoredArray,
-    StoredGroup,
-    StoredTensor,
-)
+from binsparse.tree.stored import CycleGuard, FileGroup, StoredTensor
 from binsparse.tree.tree_header import SEQUENCES, Key
 
 # How often a load starts again because a save replaced the folder or URL under it.

@@ -28,6 +28,7 @@ from binsparse.ops.labels import NAMES
 from binsparse.runtime.memory import Array
 from binsparse.storage.locating import place_of
 from binsparse.storage.places import FolderGuard, LocalPlace, Place
+from binsparse.tree.container_nodes import StoredGroup
 from binsparse.tree.editing import assign, drop_labels, locate, replace_labels, slot_for
 from binsparse.tree.finding import find, root_of
 from binsparse.tree.labels import LABELS, parse_member
@@ -35,14 +36,7 @@ from binsparse.tree.nodes import GroupNode, Node
 from binsparse.tree.open_file import OpenFile
 from binsparse.tree.options import ReadOptions, SaveOptions
 from binsparse.tree.reopening import release
-from binsparse.tree.stored import (
-    CycleGuard,
-    FileGroup,
-    ForeignRoot,
-    StoredGroup,
-    StoredNode,
-    StoredTensor,
-)
+from binsparse.tree.stored import CycleGuard, FileGroup, ForeignRoot, StoredNode, StoredTensor
 from binsparse.tree.tree_header import Key
 from binsparse.tree.writing import write_contents, write_members
 

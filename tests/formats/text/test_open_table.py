@@ -15,7 +15,8 @@ from support.text import labels_of, load_text
 
 import binsparse as bsp
 from binsparse.cli import main
-from binsparse.formats.text.tables import names, table
+from binsparse.formats.text.tables import rows as table_rows
+from binsparse.formats.text.tables import table
 from binsparse.lazy import stored
 from binsparse.runtime.limits import SIZES
 
@@ -72,10 +73,10 @@ def test_every_option_against_a_dict(
             patch.setattr(stored, "has_room_for", lambda size: False)
             patch.setattr(table, "BYTES_FOR_A_ROW", 2**62)
         if not has_arrow:
-            encode = names._encode
-            patch.setattr(names, "_optional_arrow", lambda: None)
+            encode = table_rows._encode
+            patch.setattr(table_rows, "_optional_arrow", lambda: None)
             patch.setattr(
-                names,
+                table_rows,
                 "_encode",
                 lambda own: encode([getattr(p, "to_pylist", lambda p=p: p)() for p in own]),
             )

@@ -14,9 +14,8 @@ import numpy as np
 
 from binsparse.adapters.gpu.channels import DeviceDestination, Gpu
 from binsparse.adapters.request import Request
-from binsparse.blocks.checks import PointerCheck
 from binsparse.blocks.checksums import Verified
-from binsparse.blocks.reader import Reader, same_width
+from binsparse.blocks.reader import PointerCheck, Reader, same_width
 from binsparse.blocks.sources import Source
 from binsparse.blocks.types import DType, cast
 from binsparse.containers.arrays import ContiguousSource

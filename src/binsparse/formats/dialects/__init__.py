@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from binsparse.errors import OptionError
-from binsparse.formats.dialects import finch, finch_older, references, standard
-from binsparse.formats.dialects.draft import Dialect, Draft
+from binsparse.formats.dialects import finch, references
+from binsparse.formats.dialects.draft import STANDARD, Dialect, Draft, forgive_common, note_arrays
 from binsparse.model.descriptor import bind
 from binsparse.model.raw_tensor import RawTensor
 
@@ -14,13 +14,12 @@ from binsparse.model.raw_tensor import RawTensor
 DIALECTS = {
     dialect.name: dialect
     for dialect in [
-        *finch_older.DIALECTS,
-        finch.DIALECT,
+        *finch.DIALECTS,
         *references.CPP,
         *references.C,
         references.PROTOTYPE,
         references.PYPI,
-        standard.DIALECT,
+        STANDARD,
     ]
 }
 
@@ -44,7 +43,7 @@ def translate(draft: Draft, dialect: str | None = None) -> TranslatedTensor:
     version = draft.descriptor.get("version")
     row = named(dialect) if dialect else next(d for d in DIALECTS.values() if d.recognises(draft))
     row.translate(draft)
-    standard.forgive_common(draft)
+    forgive_common(draft)
     raw = bind(draft.descriptor, draft.attrs, draft.find)
-    standard.note_arrays(draft, raw)
+    note_arrays(draft, raw)
     return TranslatedTensor(raw, row.name, version, draft)

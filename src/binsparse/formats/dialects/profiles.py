@@ -8,8 +8,8 @@ import numpy as np
 
 from binsparse.blocks.types import INT64, DType
 from binsparse.errors import ConversionError, OptionError
+from binsparse.formats.dialects.draft import VERSION_FORM
 from binsparse.formats.dialects.finch import other_convention
-from binsparse.formats.dialects.standard import VERSION_FORM
 from binsparse.model.descriptor import VERSION
 from binsparse.model.layouts import Layout
 from binsparse.model.raw_tensor import RawTensor

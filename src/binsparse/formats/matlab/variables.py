@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from binsparse.errors import note
-from binsparse.formats import problem
+from binsparse.formats import base
 from binsparse.formats.base import Contents, main_of
 from binsparse.lazy.stored import Stored
 from binsparse.ops.labels import Labels
@@ -23,7 +23,7 @@ LABEL = re.compile(rf"(.+?)_({'|'.join(AXIS_WORDS)})_(\w+)")
 Text = Callable[[], Array]
 
 
-def contents(members: Iterable[tuple[str, problem.ProblemPart | None]]) -> Contents:
+def contents(members: Iterable[tuple[str, base.ProblemPart | None]]) -> Contents:
     """From everything that has a name, with None for what is neither a matrix nor text."""
     found = dict(members)
     matrices = {name: part for name, part in found.items() if isinstance(part, Stored)}
@@ -37,7 +37,7 @@ def contents(members: Iterable[tuple[str, problem.ProblemPart | None]]) -> Conte
         matrices[name] = replace(
             matrices[name], read_labels=partial(_labels, matrices[name], texts)
         )
-    fields: dict[str, problem.ProblemPart] = {}
+    fields: dict[str, base.ProblemPart] = {}
     if MAIN in matrices:
         inside = (name for name in found if name.startswith("Problem.") and name != MAIN)
         fields = {name: part for name in inside if (part := found[name])}
@@ -58,9 +58,9 @@ def _labels(matrix: Stored, texts: Mapping[str, Text]) -> Labels:
     return found
 
 
-def _whole_problem(matrix: Stored, fields: Mapping[str, problem.ProblemPart]) -> Stored:
+def _whole_problem(matrix: Stored, fields: Mapping[str, base.ProblemPart]) -> Stored:
     """The parts get the names that they have in the collection's archives, such as `G_1`."""
-    parts: dict[str, problem.ProblemPart] = {}
+    parts: dict[str, base.ProblemPart] = {}
     for path, part in sorted(fields.items(), key=lambda item: item[0].startswith("Problem.aux.")):
         name = re.sub(r"\W+", "_", path.removeprefix("Problem.").removeprefix("aux.")).strip("_")
         while name in parts:
@@ -68,7 +68,7 @@ def _whole_problem(matrix: Stored, fields: Mapping[str, problem.ProblemPart]) ->
         parts[name] = part
     about = {
         name: parts.pop(name)
-        for name in problem.METADATA
+        for name in base.PROBLEM_FIELDS
         if name in parts and isinstance(parts[name], Stored) == (name == "id")
     }
 
@@ -78,7 +78,7 @@ def _whole_problem(matrix: Stored, fields: Mapping[str, problem.ProblemPart]) ->
             for name, part in about.items()
         }
 
-    return problem.whole(matrix, parts, metadata)
+    return base.whole_problem(matrix, parts, metadata)
 
 
 def _number(matrix: Stored) -> object:

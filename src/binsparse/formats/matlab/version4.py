@@ -15,7 +15,7 @@ import numpy as np
 
 from binsparse.blocks.types import DType, text_array
 from binsparse.errors import FormatError, decoding
-from binsparse.formats import problem
+from binsparse.formats import base
 from binsparse.formats.base import Contents, Foreign, Probe, shape_of
 from binsparse.formats.matlab import variables
 from binsparse.lazy.stored import Stored
@@ -95,7 +95,7 @@ def _text(data: Bytes, variable: _Variable) -> Array:
         return text_array(["".join(chr(int(code)) for code in row).rstrip() for row in rows])
 
 
-def _members(data: Bytes) -> Iterator[tuple[str, problem.ProblemPart]]:
+def _members(data: Bytes) -> Iterator[tuple[str, base.ProblemPart]]:
     offset = 0
     while offset < data.size:
         if (variable := _header(data, offset)) is None:

@@ -29,7 +29,7 @@ from binsparse.errors import (
     listing,
     note,
 )
-from binsparse.formats import problem
+from binsparse.formats import base
 from binsparse.formats.base import Contents, Foreign, Output, Probe, require_zero_fill
 from binsparse.formats.matlab import variables
 from binsparse.formats.matlab.tags import (
@@ -204,7 +204,7 @@ class _Loader:
                 return text_array(["\n".join(item.flat) for item in items])
             return text_array([row.rstrip() for row in items])  # Blanks pad them to one length.
 
-    def part(self, variable: Variable) -> problem.ProblemPart | None:
+    def part(self, variable: Variable) -> base.ProblemPart | None:
         if variable.text_class:
             return partial(self.text, variable)
         return None if variable.dtype is None else Stored(partial(self.open, variable))

@@ -13,7 +13,7 @@ from binsparse.blocks.types import INTEGERS, text_array
 from binsparse.containers.base import Dataset, Group
 from binsparse.containers.hdf5.groups import Hdf5Group
 from binsparse.errors import FormatError, decoding
-from binsparse.formats import problem
+from binsparse.formats import base
 from binsparse.formats.base import Contents, Foreign, Probe, compressed_tensor, numbers, shape_of
 from binsparse.formats.matlab import variables
 from binsparse.lazy.stored import Stored
@@ -79,7 +79,7 @@ def _is_char(node: Group | Dataset | None) -> TypeGuard[Dataset]:
 
 def _members(
     root: Hdf5Group, node: Group | Dataset | None, name: str, seen: set[Hashable], depth: int = 0
-) -> Iterator[tuple[str, problem.ProblemPart | None]]:
+) -> Iterator[tuple[str, base.ProblemPart | None]]:
     """Everything at or below a node, in MATLAB's notation. None is neither matrix nor text."""
     limits.check_nesting(depth)
     if node is None:

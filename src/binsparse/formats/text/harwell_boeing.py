@@ -12,10 +12,8 @@ from binsparse.blocks.types import DType, signed_type
 from binsparse.errors import FormatError
 from binsparse.formats.base import Contents, Foreign, Probe, sole
 from binsparse.formats.text import streams
-from binsparse.formats.text.body import Grammar
-from binsparse.formats.text.entries import into_lower, listed_header, ones, sizes
-from binsparse.formats.text.fortran import Cards
-from binsparse.formats.text.fortran_formats import Format, formats_in
+from binsparse.formats.text.body import Grammar, into_lower, listed_header, ones, sizes
+from binsparse.formats.text.fortran import Cards, FortranFormat, formats_in
 from binsparse.lazy.stored import Parse, Parsed, Stored
 from binsparse.model.layouts import NAMED
 from binsparse.model.levels import Element
@@ -84,14 +82,14 @@ class _Reader:
         self.cards.skip(self.count, self.formats[1])
 
     def _columns(
-        self, shape: tuple[int, ...], count: int, dtype: DType | None, format: Format
+        self, shape: tuple[int, ...], count: int, dtype: DType | None, format: FortranFormat
     ) -> RawTensor:
         arrays = [self._pointers(shape[1], count), self._rows(count)]
         arrays = [array.astype(signed_type(max(count + 1, *shape)), copy=False) for array in arrays]
         values = Element(self._values(count, dtype, format)) if dtype else ones(count)
         return RawTensor.of(NAMED["CSC"], shape, arrays, values, sums_duplicates=True)
 
-    def _values(self, count: int, dtype: DType, format: Format) -> Array:
+    def _values(self, count: int, dtype: DType, format: FortranFormat) -> Array:
         part = np.empty(0, dtype).real.dtype
         count *= dtype.itemsize // part.itemsize
         return self.cards.read(count, format, Grammar((), part), "value").view(dtype)

@@ -17,6 +17,7 @@ from binsparse.formats.base import Output
 from binsparse.kernels.text import COMMENT, count_entries
 from binsparse.runtime import limits
 from binsparse.runtime.limits import SIZES
+from binsparse.runtime.memory import reserve
 from binsparse.storage.places import LocalPlace, Opened
 
 HEAD_BYTES = 1 << 14
@@ -24,6 +25,9 @@ COMMENT_MARKS = (b"%", b"#")
 COMMENT_WIDTH = 1 << 16
 # Lines of numbers seldom compress better than this.
 LIKELY_RATIO = 10
+
+# What Python needs for a short string and its place in a list.
+STRING_BYTES = 64
 
 
 class Codec(NamedTuple):
@@ -215,3 +219,19 @@ class Lines:
 
     def too_long(self, line: int) -> LimitError:
         return LimitError(f"line {line} is longer than the limit of {self._longest >> 20} MiB")
+
+
+def read_lines(opened: Opened) -> list[str]:
+    lines: list[str] = []
+    size = 0
+    source = Lines(decompressed(opened))
+    for piece in source.pieces_from(1):
+        if not piece:
+            raise source.too_long(len(lines) + 1)
+        reserve(size := size + 2 * len(piece) + STRING_BYTES * piece.count(b"\n"), "the names")
+        try:
+            lines += piece.decode().split("\n")[:-1]
+        except UnicodeDecodeError as error:
+            line = len(lines) + 1 + piece.count(b"\n", 0, error.start)
+            raise FormatError(f"line {line} is not UTF-8; save the file as UTF-8") from None
+    return lines

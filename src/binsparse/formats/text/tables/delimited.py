@@ -15,12 +15,20 @@ from binsparse.blocks.types import INT32, INT64, DType
 from binsparse.errors import FormatError, brief, note
 from binsparse.formats.base import Foreign, Probe, TableOptions
 from binsparse.formats.text import streams
-from binsparse.formats.text.body import Grammar, line_fault, shown
-from binsparse.formats.text.entries import asked_type, entry_bytes, reaches_inexact, rounding_fault
+from binsparse.formats.text.body import (
+    Grammar,
+    asked_type,
+    entry_bytes,
+    line_fault,
+    reaches_inexact,
+    rounding_fault,
+    shown,
+)
 from binsparse.formats.text.printing import as_listed
 from binsparse.formats.text.streams import TextBlock
 from binsparse.formats.text.tables import sniffing, writing
 from binsparse.formats.text.tables.columns import Choice, choose, is_own_names
+from binsparse.formats.text.tables.rows import Declared, PartReader, Plan, ReplanError, Rows
 from binsparse.formats.text.tables.sniffing import is_numeral, sniff
 from binsparse.formats.text.tables.syntax import (
     BLANKS,
@@ -34,14 +42,7 @@ from binsparse.formats.text.tables.syntax import (
     Row,
     without_attributes,
 )
-from binsparse.formats.text.tables.table import (
-    Declared,
-    PartReader,
-    Plan,
-    ReplanError,
-    Rows,
-    of_one_file,
-)
+from binsparse.formats.text.tables.table import of_one_file
 from binsparse.kernels.text import count_entries, parse_entries, whole_number
 from binsparse.model.descriptor import parse_shape
 from binsparse.runtime import limits

@@ -24,16 +24,10 @@ from binsparse.formats.text.tables.columns import (
     could_be_times,
     says_order,
 )
+from binsparse.formats.text.tables.rows import Declared, PartReader, Plan, ReplanError, Rows
 from binsparse.formats.text.tables.sniffing import SAMPLE_ROWS, refuse_lookalikes
 from binsparse.formats.text.tables.syntax import Row
-from binsparse.formats.text.tables.table import (
-    Declared,
-    PartReader,
-    Plan,
-    ReplanError,
-    Rows,
-    of_one_file,
-)
+from binsparse.formats.text.tables.table import of_one_file
 from binsparse.lazy.stream import Stream
 from binsparse.model.descriptor import parse_shape
 from binsparse.runtime import limits

@@ -15,7 +15,7 @@ from binsparse import containers, formats
 from binsparse.blocks.types import DType
 from binsparse.errors import FormatError, OptionError, listing, located
 from binsparse.formats.base import Contents, Foreign, Probe
-from binsparse.formats.text.entries import asked_type, entry_bytes
+from binsparse.formats.text.body import asked_type, entry_bytes
 from binsparse.formats.text.tables import delimited, parquet
 from binsparse.formats.text.tables.columns import (
     HOW_TO_CHOOSE,
@@ -24,7 +24,8 @@ from binsparse.formats.text.tables.columns import (
     TableColumn,
     choose,
 )
-from binsparse.formats.text.tables.table import Declared, PartReader, Plan, ReplanError, Rows, Table
+from binsparse.formats.text.tables.rows import Declared, PartReader, Plan, ReplanError, Rows
+from binsparse.formats.text.tables.table import Table
 from binsparse.runtime import limits
 from binsparse.storage.places import Place, PlaceList, natural_order
 

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from binsparse.blocks.types import INT32, DType
+from binsparse.blocks.types import INT32
 from binsparse.errors import ConversionError, FormatError, OptionError, brief, listing, note
 from binsparse.formats.base import Contents, TableOptions, TextOptions, first_index, sole
-from binsparse.formats.text.entries import listed_header, ones, sorted_entries
-from binsparse.formats.text.tables.columns import Choice, TableColumn, position
-from binsparse.formats.text.tables.duplicates import sorted_without_sums, without_sums
-from binsparse.formats.text.tables.names import Names
+from binsparse.formats.text.body import listed_header, ones, sorted_entries
+from binsparse.formats.text.tables.columns import Choice, position
+from binsparse.formats.text.tables.rows import (
+    Declared,
+    Names,
+    PartReader,
+    Plan,
+    ReplanError,
+    Rows,
+    sorted_without_sums,
+    without_sums,
+)
 from binsparse.lazy.stored import Parse, Parsed
 from binsparse.model.layouts import Layout, coordinate_layout, layout_for_entries
 from binsparse.model.levels import Element
@@ -31,64 +38,6 @@ Result = TypeVar("Result")
 
 #: A generous guess at what a row takes while its names wait to be numbered.
 BYTES_FOR_A_ROW = 1000
-
-
-class Rows(NamedTuple):
-    """Some rows: for each axis their indices or names, and their values if there are any."""
-
-    ids: Sequence[Any]
-    values: Array | None
-
-
-@dataclass
-class Plan:
-    """How to read every file of a table."""
-
-    #: For each axis, whether its ids are names.
-    named: list[bool]
-    #: None for a table without values.
-    dtype: DType | None
-
-
-class ReplanError(Exception):
-    """A later row shows that the plan, which has now been changed, was wrong."""
-
-
-@dataclass
-class Declared:
-    """What a file says besides its entries."""
-
-    #: Whether it is an edge list: plainly, or else as far as integer ids go.
-    is_graph: bool | None = None
-    is_likely_graph: bool = False
-    is_symmetric: bool = False
-    index_base: int = 0
-    #: For each axis, a least size, and its first names.
-    shape: Sequence[int] = ()
-    names: Sequence[Sequence[str]] = ()
-    attrs: dict[str, str] = field(default_factory=dict)
-
-
-class PartReader(ABC):
-    """One file of a table."""
-
-    name: str
-    columns: Sequence[TableColumn]
-
-    @abstractmethod
-    def choose(self) -> tuple[Choice, DType | None, Declared]:
-        """For the first file: its columns of ids and values, the values' type, and the rest."""
-
-    def axes(self, choice: Choice) -> Declared:
-        """The sizes and names that a later file states."""
-        return Declared()
-
-    @abstractmethod
-    def rows(self, choice: Choice, plan: Plan) -> Iterator[Rows]: ...
-
-    @abstractmethod
-    def nbytes(self) -> int:
-        """A generous guess at the size of its entries."""
 
 
 #: Opens a file, given the columns that are wanted and whether a header is likely. Errors within it

@@ -1,13 +1,18 @@
-"""The archives of `scipy.sparse.save_npz`."""
+"""NumPy's .npy files, and the .npz files of SciPy's and pydata/sparse's `save_npz`."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from binsparse.adapters import scipy as scipy_adapter
 from binsparse.adapters.request import Request
+from binsparse.blocks.types import exactly
+from binsparse.containers import npy
 from binsparse.containers.base import Group, read_plain
 from binsparse.errors import ConversionError, FormatError, brief, decoding
 from binsparse.formats.base import (
@@ -17,6 +22,7 @@ from binsparse.formats.base import (
     Probe,
     compressed_group,
     coordinate_tensor,
+    dense_tensor,
     has_numbers,
     numbers,
     require_zero_fill,
@@ -27,7 +33,8 @@ from binsparse.lazy.stored import Stored
 from binsparse.lazy.stream import Stream
 from binsparse.model.layouts import coordinate_layout
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.reshaping import reformat
+from binsparse.ops.loading import read
+from binsparse.ops.reshaping import dense_array, reformat
 from binsparse.runtime.memory import reserve
 
 #: With those that pydata/sparse adds.
@@ -36,14 +43,34 @@ MEMBERS = frozenset(
 ) | {"fill_value", "compressed_axes"}
 
 
-def _recognises(probe: Probe) -> bool:
+def _npy_contents(probe: Probe) -> Contents:
+    dataset = npy.NpyDataset.from_bytes("array", probe.opened.file)
+    return sole(Stored(lambda: dense_tensor(dataset)))
+
+
+def _write_npy(stream: Stream, output: Output) -> None:
+    if output.compress:
+        raise ConversionError(".npy has no compression; use .bsp.h5 or .bsp.npz")
+    npy.write_plain(output.path, dense_array(stream.whole))
+
+
+NPY = Foreign(
+    "NumPy",
+    (npy.SUFFIX,),
+    lambda probe: probe.opened.head.startswith(npy.MAGIC),
+    _npy_contents,
+    _write_npy,
+)
+
+
+def _is_scipy(probe: Probe) -> bool:
     root = probe.root
     return bool(
         root and root.kind == "npz" and root.has("format") and has_numbers(root, "shape", "data")
     )
 
 
-def open_matrix(root: Group) -> RawTensor:
+def _open_scipy(root: Group) -> RawTensor:
     format = read_plain(root.dataset("format")).tolist()
     shape = shape_of(root.dataset("shape").read())
     if format in ("csr", "csc") and len(shape) == 2:
@@ -81,7 +108,7 @@ def _through_scipy(root: Group, format: str, shape: tuple[int, ...]) -> RawTenso
         return scipy_adapter.to_raw(array, None)
 
 
-def write(stream: Stream, output: Output) -> None:
+def _write_scipy(stream: Stream, output: Output) -> None:
     import scipy.sparse
 
     if (raw := stream.whole).ndim == 0:
@@ -93,11 +120,53 @@ def write(stream: Stream, output: Output) -> None:
         scipy.sparse.save_npz(file, scipy_adapter.from_raw(raw, Request()), output.compress)
 
 
-def contents(open_matrix: Callable[[Group], RawTensor], probe: Probe) -> Contents:
+def _npz_contents(open_matrix: Callable[[Group], RawTensor], probe: Probe) -> Contents:
     root = probe.root
     assert root
     others = [name for name in root.names() if name not in MEMBERS]
     return sole(Stored(partial(open_matrix, root)), others.copy)
 
 
-FORMAT = Foreign("SciPy npz", (".npz",), _recognises, partial(contents, open_matrix), write)
+SCIPY_NPZ = Foreign(
+    "SciPy npz", (".npz",), _is_scipy, partial(_npz_contents, _open_scipy), _write_scipy
+)
+
+
+def _is_pydata(probe: Probe) -> bool:
+    root = probe.root
+    if not root or root.kind != "npz" or not has_numbers(root, "shape", "data", "fill_value"):
+        return False
+    return any(map(root.has, ("coords", "compressed_axes", "format")))
+
+
+def _gcxs(root: Group, shape: tuple[int, ...]) -> RawTensor:
+    """CSR whose rows run over the compressed axes, and whose columns over the others."""
+    if len(shape) == 1:
+        return coordinate_tensor(shape, [numbers(root.dataset("indices"))], root)
+    axes = root.dataset("compressed_axes").read().ravel().tolist()
+    if len(shape) == 2 and axes in ([0], [1]):
+        return compressed_group(root, "CSC" if axes[0] else "CSR", shape)
+    halves = axes, [axis for axis in range(len(shape)) if axis not in axes]
+    if sorted(order := halves[0] + halves[1]) != list(range(len(shape))) or not all(halves):
+        raise FormatError(f"compressed_axes {axes} does not suit the shape {list(shape)}")
+    extents = [[shape[int(axis)] for axis in half] for half in halves]
+    flat = read(compressed_group(root, "CSR", list(map(math.prod, extents))))
+    with decoding("not a valid GCXS array"):
+        rows, columns = map(np.unravel_index, flat.coordinates(), extents)
+    stored = [*rows, *columns]
+    raw = coordinate_tensor(shape, [stored[order.index(n)] for n in range(len(shape))], root)
+    return raw.with_arrays(element=flat.element)
+
+
+def _open_pydata(root: Group) -> RawTensor:
+    shape = shape_of(root.dataset("shape").read())
+    if root.has("coords"):
+        raw = coordinate_tensor(shape, list(np.atleast_2d(root.dataset("coords").read())), root)
+    else:
+        raw = _gcxs(root, shape) if root.has("compressed_axes") else _open_scipy(root)
+    with decoding("array 'fill_value' is not one value"):
+        fill = exactly(root.dataset("fill_value").read().reshape(()), raw.dtype)
+    return replace(raw, fill=fill) if any(fill.tobytes()) else raw
+
+
+PYDATA_NPZ = Foreign("pydata/sparse npz", (), _is_pydata, partial(_npz_contents, _open_pydata))

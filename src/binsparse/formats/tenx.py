@@ -1,4 +1,4 @@
-"""A folder of Matrix Market files with lists of genes and cells, perhaps in an archive.
+"""10x Genomics' output and its kin: HDF5, or Matrix Market files with lists of genes and cells.
 
 Cell Ranger and STARsolo write genes by cells, and kallisto and Parse the reverse.
 """
@@ -12,15 +12,25 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+from binsparse.containers.base import Dataset, Group, read_plain
 from binsparse.errors import ConversionError, FormatError, NoListingError, located, note
-from binsparse.formats import suitesparse
+from binsparse.formats import archives, tenx_lists
 from binsparse.formats.archives import ArchivePlace
-from binsparse.formats.base import Contents, Foreign, Probe, main_of
-from binsparse.formats.tenx import writer
-from binsparse.formats.tenx.names import read_list
+from binsparse.formats.base import (
+    Contents,
+    Foreign,
+    Probe,
+    compressed_group,
+    has_numbers,
+    main_of,
+    shape_of,
+    sole,
+)
+from binsparse.formats.tenx_lists import read_list
 from binsparse.formats.text import matrix_market, streams
 from binsparse.lazy.stored import Stored
-from binsparse.ops.labels import Labels, LazyLabels
+from binsparse.model.raw_tensor import RawTensor
+from binsparse.ops.labels import Labels, LazyLabels, read_all
 from binsparse.runtime.memory import Array
 from binsparse.storage.places import Place
 
@@ -50,6 +60,18 @@ LEAF = re.compile(
     rf"\..*|.*\.(zarr|bspnpy|mtx|[ct]sv|txt|bed|h5\w*|html|json|png|jpg|ba[mi]){CODEC}",
     re.IGNORECASE,
 )
+
+#: For each kind of label, where versions 3 and 2 keep it.
+FEATURE_LABELS = {
+    "names": ("features/id", "genes"),
+    "symbols": ("features/name", "gene_names"),
+    "types": ("features/feature_type",),
+}
+HDF5_ARRAYS = ("data", "indices", "indptr", "shape")
+# A file has one group for each genome, so a root with many members is not one of these.
+MOST_GENOMES = 64
+
+LIST_NAME = re.compile("barcode|cell_metadata", re.IGNORECASE)
 
 
 class SampleFiles(NamedTuple):
@@ -219,11 +241,11 @@ def _matrix(sample: SampleFiles, probe: Probe) -> Stored:
     return replace(matrix, read_labels=partial(labels_of, sample, matrix), check_join=check_join)
 
 
-def _recognises(probe: Probe) -> bool:
+def _is_folder(probe: Probe) -> bool:
     return not (probe.root or probe.opened.data) and any(_samples(probe.opened.place))
 
 
-def _contents(probe: Probe) -> Contents:
+def _folder_contents(probe: Probe) -> Contents:
     samples = list(_samples(folder := probe.opened.place))
     matrices: dict[str, Stored] = {}
     usual = []
@@ -242,17 +264,116 @@ def _contents(probe: Probe) -> Contents:
     }
     top = ArchivePlace(folder.archive)
     others = [path for path in top.archive.data_files() if top.child(path).name not in used]
-    return Contents(matrices, main, others.copy, unlisted=suitesparse.matrices(folder, probe))
+    return Contents(matrices, main, others.copy, unlisted=archives.text_matrices(folder, probe))
 
 
-FORMAT = Foreign(
+FOLDER = Foreign(
     "10x Genomics",
     (".10x", "_bc_matrix"),
-    _recognises,
-    _contents,
-    write=writer.write,
+    _is_folder,
+    _folder_contents,
+    write=tenx_lists.write,
     has_comments=True,
     has_labels=True,
-    streams_as=writer.layout_for,
-    owns_folder=writer.owns_folder,
+    streams_as=tenx_lists.layout_for,
+    owns_folder=tenx_lists.owns_folder,
 )
+
+
+def _genomes(root: Group) -> dict[str, Group]:
+    names = root.names()
+    groups = {}
+    for name in names if len(names) <= MOST_GENOMES else ():
+        try:
+            group = root.get(name)
+            if (
+                isinstance(group, Group)
+                and group.has("barcodes")
+                and has_numbers(group, *HDF5_ARRAYS)
+            ):
+                groups[name] = group
+        except FormatError:
+            continue  # A link that we do not follow; whoever reads it will say so.
+    return groups
+
+
+def _open_group(group: Group) -> RawTensor:
+    return compressed_group(group, "CSC", shape_of(group.dataset("shape").read()))
+
+
+def _group_labels(group: Group) -> Labels:
+    features = {
+        kind: read_plain(dataset)
+        for kind, paths in FEATURE_LABELS.items()
+        for path in paths
+        if isinstance(dataset := group.find(path), Dataset)
+    }
+    return [features, {"names": read_plain(group.dataset("barcodes"))}]
+
+
+def _unread_members(root: Group) -> list[str]:
+    kept = {path for paths in FEATURE_LABELS.values() for path in paths}
+    features = root.find("matrix/features")
+    columns = (
+        [f"features/{name}" for name in features.names()] if isinstance(features, Group) else []
+    )
+    return [
+        *(name for name in columns if name not in kept),
+        *(f"@{n}" for n in root.attribute_names()),
+    ]
+
+
+def _is_hdf5(probe: Probe) -> bool:
+    return bool(probe.root and probe.root.kind == "hdf5" and _genomes(probe.root))
+
+
+def _hdf5_contents(probe: Probe) -> Contents:
+    assert probe.root
+    matrices = {
+        name: Stored(
+            partial(_open_group, group), partial(_group_labels, group), check_join=check_join
+        )
+        for name, group in _genomes(probe.root).items()
+    }
+    return Contents(matrices, main_of(matrices, "matrix"), partial(_unread_members, probe.root))
+
+
+HDF5 = Foreign("10x Genomics", (), _is_hdf5, _hdf5_contents)
+
+
+def _sample_beside(place: Place) -> SampleFiles | None:
+    try:
+        names = parent.names() if (parent := place.parent()) else []
+    except OSError:
+        return None
+    if parent is None or not LIST_NAME.search("/".join(names)):
+        return None
+    samples = samples_here(parent, [name for name in names if name[0] != "."], ())
+    return next(
+        (one for one in samples if one.matrix.basename == place.basename and one.barcodes), None
+    )
+
+
+def _lone_contents(probe: Probe) -> Contents:
+    """A Matrix Market file that is opened by its own name gets the lists beside it, if any."""
+    (matrix,) = matrix_market.FORMAT.open(probe).matrices.values()
+    place = probe.opened.place
+
+    @cache
+    def labels() -> Labels:
+        if (sample := _sample_beside(place)) is None:
+            return ()
+        try:
+            return read_all(labels_of(sample, replace(matrix)))
+        except FormatError as error:  # They may well be another matrix's.
+            note(f"{place.name} gets no names from the lists beside it: {error}")
+            return ()
+
+    def check_if_named(axis: int | None) -> None:
+        if axis is None and any(labels()):
+            check_join(axis)
+
+    return sole(replace(matrix, read_labels=labels, check_join=check_if_named))
+
+
+MATRIX_MARKET = replace(matrix_market.FORMAT, open=_lone_contents)

@@ -1,1 +1,0 @@
-"""10x Genomics' Cell Ranger output, versions 2 and 3."""
