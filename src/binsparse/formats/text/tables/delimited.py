@@ -37,6 +37,7 @@ from binsparse.formats.text.tables.syntax import (
     MARKED_APART,
     MARKED_CLOSELY,
     NO_ATTRIBUTES,
+    SPREADSHEET_ERROR,
     WEIGHT,
     Fields,
     Row,
@@ -257,7 +258,7 @@ class _Parser:
         """Patterns of fields that would pass for names in this text, and why they are none."""
         found = {}
         if b"#" in text and not self.any_text_is_name:
-            found[r"^ *#(N/A|[A-Z]+(/0)?[!?]) *$"] = f"is a spreadsheet's error; {IF_NAMES}"
+            found[f"^ *{SPREADSHEET_ERROR} *$"] = f"is a spreadsheet's error; {IF_NAMES}"
         if b'"' in text and not self.any_text_is_name:
             # R quotes every name, and so tells the name "NA" from a missing one.
             if BARE_NA.search(text) and text.count(b'"') >= 2 * count:

@@ -23,7 +23,14 @@ from binsparse.formats.text.tables.columns import (
     known_ids,
     plain,
 )
-from binsparse.formats.text.tables.syntax import BLANKS, COLONS, MARKED_APART, Row, Syntax
+from binsparse.formats.text.tables.syntax import (
+    BLANKS,
+    COLONS,
+    MARKED_APART,
+    SPREADSHEET_ERROR,
+    Row,
+    Syntax,
+)
 from binsparse.kernels.text import NUMBER, whole_number
 from binsparse.runtime import limits
 from binsparse.storage.places import Place
@@ -43,7 +50,7 @@ NUMERAL = re.compile(
     NUMBER.pattern.decode() + r"|[-+]?[\d.]+(,\d+)+(\.\d+)?(e[-+]?\d+)?", re.I | re.A
 )
 WORD = re.compile(r"(?!(true|false)$)[^\W\d]", re.IGNORECASE)
-MISSING = re.compile(r"|na|n/a|#n/a|#[\w/]+[!?]|null|none|\?|-", re.IGNORECASE)
+MISSING = re.compile(rf"|na|n/a|{SPREADSHEET_ERROR}|null|none|\?|-", re.IGNORECASE)
 
 
 def _counts_columns(fields: list[str]) -> bool:

@@ -17,8 +17,10 @@ from binsparse.runtime import limits
 BLANKS = ""
 #: MovieLens's separator. Its fields are never quoted.
 COLONS = "::"
-#: A spreadsheet's error, such as #N/A or #DIV/0!, is a damaged row and no comment.
-MARKED = re.compile(r"^[ \t]*(%|#(?!N/A\b|[A-Z]+(/0)?[!?][ \t,;|]))", re.MULTILINE)
+#: Such as #N/A or #DIV/0!.
+SPREADSHEET_ERROR = r"#(N/A\b|[A-Z]+(/0)?[!?])"
+#: A line that starts with a spreadsheet's error is a damaged row, and no comment.
+MARKED = re.compile(rf"^[ \t]*(%|(?!{SPREADSHEET_ERROR}([\s,;|]|$))#)", re.MULTILINE)
 #: Where a name such as #tag may start a line, only a mark that stands apart starts a comment.
 MARKED_APART = re.compile(r"^[ \t]*(#(?![^\s#])|%(?![^\s%]))", re.MULTILINE)
 TRAILING_COMMENT = re.compile(r"\s[#%].*")
