@@ -1,4 +1,4 @@
-"""Our exceptions and notes, and the one place that says which file an error is about."""
+"""Our exceptions and log messages, and the one place that says which file an error is about."""
 
 from __future__ import annotations
 
@@ -110,18 +110,26 @@ def require(module: str, purpose: str, package: str | None = None) -> Any:
         ) from error
 
 
-def note(message: str, is_loss: bool = True) -> None:
-    """A remark through `logging`. One about a loss shows without any setting up."""
-    import logging
+def _logger() -> Any:
+    import logging  # Slow to import, and most calls log nothing.
 
-    logging.getLogger("binsparse").log(logging.WARNING if is_loss else logging.INFO, "%s", message)
+    return logging.getLogger("binsparse")
 
 
-def shows_remarks() -> bool:
-    """Whether a note that is about no loss is worth the work of finding out."""
-    import logging
+def log_warning(message: str) -> None:
+    """Report a loss or a guess. It shows even if the user has not set up logging."""
+    _logger().warning("%s", message)
 
-    return logging.getLogger("binsparse").isEnabledFor(logging.INFO)
+
+def log_info(message: str) -> None:
+    _logger().info("%s", message)
+
+
+def logs_info() -> bool:
+    """Whether `log_info` shows, and so is worth any work to find out what to say."""
+    from logging import INFO
+
+    return bool(_logger().isEnabledFor(INFO))
 
 
 def warn_unsaved(name: str) -> None:

@@ -17,7 +17,7 @@ from binsparse.adapters import Library, arrays, deliver, request_for
 from binsparse.adapters.request import Request
 from binsparse.blocks.types import DType, exactly, unmasked, value_type
 from binsparse.containers.headers import plain_attrs
-from binsparse.errors import BinsparseError, ConversionError, FormatError, OptionError, note
+from binsparse.errors import BinsparseError, ConversionError, FormatError, OptionError, log_warning
 from binsparse.lazy.base import Lazy
 from binsparse.model.descriptor import describe
 from binsparse.model.layouts import (
@@ -64,7 +64,7 @@ class TensorBase(ABC):
         try:
             return read_all(self._all_labels(), tolerates_damage=True)
         except FormatError as error:
-            note(f"{error}, so the labels are left out")
+            log_warning(f"{error}, so the labels are left out")
             return ()
 
     @property

@@ -19,7 +19,7 @@ from binsparse.adapters.tensor import Tensor
 from binsparse.api.choices import Check, CodecName, Mode, Structure
 from binsparse.api.handles import File
 from binsparse.api.lazy_tensor import LazyTensor
-from binsparse.errors import OptionError, listing, located, note, shows_remarks
+from binsparse.errors import OptionError, listing, located, log_info, logs_info
 from binsparse.formats.base import TableOptions
 from binsparse.lazy.alignment import JOINS
 from binsparse.lazy.base import Lazy
@@ -306,7 +306,7 @@ def concat(
         raise OptionError(f"join must be one of {', '.join(JOINS)}, not {join!r}")
     options = ReadOptions.among(locals())
     # As with `load`, the rest of a file is no loss to a program. The command's users are told.
-    left_out = dict[object, None]() if shows_remarks() else None
+    left_out = dict[object, None]() if logs_info() else None
     sources, stated = list(sources), None if axis is None else operator.index(axis)
     check = (lambda source: source.check_join(stated)) if sources[1:] else None
     open_file = partial(Reopened.at, group=group, options=options, left_out=left_out, check=check)
@@ -317,10 +317,7 @@ def concat(
     named = None if keys is None else Keys(as_names(keys, "keys"), name_separator)
     joined = concatenate(lazies, axis, join, named)
     if left_out:
-        note(
-            f"only matrices and their annotations are joined, not {listing(left_out)}",
-            is_loss=False,
-        )
+        log_info(f"only matrices and their annotations are joined, not {listing(left_out)}")
     return LazyTensor(joined, Request())
 
 

@@ -22,7 +22,7 @@ from binsparse.cli.display import (
     refuse_taken,
     report,
     selected,
-    showing_notes,
+    showing_log,
     size_on_disk,
     split_paths,
     warn,
@@ -83,7 +83,7 @@ def convert(
         )
     if into_folder and len(sources) > 1 and not are_several:
         raise click.UsageError(f"one table needs a file as the target, not {file_name(target)}")
-    with showing_notes():
+    with showing_log():
         if into_folder:
             failed, read, written = _convert_many(sources, target, suffix, force, keywords)
             subject = f"{len(sources) - len(failed)} of {len(sources)} files", target
@@ -209,7 +209,7 @@ def concat(
         refuse_taken(target, keywords["target_group"])
     started, read = time.perf_counter(), sum(map(size_on_disk, sources))
     keywords["compression"] = keywords["compression"] or ("gzip" if compress else None)
-    with showing_notes():
+    with showing_log():
         if [*sources] == sorted(sources) != (natural := sorted(sources, key=_natural)):
             first, second = next(p for p in zip(sources, natural, strict=True) if p[0] != p[1])
             warn(

@@ -69,7 +69,7 @@ def shape_text(shape: tuple[int, ...]) -> str:
 
 
 @contextmanager
-def showing_notes() -> Iterator[None]:
+def showing_log() -> Iterator[None]:
     """The library's remarks, each once, after any progress bar has gone."""
     import logging
 
@@ -176,7 +176,7 @@ def _positions(tensor: Any, axis: int, file: str) -> list[int]:
 
 
 def warn(message: str) -> None:
-    """Within `showing_notes`."""
+    """Within `showing_log`."""
     import logging
 
     logging.getLogger("binsparse").warning("%s", message)

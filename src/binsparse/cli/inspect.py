@@ -25,7 +25,7 @@ from binsparse.cli.display import (
     matrix_in,
     say,
     shape_text,
-    showing_notes,
+    showing_log,
 )
 
 LABELS_SHOWN = 4
@@ -200,7 +200,7 @@ def check(files: tuple[str, ...], **keywords: Any) -> None:
     status = 0
     for file in files:
         try:
-            with showing_notes():
+            with showing_log():
                 problems = binsparse.validate(file, progress=True, **keywords)
         except FAILURES as error:
             fail(error)

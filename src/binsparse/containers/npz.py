@@ -22,7 +22,7 @@ from binsparse.blocks.types import DType
 from binsparse.containers import npy
 from binsparse.containers.base import Compression, Container, Dataset, Group, HeaderText
 from binsparse.containers.headers import KEY, TREE_KEY, document_crc
-from binsparse.errors import FormatError, decoding, note
+from binsparse.errors import FormatError, decoding, log_warning
 from binsparse.runtime import limits
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import Array
@@ -141,7 +141,7 @@ class NpzGroup(Group):
     def stand_in(self, name: str) -> Group | None:
         if not self.archive.may_lack_empty_groups:
             return None
-        note(f"member {name!r} is not in the archive; release 0.1.0 wrote an empty group so")
+        log_warning(f"member {name!r} is not in the archive; release 0.1.0 wrote an empty group so")
         return self.create_group(name)
 
     def _dataset(self, name: str) -> Dataset | None:

@@ -29,7 +29,7 @@ FORMATS = (
     "tenx.HDF5",
     "tenx.FOLDER",
     "archives.FORMAT",
-    "unwanted.FORMAT",
+    "unsupported.FORMAT",
     "tenx.MATRIX_MARKET",
     "text.tensors.TENSOR_TOOLBOX",
     "text.harwell_boeing.FORMAT",
@@ -116,4 +116,4 @@ def written_suffixes() -> str:
 
 
 def names() -> list[str]:
-    return [*dict.fromkeys(format.name for format in formats() if format.name != "unwanted")]
+    return [*dict.fromkeys(format.name for format in formats() if format.name != "unsupported")]

@@ -14,7 +14,7 @@ import numpy as np
 from binsparse.blocks import types
 from binsparse.blocks.types import DType, compact_text, is_text
 from binsparse.containers.base import Dataset, Group
-from binsparse.errors import ConversionError, FormatError, NoListingError, brief, note
+from binsparse.errors import ConversionError, FormatError, NoListingError, brief, log_warning
 from binsparse.formats import anndata_writer
 from binsparse.formats.base import (
     Contents,
@@ -207,7 +207,7 @@ def _members(root: Group, path: str) -> list[str]:
         return [f"{path}/{name}" for name in group.names()] if isinstance(group, Group) else []
     except NoListingError as error:
         # A web server need not list its folders, and X is found without that.
-        note(f"{error.filename} cannot be listed, so what it holds is not seen")
+        log_warning(f"{error.filename} cannot be listed, so what it holds is not seen")
         return []
 
 

@@ -20,8 +20,8 @@ from binsparse.containers.hdf5 import groups
 from binsparse.containers.hdf5.groups import Hdf5Group
 from binsparse.containers.hdf5.writing import ChunkedSink
 from binsparse.containers.headers import TABLE_SUFFIX
-from binsparse.errors import ConversionError, brief, listing, note
-from binsparse.formats.base import Output, note_if_sideways, require_zero_fill
+from binsparse.errors import ConversionError, brief, listing, log_warning
+from binsparse.formats.base import Output, require_zero_fill, warn_if_transposed
 from binsparse.lazy.base import Lazy
 from binsparse.lazy.stream import Stream, TensorSink
 from binsparse.model.layouts import NAMED, Layout
@@ -54,7 +54,7 @@ def layout_for(own: Layout) -> Layout:
 def write(stream: Stream, output: Output) -> None:
     require_zero_fill(header := stream.header, "AnnData")
     cells, genes = per_axis(output.labels, 2)
-    note_if_sideways(output.name, genes=genes, cells=cells, expected="cells by genes")
+    warn_if_transposed(output.name, genes=genes, cells=cells, expected="cells by genes")
     if genes.keys() >= SCANPY_COLUMNS.keys():
         genes = {**genes} | {b: genes[a] for a, b in SCANPY_COLUMNS.items() if b not in genes}
     with groups.CONTAINER.edit(output.path, output.name) as root:
@@ -64,10 +64,10 @@ def write(stream: Stream, output: Output) -> None:
             _encoded(file.create_group(name), "dict")
         for table, kinds, size in zip(("obs", "var"), (cells, genes), header.shape, strict=True):
             if lost := _write_table(file, table, kinds, size, output.compress):
-                note(f"{output.name}: AnnData's {table} has no place for {listing(lost)}")
+                log_warning(f"{output.name}: AnnData's {table} has no place for {listing(lost)}")
         _write_matrix(root, "X", stream, output)
         if lost := _write_beside(root, header.shape, output):
-            note(f"{output.name}: AnnData has no place for {listing(lost)}")
+            log_warning(f"{output.name}: AnnData has no place for {listing(lost)}")
 
 
 def _write_matrix(root: Hdf5Group, path: str, stream: Stream, output: Output) -> None:

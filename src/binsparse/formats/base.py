@@ -23,7 +23,7 @@ from binsparse.blocks.sources import (
     item_at,
 )
 from binsparse.containers.base import Dataset, Group, complex_fields, read_plain
-from binsparse.errors import ConversionError, FormatError, OptionError, brief, listing, note
+from binsparse.errors import ConversionError, FormatError, OptionError, brief, listing, log_warning
 from binsparse.lazy.base import Lazy
 from binsparse.lazy.stored import Stored
 from binsparse.lazy.stream import Stream
@@ -267,13 +267,13 @@ def require_zero_fill(raw: RawTensor | Header, kind: str) -> None:
         )
 
 
-def note_if_sideways(
+def warn_if_transposed(
     target: str, genes: Mapping[str, Array], cells: Mapping[str, Array], expected: str
 ) -> None:
     """10x and AnnData are each other's transpose, and neither's reader would notice a mix-up."""
     has_barcodes = any(BARCODE.search(str(name)) for name in genes.get("names", ())[:1])
     if "symbols" not in genes and ("symbols" in cells or has_barcodes):
-        note(
+        log_warning(
             f"{target}: its readers expect {expected}, and the labels suggest the reverse; "
             "transpose=True (--transpose) swaps the axes"
         )

@@ -13,7 +13,14 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from binsparse.containers.base import Dataset, Group, read_plain
-from binsparse.errors import ConversionError, FormatError, NoListingError, located, note
+from binsparse.errors import (
+    ConversionError,
+    FormatError,
+    NoListingError,
+    located,
+    log_info,
+    log_warning,
+)
 from binsparse.formats import archives, tenx_lists
 from binsparse.formats.archives import ArchivePlace
 from binsparse.formats.base import (
@@ -178,10 +185,10 @@ def labels_of(sample: SampleFiles, matrix: Stored) -> Labels:
     if len(shape := matrix.header.shape) != 2:
         raise FormatError(f"{sample.matrix.basename} is a vector, so the lists cannot name it")
     for place in sample.borrowed:
-        note(f"{place.name} is taken to name {sample.matrix.basename}", is_loss=False)
+        log_info(f"{place.name} is taken to name {sample.matrix.basename}")
     if bool(sample.features) != bool(sample.barcodes):
         missing = "features" if sample.barcodes else "barcodes"
-        note(
+        log_warning(
             f"{sample.matrix.name}: no list of {missing} is plainly its own, so they have no names"
         )
     names = " ".join(
@@ -366,7 +373,7 @@ def _lone_contents(probe: Probe) -> Contents:
         try:
             return read_all(labels_of(sample, replace(matrix)))
         except FormatError as error:  # They may well be another matrix's.
-            note(f"{place.name} gets no names from the lists beside it: {error}")
+            log_warning(f"{place.name} gets no names from the lists beside it: {error}")
             return ()
 
     def check_if_named(axis: int | None) -> None:

@@ -14,8 +14,17 @@ from pathlib import Path
 import numpy as np
 
 from binsparse.blocks.types import as_text, exactly, is_text, text_array
-from binsparse.errors import ConversionError, FormatError, brief, decoding, listing, located, note
-from binsparse.formats.base import Output, note_if_sideways, require_zero_fill
+from binsparse.errors import (
+    ConversionError,
+    FormatError,
+    brief,
+    decoding,
+    listing,
+    located,
+    log_info,
+    log_warning,
+)
+from binsparse.formats.base import Output, require_zero_fill, warn_if_transposed
 from binsparse.formats.text import streams
 from binsparse.formats.text.matrix_market import write_text
 from binsparse.formats.text.streams import read_lines
@@ -55,7 +64,7 @@ def read_list(place: Place, count: int, of_features: bool) -> dict[str, Array]:
         lines = [line for line in read_lines(opened) if line.strip(' \t,;"')]
         kinds, remarks = parse(lines, count, of_features)
     for remark in remarks:
-        note(f"{place.name}: {remark}")
+        log_warning(f"{place.name}: {remark}")
     return kinds
 
 
@@ -203,7 +212,7 @@ def write(stream: Stream, output: Output) -> None:
         raise ConversionError("a 10x folder cannot hold complex numbers; .mtx and .h5ad can")
     genes, cells = per_axis(output.labels, 2)
     genes = _as_features(genes)
-    note_if_sideways(output.name, genes=genes, cells=cells, expected="genes by cells")
+    warn_if_transposed(output.name, genes=genes, cells=cells, expected="genes by cells")
     features = {"names": _names(genes, "feature", header.shape[0], output)}
     features |= {"symbols": features["names"], "types": np.full(header.shape[0], USUAL_TYPE)}
     places = FEATURE_KINDS[3:] if genes.keys() >= set(FEATURE_KINDS[3:]) else ()
@@ -213,7 +222,7 @@ def write(stream: Stream, output: Output) -> None:
     for name, given, kept in ((FEATURES, genes, features), (BARCODES, cells, barcodes)):
         _write_list(output, name, kept)
         if lost := [kind for kind in given if kind not in kept]:
-            note(f"{output.name}: {name} has no place for the labels {listing(lost)}")
+            log_warning(f"{output.name}: {name} has no place for the labels {listing(lost)}")
     _write_matrix(stream, output)
 
 
@@ -242,7 +251,7 @@ def _names(kinds: Mapping[str, Array], word: str, size: int, output: Output) -> 
     if "names" in kinds:
         return _text(kinds["names"])
     reserve(256 * size, f"a name for each {word}", is_by_shape=True)
-    note(f"{output.name}: the {word}s have no names, so they are {word}1 and so on", is_loss=False)
+    log_info(f"{output.name}: the {word}s have no names, so they are {word}1 and so on")
     return np.strings.add(word, np.arange(1, size + 1).astype(str))
 
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from importlib import import_module
 from types import ModuleType
 
-from binsparse.errors import note
+from binsparse.errors import log_warning
 
 #: The compiled extension, or None where the twins serve. Read it at each call, as `kernels.native`.
 native: ModuleType | None = None
@@ -28,7 +28,7 @@ def count_twin_work(size: int) -> None:
     global _twin_bytes
     before, _twin_bytes = _twin_bytes, _twin_bytes + size
     if before < NOTICEABLE_BYTES <= _twin_bytes and os.environ.get("BINSPARSE_KERNELS") != "python":
-        note(
+        log_warning(
             "the compiled kernels are missing, so this takes many times as long. To get them, "
             "install a C++17 compiler and reinstall binsparse with pip's --force-reinstall "
             "--no-cache-dir; BINSPARSE_KERNELS=python hides this warning"

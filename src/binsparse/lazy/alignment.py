@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from binsparse.blocks.types import is_text
-from binsparse.errors import ConversionError, brief, listing, note
+from binsparse.errors import ConversionError, brief, listing, log_warning
 from binsparse.ops import columns
 from binsparse.ops.columns import Column
 from binsparse.ops.labels import NAMES, Kinds, LazyKinds
@@ -152,7 +152,7 @@ def shared_kinds(parts: Sequence[Kinds], axis: Alignment, word: str) -> LazyKind
         result = columns.joined(donors[is_complete:])[origins - is_complete]
         later = (kept(part[kind], own) for part, own in sources[1:])
         if not all(columns.agree(result[places], column) for column, places in later):
-            note(f"sources differ in the labels '{word}_{kind}', so the first one decides")
+            log_warning(f"sources differ in the labels '{word}_{kind}', so the first one decides")
         return result
 
     names: dict[str, Any] = {} if axis.names is None else {NAMES: lambda: axis.names}
@@ -173,7 +173,9 @@ def joined_kinds(parts: Sequence[Kinds], sizes: Sequence[int], word: str) -> dic
         if len(found) == len(names) and len(set(map(is_text, found))) == 1:
             return columns.concatenated(found)
         if found:
-            note(f"not every source has the labels '{word}_names' alike, so the join has none")
+            log_warning(
+                f"not every source has the labels '{word}_names' alike, so the join has none"
+            )
         return None
 
     readers = {NAMES: read_names} if any(NAMES in part for part, _ in pairs) else {}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from binsparse.blocks.types import DType, compact_text, same_bits, signed_type, value_type, widened
-from binsparse.errors import ConversionError, LimitError, OptionError, located, note
+from binsparse.errors import ConversionError, LimitError, OptionError, located, log_warning
 from binsparse.lazy.alignment import Alignment, SourceAxis, align, joined_kinds, shared_kinds
 from binsparse.lazy.base import Bounds, Cuts, Lazy, fits_in_memory
 from binsparse.model.layouts import NAMED, Layout, coordinate_layout, dense_layout
@@ -132,7 +132,7 @@ class Joined(Lazy):
         source = Categorical.checked(codes, categories, False)
         readers = joined_kinds(parts, sizes, word)
         if SOURCE in readers:
-            note(f"keys= replaces the sources' own annotation {SOURCE!r}")
+            log_warning(f"keys= replaces the sources' own annotation {SOURCE!r}")
         return LazyKinds(readers | {SOURCE: lambda: source[np.arange(keys.size).repeat(sizes)]})
 
     def _shares(self, pick: Pick) -> Iterator[tuple[JoinedSource, Pick]]:

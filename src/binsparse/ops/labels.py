@@ -17,7 +17,7 @@ from binsparse.errors import (
     OptionError,
     brief,
     listing,
-    note,
+    log_warning,
     require,
 )
 from binsparse.ops.columns import Column, agree, as_numpy, as_pandas, column_of
@@ -101,7 +101,9 @@ def read_all(labels: Labels, tolerates_damage: bool = False) -> list[dict[str, A
             except (ConversionError, FormatError) as error:
                 if isinstance(error, FormatError) and not tolerates_damage:
                     raise
-                note(f"{error}, so the labels {axis_word(axis, len(labels))}_{kind} are left out")
+                log_warning(
+                    f"{error}, so the labels {axis_word(axis, len(labels))}_{kind} are left out"
+                )
     return found
 
 

@@ -18,7 +18,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from binsparse.errors import note
+from binsparse.errors import log_warning
 
 if sys.platform != "win32":
     import fcntl
@@ -158,7 +158,7 @@ class StagingFolder:
                 raise TimeoutError(errno.ETIMEDOUT, cause, name)
             if waited > SILENT_WAIT_SECONDS and not has_warned:
                 has_warned = True
-                note(f"{name}: waiting. {cause}")
+                log_warning(f"{name}: waiting. {cause}")
             time.sleep(POLL_SECONDS)
 
     def check_held(self, name: str) -> None:

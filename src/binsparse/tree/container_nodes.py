@@ -276,7 +276,7 @@ class StoredGroup(FileGroup):
             return StoredGroup(self.file, path, found)
         return StoredArray(self.file, path, found, saved_type)
 
-    def check_not_headless(self) -> None:
+    def check_has_descriptor(self) -> None:
         names = () if self.tree.has_header else filter(TENSOR_ARRAY.fullmatch, self.group.names())
         arrays = [name for name in names if isinstance(self.group.get(name), Dataset)]
         if any(name.startswith(("indices", "pointers")) for name in arrays):

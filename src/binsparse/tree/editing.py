@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 
 from binsparse.containers.base import Group, split_path
 from binsparse.containers.headers import KEY, TREE_KEY
-from binsparse.errors import BinsparseError, ConversionError, listing, note
+from binsparse.errors import BinsparseError, ConversionError, listing, log_warning
 from binsparse.runtime import limits
 from binsparse.tree.container_nodes import StoredGroup, column_length
 from binsparse.tree.finding import descend
@@ -101,7 +101,7 @@ def drop_labels(node: StoredGroup) -> None:
 
 def _drop(labels: StoredGroup, stale: list[Key]) -> None:
     if stale:
-        note(f"{labels.file.name}: the {LABELS} {listing(stale)} went with the old tensor")
+        log_warning(f"{labels.file.name}: the {LABELS} {listing(stale)} went with the old tensor")
     for key in stale:
         delete(labels, key)
 
@@ -113,7 +113,9 @@ def replace_labels(node: StoredGroup, new: GroupNode) -> None:
         return
     old = node.child(LABELS)
     if not isinstance(old, StoredGroup) or old.tensor or old.tree.is_sequence:
-        note(f"{node.file.name}: the name {LABELS!r} is taken, so the tensor's are not stored")
+        log_warning(
+            f"{node.file.name}: the name {LABELS!r} is taken, so the tensor's are not stored"
+        )
         return
     stale = [key for key in old.keys() if axis_of(key) is not None and key not in new.members]
     _drop(old, [key for key in stale if column_length(old.child(key)) is not None])
@@ -145,7 +147,9 @@ def _replacing_member(node: StoredGroup, key: Key, is_new: bool) -> Iterator[tup
     with node.group.replacing([old] if old else [], []) as draft:
         yield draft, name
     if had_labels and not node.group.find(f"{name}/{LABELS}"):
-        note(f"{node.file.name}: the {LABELS} in {key!r} went with the group that was replaced")
+        log_warning(
+            f"{node.file.name}: the {LABELS} in {key!r} went with the group that was replaced"
+        )
 
 
 def slot_for(node: StoredGroup, key: Key | None) -> AbstractContextManager[Group]:
@@ -158,7 +162,7 @@ def slot_for(node: StoredGroup, key: Key | None) -> AbstractContextManager[Group
     def member() -> Iterator[Group]:
         with _replacing_member(node, settled, is_new) as (draft, name):
             yield draft.create_group(name)
-        node.tree.note(settled, {"member": name}, is_new)
+        node.tree.record(settled, {"member": name}, is_new)
 
     return member()
 
@@ -196,7 +200,7 @@ def assign(
     with changing():
         with _replacing_member(node, key, is_new) as (draft, name):
             entry = write_member(draft, name, new, options)
-        node.tree.note(key, entry, is_new)
+        node.tree.record(key, entry, is_new)
 
 
 def delete(node: StoredGroup, key: Key | None) -> None:

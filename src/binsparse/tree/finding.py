@@ -102,10 +102,10 @@ def descend(branch: FileGroup, key: Key, explain: bool = True) -> Node:
 
 def no_single_matrix(branch: FileGroup) -> BinsparseError:
     if names := branch.keys():
-        from binsparse.formats import unwanted  # It brings in the text readers.
+        from binsparse.formats import unsupported  # It brings in the text readers.
 
         choice = f"it holds {listing(names)}; choose one with group= (--group)"
-        known = unwanted.layout_of(branch.group) if isinstance(branch, StoredGroup) else None
+        known = unsupported.layout_of(branch.group) if isinstance(branch, StoredGroup) else None
         return FormatError(f"{known}. Otherwise, {choice}" if known else choice)
     if others := branch.passed_over(branch):
         return FormatError(f"it holds no matrix; there is {listing(others)}")
@@ -143,7 +143,7 @@ def _holds_binsparse(node: Node, guard: CycleGuard) -> bool:
     if node.is_ours:
         return True
     with guard.entering(node):
-        node.check_not_headless()
+        node.check_has_descriptor()
         return any(_holds_binsparse(node.child(key), guard) for key in node.keys())
 
 

@@ -12,7 +12,7 @@ from binsparse.adapters.request import Request
 from binsparse.adapters.tensor import labelled
 from binsparse.blocks.reader import NOWHERE, Reader
 from binsparse.blocks.sources import BooleanSource
-from binsparse.errors import FormatError, LimitError, OptionError, location, note
+from binsparse.errors import FormatError, LimitError, OptionError, location, log_info
 from binsparse.formats import dialects
 from binsparse.formats.dialects.draft import Draft, read_draft
 from binsparse.lazy.scanning import Scanner
@@ -92,7 +92,7 @@ def read_node(node: Node, request: Request, guard: CycleGuard) -> Any:
         return node.read()
     assert isinstance(node, FileGroup)
     with guard.entering(node), node.at():
-        node.check_not_headless()
+        node.check_has_descriptor()
         members = {key: read_node(node.child(key), request, guard) for key in node.keys()}
         kind = node.kind
     return (
@@ -102,7 +102,7 @@ def read_node(node: Node, request: Request, guard: CycleGuard) -> Any:
 
 def validate(source: Any, group: str | None, options: ReadOptions) -> list[str]:
     problems: list[str] = []
-    with options.call(), _noting(problems), OpenFile.open(source, options) as file:
+    with options.call(), _collecting(problems), OpenFile.open(source, options) as file:
         root = container_root(file)
         if (
             not (root and _visit(descend(root, group or "/"), CycleGuard(), problems))
@@ -115,7 +115,7 @@ def validate(source: Any, group: str | None, options: ReadOptions) -> list[str]:
 
 
 @contextmanager
-def _noting(problems: list[str]) -> Iterator[None]:
+def _collecting(problems: list[str]) -> Iterator[None]:
     try:
         yield
     except (FormatError, LimitError) as error:
@@ -131,19 +131,19 @@ def _visit(node: Node, guard: CycleGuard, problems: list[str]) -> bool:
     if not isinstance(node, StoredGroup) or node.group.identity() in guard.seen:
         return False
     found = False
-    with _noting(problems), guard.entering(node), node.at():
+    with _collecting(problems), guard.entering(node), node.at():
         if isinstance(tensor := node.tensor, BinsparseTensor):
             where = location(node.file.name, "/".join(node.path))
             faults = _tensor_problems(tensor, where)
             problems += [f"{where}: {problem}" for problem in faults]
             if not faults:
-                with _noting(problems):
+                with _collecting(problems):
                     read_all(tensor.labels())
         else:
-            node.check_not_headless()
+            node.check_has_descriptor()
         found = node.is_ours
         for key in node.keys():
-            with _noting(problems):
+            with _collecting(problems):
                 found |= _visit(node.child(key), guard, problems)
     return found
 
@@ -160,7 +160,7 @@ def _verify_dataset(node: StoredArray) -> None:
 
 def _tensor_problems(node: BinsparseTensor, where: str) -> list[str]:
     problems: list[str] = []
-    with _noting(problems):
+    with _collecting(problems):
         draft = read_draft(node.group, node.text)
         problems = draft.departures
         try:
@@ -170,8 +170,8 @@ def _tensor_problems(node: BinsparseTensor, where: str) -> list[str]:
             _other_arrays(draft, problems)
         else:
             for remark in draft.remarks:
-                note(f"{where}: {remark}", is_loss=False)
-            with _noting(problems):
+                log_info(f"{where}: {remark}")
+            with _collecting(problems):
                 _contents(raw, problems)
                 for table in filter(None, (array.table() for array in draft.datasets.values())):
                     table.read()
@@ -183,7 +183,7 @@ def _other_arrays(draft: Draft, problems: list[str]) -> None:
     with suppress(FormatError):
         for name in [*parse_layout(draft.descriptor).index_arrays, "values"]:
             types = draft.types
-            with _noting(problems):
+            with _collecting(problems):
                 find_typed(name, types, draft.find)
 
 

@@ -12,7 +12,7 @@ from binsparse.adapters.arrays import lazy_of
 from binsparse.adapters.request import Request
 from binsparse.adapters.tensor import labels_of
 from binsparse.containers.base import split_path
-from binsparse.errors import ConversionError, OptionError, listing, located, note
+from binsparse.errors import ConversionError, OptionError, listing, located, log_info, log_warning
 from binsparse.formats.base import Foreign, Output
 from binsparse.formats.dialects.profiles import DEFAULT
 from binsparse.lazy.base import Lazy
@@ -61,7 +61,7 @@ def save(
             found = labels_of(obj, source.header.shape, labels, annotations)
             write_foreign(target, source, found, group, options)
             if any(found) and not target.format.has_labels:
-                note(f"{target.name}: {target.format.name} has no place for the labels")
+                log_warning(f"{target.name}: {target.format.name} has no place for the labels")
             return
         is_member = is_nested(obj) or bool(split_path(group))
         target.check_profile(options, is_member)
@@ -118,7 +118,7 @@ def write_foreign(
             format.write(stream, output)
         let_go()
     if lost := [key for key in header.attrs if key not in kept]:
-        note(f"{target.name}: {format.name} has no place for the attrs {listing(lost)}")
+        log_warning(f"{target.name}: {format.name} has no place for the attrs {listing(lost)}")
 
 
 def _stream(
@@ -160,9 +160,9 @@ def convert(
                 write(copy)
                 _let_go(file)
     if left_out:
-        note(f"{file.name}: not carried over to {target.name}: {listing(left_out)}")
+        log_warning(f"{file.name}: not carried over to {target.name}: {listing(left_out)}")
     if target.is_by_default:
-        note("the suffix names no kind of file, so it is Binsparse in HDF5", is_loss=False)
+        log_info("the suffix names no kind of file, so it is Binsparse in HDF5")
 
 
 def _let_go(file: OpenFile) -> None:
@@ -233,7 +233,7 @@ def _copy(node: Node, guard: CycleGuard, left_out: list[Key]) -> Node:
     if isinstance(node, FileGroup):
         with guard.entering(node), node.at():
             if not (tensor := node.tensor):
-                node.check_not_headless()
+                node.check_has_descriptor()
             members = {key: _copy(node.child(key), guard, left_out) for key in node.keys()}
             if tensor and tensor.has_own_labels and LABELS not in members:
                 members |= label_nodes(tensor.labels(), tensor.header.ndim)

@@ -14,12 +14,7 @@ import numpy as np
 from binsparse.adapters.arrays import lazy_of
 from binsparse.blocks.types import is_text
 from binsparse.containers.base import Group
-from binsparse.errors import (
-    FormatError,
-    LimitError,
-    located,
-    note,
-)
+from binsparse.errors import FormatError, LimitError, located, log_info
 from binsparse.formats.base import Contents
 from binsparse.lazy.stored import Stored
 from binsparse.lazy.views import Transposed
@@ -130,10 +125,9 @@ class StoredTensor(InFile):
             options = self._copy_options(source.header, options.suited_to(source.header))
             if source.header.structure and options.structure is None:
                 options = replace(options, structure="general")
-                note(
+                log_info(
                     "both triangles are stored, which every reader takes; "
-                    "structure='keep' (--structure keep) stores one",
-                    is_loss=False,
+                    "structure='keep' (--structure keep) stores one"
                 )
             tensor_writer(source, options)(group)
         for cached in ("lazy", "translated", "_listed_labels"):  # Each array may hold a file open.
@@ -208,7 +202,7 @@ class FileGroup(StoredNode, ABC):
         """Return a value that is equal for two links to one group."""
         return self
 
-    def check_not_headless(self) -> None:
+    def check_has_descriptor(self) -> None:
         """Refuse a tensor that has lost its descriptor, which would pass for a dict of arrays."""
 
 

@@ -174,7 +174,7 @@ class TreeHeader:
         if self.holds_tensor and TENSOR_ARRAY.fullmatch(str(key)):
             raise ConversionError(f"the name {key!r} collides with the arrays of the tensor there")
 
-    def note(self, key: Key, entry: Any, is_new: bool = True) -> None:
+    def record(self, key: Key, entry: Any, is_new: bool = True) -> None:
         """Record an entry, whose member has been written if it has one."""
         if self._count is not None:
             self._count += is_new

@@ -15,7 +15,7 @@ from binsparse.blocks.sources import Sink
 from binsparse.blocks.types import DType, ascii_bytes, index_type, is_text, signed_type
 from binsparse.containers.base import Group
 from binsparse.containers.headers import KEY, encode_json, plain_attrs
-from binsparse.errors import BinsparseError, ConversionError, brief, note
+from binsparse.errors import BinsparseError, ConversionError, brief, log_warning
 from binsparse.formats.dialects.profiles import DEFAULT
 from binsparse.lazy.base import Lazy
 from binsparse.lazy.stream import Stream, TensorSink
@@ -72,7 +72,7 @@ def tensor_writer(source: Lazy, options: SaveOptions) -> Callable[[Group], objec
     if options.profile is not DEFAULT:
         asked = replace(options, profile=DEFAULT).layout(source.header)
         if asked.order != (written := options.layout(source.header)).order:
-            note(
+            log_warning(
                 f"compat: that reader mistakes the order of axes {list(asked.order)}, "
                 f"so they are stored in the order {list(written.order)}"
             )
@@ -120,7 +120,7 @@ def write_members(group: Group, node: GroupNode, options: SaveOptions, holds_ten
     for key, member in node.members.items():
         header.check_key(key)
         name = "" if isinstance(member, ValueNode) else header.free_name(key)
-        header.note(key, write_member(group, name, member, options.for_members()))
+        header.record(key, write_member(group, name, member, options.for_members()))
     header.flush()
 
 

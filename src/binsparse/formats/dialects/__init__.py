@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from binsparse.errors import OptionError
 from binsparse.formats.dialects import finch, references
-from binsparse.formats.dialects.draft import STANDARD, Dialect, Draft, forgive_common, note_arrays
+from binsparse.formats.dialects.draft import STANDARD, Dialect, Draft, check_arrays, forgive_common
 from binsparse.model.descriptor import bind
 from binsparse.model.raw_tensor import RawTensor
 
@@ -45,5 +45,5 @@ def translate(draft: Draft, dialect: str | None = None) -> TranslatedTensor:
     row.translate(draft)
     forgive_common(draft)
     raw = bind(draft.descriptor, draft.attrs, draft.find)
-    note_arrays(draft, raw)
+    check_arrays(draft, raw)
     return TranslatedTensor(raw, row.name, version, draft)

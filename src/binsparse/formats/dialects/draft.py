@@ -198,7 +198,7 @@ def forgive_common(draft: Draft) -> None:
         draft.departures.append(f"structure is {descriptor.pop('structure')!r}, not left out")
 
 
-def note_arrays(draft: Draft, raw: RawTensor) -> None:
+def check_arrays(draft: Draft, raw: RawTensor) -> None:
     """Departures that show once the arrays are known."""
     types = draft.types
     used = {*parse_layout(draft.descriptor).index_arrays, "values"}

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from binsparse.errors import note
+from binsparse.errors import log_warning
 from binsparse.formats import base
 from binsparse.formats.base import Contents, main_of
 from binsparse.lazy.stored import Stored
@@ -54,7 +54,7 @@ def _labels(matrix: Stored, texts: Mapping[str, Text]) -> Labels:
         if (rows := text()).shape == shape[(axis := AXIS_WORDS.index(word)) :][:1]:
             found[axis][kind] = rows
         else:
-            note(f"{name} has {len(rows):,} items, which does not suit the shape {shape}")
+            log_warning(f"{name} has {len(rows):,} items, which does not suit the shape {shape}")
     return found
 
 

@@ -27,7 +27,7 @@ from binsparse.errors import (
     brief,
     decoding,
     listing,
-    note,
+    log_warning,
 )
 from binsparse.formats import base
 from binsparse.formats.base import Contents, Foreign, Output, Probe, require_zero_fill
@@ -258,7 +258,7 @@ def _label_cells(matrix: str, output: Output) -> dict[str, list[str]]:
             if bad := next((text for text in cells[name] if "\0" in text), None):
                 raise ConversionError(f"MATLAB's text cannot hold the NUL in {brief(bad)}")
     if lost:
-        note(f"{output.name}: MATLAB has no place for the labels {listing(lost)}")
+        log_warning(f"{output.name}: MATLAB has no place for the labels {listing(lost)}")
     return cells
 
 

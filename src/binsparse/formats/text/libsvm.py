@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from binsparse.blocks.types import INT32, INT64, is_text, signed_type, text_array
-from binsparse.errors import ConversionError, FormatError, decoding, note
+from binsparse.errors import ConversionError, FormatError, decoding, log_info
 from binsparse.formats.base import (
     Contents,
     Foreign,
@@ -354,16 +354,16 @@ def write(stream: Stream, output: Output) -> None:
     lists = labels.get("targets", np.empty(0))
     if is_text(lists) and lists.ndim == 1 and all(map(WRITABLE_LABELS.fullmatch, lists.tolist())):
         kept["targets"] = lists
-    printing.note_lost_labels(output, "LIBSVM", [kept, ()])
+    printing.warn_of_lost_labels(output, "LIBSVM", [kept, ()])
     if "targets" not in kept:
-        note(f"{output.name}: the rows have no targets, so each is given 0", is_loss=False)
+        log_info(f"{output.name}: the rows have no targets, so each is given 0")
     targets, widths = kept.get("targets", np.broadcast_to(0, header.shape[0])), [0]
     with streams.writing(output) as file:
         text = partial(_text, targets, kept.get("queries"))
         file.writelines(ordered_map(text, _parts(stream, widths)))
         if max(widths) < header.shape[1]:  # Every reader takes the width from the largest index.
             file.write(b" %d:0" % header.shape[1])
-            note(f"{output.name}: a zero in the last column keeps the shape", is_loss=False)
+            log_info(f"{output.name}: a zero in the last column keeps the shape")
         file.write(b"\n")
 
 

@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 
 from binsparse.blocks.types import INT32, INT64, DType
-from binsparse.errors import listing, note
+from binsparse.errors import listing, log_warning
 from binsparse.formats.base import Output
 from binsparse.kernels.text import print_entries
 from binsparse.model.layouts import Layout, coordinate_layout, dense_layout
@@ -39,7 +39,7 @@ def spelled(numbers: Array) -> list[bytes]:
     return bytes(print_entries([], np.require(printable(numbers), None, ["C", "A"]), 0)).split()
 
 
-def note_lost_labels(output: Output, format: str, kept: Sequence[Container[str]]) -> None:
+def warn_of_lost_labels(output: Output, format: str, kept: Sequence[Container[str]]) -> None:
     """`kept` gives the kinds that are written for each axis."""
     lost = [
         f"{axis_word(axis, len(kept))} {kind}"
@@ -48,7 +48,7 @@ def note_lost_labels(output: Output, format: str, kept: Sequence[Container[str]]
         if kind not in kept[axis]
     ]
     if lost:
-        note(f"{output.name}: {format} has no place for the labels {listing(lost)}")
+        log_warning(f"{output.name}: {format} has no place for the labels {listing(lost)}")
 
 
 def as_listed(layout: Layout) -> Layout:

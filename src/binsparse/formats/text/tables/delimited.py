@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from binsparse.blocks.types import INT32, INT64, DType
-from binsparse.errors import FormatError, brief, note
+from binsparse.errors import FormatError, brief, log_info, log_warning
 from binsparse.formats.base import Foreign, Probe, TableOptions
 from binsparse.formats.text import streams
 from binsparse.formats.text.body import (
@@ -119,7 +119,7 @@ class TextReader(PartReader):
         self._may_have_size_line = not wanted and not is_networkx
         for line, fields in sample.titles:
             title = brief(" ".join(fields).strip(), 40)
-            note(f"{self.name}: line {line}, {title}, is taken for a title", is_loss=False)
+            log_info(f"{self.name}: line {line}, {title}, is taken for a title")
         if self.is_tabular and not is_networkx:
             sniffing.check_spreadsheet(sample, choice, place)
         return choice, None if choice.value is None else asked_type(self.options), declared
@@ -142,9 +142,8 @@ class TextReader(PartReader):
                 if not error.is_certain and not (self.options.columns and self.ids == "auto"):
                     raise
                 cause = str(error).partition("; if ")[0]
-                note(
-                    f"{self.name}: {cause}, so all ids of that axis are names", not error.is_certain
-                )
+                log = log_info if error.is_certain else log_warning
+                log(f"{self.name}: {cause}, so all ids of that axis are names")
                 plan.named[error.axis] = True
                 raise ReplanError from None
         if self._may_have_size_line and not any(plan.named):

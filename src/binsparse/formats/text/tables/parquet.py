@@ -253,7 +253,7 @@ def write(stream: Stream, output: Output) -> None:
             crc = str(document_crc(declared))
             file.add_key_value_metadata({AXES_KEY: metadata, AXES_CHECKSUM_KEY: crc})
         else:  # Readers refuse a footer that is much larger.
-            coverage.note_losses(header.shape, output)
+            coverage.warn_of_losses(header.shape, output)
 
 
 def _recognises(probe: Probe) -> bool:

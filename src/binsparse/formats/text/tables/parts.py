@@ -119,7 +119,7 @@ class _WithKeys(PartReader):
 def _refuse_other_formats(probe: Probe) -> None:
     """Read as a table, Matrix Market or FROSTT would give another matrix, and no error."""
     found = next((format for format in formats.formats() if format.recognises(probe)), None)
-    if found and found.name == "unwanted":
+    if found and found.name == "unsupported":
         found.open(probe)  # Its refusal says more.
     if containers.recognise(probe.opened) or found not in (None, delimited.FORMAT):
         raise OptionError(

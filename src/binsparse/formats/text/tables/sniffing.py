@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
-from binsparse.errors import FormatError, brief, note
+from binsparse.errors import FormatError, brief, log_info, log_warning
 from binsparse.formats.text.streams import TextBlock
 from binsparse.formats.text.tables.columns import (
     HOW_TO_CHOOSE,
@@ -99,7 +99,7 @@ def refuse_lookalikes(
         if all(signs) or (may_be_dense and any(signs)):
             raise could_be_dense(columns)
         if may_be_dense:
-            note(f"{name}: each line is taken for an entry, not a dense row", is_loss=False)
+            log_info(f"{name}: each line is taken for an entry, not a dense row")
     elif all(column.has_names for column in used) and headings[0] is None:
         ids = first + second
         if ids.count(first[0]) + ids.count(second[0]) > 2:
@@ -108,14 +108,14 @@ def refuse_lookalikes(
             raise FormatError(
                 f"{line} could be an entry, a header or no part of a table; {HOW_TO_CHOOSE}"
             )
-        note(f"{name}: {line} is taken for an entry; if it is a header, name its columns=")
+        log_warning(f"{name}: {line} is taken for an entry; if it is a header, name its columns=")
 
 
 def check_spreadsheet(sample: Sample, choice: Choice, place: Place) -> None:
     """For the doubts that `columns=` does not settle."""
     indices = [n for n in choice.ids if not sample.columns[n].has_names]
     if sample.columns[0].heading is None and _counts_columns(sample.rows[0].fields):
-        note(
+        log_warning(
             f"{place.name}: line {sample.first_line} is taken for an entry; if it is pandas's "
             "header for columns without names, take it out"
         )

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from binsparse.blocks.types import INT32
-from binsparse.errors import ConversionError, FormatError, OptionError, brief, listing, note
+from binsparse.errors import ConversionError, FormatError, OptionError, brief, listing, log_warning
 from binsparse.formats.base import Contents, TableOptions, TextOptions, first_index, sole
 from binsparse.formats.text.body import listed_header, ones, sorted_entries
 from binsparse.formats.text.tables.columns import Choice, position
@@ -189,7 +189,7 @@ class Table:
                 # With values, a header that comes again is refused as no number.
                 heading = self.columns[self.choice.ids[axis]].heading
                 if plan.dtype is None and heading and (array == heading).any():
-                    note(f"{self.name}: the heading {brief(heading)} comes again, as a name")
+                    log_warning(f"{self.name}: the heading {brief(heading)} comes again, as a name")
         if self._is_square is None and len(spaces) == 2:
             if (name := spaces[0][1].shared_with(spaces[1][1])) is not None:
                 raise FormatError(

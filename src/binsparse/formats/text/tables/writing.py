@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from binsparse.errors import ConversionError, brief, note
+from binsparse.errors import ConversionError, brief, log_warning
 from binsparse.formats.base import Output, require_zero_fill
 from binsparse.formats.text import printing, streams
 from binsparse.formats.text.tables.columns import guarded
@@ -41,10 +41,12 @@ def axes_of(header: Header, output: Output, format: str) -> list[IdColumn]:
         word = axis_word(number, header.ndim)
         names = [*map(str, labels["names"].tolist())] if "names" in labels else None
         if names and len(set(names)) < len(names):
-            note(f"{output.name}: some {word} names are repeated, so indices stand in for them")
+            log_warning(
+                f"{output.name}: some {word} names are repeated, so indices stand in for them"
+            )
             names = None
         axes.append(IdColumn(word, names))
-    printing.note_lost_labels(output, format, [["names"]] * header.ndim)
+    printing.warn_of_lost_labels(output, format, [["names"]] * header.ndim)
     return axes
 
 
@@ -71,17 +73,17 @@ class Coverage:
                 self.extents[n] = max(self.extents[n], int(indices.max(initial=-1)) + 1)
             yield coordinates, values
 
-    def note_losses(self, shape: Sequence[int], output: Output) -> None:
+    def warn_of_losses(self, shape: Sequence[int], output: Output) -> None:
         for axis, extent, size, in_order in zip(
             self.axes, self.extents, shape, self.in_order, strict=True
         ):
             if axis.names is not None and (extent < size or not in_order):
-                note(
+                log_warning(
                     f"{output.name}: a table has no place for the order of the {axis.word} names, "
                     "nor for those without an entry"
                 )
             elif extent < size:
-                note(
+                log_warning(
                     f"{output.name}: a table has no place for the shape {tuple(shape)}; its "
                     f"entries reach only {axis.word} {extent - 1}"
                 )
@@ -120,4 +122,4 @@ def write_text(stream: Stream, output: Output) -> None:
         file.write(separator.join([*(axis.heading.encode() for axis in axes), b"value\n"]))
         blocks = coverage.watch(listed_entries(stream))
         printing.write_blocks(file, blocks, header.count, partial(_lines, separator, names))
-    coverage.note_losses(header.shape, output)
+    coverage.warn_of_losses(header.shape, output)

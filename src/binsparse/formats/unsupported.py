@@ -67,4 +67,4 @@ def layout_of(group: Group) -> str | None:
     return None
 
 
-FORMAT = Foreign("unwanted", (), lambda probe: bool(_what(probe)), _refuse)
+FORMAT = Foreign("unsupported", (), lambda probe: bool(_what(probe)), _refuse)
