@@ -227,6 +227,9 @@ class Group(HasAttributes, ABC):
     def has(self, name: str) -> bool:
         return self.get(name) is not None
 
+    def has_array(self, name: str) -> bool:
+        return isinstance(self.get(name), Dataset)
+
     @contextmanager
     def replacing(self, old: Sequence[str], headers: Sequence[str]) -> Iterator[Group]:
         """A group to write into, whose contents take the place of these members and headers."""

@@ -132,10 +132,11 @@ class BinsparseTensor(StoredTensor):
             return dialects.translate(read_draft(self.group, self.text), self.file.options.dialect)
 
     def _read_labels(self) -> Labels:
-        beside, ndim = StoredGroup(self.file, self.path, self.group), self.raw.ndim
+        beside = StoredGroup(self.file, self.path, self.group)
         group = beside.child(LABELS) if beside.key_for(LABELS) else None
         if not isinstance(group, StoredGroup):
             return self._problem_labels(beside) if self.has_own_labels else ()
+        ndim = self.raw.ndim
         members = {key: found for key in group.keys() if (found := parse_member(key, ndim))}
 
         def read_axis(axis: int) -> Kinds:
@@ -278,6 +279,6 @@ class StoredGroup(FileGroup):
 
     def check_has_descriptor(self) -> None:
         names = () if self.tree.has_header else filter(TENSOR_ARRAY.fullmatch, self.group.names())
-        arrays = [name for name in names if isinstance(self.group.get(name), Dataset)]
+        arrays = [name for name in names if self.group.has_array(name)]
         if any(name.startswith(("indices", "pointers")) for name in arrays):
             raise FormatError(f"the arrays {listing(arrays)} have no descriptor")

@@ -8,7 +8,7 @@ import warnings
 from typing import Any, TypeAlias
 
 from binsparse.blocks.checksums import verify
-from binsparse.containers.base import Dataset, Group
+from binsparse.containers.base import Group
 from binsparse.containers.headers import (
     CRC_KEY,
     TABLE_SUFFIX,
@@ -98,7 +98,7 @@ class TreeHeader:
 
     def is_tensor_array(self, name: str) -> bool:
         could_be = TENSOR_ARRAY.fullmatch(name) or name in HEADER_DATASETS
-        return self.holds_tensor and bool(could_be) and isinstance(self.group.get(name), Dataset)
+        return self.holds_tensor and bool(could_be) and self.group.has_array(name)
 
     @cached_property
     def _listed_members(self) -> set[str | None]:

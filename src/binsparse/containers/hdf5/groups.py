@@ -65,12 +65,20 @@ class Hdf5Group(Group):
             self.id.links.iterate(links.append)
             names = ((link.decode(errors="surrogateescape"), link) for link in links)
             return [
-                name for name, link in names if name not in known and not self._is_named_type(link)
+                name
+                for name, link in names
+                if name not in known and self._hard_type(link) != h5g.TYPE
             ]
 
-    def _is_named_type(self, name: bytes) -> bool:
+    def _hard_type(self, name: bytes) -> int | None:
+        """Return the kind of object at a hard link, which is far quicker than opening it."""
         is_hard = self.id.links.get_info(name).type == h5l.TYPE_HARD
-        return is_hard and bool(h5g.get_objinfo(self.id, name).type == h5g.TYPE)
+        return int(h5g.get_objinfo(self.id, name).type) if is_hard else None
+
+    def has_array(self, name: str) -> bool:
+        with decoding(f"{name!r} cannot be looked up"):
+            kind = self._hard_type(_encoded(name)) if self.has(name) else h5g.UNKNOWN
+        return super().has_array(name) if kind is None else kind == h5g.DATASET
 
     def has(self, name: str) -> bool:
         with decoding(f"{name!r} cannot be looked up"):
