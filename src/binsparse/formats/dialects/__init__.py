@@ -1,4 +1,4 @@
-"""Other writers' headers and arrays, turned into the model's."""
+"""Translation of other writers' descriptors and arrays to the standard form."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from binsparse.formats.dialects.draft import STANDARD, Dialect, Draft, check_arr
 from binsparse.model.descriptor import bind
 from binsparse.model.raw_tensor import RawTensor
 
-#: The first row that recognises a file wins.
+#: The first dialect that recognises a file wins.
 DIALECTS = {
     dialect.name: dialect
     for dialect in [
@@ -39,7 +39,7 @@ def named(name: str) -> Dialect:
 
 
 def translate(draft: Draft, dialect: str | None = None) -> TranslatedTensor:
-    """A group's tensor, with its arrays still in the file. `dialect` overrides the guess."""
+    """Return a draft's tensor without loading its arrays. `dialect` overrides detection."""
     version = draft.descriptor.get("version")
     row = named(dialect) if dialect else next(d for d in DIALECTS.values() if d.recognises(draft))
     row.translate(draft)

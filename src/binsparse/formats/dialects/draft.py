@@ -1,4 +1,4 @@
-"""A descriptor as it was found, and the steps to the standard form that every dialect shares."""
+"""A descriptor as read from the file, and the normalisation that all dialects share."""
 
 from __future__ import annotations
 
@@ -42,9 +42,9 @@ class Draft:
     departures: list[str]
     opened: dict[str, Group | Dataset | None]
     text: str
-    #: Whether it is the main matrix of a SuiteSparse problem, whose texts may name its axes.
+    #: Whether this is the main matrix of a SuiteSparse problem, whose texts may label its axes.
     is_problem: bool = False
-    #: Departures that every reader takes in its stride.
+    #: Harmless departures, which every reader accepts.
     remarks: list[str] = field(default_factory=list)
     datasets: dict[str, Dataset] = field(default_factory=dict)
     #: The arrays by their standard names. None stands for one that is missing.
@@ -88,27 +88,27 @@ class Draft:
             self.descriptor["number_of_stored_values"] = values.size // (2 if pairs else 1)
 
     def has_checksum(self) -> bool:
-        """No other implementation writes one."""
+        """Return whether `values` has a checksum, which no other implementation writes."""
         return isinstance(self.find("values"), Verified)
 
     def comes_before(self, first: str, second: str) -> bool:
-        """Writers order their keys differently, and often nothing else tells them apart."""
+        """Compare two keys' order in the descriptor, often the only clue to the writer."""
         keys = list(self.descriptor)
         return first in keys and second in keys and keys.index(first) < keys.index(second)
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """A row of the table of dialects."""
+    """How to detect and translate one writer's variant of Binsparse."""
 
     name: str
     recognises: Callable[[Draft], bool]
-    #: Rewrites the draft in the standard form, and notes each departure.
+    #: Rewrites the draft in the standard form, and records each departure.
     translate: Callable[[Draft], None]
 
 
 def _header_dataset(group: Group) -> HeaderText | None:
-    """Any file may have a dataset called "metadata", so it must also look like a descriptor."""
+    """Find a descriptor stored as a dataset. Check its text, as "metadata" is a common name."""
     if group.kind != "hdf5" or not group.has("values") or group.header(TREE_KEY):
         return None
     for name in HEADER_DATASETS:
@@ -140,7 +140,7 @@ def read_draft(group: Group, header: HeaderText) -> Draft:
     if header.storage == "array":
         departures.append("the descriptor is an array of one string, not a string")
     document = decode_json(text, "the descriptor", departures)
-    # Opened once, here, since that is much of the time that a small file takes.
+    # Open `values` only once, since opening is much of the time spent on a small file.
     members = {"values": group.get("values")}
     if isinstance(values := members["values"], Dataset) and current().checksums:
         with decoding("array 'values' cannot be read"):
@@ -174,10 +174,10 @@ def _is_newer(draft: Draft) -> bool:
 
 
 def forgive_common(draft: Draft) -> None:
-    """The last step for every dialect."""
+    """Normalise the departures that any dialect may have. This step runs last."""
     descriptor = draft.descriptor
     is_newer = _is_newer(draft)
-    # The 2024 text's optional `attributes` count the diagonal, which the arrays already show.
+    # The 2024 specification's optional `attributes` has a redundant count of the diagonal.
     if isinstance(attributes := descriptor.get("attributes"), dict):
         if attributes.pop("number_of_diagonal_elements", None) and descriptor["version"] != "0.1":
             draft.departures.append("the key 'attributes' is no longer part of the descriptor")
@@ -199,7 +199,7 @@ def forgive_common(draft: Draft) -> None:
 
 
 def check_arrays(draft: Draft, raw: RawTensor) -> None:
-    """Departures that show once the arrays are known."""
+    """Record departures in the arrays' types, and unused entries in `data_types`."""
     types = draft.types
     used = {*parse_layout(draft.descriptor).index_arrays, "values"}
     if raw.fill is not None:

@@ -19,13 +19,13 @@ from binsparse.runtime.memory import reserve
 
 
 def other_convention(order: Sequence[int]) -> tuple[int, ...]:
-    """Finch's axis list as the specification's `transpose`, or the other way round."""
+    """Convert Finch's axis order to the specification's `transpose`, or the reverse."""
     backwards = list(order)[::-1]
     return tuple(backwards.index(axis) for axis in reversed(range(len(backwards))))
 
 
 def is_finch(draft: Draft) -> bool:
-    """No key names the writer, but only Finch puts `attrs` inside and always states a fill."""
+    """Detect Finch, the only writer that puts `attrs` in the descriptor and always sets `fill`."""
     descriptor = draft.descriptor
     return (
         "attrs" in descriptor
@@ -35,7 +35,7 @@ def is_finch(draft: Draft) -> bool:
 
 
 def level_tree(node: Any, kind_key: str, child_key: str, depth: int = 0) -> Any:
-    """Levels under older key names, as the specification spells them."""
+    """Return the level tree with older key names replaced by the specification's."""
     limits.check_nesting(depth)
     if not isinstance(node, Mapping):
         return node
@@ -44,7 +44,7 @@ def level_tree(node: Any, kind_key: str, child_key: str, depth: int = 0) -> Any:
 
 
 def finch_layout(draft: Draft) -> Layout:
-    """The levels as Finch's reader takes them, with Finch's own axis list."""
+    """Parse the levels as Finch's reader does, keeping Finch's axis order convention."""
     descriptor = draft.descriptor
     if isinstance(tensor := descriptor.pop("tensor", None), dict):
         draft.departures.append("the levels are under 'tensor' and use 'level_kind'")
@@ -58,7 +58,7 @@ def finch_layout(draft: Draft) -> Layout:
 
 
 def finish(draft: Draft, layout: Layout) -> None:
-    """What all of Finch's dialects need, once their arrays have today's names."""
+    """Apply the steps common to all Finch dialects. The arrays must have their standard names."""
     descriptor = draft.descriptor
     if (order := other_convention(layout.order)) != layout.order:
         draft.departures.append(f"transpose {list(layout.order)} is Finch's form of {list(order)}")
@@ -78,7 +78,7 @@ def finish(draft: Draft, layout: Layout) -> None:
 
 
 def _trim(draft: Draft, layout: Layout) -> None:
-    """Finch writes its buffers whole, spare room included."""
+    """Trim the arrays, since Finch writes whole buffers, including unused space."""
     shape = parse_shape(draft.descriptor.get("shape"))
     if len(shape) != layout.ndim:
         raise FormatError(f"the levels have {layout.ndim} axes, but shape is {list(shape)}")
@@ -110,7 +110,7 @@ def _trim(draft: Draft, layout: Layout) -> None:
 
 
 def _root_count(draft: Draft, layout: Layout, extents: Sequence[int], count: object) -> int | None:
-    """A root has no pointers, so its length follows upwards from the count of values."""
+    """Infer the root level's length from the number of values, since it has no pointers."""
     indices = draft.find("indices_0")
     if indices is None or not is_count(count):
         return indices.size if indices else None
@@ -123,7 +123,7 @@ def _root_count(draft: Draft, layout: Layout, extents: Sequence[int], count: obj
             if pointers.dtype.kind not in "iu":
                 return None
             if item_at(pointers, pointers.size - 1) == count:
-                count = pointers.size - 1  # No spare room here, as is usual.
+                count = pointers.size - 1  # The usual case: no unused space.
                 continue
             reserve(pointers.size * 8, f"array {pointers.name!r}")
             count = int((pointers.read(0, pointers.size) == count).argmax())
@@ -184,7 +184,10 @@ def _translate_first_draft(draft: Draft) -> None:
 
 
 def _is_reversed(draft: Draft) -> bool:
-    """Up to 0.6.27, which differs from 0.6.28 only in listing a level's indices rising."""
+    """Detect Finch up to 0.6.27, which differs from 0.6.28 only in the order of index arrays.
+
+    Up to 0.6.27, `data_types` lists a level's indices in ascending order.
+    """
     descriptor = draft.descriptor
     if not is_finch(draft) or "custom" in descriptor:
         return False

@@ -1,4 +1,4 @@
-"""What we write for a reader that cannot take the default form."""
+"""Write profiles (`compat=`), for readers that cannot read the default form."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from binsparse.ops.structure import expand
 
 
 class Profile:
-    """The default form, which PyPI's, C's and C++'s readers take."""
+    """The default form, which the PyPI, C and C++ readers accept."""
 
     version = VERSION
     #: The C reference needs `transpose` even for the natural order.
@@ -47,7 +47,7 @@ class Profile:
 
 
 class LiteralProfile(Profile):
-    """States a version of the specification, and adds nothing to a format as it is given."""
+    """Writes a given specification version, and omits `transpose` unless the layout has one."""
 
     states_order = False
 
@@ -79,10 +79,11 @@ class FinchProfile(Profile):
             )
 
     def layout(self, layout: Layout) -> Layout:
-        """Finch reads some axis orders as others, without any error."""
+        """Return the layout with an axis order that Finch does not silently misread."""
         if other_convention(layout.order) == layout.order:
             return layout
-        # Both agree if the reversed order is its own inverse. Leading axes get the first choice.
+        # The two conventions agree if the reversed order is its own inverse.
+        # Leading axes have priority in keeping their position.
         pairs: dict[int, int] = {}
         for place, axis in zip(reversed(range(layout.ndim)), layout.order, strict=True):
             if place not in pairs and axis not in pairs:

@@ -1,4 +1,4 @@
-"""What the reference libraries in C, C++ and Python write."""
+"""The dialects of the reference libraries in C, C++ and Python."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from binsparse.model.descriptor import VERSION
 
 def _stored_as(storage: str) -> Callable[[Draft], bool]:
     def recognises(draft: Draft) -> bool:
-        # Its version may be the standard one, but no other writer indents with tabs.
+        # The C library may state the standard version, but only it indents with tabs.
         version = draft.descriptor.get("version")
         fits = version == "0.1" or (version == "0.1.0" and draft.text.startswith("{\n\t"))
         return fits and draft.storage == storage and not draft.has_checksum()
@@ -23,7 +23,7 @@ def _stored_as(storage: str) -> Callable[[Draft], bool]:
 
 
 def _adopt_problem(draft: Draft) -> None:
-    """Its copy of a SuiteSparse problem gets the attributes and labels that ours has."""
+    """Give a SuiteSparse problem from the C library the same attributes and labels as ours."""
     metadata = draft.attrs.get("metadata")
     if isinstance(metadata, dict) and metadata.get("role") == "A":
         draft.attrs = {k: v for k, v in metadata.items() if k != "role"} | draft.attrs
@@ -42,7 +42,7 @@ def _translate_c(draft: Draft) -> None:
         descriptor["shape"] = shape[:1]
     values, label = draft.find("values"), str(types.get("values"))
     is_skew = str(descriptor.get("structure")).startswith("skew")
-    # Its converter narrows the stored triangle's type without a thought for the other's.
+    # The C converter narrows the type to fit the stored triangle, ignoring the negated one.
     if is_skew and values and values.dtype.kind == "u" and label == values.dtype.name:
         draft.departures.append(f"a skew-symmetric matrix has the unsigned type {label}")
         signed = np.dtype(f"i{min(2 * values.dtype.itemsize, 8)}")
@@ -54,7 +54,7 @@ def _translate_c(draft: Draft) -> None:
                 draft.sources[name] = MemorySource(np.empty(0, label), name)
 
 
-#: Its releases differ in how they store the descriptor's string.
+#: The C library's releases differ in how they store the descriptor string.
 C = [
     Dialect("c-2026", _stored_as("variable"), _translate_c),
     Dialect("c-2024", _stored_as("fixed"), _translate_c),
@@ -69,12 +69,12 @@ def _is_cpp_2025(draft: Draft) -> bool:
 def _translate_cpp_2025(draft: Draft) -> None:
     descriptor, label = draft.descriptor, str(draft.types.get("values"))
     values, count = draft.find("values"), descriptor.get("number_of_stored_values")
-    # It inverts the iso label, so only the length can be trusted. It has no complex values.
+    # The C++ library inverts the iso label, so trust only the length. It has no complex values.
     if label.startswith("iso[") and "complex" not in label and values and values.size == count != 1:
         draft.departures.append(f"array 'values' is labelled {label}, but holds every value")
         draft.types["values"] = label[4:-1]
     if descriptor.get("structure") == "hermitian":
-        # With real values, Hermitian means symmetric. Its converter stores the lower triangle.
+        # With real values, Hermitian means symmetric. The C++ converter stores the lower triangle.
         draft.departures.append("structure 'hermitian' names no triangle")
         descriptor["structure"] = "hermitian_lower" if "complex" in label else "symmetric_lower"
 
@@ -113,9 +113,9 @@ def _is_pypi(draft: Draft) -> bool:
     keys = list(draft.descriptor)
     if draft.descriptor.get("version") != "0.1.0":
         return False
-    # It sorts the keys of JSON text. In Zarr, only the lack of our checksum shows.
+    # This writer sorts JSON keys. In Zarr, the only sign is that our checksum is missing.
     return not draft.has_checksum() if draft.group.kind == "zarr" else keys == sorted(keys)
 
 
-#: The `binsparse` package on PyPI. Its departures are among those that `standard` forgives.
+#: The `binsparse` package on PyPI. `forgive_common` handles its departures.
 PYPI = Dialect("pypi", _is_pypi, lambda draft: None)
