@@ -1,7 +1,7 @@
-"""Walking the tags of a version 5 MATLAB file, to find where each matrix's arrays lie.
+"""Scanning the tags of a version 5 MATLAB file, to locate each matrix's arrays.
 
-SciPy, which reads the texts, is given only what was walked. It takes a tag's type and size on
-trust, and a wrong type crashes the interpreter.
+SciPy reads the texts, but only from variables validated here: it does not check a tag's type or
+size, and a wrong type crashes the interpreter.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ MATRIX, COMPRESSED = 14, 15
 DATA_TAGS = dict(enumerate(["i1", "u1", "i2", "u2", "i4", "u4", "f4"], 1))
 DATA_TAGS |= {9: "f8", 12: "i8", 13: "u8", 16: "u1", 17: "u2", 18: "u4"}
 CELL, STRUCT, OBJECT, CHAR, SPARSE, FUNCTION, OPAQUE = 1, 2, 3, 4, 5, 16, 17
-#: Not a class of MATLAB's: a variable of labels, which is left unwalked.
+#: Not a MATLAB class: marks a cell array of labels, whose items are not scanned.
 LABEL_CELL = -1
 NUMERIC_CLASSES = dict(
     enumerate(["f8", "f8", "f4", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"], 5)
@@ -46,7 +46,7 @@ class VariablePath(NamedTuple):
     top: str
     #: In MATLAB's own notation.
     name: str
-    #: Each is an element, counting from 0 by columns, and its field, which is "" in a cell.
+    #: Each step is a 0-based, column-major element index and a field name ("" in a cell).
     steps: tuple[tuple[int, str], ...] = ()
 
     def down(self, element: int, field: str, count: int) -> VariablePath:
@@ -64,24 +64,24 @@ class DataElement(NamedTuple):
 @dataclass(frozen=True)
 class Variable:
     path: VariablePath
-    #: None for what is not an array of numbers.
+    #: None unless it is a numeric array.
     dtype: DType | None
     #: For text: CHAR, LABEL_CELL, or CELL for another cell array of nothing but text.
     text_class: int | None = None
     #: Why its top-level variable cannot be read.
     fault: str | None = None
-    #: Of the top-level variable that holds it: where it lies, and its size once inflated.
+    #: The enclosing top-level variable's offset and length, and its size once inflated.
     extent: tuple[int, int] = (0, 0)
     decoded_bytes: int = 0
     is_compressed: bool = False
     shape: tuple[int, ...] = ()
-    #: Of numbers: the row indices and column pointers if it is sparse, and the real and perhaps
+    #: For a numeric array: row indices and column pointers if sparse, then the real and any
     #: imaginary values.
     parts: tuple[DataElement, ...] = ()
 
 
 class _Element:
-    """One top-level element's bytes in order, inflated as they are needed."""
+    """Reads one top-level element sequentially, inflating on demand."""
 
     def __init__(self, data: Bytes, start: int, stop: int, order: str, packed: bool) -> None:
         self.data, self.offset, self.stop, self.order = data, start, stop, order
@@ -120,10 +120,10 @@ class _Element:
         return struct.unpack(f"{self.order}{len(data) // 4}I", data)
 
     def part(self, keep: bool = True) -> bytes:
-        """The next element of plain data."""
+        """Read the next plain data element, and record its location in `last_part`."""
         tag = self.read(8)
         (kind, size), start = self.words(tag), self.position
-        if kind >> 16:  # Up to four bytes share the tag.
+        if kind >> 16:  # Up to four bytes of data fit in the tag.
             kind, size, start = kind & 0xFFFF, min(kind >> 16, 4), start - 4
             data = tag[4 : 4 + size]
         else:
@@ -135,7 +135,7 @@ class _Element:
         return data
 
     def matrix(self, path: VariablePath | None, depth: int) -> Iterator[Variable]:
-        """Walk one array. Those under a path of None are checked but cannot be named."""
+        """Scan one array and yield its variables. A nested one with no `path` is only validated."""
         limits.check_nesting(depth)
         kind, size = self.words(self.read(8))
         if kind != MATRIX:
@@ -180,7 +180,7 @@ class _Element:
             members = list(islice(walk, 1))
             is_label = kind == CELL and not depth and LABEL.fullmatch(name)
             if path and is_label and members and members[0].text_class == CHAR:
-                # SciPy never gets these, so a load need not walk a great many names.
+                # SciPy never parses labels, so skip validating what may be very many names.
                 self.position = end
                 yield Variable(path, None, LABEL_CELL)
                 return
@@ -216,7 +216,7 @@ def byte_order(data: Bytes) -> str:
 
 
 def screen(data: Bytes) -> list[Variable]:
-    """Everything that has a name: as a variable, in a cell, or as a field of a struct."""
+    """Validate the file's tags, and return every named variable, cell item and struct field."""
     order = byte_order(data)
     found: list[Variable] = []
     offset = HEADER_BYTES

@@ -1,4 +1,4 @@
-"""What the variables of a MATLAB file mean together, whatever its version."""
+"""Grouping a MATLAB file's variables into matrices, labels and side data, for any version."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from binsparse.runtime.memory import Array
 
 MAIN = "Problem.A"
 AXIS_WORDS = ("row", "column")
-#: The labels of `A` are texts beside it, such as `A_row_names`. Those of `S.A` are `S_A_row_names`.
+#: The labels of `A` are text variables such as `A_row_names`; for `S.A`, `S_A_row_names`.
 LABEL = re.compile(rf"(.+?)_({'|'.join(AXIS_WORDS)})_(\w+)")
 
 Text = Callable[[], Array]
 
 
 def contents(members: Iterable[tuple[str, base.ProblemPart | None]]) -> Contents:
-    """From everything that has a name, with None for what is neither a matrix nor text."""
+    """Build `Contents` from (name, value) pairs. A value is None if neither matrix nor text."""
     found = dict(members)
     matrices = {name: part for name, part in found.items() if isinstance(part, Stored)}
     labels: dict[str, dict[str, Text]] = {}
@@ -59,7 +59,7 @@ def _labels(matrix: Stored, texts: Mapping[str, Text]) -> Labels:
 
 
 def _whole_problem(matrix: Stored, fields: Mapping[str, base.ProblemPart]) -> Stored:
-    """The parts get the names that they have in the collection's archives, such as `G_1`."""
+    """Attach a SuiteSparse problem's fields, named as in the collection's archives (`G_1`)."""
     parts: dict[str, base.ProblemPart] = {}
     for path, part in sorted(fields.items(), key=lambda item: item[0].startswith("Problem.aux.")):
         name = re.sub(r"\W+", "_", path.removeprefix("Problem.").removeprefix("aux.")).strip("_")

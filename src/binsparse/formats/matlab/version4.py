@@ -1,6 +1,6 @@
-"""MATLAB's version 4 files: a row of variables, each five integers, a name and its numbers.
+"""MATLAB version 4 files: a sequence of variables, each five integers, a name and the data.
 
-SciPy's reader would round an index that is not whole, and wrap one of 2^31 or more.
+SciPy's reader would round a fractional index, and overflow at 2^31.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ class _Variable(NamedTuple):
     name: str
     kind: int
     stored: DType
-    #: The real part, and perhaps the imaginary one; columns; rows.
+    #: (parts, columns, rows), with two parts if an imaginary one follows the real one.
     extents: tuple[int, int, int]
     offset: int
 
@@ -44,7 +44,10 @@ class _Variable(NamedTuple):
 
 
 def _header(data: Bytes, offset: int) -> _Variable | None:
-    """There is no signature, so every field must make sense. The type's digits are its parts."""
+    """Parse a variable's header, or return None. There is no signature, so check every field.
+
+    The type code's decimal digits give the byte order, precision and matrix type.
+    """
     head = bytes(data.read(offset, HEADER_BYTES + LONGEST_NAME))
     for machine, order in enumerate("<>" if len(head) > HEADER_BYTES else ""):
         code, rows, columns, imaginary, length = struct.unpack_from(f"{order}5I", head)
@@ -59,7 +62,7 @@ def _header(data: Bytes, offset: int) -> _Variable | None:
 
 
 def _numbers(data: Bytes, variable: _Variable) -> Array:
-    """As doubles, which is all that this version has, however it packs them."""
+    """Read the data as float64, the only type in version 4, whatever the stored precision."""
     reserve(variable.nbytes * (1 + 8 // variable.stored.itemsize), f"variable {variable.name!r}")
     stored = np.frombuffer(data.read(variable.offset, variable.nbytes), variable.stored)
     return stored.astype(np.float64, copy=False).reshape(variable.extents)
@@ -76,7 +79,7 @@ def _open_dense(data: Bytes, variable: _Variable) -> RawTensor:
 
 
 def _open_sparse(data: Bytes, variable: _Variable) -> RawTensor:
-    """A table of rows, columns and values, whose last line gives the shape."""
+    """Open a table of (row, column, value) entries, whose last entry gives the shape."""
     (table,) = _numbers(data, variable)
     if len(table) not in (3, 4) or not table.size:
         raise FormatError(f"a sparse matrix cannot be a table of the shape {table.T.shape}")

@@ -54,7 +54,7 @@ from binsparse.runtime.memory import Array, reserve
 from binsparse.storage.file_bytes import Bytes, MemoryBytes
 
 INT8, INT32, UINT32, UTF8 = 1, 5, 6, 16
-#: By the type of a tag. The wide ones also have the file's byte order.
+#: Keyed by tag type. UTF-16 and UTF-32 take the file's byte order.
 ENCODINGS = {1: "latin-1", 2: "latin-1", 4: "utf-16{}", 16: "utf-8", 17: "utf-16{}", 18: "utf-32{}"}
 
 VERSION_5 = (b"\x00\x01IM", b"\x01\x00MI")
@@ -74,7 +74,7 @@ def _array(kind: int, rows: int, columns: int, name: str, contents: Iterable[byt
 
 
 def _encode_texts(name: str, texts: Sequence[str], compress: bool) -> bytes:
-    """A column, in this machine's byte order as SciPy's files are."""
+    """Encode strings as a column cell array, in native byte order to match SciPy's output."""
     items = (_array(CHAR, bool(t), len(t), "", [_tagged(UTF8, t.encode())]) for t in texts)
     cell = _array(CELL, len(texts), 1, name, items)
     return _tagged(COMPRESSED, zlib.compress(cell, 1)) if compress else cell
@@ -84,7 +84,7 @@ def _parts(data: bytes, order: str) -> Iterator[tuple[int, bytes]]:
     offset, tag = 0, struct.Struct(f"{order}2I")
     while offset < len(data):
         kind, size = tag.unpack_from(data, offset)
-        if kind >> 16:  # Up to four bytes share the tag.
+        if kind >> 16:  # Up to four bytes of data fit in the tag.
             yield kind & 0xFFFF, data[offset + 4 : offset + 4 + (kind >> 16)]
             size = 0
         elif offset + 8 + size > len(data):
@@ -135,7 +135,7 @@ def _numbers(whole: Bytes, variable: Variable) -> RawTensor:
             raise FormatError("the real and imaginary parts differ in length")
         joined.imag = imaginary.read(0, values.size)
         values = DecodedSource(joined, "pr")
-    elif values.dtype != dtype:  # MATLAB packs whole doubles as small integers.
+    elif values.dtype != dtype:  # MATLAB stores whole-valued doubles as small integers.
         values = CastSource(values, dtype)
     if is_sparse:
         return RawTensor.of(NAMED["CSC"], shape, indices, values, sums_duplicates=True)
@@ -150,14 +150,14 @@ def _check(variable: Variable, is_held: bool) -> None:
 
 def _inflate(data: Bytes, extent: tuple[int, int], size: int) -> Bytes:
     stream = data.read(extent[0] + 8, extent[1] - 8)
-    # With room to reach the checksum, which some of MATLAB's streams lack.
+    # Allow extra output, so as to reach the checksum, which some MATLAB streams lack.
     if len(inflated := isal_zlib.decompressobj().decompress(stream, size + 8)) == size + 8:
         raise FormatError("a compressed variable is longer than its tags say")
     return MemoryBytes(inflated)
 
 
 def _parse(data: Bytes, extent: tuple[int, int]) -> Any:
-    """Just one variable, so that SciPy reads nothing but what was walked."""
+    """Parse a single variable with SciPy, so that it sees only validated bytes."""
     import scipy.io
 
     alone = io.BytesIO(data.read(0, HEADER_BYTES) + data.read(*extent))
@@ -165,7 +165,7 @@ def _parse(data: Bytes, extent: tuple[int, int]) -> Any:
 
 
 class _Loader:
-    """A variable is inflated or parsed whole, so the last one is kept for its other fields."""
+    """Reads variables, caching the last one, since all of its fields are decoded together."""
 
     def __init__(self, data: Bytes) -> None:
         self.data = data
@@ -229,7 +229,7 @@ def _as_matlab(raw: RawTensor) -> Any:
     array = array.reshape((raw.shape[0], 1)) if raw.ndim == 1 else array
     if array.dtype.kind == "b":
         return array.tocsc()
-    # Its sparse matrices hold only doubles and logicals.
+    # MATLAB's sparse matrices hold only doubles and logicals.
     doubles = array.astype(np.result_type(array.dtype, np.float64))
     if array.dtype.kind in "iu" and (np.abs(doubles.data) >= 2.0**53).any():
         raise ConversionError(
@@ -240,7 +240,7 @@ def _as_matlab(raw: RawTensor) -> Any:
 
 
 def _label_cells(matrix: str, output: Output) -> dict[str, list[str]]:
-    """Numbers are left out, since they would be further matrices for a reader to choose from."""
+    """Return labels by variable name, except numeric annotations, which would read as matrices."""
     cells, lost = {}, []
     for axis, kinds in enumerate(output.labels):
         word = variables.AXIS_WORDS[axis] if axis < 2 else f"axis{axis}"
@@ -287,7 +287,7 @@ def write(stream: Stream, output: Output) -> None:
         for name, texts in cells.items():
             file.write(_encode_texts(name, texts, output.compress))
         file.seek(0)
-        file.write(b"MATLAB 5.0 MAT-file".ljust(116))  # SciPy's text has the time of day.
+        file.write(b"MATLAB 5.0 MAT-file".ljust(116))  # SciPy's header has a timestamp.
 
 
 def _recognises(probe: Probe) -> bool:

@@ -22,7 +22,7 @@ from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime import limits
 from binsparse.runtime.memory import Array
 
-# The text before this field is free, and early releases begin it with "MATLAB 7.0".
+# The header text before this field is free-form; early releases begin it with "MATLAB 7.0".
 VERSION = (b"\x00\x02IM", b"\x02\x00MI")
 CLASSES = {"double": "float64", "single": "float32", "logical": "bool"} | {n: n for n in INTEGERS}
 
@@ -56,7 +56,7 @@ def _open_dense(dataset: Dataset, kind: str) -> RawTensor:
 
 
 def _rows(dataset: Dataset) -> list[str]:
-    """Characters are kept as UTF-16, by columns."""
+    """Return the rows of a char array, which is stored as column-major UTF-16."""
     if np.any(dataset.attribute("MATLAB_empty")):
         return []
     with decoding(f"array {dataset.name!r} is not text"):
@@ -80,7 +80,7 @@ def _is_char(node: Group | Dataset | None) -> TypeGuard[Dataset]:
 def _members(
     root: Hdf5Group, node: Group | Dataset | None, name: str, seen: set[Hashable], depth: int = 0
 ) -> Iterator[tuple[str, base.ProblemPart | None]]:
-    """Everything at or below a node, in MATLAB's notation. None is neither matrix nor text."""
+    """Yield (MATLAB name, value) at and below a node, with None if neither matrix nor text."""
     limits.check_nesting(depth)
     if node is None:
         return
