@@ -45,7 +45,7 @@ COLLECTIONS = {
     "varm": ("var", None),
     "raw/varm": ("raw/var", None),
 }
-#: The tables whose rows the arrays in these groups follow.
+#: For each table, the group whose arrays are aligned to its rows.
 EMBEDDINGS = {"obs": "obsm", "var": "varm", "raw/var": "raw/varm"}
 
 
@@ -61,7 +61,7 @@ def _index_name(table: Group | Dataset) -> str:
 
 def _is_table(node: Group | Dataset | None) -> bool:
     if isinstance(node, Dataset):
-        # Up to release 0.6 it is an array of records, whose first field is the index.
+        # Up to release 0.6, a table is a record array whose first field is the index.
         fields = _fields(node)
         return "index" in fields or bool(fields and fields[_index_name(node)].kind in "OSU")
     return node is not None and node.attribute("_index") is not None
@@ -112,7 +112,7 @@ def _array(dataset: Dataset, what: str) -> Array:
 
 
 def _column(table: Group | Dataset, name: str) -> Column:
-    """Categories are beside their codes from release 0.8 on, and apart from them in 0.7."""
+    """Read a column. Categories are with their codes from 0.8 on, and in `__categories` in 0.7."""
     what = "the names" if name == _index_name(table) else f"the items of {name!r}"
     what += f" in {table.name!r}"
     if isinstance(table, Dataset):
@@ -155,7 +155,7 @@ def _names(table: Group | Dataset) -> Array:
 
 
 def _old_column(root: Group, table: Dataset, name: str) -> Column:
-    """Up to release 0.6, the categories are in `uns`."""
+    """Read a column of release 0.6 or earlier, whose categories are in `uns`."""
     column, known = _column(table, name), root.find(f"uns/{name}_categories")
     if not isinstance(known, Dataset):
         return column
@@ -170,14 +170,14 @@ def _column_names(table: Group | Dataset) -> list[str]:
     listed = np.atleast_1d(np.array([] if order is None else order, object)).tolist()
     names = [n.decode(errors="replace") if isinstance(n, bytes) else str(n) for n in listed]
     with suppress(NoListingError):
-        # A slash in a column's name makes groups.
+        # A slash in a column's name creates subgroups.
         known = {"__categories", _index_name(table), *(name.partition("/")[0] for name in names)}
         names += [name for name in table.names() if name not in known]
     return names
 
 
 def _embeddings(root: Group, table: str) -> dict[str, Callable[[], Column]]:
-    """The dense arrays of `obsm` or `varm`, unless a column has their name."""
+    """Return readers for the dense arrays of `obsm` or `varm`, except any named like a column."""
     node, own = root.find(path := EMBEDDINGS.get(table, "/none")), root.find(table)
     names = [*_fields(node)] + [
         member.rpartition("/")[2]
@@ -206,7 +206,7 @@ def _members(root: Group, path: str) -> list[str]:
     try:
         return [f"{path}/{name}" for name in group.names()] if isinstance(group, Group) else []
     except NoListingError as error:
-        # A web server need not list its folders, and X is found without that.
+        # A web server may not list folders, and X can be found without a listing.
         log_warning(f"{error.filename} cannot be listed, so what it holds is not seen")
         return []
 
@@ -218,19 +218,19 @@ def _matrices(root: Group) -> dict[str, Stored]:
     return {
         path: Stored(partial(_open, node), partial(_labels, root, tables))
         for path, tables in paths.items()
-        # An X that we cannot read must still keep another matrix from passing for it.
+        # List even an unreadable X, so that no other matrix becomes the default.
         if (node := root.find(path)) and not _is_null(node) and (path == "X" or _is_matrix(node))
     }
 
 
 def _unstructured(root: Group, path: str, lost: list[str]) -> dict[str, object]:
-    """The numbers, strings and arrays of `uns`. What is more than that joins `lost`."""
+    """Read the numbers, strings and arrays of `uns`. Append other members' paths to `lost`."""
     limits.check_nesting(path.count("/"))
     found: dict[str, object] = {}
     for member in _members(root, path):
         node, name = root.find(member), member.rpartition("/")[2]
         if name.endswith("_categories") and isinstance(root.get("obs"), Dataset):
-            continue  # They are part of a column; see `_old_column`.
+            continue  # Read with its column; see `_old_column`.
         is_dict = isinstance(node, Group) and not _sparse_format(node)
         if node and is_dict and node.attribute("encoding-type") in (None, "dict"):
             found[name] = _unstructured(root, member, lost)
@@ -247,7 +247,7 @@ def _unstructured(root: Group, path: str, lost: list[str]) -> dict[str, object]:
 
 
 def _beside(root: Group, matrices: Mapping[str, Stored]) -> dict[str, object]:
-    """What goes with X, besides its annotations."""
+    """Return X's side data, other than its annotations."""
     found: dict[str, Any] = {}
     for path, matrix in matrices.items():
         collection, _, name = path.partition("/")
@@ -263,7 +263,7 @@ def _beside(root: Group, matrices: Mapping[str, Stored]) -> dict[str, object]:
 
 
 def _others(root: Group, matrices: Container[str]) -> list[str]:
-    """What no conversion keeps."""
+    """List the members that every conversion drops."""
     _unstructured(root, "uns", others := list[str]())
     kept = {
         f"{EMBEDDINGS[table]}/{name}" for table in EMBEDDINGS for name in _embeddings(root, table)
@@ -279,7 +279,7 @@ def _others(root: Group, matrices: Container[str]) -> list[str]:
 
 
 def _modalities(root: Group) -> dict[str, Group]:
-    """MuData keeps an AnnData for each."""
+    """Return a MuData file's AnnData groups, one per modality."""
     found = {path: root.find(path) for path in _members(root, "mod")}
     return {path: group for path, group in found.items() if isinstance(group, Group)}
 

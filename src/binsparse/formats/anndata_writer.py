@@ -38,7 +38,7 @@ VERSIONS = dict.fromkeys(
     ("array", "string-array", "dataframe", "categorical", "string", "numeric-scalar"), "0.2.0"
 )
 ENCODINGS = {"DMATR": "array", "CSR": "csr_matrix", "CSC": "csc_matrix"}
-#: What each of the names costs that AnnData reads into memory.
+#: The bytes that AnnData needs in memory per generated name, and the names per write.
 NUMBER_BYTES, NUMBERS_AT_ONCE = 64, 1 << 16
 COMPRESSED_PATHS = {"pointers_to_1": "indptr", "indices_1": "indices", "values": "data"}
 #: What scanpy calls the columns of a 10x matrix.
@@ -83,7 +83,7 @@ def _is_name(name: object) -> bool:
 
 
 def _write_beside(root: Hdf5Group, shape: tuple[int, ...], output: Output) -> list[str]:
-    """Write the layers, graphs, raw counts and `uns`. Return what does not fit."""
+    """Write the layers, graphs, raw counts and `uns`. Return the paths that were skipped."""
     (cells, genes), file, lost = shape, h5py.Group(root.id), list[str]()
     shapes = {
         "layers": shape,
@@ -150,11 +150,11 @@ def _encoded(node: Any, encoding: str) -> Any:
 
 
 def _write_table(file: Any, name: str, kinds: Kinds, size: int, compress: bool) -> list[str]:
-    """Gives the kinds of label that it cannot hold."""
+    """Write an `obs` or `var` dataframe. Return the annotations that it cannot hold."""
     table = _encoded(file.create_group(name), "dataframe")
     if (index := kinds.get("names")) is not None:
         _write_column(table, INDEX, index if is_text(index) else index.astype(str), compress)
-    else:  # AnnData itself numbers what has no names.
+    else:  # Like AnnData, use row numbers as names.
         reserve(NUMBER_BYTES * size, f"the names in {name}", is_by_shape=True)
         packing = Compression.level if compress and size else None
         numbers = table.create_dataset(INDEX, (size,), h5py.string_dtype(), compression=packing)
@@ -208,7 +208,7 @@ def _write_column(group: Any, name: str, array: Column, compress: bool) -> None:
 
 
 class _LibrarySink(ChunkSink):
-    """For what our own sinks do not write: Booleans, complex numbers and contiguous rows."""
+    """Writes through h5py what our sinks cannot: Booleans, complex numbers, contiguous rows."""
 
     def __init__(self, dataset: Any) -> None:
         super().__init__(dataset.dtype, max(math.prod(dataset.shape[1:]), 1))
@@ -239,7 +239,7 @@ class _MatrixSink(TensorSink):
         super().start(replace(header, iso=False), sizes)
 
     def index_type(self, name: str, largest: int) -> DType:
-        """SciPy copies pointers and indices that differ in type."""
+        """Return one type for both pointers and indices, since SciPy copies them otherwise."""
         header = self.header
         return signed_type(max(largest, *header.shape, header.count if header.is_counted else 0))
 
@@ -251,7 +251,7 @@ class _MatrixSink(TensorSink):
 
     def create(self, name: str, dtype: DType, size: int | None) -> Sink:
         compression = None if size == 0 else self.compression
-        if self.header.layout.all_dense:  # AnnData takes no table of checksums beside X.
+        if self.header.layout.all_dense:  # AnnData allows no checksum table beside X.
             sink, create_table = (
                 self._dataset(self.path, dtype, self.header.shape, compression),
                 None,

@@ -17,9 +17,9 @@ from binsparse.ops.labels import NAMES, Kinds, Labels, LazyKinds, LazyLabels, ki
 from binsparse.runtime.memory import Array
 
 AXES = ("row", "col")
-#: The format names no index. These are what loompy and AnnData write, the likeliest first.
+#: Loom defines no index column. loompy and AnnData write these, likeliest first.
 INDEXES = (("var_names", "Gene", "Accession"), ("obs_names", "CellID"))
-#: Before version 3, text is ASCII, with any other character spelled as in XML.
+#: Before version 3, text is ASCII, with XML character references for the rest.
 REFERENCE = re.compile(r"&#(\d{1,6});")
 
 

@@ -1,4 +1,4 @@
-"""10x Genomics' output and its kin: HDF5, or Matrix Market files with lists of genes and cells.
+"""10x Genomics and similar output: HDF5, or Matrix Market files with lists of genes and cells.
 
 Cell Ranger and STARsolo write genes by cells, and kallisto and Parse the reverse.
 """
@@ -42,7 +42,7 @@ from binsparse.runtime.memory import Array
 from binsparse.storage.places import Place
 
 CODEC = r"(\.gz|\.bz2|\.xz)?"
-#: The names that Cell Ranger gives, and those that people give instead.
+#: File name patterns: first Cell Ranger's, then common variants.
 MATRIX = (r"(?P<before>.*)matrix\.mtx", r"(?P<before>.*?)(matrix|counts?)(?P<after>.*)\.mtx")
 BARCODES = (
     r"(?P<before>.*)(barcodes\.tsv|cell_metadata\.csv)",
@@ -52,7 +52,7 @@ FEATURES = (
     r"(?P<before>.*?)(features\.tsv|genes\.tsv|motifs\.tsv|peaks\.bed|all_genes\.csv)",
     r"(?!.*\.genes\.names\.txt)(?P<before>.*)(features|genes|peaks)(?P<after>.*)\.(tsv|csv|txt|bed)",
 )
-#: By the names of the matrix and its two lists: whether its rows are cells.
+#: Patterns over the names of the matrix and its two lists, and whether rows are then cells.
 ORIENTATIONS = (
     (r"cells?[_-]?(x|by)[_-]?(gene|feature|peak|tcc)", True),
     (r"(gene|feature|peak)s?[_-]?(x|by)[_-]?cell", False),
@@ -62,7 +62,7 @@ ORIENTATIONS = (
 ANY_MATRIX = r"(?P<before>.*)\.mtx"
 # Enough for `cellranger multi`: outs/per_sample_outs/NAME/count/sample_filtered_feature_bc_matrix.
 MOST_DEPTH = 5
-#: Not worth asking whether they are folders of samples.
+#: Names that are not searched for sample folders.
 LEAF = re.compile(
     rf"\..*|.*\.(zarr|bspnpy|mtx|[ct]sv|txt|bed|h5\w*|html|json|png|jpg|ba[mi]){CODEC}",
     re.IGNORECASE,
@@ -82,22 +82,22 @@ LIST_NAME = re.compile("barcode|cell_metadata", re.IGNORECASE)
 
 
 class SampleFiles(NamedTuple):
-    #: The folders above it, and the name that GEO puts in front of the usual ones.
+    #: The sample's parent folders, and its name, such as the prefix that GEO adds to file names.
     folders: tuple[str, ...]
     name: str
     matrix: Place
     features: Place | None
     barcodes: Place | None
-    #: The lists that do not bear its name.
+    #: The lists whose file names lack the sample's name.
     borrowed: list[Place]
     #: Kallisto's second list of genes.
     symbols: Place | None
-    #: Whether it merely shares the lists of a matrix that has the usual name.
+    #: Whether this is a secondary matrix that shares a main matrix's lists.
     is_extra: bool
 
 
 def _by_sample(names: list[str], pattern: str) -> dict[str, str]:
-    """Where a sample has two such files, the first: features.tsv rather than genes.tsv."""
+    """Map each sample name to its first matching file, so features.tsv wins over genes.tsv."""
     found: dict[str, str] = {}
     for name in names:
         if parts := re.fullmatch(pattern + CODEC, name, re.IGNORECASE):
@@ -107,7 +107,7 @@ def _by_sample(names: list[str], pattern: str) -> dict[str, str]:
 
 
 def _closest(name: str, samples: Iterable[str]) -> str | None:
-    """The longest of the samples' names with which this name starts."""
+    """Return the longest sample name that is a whole-word prefix of `name`."""
     starts = (k for k in samples if name.startswith(k) and not (k and name[len(k) :][:1].isalnum()))
     return max(starts, key=len, default=None)
 
@@ -116,7 +116,7 @@ def samples_here(
     folder: Place, names: list[str], folders: tuple[str, ...]
 ) -> Iterator[SampleFiles]:
     barcodes, features = _by_sample(names, BARCODES[0]), _by_sample(names, FEATURES[0])
-    # A list with an unusual name serves only the sample whose name it bears.
+    # A list with a nonstandard file name applies only to the sample that it names.
     own_barcodes = _by_sample(names, BARCODES[1]) | barcodes
     own_features = _by_sample(names, FEATURES[1]) | features
     usual = _by_sample(names, MATRIX[0])
@@ -140,7 +140,7 @@ def samples_here(
     for key, matrix in named.items():
         is_only_pair = len(named) == len(barcodes) == 1 and key not in own_barcodes
         cells = next(iter(barcodes)) if is_only_pair else key
-        # One list of features often serves all samples, but another sample's own does not.
+        # Samples often share one feature list, but never use one that belongs to another sample.
         common = [n for k, n in features.items() if k == cells or k not in named | barcodes]
         shared = common[0] if len(common) == 1 else None
         lists = own_features.get(key, shared), own_barcodes.get(cells)
@@ -156,7 +156,7 @@ def samples_here(
 
 
 def _samples(folder: Place, folders: tuple[str, ...] = ()) -> Iterator[SampleFiles]:
-    """Those in the folder itself, or else those further down."""
+    """Yield the samples in a folder or, if it has none, in its subfolders."""
     try:
         names = [name for name in folder.names() if not name.startswith(".")]
     except (NotADirectoryError, FileNotFoundError, PermissionError, NoListingError):
@@ -164,7 +164,7 @@ def _samples(folder: Place, folders: tuple[str, ...] = ()) -> Iterator[SampleFil
             return
         raise
     found = list(samples_here(folder, names, folders))
-    # Only in the very folder that was named does a matrix count without any list.
+    # A matrix without lists counts only directly in the folder that the user named.
     is_named = not folders and not isinstance(folder, ArchivePlace)
     yield from (found := [one for one in found if is_named or one.barcodes or one.features])
     if not found and len(folders) < MOST_DEPTH:
@@ -181,7 +181,7 @@ def _features(sample: SampleFiles, count: int) -> dict[str, Array]:
 
 
 def labels_of(sample: SampleFiles, matrix: Stored) -> Labels:
-    """The lengths of the lists show which axis has the genes, or else the files' names do."""
+    """Return a sample's labels. The lists' lengths, or else the file names, give the gene axis."""
     if len(shape := matrix.header.shape) != 2:
         raise FormatError(f"{sample.matrix.basename} is a vector, so the lists cannot name it")
     for place in sample.borrowed:
@@ -213,7 +213,7 @@ def labels_of(sample: SampleFiles, matrix: Stored) -> Labels:
     likely, other = readers(bool(by_name)), readers(not by_name)
     if not sample.features or not sample.barcodes:
         return LazyLabels(likely)
-    # There may be millions of barcodes, so those are read only if the genes leave a doubt.
+    # There may be millions of barcodes, so read them only if the genes are inconclusive.
     genes_fit = fit(likely[bool(by_name)])
     if (genes_fit and by_name is not None) or not fit(other[not by_name]) or not fit(*other):
         return LazyLabels(likely)
@@ -300,7 +300,7 @@ def _genomes(root: Group) -> dict[str, Group]:
             ):
                 groups[name] = group
         except FormatError:
-            continue  # A link that we do not follow; whoever reads it will say so.
+            continue  # An unsupported link; the error is raised if it is read.
     return groups
 
 
@@ -362,7 +362,7 @@ def _sample_beside(place: Place) -> SampleFiles | None:
 
 
 def _lone_contents(probe: Probe) -> Contents:
-    """A Matrix Market file that is opened by its own name gets the lists beside it, if any."""
+    """Open a single Matrix Market file, with labels from any lists in the same folder."""
     (matrix,) = matrix_market.FORMAT.open(probe).matrices.values()
     place = probe.opened.place
 
@@ -372,7 +372,7 @@ def _lone_contents(probe: Probe) -> Contents:
             return ()
         try:
             return read_all(labels_of(sample, replace(matrix)))
-        except FormatError as error:  # They may well be another matrix's.
+        except FormatError as error:  # The lists may belong to another matrix.
             log_warning(f"{place.name} gets no names from the lists beside it: {error}")
             return ()
 

@@ -1,4 +1,4 @@
-"""The lists of features and barcodes beside a 10x matrix, and writing a folder."""
+"""Reading the feature and barcode lists of a 10x matrix, and writing a 10x folder."""
 
 from __future__ import annotations
 
@@ -43,11 +43,11 @@ HEADING = re.compile(
     r"([\W_]?(id|name|symbol)s?)?|bc_wells|ids?|names?|symbols?|index|chr(om(osome)?)?|seqnames)",
     re.IGNORECASE,
 )
-#: The heading of the column that holds the names, wherever it stands.
+#: The heading of the identifier column, in any position.
 IDENTIFIER = re.compile(r"(gene|feature|ensembl)[\W_]?ids?|(cell[\W_]?)?barcodes?", re.IGNORECASE)
 #: What R and pandas call columns that have no name.
 PLACEHOLDER = re.compile(r"|x|V?\d")
-#: A first field of this form shows what separates the fields, if no tab does.
+#: Captures the separator after a recognisable first field, for lists without tabs.
 FIRST_FIELD = re.compile(r'(?:"[^"]*"|\d+|ENS[A-Z]*\d+(?:\.\d+)?|chr\w+) *?([ ,;|])(?![ ,;|])')
 
 MATRIX, FEATURES, BARCODES = FILES = "matrix.mtx.gz", "features.tsv.gz", "barcodes.tsv.gz"
@@ -59,7 +59,7 @@ UNWRITABLE = frozenset('\t\r\n"\0\ufeff')
 
 
 def read_list(place: Place, count: int, of_features: bool) -> dict[str, Array]:
-    """The labels, by kind, for an axis of `count` items."""
+    """Read a list's label columns, for an axis of `count` items."""
     with located(place.name), closing(place.open()) as opened:
         lines = [line for line in read_lines(opened) if line.strip(' \t,;"')]
         kinds, remarks = parse(lines, count, of_features)
@@ -69,7 +69,7 @@ def read_list(place: Place, count: int, of_features: bool) -> dict[str, Array]:
 
 
 def parse(lines: list[str], count: int, of_features: bool) -> tuple[dict[str, Array], list[str]]:
-    """With remarks on whatever was in doubt."""
+    """Return a list's label columns, and warnings about anything ambiguous."""
     above, body = lines[: max(len(lines) - count, 0)], lines[max(len(lines) - count, 0) :]
     separator = _separator(body, above, of_features)
     columns = _columns(body, separator)
@@ -140,7 +140,7 @@ def _columns(lines: list[str], separator: str) -> list[Array]:
 
 
 def _headings(above: list[str], separator: str, width: int) -> list[str] | None:
-    """From the last of the lines that the matrix has no use for. None if it looks like a name."""
+    """Return headings from the last line above the data, or None if that line looks like data."""
     if not above:
         return []
     fields = [field.strip() for field in _split(above[-1], separator)]
@@ -161,7 +161,7 @@ def _is_cell_rangers(columns: list[Array]) -> bool:
 
 
 def _starts_with_row_numbers(columns: list[Array], headings: list[str], of_features: bool) -> bool:
-    """R and pandas put them in front, but Entrez identifiers and chromosomes are numbers too."""
+    """Detect R's or pandas' row numbers, as opposed to numeric Entrez IDs or chromosomes."""
     if len(columns) < 2 or not _are_numbers(first := columns[0]):
         return False
     if not of_features or headings[:1] == [""]:
@@ -173,7 +173,7 @@ def _starts_with_row_numbers(columns: list[Array], headings: list[str], of_featu
 
 
 def _are_peaks(columns: list[Array], headings: list[str]) -> bool:
-    """A chromosome, a start and an end, as in a BED file."""
+    """Return whether the first columns are chromosome, start and end, as in a BED file."""
     if len(headings) > 2 and not PLACEHOLDER.fullmatch(headings[2]):
         if not re.search("end|stop", headings[2], re.IGNORECASE):
             return False
@@ -181,7 +181,7 @@ def _are_peaks(columns: list[Array], headings: list[str]) -> bool:
 
 
 def _by_kind(columns: list[Array], headings: list[str], usual: tuple[str, ...]) -> dict[str, Array]:
-    """A column's heading says what it is. Without one, its place does."""
+    """Name each column by its heading or, if it has none, by its position."""
     kinds = {"names": columns[0]}
     for number, column in enumerate(columns[1:], 1):
         heading = headings[number] if number < len(headings) else ""
@@ -227,7 +227,7 @@ def write(stream: Stream, output: Output) -> None:
 
 
 def _as_features(genes: Mapping[str, Array]) -> Mapping[str, Array]:
-    """The columns of scanpy and CELLxGENE, under the kinds that 10x has."""
+    """Rename scanpy's and CELLxGENE's columns to their 10x equivalents."""
     kinds = dict(genes)
     if "gene_ids" in kinds:  # Scanpy's names are then the symbols.
         if "names" in kinds and "symbols" not in kinds:
@@ -278,7 +278,7 @@ def _write_list(output: Output, name: str, kinds: dict[str, Array]) -> None:
 
 
 def _write_matrix(stream: Stream, output: Output) -> None:
-    """Always general and with values, since Seurat and Scanpy take nothing else for counts."""
+    """Write a general matrix with values, the only form that Seurat and Scanpy read as counts."""
     field, dtype = ("real", "float64") if stream.header.dtype.kind == "f" else ("integer", "int64")
     blocks = ((axes, exactly(values, np.dtype(dtype))) for axes, values in stream.entries())
     write_text(stream.header, f"{field} general", blocks, _member(output, MATRIX))
