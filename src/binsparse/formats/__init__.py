@@ -1,4 +1,4 @@
-"""Other file formats, one a module."""
+"""Detection of file formats other than Binsparse."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from binsparse.errors import ConversionError, FormatError, LimitError
 from binsparse.formats.base import Foreign, Probe
 from binsparse.storage.places import Opened, Place
 
-#: Each row is a module and a `Foreign` in it, which is imported only if those before it do not fit.
-#: Those known by content come before those known by name.
+#: Each entry is "module.NAME" of a `Foreign`, imported only if no earlier format matches.
+#: Formats detected by content come before those detected by name.
 FORMATS = (
     "numpy_files.NPY",
     "torch_pt.FORMAT",
@@ -39,7 +39,7 @@ FORMATS = (
     "text.tables.delimited.FORMAT",
     "text.tables.parts.FORMAT",  # Last, since it is also what `open_table` reads.
 )
-#: What a failed download leaves under the file's name.
+#: Signatures of files left by a failed download.
 IMPOSTORS = (
     (rb"version https://git-lfs", "a Git LFS pointer, not the data; run 'git lfs pull'"),
     (rb"<(!doctype|html|head|body|\?xml)", "an HTML or XML page, not the data; download it again"),
@@ -48,9 +48,9 @@ IMPOSTORS = (
 WRAPPER = re.compile(
     rb"PK\x03\x04(?!.{26}\w+\.npy)|.{257}ustar(  )?\0|\x1f\x8b|BZh|\xfd7zXZ\0", re.DOTALL
 )
-# An archive can be made to hold itself.
+# A crafted archive can contain itself.
 MOST_WRAPPERS = 3
-#: Suffixes that plainly name a kind of file which we do not write.
+#: Suffixes of well-known formats that we do not write.
 OTHER_SUFFIXES = re.compile(
     r"\.(csv|tsv|txt|edges|edgelist|el|ncol|jsonl?|xml|html|ya?ml|parquet|feather|arrow|xlsx?|ods|pkl|pickle|joblib"
     r"|safetensors|rds|rda|rdata|h5seurat|jld2|libsvm|svmlight|rb|hb|rua|rsa|gml|graphml"
@@ -71,7 +71,7 @@ def formats() -> Iterator[Foreign]:
 
 
 def unwrapped(opened: Opened, closing: ExitStack) -> Opened:
-    """What is to be read: the file itself, or what it holds if it is an archive or compressed."""
+    """Return the file to read, after unpacking any archive or compression around it."""
     for _ in range(MOST_WRAPPERS + 1):
         _refuse_impostor(opened)
         if not WRAPPER.match(opened.head):

@@ -1,6 +1,6 @@
 """Zip, tar and compressed files, and archives of matrices such as the SuiteSparse Collection's.
 
-No member's name ever becomes a path.
+Member names are never used as file system paths.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ TAR = re.compile(rb".{257}ustar(  )?\0", re.DOTALL)
 BINARY = re.compile(
     rb"\x89HDF|\x93NUMPY|PK\x03\x04|.{124}(\0[\x01\x02]IM|[\x01\x02]\0MI)", re.DOTALL
 )
-#: What comes along with the data.
+#: Non-data files: hidden files, READMEs, licences and checksums.
 PAPERWORK = re.compile(r"\.|readme|licen[cs]e|(md5|sha\d+)sum|.*\.md5$", re.IGNORECASE)
 MATRIX_MARKET = streams.with_codecs(".mtx")
 PIECE_BYTES = 1 << 20
@@ -50,12 +50,12 @@ RULE = re.compile(r"^%-{8,}$\n?", re.MULTILINE)
 class ArchiveMember(NamedTuple):
     size: int
     open: Callable[[], IO[bytes]]
-    #: Its first bytes, where going back for them would be slow.
+    #: The first bytes, cached if seeking back to them would be slow.
     head: bytes | None = None
 
 
 class _MemberBytes(Bytes):
-    """A stream inflates the member as it goes. Any other read holds the whole in memory."""
+    """An archive member. Streams decompress incrementally; random access loads it whole."""
 
     def __init__(self, member: ArchiveMember) -> None:
         self.member, self.size = member, member.size
@@ -90,7 +90,7 @@ class Archive:
         for path, member in members.items():
             steps = [step for step in re.split(r"[/\\]", path) if step not in ("", ".")]
             limits.check_nesting(len(steps))
-            # macOS adds a shadow of every file.
+            # macOS adds a metadata file for every file.
             if steps and steps[0] != "__MACOSX" and not steps[-1].startswith(("._", ".DS_Store")):
                 self.members["/".join(steps)] = member
                 for depth, step in enumerate(steps):
@@ -137,7 +137,7 @@ class ArchivePlace(Place):
 
 
 def _zip_members(opened: Opened, closing: ExitStack) -> dict[str, ArchiveMember]:
-    """Nothing for an npz or a torch file, or for a damaged zip, which the npz reader reports."""
+    """List a zip's files, or none for npz, torch or a corrupt zip (the npz reader reports it)."""
     if ARCHIVE_START.match(opened.head):
         return {}
     try:
@@ -147,7 +147,7 @@ def _zip_members(opened: Opened, closing: ExitStack) -> dict[str, ArchiveMember]
         return {}
 
     def open_member(info: zipfile.ZipInfo) -> IO[bytes]:
-        # Python's reader puts no bound on what one read of the other methods gives.
+        # With other methods, zipfile does not bound how much one read decompresses.
         if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise FormatError(f"{info.filename!r} is packed otherwise than by deflate; unzip it")
         return archive.open(info)
@@ -183,7 +183,7 @@ def _tar_members(opened: Opened) -> dict[str, ArchiveMember]:
 
 
 def _spooled(place: ArchivePlace, stream: IO[bytes], closing: ExitStack) -> Opened:
-    """A copy in a temporary file without a name, for a reader that seeks."""
+    """Copy a stream to an anonymous temporary file, for a reader that seeks."""
     file = closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     with decoding("cannot be unpacked"):
         while piece := stream.read(PIECE_BYTES):
@@ -200,7 +200,10 @@ def _inflated(opened: Opened, closing: ExitStack) -> Opened:
 
 
 def inside(opened: Opened, closing: ExitStack) -> Opened | None:
-    """What a wrapper stands for: its one file, or else its outermost folder that branches."""
+    """Unwrap an archive or compressed file, or return None if it is to be read as it is.
+
+    The result is its only data file (unless Matrix Market), or else its first folder that branches.
+    """
     is_compressed = streams.known_size(opened) is None
     if opened.head.startswith(b"PK\x03\x04"):
         if not (members := _zip_members(opened, closing)):
@@ -214,7 +217,7 @@ def inside(opened: Opened, closing: ExitStack) -> Opened | None:
     while len(names := folder.names()) == 1 and folder.child(names[0]).names():
         folder = folder.child(names[0])
     if containers.recognise(Opened(folder, None)):
-        # Each of its many files would otherwise be reached by inflating all before it.
+        # Decompress once, or reading each file would decompress everything before it.
         return _inflated(opened, closing) if is_compressed else Opened(folder, None)
     files = [top.child(path) for path in top.archive.data_files()]
     if len(files) == 1 and not files[0].has_suffix(*MATRIX_MARKET):
@@ -231,7 +234,7 @@ def _is_main(place: ArchivePlace) -> bool:
 
 
 def _is_matrix(place: ArchivePlace) -> bool:
-    """The collection also comes with its main matrices in the Rutherford-Boeing format."""
+    """SuiteSparse archives may also have their main matrix in Rutherford-Boeing format."""
     return place.has_suffix(*MATRIX_MARKET) or (place.has_suffix(".rb") and _is_main(place))
 
 
@@ -246,7 +249,7 @@ def _matrix(place: ArchivePlace, probe: Probe) -> Stored:
 
 
 def _places(folder: ArchivePlace) -> dict[str, ArchivePlace]:
-    """Each matrix by its stem, or by its path where an earlier one has that stem."""
+    """Return the matrices keyed by stem, or by path if the stem is already taken."""
     found: dict[str, ArchivePlace] = {}
     for place in map(ArchivePlace(folder.archive).child, folder.archive.members):
         if _is_matrix(place):
@@ -259,7 +262,7 @@ def text_matrices(folder: ArchivePlace, probe: Probe) -> dict[str, Stored]:
 
 
 def _metadata(attrs: Mapping[str, object]) -> dict[str, object]:
-    """The collection's comment has a block of fields, and perhaps one of notes, between rules."""
+    """Parse a SuiteSparse comment: fields, then optional notes, between lines of dashes."""
     blocks = RULE.split(str(attrs.get("comment", "")))
     fields, notes, *_ = *(re.sub(r"(?m)^% ?", "", block) for block in blocks[1:]), "", ""
     found: dict[str, object] = {}
@@ -274,7 +277,7 @@ def _metadata(attrs: Mapping[str, object]) -> dict[str, object]:
 
 
 def _text(place: ArchivePlace) -> Array:
-    """The collection pads the rows of a text with blanks."""
+    """Read a text's lines, without the trailing blanks that SuiteSparse pads them with."""
     with located(place.name), closing(place.open()) as opened:
         return text_array([line.rstrip() for line in read_lines(opened)])
 

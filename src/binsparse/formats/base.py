@@ -1,4 +1,4 @@
-"""What every other file format offers, and the helpers that their readers and writers share."""
+"""The interface of non-Binsparse formats, and helpers for their readers and writers."""
 
 from __future__ import annotations
 
@@ -43,22 +43,22 @@ from binsparse.storage.places import FolderGuard, Opened
 
 BARCODE = re.compile(r"[ACGT]{12}")
 
-#: The fields that become attributes.
+#: The fields of a SuiteSparse problem that become attributes.
 PROBLEM_FIELDS = ("name", "title", "id", "date", "author", "ed", "kind", "notes")
-#: For each axis, the auxiliary texts that name it, the better one first.
+#: For each axis, the auxiliary texts that may label it, preferred first.
 AXIS_NAMES = (("rowname", "nodename"), ("colname", "nodename"))
-#: The group of labels has this name to itself.
+#: "labels" is reserved for the axis labels.
 RENAMED = {"labels": "aux_labels"}
 
 #: A matrix, or a function that reads the rows of a text.
 ProblemPart: TypeAlias = Stored | Callable[[], Array]
-#: Gives the fields that become attributes, from those that the matrix has.
+#: Returns a problem's attributes, given its matrix's attributes.
 Metadata: TypeAlias = Callable[[Mapping[str, Any]], dict[str, object]]
 
 
 @dataclass(frozen=True)
 class TableOptions:
-    """What `open_table` is told of a table."""
+    """The options of `open_table`."""
 
     square: bool | None = None
     shape: tuple[int | None, ...] | None = None
@@ -86,7 +86,7 @@ class TableOptions:
 
 
 class TextOptions(Protocol):
-    """The options of a read that settle what is ambiguous in a text file."""
+    """Read options that resolve ambiguities in a text file."""
 
     @property
     def index_base(self) -> int | None: ...
@@ -110,7 +110,7 @@ class Probe:
 
     @property
     def is_plain_file(self) -> bool:
-        """Whether it is neither a container nor a folder."""
+        """Whether the file is neither a container nor a folder."""
         return not self.root and bool(self.opened.data)
 
 
@@ -119,20 +119,20 @@ class Contents:
     """The root group of a file in another format."""
 
     matrices: dict[str, Stored]
-    #: The matrix that is meant when none is named. An unnamed one has the name "".
+    #: The name of the default matrix, which is "" if it is unnamed.
     main: str | None = None
-    #: Names whatever else the file holds, which no conversion carries over.
+    #: Lists the file's other members, which every conversion drops.
     others: Callable[[], list[str]] = list
-    #: The main matrix's side data, where the whole file has more than that matrix by its name:
+    #: The main matrix's side data when the whole file is opened, overriding `Stored.beside`:
     #: lazy tensors, arrays, plain values, and dicts of those.
     beside: Callable[[], Mapping[str, object]] | None = None
-    #: The members of the side data that follow its axes, and so would be wrong after a transpose.
+    #: Side data that is aligned to the matrix's axes, so a transpose would invalidate it.
     by_axis: Container[str] = ()
     #: The matrices that the side data includes.
     carried: Sequence[str] = ()
     #: Matrices that can be asked for by name, but that are not listed.
     unlisted: Mapping[str, Stored] = field(default_factory=dict)
-    #: Names that the file mentions, though it has nothing under them.
+    #: Names to report as not found, even if the container has a placeholder there.
     absent: tuple[str, ...] = ()
 
     def named(self, name: str) -> Stored:
@@ -158,16 +158,16 @@ class Output:
     compress: bool
     #: For a dense matrix, a symmetry to verify and use.
     dense_structure: str | None = None
-    #: Checked against the shape.
+    #: Already validated against the shape.
     labels: Labels = ()
-    #: What `Foreign.beside` asks for: lazy tensors, arrays, plain values and dicts of those.
+    #: Side data listed in `Foreign.beside`: lazy tensors, arrays, plain values and dicts.
     beside: Mapping[str, object] = field(default_factory=dict)
     stream_of: Callable[[Lazy], AbstractContextManager[Stream]] | None = None
 
 
 @dataclass(frozen=True)
 class Foreign:
-    """A row of the table of other formats."""
+    """How to detect, open and write a non-Binsparse format."""
 
     name: str
     suffixes: tuple[str, ...]
@@ -177,16 +177,16 @@ class Foreign:
     #: Whether `group=` names the matrix inside a written file.
     writes_names: bool = False
     has_comments: bool = False
-    #: Whether `write` takes the labels, and itself notes those for which it has no place.
+    #: Whether `write` takes labels, and itself warns of any that it cannot store.
     has_labels: bool = False
-    #: The members beside a tensor that it has a place for. With any, it also takes categories
-    #: and missing values among the labels.
+    #: The side data that `write` can store. If there is any, `write` also accepts categorical
+    #: and missing values in labels.
     beside: tuple[str, ...] = ()
-    #: The layout that `write` wants, given the tensor's own. Without this, it gets `Stream.whole`.
+    #: Maps the tensor's layout to the one `write` needs. If None, `write` gets `Stream.whole`.
     streams_as: Callable[[Layout], Layout] | None = None
-    #: With `streams_as`: whether a tensor that has a structure comes as it is.
+    #: With `streams_as`: whether `write` takes a structured (e.g. symmetric) tensor unexpanded.
     has_structure: bool = False
-    #: Where `write` makes a folder: whether an existing one is of this kind, and may be replaced.
+    #: For folder formats: whether an existing folder is in this format, so may be replaced.
     owns_folder: FolderGuard | None = None
 
 
@@ -195,7 +195,7 @@ def first_index(options: TextOptions, default: int = 1) -> int:
 
 
 def numbers(dataset: Dataset, extra_fields: Sequence[str] | None = None) -> Source:
-    """A dataset's items as one row, whichever way it spells Booleans and complex numbers."""
+    """Return a dataset as a flat source, decoding Booleans and complex numbers."""
     if dataset.dtype is not None and complex_fields(dataset.dtype, extra_fields):
         joined = read_plain(dataset, extra_fields)
         return DecodedSource(joined.ravel("F" if dataset.column_major else "C"), dataset.name)
@@ -204,7 +204,7 @@ def numbers(dataset: Dataset, extra_fields: Sequence[str] | None = None) -> Sour
 
 
 def widened(raw: RawTensor) -> RawTensor:
-    """With float16 values as float32, since neither Binsparse nor SciPy has that type."""
+    """Cast float16 values to float32, since neither Binsparse nor SciPy has float16."""
     if (dtype := types.widened(raw.dtype)) == raw.dtype:
         return raw
     values = CastSource(as_source(raw.element.values, "values"), dtype)
@@ -212,7 +212,7 @@ def widened(raw: RawTensor) -> RawTensor:
 
 
 def has_numbers(group: Group, *names: str) -> bool:
-    """Whether these are plain arrays of numbers, which no key of an object that we save becomes."""
+    """Return whether all `names` are plain numeric datasets. A dict that we save has none."""
     found = (group.get(name) if group.has(name) else None for name in names)
     return all(
         isinstance(d, Dataset) and d.dtype is not None and d.dtype.kind in "biufc" for d in found
@@ -233,12 +233,12 @@ def shape_of(value: object) -> tuple[int, ...]:
 def compressed_tensor(
     format: str, shape: Sequence[int], pointers: Source, indices: Source, values: Source
 ) -> RawTensor:
-    """CSR or CSC as SciPy's kin keep it: perhaps unsorted, with repeats and with spare room."""
+    """Build SciPy-style CSR or CSC, which may be unsorted or have duplicates or unused space."""
     if len(shape) != 2:
         raise FormatError(f"a {format} matrix has the shape {brief(shape)}")
     if pointers.size and pointers.dtype.kind in "iu" and indices.size == values.size:
         count = item_at(pointers, pointers.size - 1)
-        if count != indices.size:  # Pointers that have overflowed end too low as well.
+        if count != indices.size:  # Overflowed pointers also end too low, so validate them.
             check = PointerCheck(pointers, min(count, indices.size))
             Reader(NOWHERE).read([pointers], None, check)
             check.finish()
@@ -270,7 +270,7 @@ def require_zero_fill(raw: RawTensor | Header, kind: str) -> None:
 def warn_if_transposed(
     target: str, genes: Mapping[str, Array], cells: Mapping[str, Array], expected: str
 ) -> None:
-    """10x and AnnData are each other's transpose, and neither's reader would notice a mix-up."""
+    """Warn if genes and cells look swapped, since 10x and AnnData use opposite orientations."""
     has_barcodes = any(BARCODE.search(str(name)) for name in genes.get("names", ())[:1])
     if "symbols" not in genes and ("symbols" in cells or has_barcodes):
         log_warning(
@@ -280,7 +280,7 @@ def warn_if_transposed(
 
 
 def axis_names(shape: Sequence[int], text: Callable[[str], Array | None]) -> Labels:
-    """`text` gives the rows of an auxiliary text, if the problem has it."""
+    """Return a SuiteSparse problem's axis labels. `text` reads an auxiliary text, if present."""
     found = []
     for size, names in zip(shape, AXIS_NAMES, strict=False):
         # In a bipartite graph, `nodename` may cover just one side, or both.

@@ -37,7 +37,7 @@ from binsparse.ops.loading import read
 from binsparse.ops.reshaping import dense_array, reformat
 from binsparse.runtime.memory import reserve
 
-#: With those that pydata/sparse adds.
+#: The arrays that SciPy and pydata/sparse write.
 MEMBERS = frozenset(
     ["format", "shape", "data", "indices", "indptr", "row", "col", "coords", "offsets", "_is_array"]
 ) | {"fill_value", "compressed_axes"}
@@ -98,7 +98,7 @@ def _through_scipy(root: Group, format: str, shape: tuple[int, ...]) -> RawTenso
         if any(index.dtype.kind not in "iu" for index in indices):
             raise ValueError("its indices are not integers")
         array = getattr(scipy.sparse, f"{format}_array")((data, *indices), shape=shape)
-        # Its conversions trust the indices.
+        # SciPy's conversions do not validate the indices.
         if format == "bsr":
             if (array.indptr[1:] < array.indptr[:-1]).any():
                 raise ValueError("its pointers fall")
@@ -140,7 +140,7 @@ def _is_pydata(probe: Probe) -> bool:
 
 
 def _gcxs(root: Group, shape: tuple[int, ...]) -> RawTensor:
-    """CSR whose rows run over the compressed axes, and whose columns over the others."""
+    """Open GCXS: CSR with the compressed axes flattened into rows, and the rest into columns."""
     if len(shape) == 1:
         return coordinate_tensor(shape, [numbers(root.dataset("indices"))], root)
     axes = root.dataset("compressed_axes").read().ravel().tolist()

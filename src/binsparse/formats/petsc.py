@@ -23,11 +23,11 @@ from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime.memory import reserve
 from binsparse.storage.file_bytes import Bytes
 
-#: The number that starts each object, its name for us, and how many sizes follow it.
+#: Maps the class ID that starts each object to our name and the number of sizes that follow.
 CLASSES = {1211216: ("matrix", 3), 1211214: ("vector", 1), 1211218: ("indices", 1)}
-#: A matrix that has this as its count stores every element, by rows.
+#: This entry count marks a dense, row-major matrix.
 DENSE = -1
-#: The file does not say which scalars PETSc was built with, so its length must. Single-precision
+#: The scalar type is not stored, so it is inferred from the file's length. Single-precision
 #: complex numbers take as much room as doubles, which are the default.
 SCALARS = {None: ("f8", "c16", "f4"), "real": ("f8", "f4"), "complex": ("c16", "c8")}
 
@@ -51,7 +51,7 @@ class Object(NamedTuple):
 
 
 def _integer_code(head: bytes) -> str | None:
-    """PETSc may be built with 64-bit integers, and then its class numbers are so too."""
+    """Return the `struct` code of the class ID, which is 64-bit in some builds, or None."""
     padded = head[:8].ljust(8, b"\0")
     return next(
         (code for code in "iq" if struct.unpack_from(f">{code}", padded)[0] in CLASSES), None

@@ -1,4 +1,4 @@
-"""Files of `torch.save`, through torch's restricted loader and never otherwise."""
+"""Files written by `torch.save`, read only with torch's restricted loader."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from binsparse.runtime.memory import reserve
 
 LEGACY_MAGIC = b"\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"
 ARCHIVE_START = re.compile(rb"PK\x03\x04.{26}[^/]*/data\.pkl(?!/|\.npy)", re.DOTALL)
-# Before this release, `weights_only` could be got round.
+# Before this release, `weights_only` could be bypassed.
 SAFE_FROM = "2.6"
 
 
@@ -48,12 +48,12 @@ def _open(tensor: Any) -> RawTensor:
     with decoding("not a valid tensor"):
         if str(tensor.layout) == "torch.strided":  # Strides of zero can claim any size.
             reserve(tensor.numel() * tensor.element_size(), "the tensor")
-        # Half precision widens without loss, so a file of it needs no dtype=.
+        # Half precision widens losslessly, so no dtype= is needed.
         return torch_adapter.to_raw(tensor, TYPES["float32"])
 
 
 def _verify_archive(probe: Probe) -> None:
-    """torch writes a checksum for each member, or zeros if told not to, and never reads one."""
+    """Verify the zip checksums, which torch never checks, and writes as zeros if disabled."""
     with zipfile.ZipFile(probe.opened.file.stream()) as archive:
         members = archive.infolist()
         reserve(sum(member.file_size for member in members), "the torch file")

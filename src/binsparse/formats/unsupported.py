@@ -1,4 +1,4 @@
-"""Kinds of file that are plain to see and that we do not read, each with its way out."""
+"""Formats that we recognise but do not read, each with advice on converting it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from binsparse.formats.text import streams
 
 FROM_R = "in R, write the matrix with Matrix::writeMM, or as a 10x folder or .h5ad"
 FROM_OCTAVE = "in Octave, write it with save -v7"
-#: By their first bytes, once inflated.
+#: Matched against the first decompressed bytes.
 SIGNATURES = (
     (rb"RD[XAB][1-3]\r?\n", f"R's .RData format, which is not read; {FROM_R}"),
     (
@@ -29,9 +29,9 @@ SIGNATURES = (
     ),
     (rb"ARROW1\0|FEA1", "Arrow's Feather format, which is not read; write the table as Parquet"),
 )
-#: For a compression that hides the signature.
+#: A fallback for when an unknown compression hides the signature.
 R_SUFFIXES = (".rds", ".rda", ".rdata", ".qs", ".qs2")
-#: Arrays that people store a sparse matrix in, with `numpy.savez` or h5py.
+#: Usual array names in sparse matrices saved by hand with `numpy.savez` or h5py.
 SPARSE_ARRAYS = (("indptr", "indices"), ("row", "col"), ("rows", "cols"))
 
 
@@ -51,7 +51,7 @@ def _refuse(probe: Probe) -> Contents:
 
 
 def layout_of(group: Group) -> str | None:
-    """Why a group, which loads as a dict of arrays, is not taken for a matrix."""
+    """Explain why a matrix-like group is not read as a matrix, or return None."""
     if group.has("assays") and group.has("cell.names"):
         return "this is an h5Seurat file, which is not read as a matrix; convert it to .h5ad in R"
     names = {name.lower() for name in group.names()}
