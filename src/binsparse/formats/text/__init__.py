@@ -1,1 +1,1 @@
-"""Text formats, and the reading and printing of lines of numbers."""
+"""Text formats, and shared code to parse and print lines of numbers."""

@@ -1,4 +1,4 @@
-"""The entries of a text file: parsing them on all cores, and what the text formats do with them."""
+"""Parallel parsing of a text file's entries, and helpers that the text formats share."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ LONG_INTEGER = re.compile(rb"[ \t]([-+]?\d{16,40})[ \t]*\n")
 
 @dataclass(frozen=True)
 class Grammar:
-    #: The size of each axis that a line indexes. None stands for one that is still unknown.
+    #: The size of each axis that has an index on the line; None if not yet known.
     extents: tuple[int | None, ...]
     #: None for a pattern, whose lines have no value.
     dtype: DType | None
@@ -65,7 +65,7 @@ class Grammar:
 
 
 def records(text: bytes, first_line: int) -> Iterator[Line]:
-    """The lines that are neither blank nor a comment."""
+    """Yield the lines that are neither blank nor a comment."""
     for number, line in enumerate(COMMENT.sub(b"", text).split(b"\n"), first_line):
         if fields := line.split():
             yield Line(number, fields)
@@ -124,7 +124,7 @@ class _Piece(NamedTuple):
     text: bytes
     first_line: int
     lines: int
-    #: The entries that it holds are numbered from `start` up to `stop`.
+    #: The block holds the file's entries from `start` up to, but not including, `stop`.
     start: int
     stop: int
 
@@ -133,7 +133,10 @@ class _Piece(NamedTuple):
 
 
 def _parse_into(text: bytes, indices: list[Array], values: Array | None, grammar: Grammar) -> bool:
-    """The kernel fills only the widest type of each kind."""
+    """Parse into the arrays and return whether the text is valid and fits their types.
+
+    The kernel writes only the widest type of each kind, so narrower values go through a buffer.
+    """
     wide = values
     if values is not None and values.real.itemsize < 8:
         wide = np.empty(values.size, {"f": "f8", "c": "c16"}.get(values.dtype.kind, "i8"))
@@ -148,9 +151,9 @@ def _parse_into(text: bytes, indices: list[Array], values: Array | None, grammar
 
 
 class Body:
-    """The text from `first_line` on. `open_stream` starts the file afresh each time.
+    """The entries from `first_line` on. Each call of `open_stream` must start at the file's top.
 
-    Without a `declared` count, knowing the text's size as `most_bytes` saves a pass to count it.
+    Without a `declared` count, passing the text's size as `most_bytes` saves a counting pass.
     """
 
     def __init__(
@@ -178,14 +181,14 @@ class Body:
         return next(piece for piece in self._pieces() if entry < piece.stop).line_of(entry)
 
     def read(self) -> list[Array]:
-        """An array of 0-based indices for each axis, then the values if there are any."""
+        """Return an array of 0-based indices for each axis, then the values if there are any."""
         if None in self.grammar.extents:
             with suppress(OverflowError):
                 return self._parse(INT32)
         return self._parse(self.grammar.index_type)
 
     def _allocate(self, room: int, index_type: DType) -> list[Array]:
-        """Pages cost nothing until they are filled."""
+        """Allocate arrays for `room` entries. Pages use no memory until they are written."""
         types = [index_type] * len(self.grammar.extents)
         types += [] if self.grammar.dtype is None else [self.grammar.dtype]
         reserve(room * sum(dtype.itemsize for dtype in types), "the entries")
@@ -196,7 +199,7 @@ class Body:
         if most is None and self.most_bytes is not None:
             most = (self.most_bytes + 1) // (2 * self.grammar.width)
         if most is not None:
-            # If that is too many, it may be false, so entries are believed only as they arrive.
+            # A bound too large to allocate may be wrong, so fall back to counting the entries.
             with suppress(LimitError, MemoryError):
                 return self._allocate(most, index_type)
         count = 0
@@ -223,7 +226,7 @@ class Body:
         return columns
 
     def batches(self) -> Iterator[list[Array]]:
-        """What `read` gives, a piece of the text at a time."""
+        """Yield the same arrays as `read`, one block of text at a time."""
 
         def parse(piece: _Piece) -> list[Array]:
             columns = self._allocate(piece.stop - piece.start, self.grammar.index_type)
@@ -234,7 +237,7 @@ class Body:
         return (columns for columns in ordered_map(parse, pieces, backlog=2) if columns[0].size)
 
     def _parser(self, columns: list[Array], first_entry: int) -> Callable[[_Piece], None]:
-        """It raises OverflowError if the text is valid, but an index is too large for the type."""
+        """Return a block parser. It raises OverflowError if a valid index overflows its dtype."""
         grammar, rank = self.grammar, len(self.grammar.extents)
 
         def parse(piece: _Piece) -> None:
@@ -274,12 +277,15 @@ def sizes(line: Line) -> list[int]:
 
 
 def entry_bytes(opened: Opened) -> int:
-    """A generous guess. A field of 8 bytes seldom takes fewer than 4 in a large text."""
+    """Return a generous estimate of the entries' size in memory.
+
+    In a large file, a field that parses to 8 bytes seldom takes fewer than 4 characters.
+    """
     return 2 * likely_size(opened)
 
 
 def listed_header(shape: Sequence[int], count: int, dtype: DType | None, **others: Any) -> Header:
-    """Of a COO tensor. Without a `dtype`, it is a pattern."""
+    """Return the header of a COO tensor, which is a pattern if `dtype` is None."""
     layout, iso = coordinate_layout(len(shape)), dtype is None
     return Header(tuple(shape), np.dtype(dtype), layout, count, iso, **others)
 
@@ -289,7 +295,7 @@ def ones(count: int) -> Element:
 
 
 def reach(shape: Sequence[int], coordinates: Sequence[Array]) -> list[int]:
-    """The shape, grown to hold these entries."""
+    """Return `shape`, enlarged to include these coordinates."""
     return [
         max(extent, int(axis.max(initial=-1)) + 1)
         for extent, axis in zip(shape, coordinates, strict=True)
@@ -299,7 +305,7 @@ def reach(shape: Sequence[int], coordinates: Sequence[Array]) -> list[int]:
 def into_lower(
     structure: str, coordinates: list[Array], element: Element, upper: Array
 ) -> tuple[list[Array], Element]:
-    """The standards want the lower triangle, but either half of a pair has one meaning."""
+    """Replace `upper` entries with their lower-triangle equivalents, as the standards require."""
     if not structure.startswith("symmetric"):
         element = Element(np.where(upper, mirror(structure, element.values), element.values))
     return [np.maximum(*coordinates), np.minimum(*coordinates)], element
@@ -313,7 +319,7 @@ def sorted_entries(
     layout: Layout | None = None,
     **header: Any,
 ) -> RawTensor:
-    """Parsed entries, by default as COO, with duplicates summed. A message counts from `base`."""
+    """Build a tensor (COO by default), summing duplicates. Indices in errors count from `base`."""
     coordinates = [axis.astype(signed_type(max(shape)), copy=False) for axis in coordinates]
     listed = RawTensor.of(coordinate_layout(len(shape)), shape, coordinates, values, **header)
     raw = build(listed, layout or listed.layout, shape, coordinates, values)
@@ -339,7 +345,7 @@ def rounding_fault(token: bytes) -> str | None:
 
 
 def reaches_inexact(values: Array) -> bool:
-    """Whether a value is so large that a float64 skips integers there. NaN is passed over."""
+    """Return whether any magnitude reaches 2**53, where float64 skips integers. Ignore NaN."""
     low, high = np.fmin.reduce(values, initial=0), np.fmax.reduce(values, initial=0)
     return bool(max(-low.item(), high.item()) >= EXACT_IN_FLOAT)
 

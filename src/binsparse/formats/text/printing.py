@@ -25,7 +25,7 @@ Printer = Callable[[Sequence[Array], Array | None], bytes | memoryview]
 
 
 def printed_type(values: Array) -> DType:
-    """The type that the text is read back as, in which the values come back the same."""
+    """Return the dtype that the printed values are read back as, without loss."""
     huge = values.dtype == np.uint64 and values.max(initial=0) > np.iinfo(np.int64).max
     kind = "u" if huge else values.dtype.kind.replace("u", "i").replace("b", "i")
     return np.dtype("c16" if kind == "c" else f"{kind}8")
@@ -40,7 +40,7 @@ def spelled(numbers: Array) -> list[bytes]:
 
 
 def warn_of_lost_labels(output: Output, format: str, kept: Sequence[Container[str]]) -> None:
-    """`kept` gives the kinds that are written for each axis."""
+    """Warn of labels that the format drops. `kept` has the label keys written for each axis."""
     lost = [
         f"{axis_word(axis, len(kept))} {kind}"
         for axis, kinds in enumerate(output.labels)
@@ -52,13 +52,13 @@ def warn_of_lost_labels(output: Output, format: str, kept: Sequence[Container[st
 
 
 def as_listed(layout: Layout) -> Layout:
-    """A layout with the same entries in the same order, from which they can be printed."""
+    """Return the dense or COO layout with the same entry order as `layout`, for printing."""
     listed = dense_layout if layout.all_dense else coordinate_layout
     return replace(listed(layout.ndim), transpose=layout.transpose).named()
 
 
 def in_axis_order(layout: Layout) -> Layout:
-    """The same, but the first axis varies slowest."""
+    """Return a layout like `as_listed`, but with the first axis varying slowest."""
     return as_listed(replace(layout, transpose=None))
 
 
@@ -68,9 +68,9 @@ def write_blocks(
     count: int,
     printer: Printer = partial(print_entries, base=1),  # noqa: B008
 ) -> int:
-    """A line for each of about `count` entries: its indices from 1, and any value.
+    """Write a line per entry (by default 1-based indices, then any value); return how many.
 
-    Returns their true number.
+    `count` is an estimate, used only to report progress.
     """
     progress, total = current().progress, 0
 

@@ -26,7 +26,7 @@ COMMENT_WIDTH = 1 << 16
 # Lines of numbers seldom compress better than this.
 LIKELY_RATIO = 10
 
-# What Python needs for a short string and its place in a list.
+# The memory that Python needs for a short string and its list slot.
 STRING_BYTES = 64
 
 
@@ -48,7 +48,7 @@ def with_codecs(*suffixes: str) -> tuple[str, ...]:
 
 
 def _codec_of(opened: Opened) -> Codec | None:
-    """The content decides, since browsers unpack downloads without renaming them."""
+    """Detect the codec from the content, since browsers unpack downloads without renaming them."""
     return next((codec for codec in CODECS if opened.head.startswith(codec.magic)), None)
 
 
@@ -62,7 +62,7 @@ def known_size(opened: Opened) -> int | None:
 
 
 def likely_size(opened: Opened) -> int:
-    """A generous guess at the size of the text."""
+    """Return a generous estimate of the decompressed size."""
     return opened.file.size * (LIKELY_RATIO if _codec_of(opened) else 1)
 
 
@@ -74,7 +74,7 @@ def decompressed_head(opened: Opened) -> bytes:
 
 
 def first_records(opened: Opened) -> bytes:
-    """The start of the text, without comments and blank lines, by which to tell its format."""
+    """Return the start of the text, without comments and blank lines, for format detection."""
     if not opened.data:
         return b""
     with decoding("cannot be decompressed"):
@@ -98,7 +98,7 @@ def writing(output: Output) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def writing_under(head: Callable[[], bytes], output: Output) -> Iterator[IO[bytes]]:
-    """For text whose head may turn out otherwise than expected. The body is then moved."""
+    """Write `head()` and yield the file. If `head()` differs afterwards, rewrite the file."""
     with writing(output) as file:
         file.write(expected := head())
         yield file
@@ -112,7 +112,7 @@ def writing_under(head: Callable[[], bytes], output: Output) -> Iterator[IO[byte
 
 
 def comment_lines(comment: object, mark: str) -> bytes:
-    """A user's text, every line of which stays a comment."""
+    """Encode a user's text as comment lines, each starting with `mark`."""
     if not isinstance(comment, str):
         return b""
     lines = [
@@ -130,14 +130,14 @@ class Line(NamedTuple):
 
 
 class TextBlock(NamedTuple):
-    """Whole lines."""
+    """A block of complete lines."""
 
     text: bytes
     first_line: int
 
 
 def _read_pieces(stream: IO[bytes], longest: int) -> Iterator[bytes]:
-    """An overlong line ends the pieces as one without a line end, for the consumer to place."""
+    """Yield blocks of whole lines. Stop with b"" at an overlong line, for the caller to report."""
     rest, after_return, at_start = b"", False, True
     while True:
         with decoding("cannot be read to its end"):
@@ -163,14 +163,14 @@ def _read_pieces(stream: IO[bytes], longest: int) -> Iterator[bytes]:
 
 
 class Lines:
-    """Hands out the header line by line, then the body in pieces of whole lines."""
+    """Reads the header line by line, then the body in blocks of whole lines."""
 
     def __init__(self, stream: IO[bytes], longest: int | None = None) -> None:
         self._longest = longest or limits.LINE_BYTES
         self._pieces = _read_pieces(stream, self._longest)
         self._current, self._offset = b"", 0
         self._comment_bytes = 0
-        #: How many lines have been handed out one by one.
+        #: The number of lines that `next_line` has returned.
         self.number = 0
         self.comments: list[bytes] = []
 
@@ -187,7 +187,7 @@ class Lines:
         return line
 
     def next_record(self) -> Line | None:
-        """The next line that is neither blank nor a comment. Comments are kept."""
+        """Return the next line that is neither blank nor a comment, collecting comments."""
         while (line := self.next_line()) is not None:
             if line.startswith(COMMENT_MARKS):
                 self._comment_bytes += len(line) + 1
@@ -198,7 +198,7 @@ class Lines:
         return None
 
     def attrs(self) -> dict[str, str]:
-        """Comments keep their marks, as the C tools expect under this key."""
+        """Return the comments as attributes, keeping their % or # marks as the C tools expect."""
         if not any(line.strip(b"%#") for line in self.comments):
             return {}
         return {"comment": b"\n".join(self.comments).decode(errors="replace")}
