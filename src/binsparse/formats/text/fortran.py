@@ -15,17 +15,17 @@ from binsparse.formats.text.body import Grammar, shown
 from binsparse.kernels.text import NUMBER, parse_entries
 from binsparse.runtime.memory import Array, reserve
 
-#: A repeat count, and a descriptor, a bracket or a control that moves, scales or does nothing here.
+#: An optional repeat count, then a data descriptor, a bracket, or a position, scale or no-op code.
 TOKEN = re.compile(
     rb",|(?P<count>[-+]?\d{1,6}|\*)?(?:(?P<letter>E[SN]|[IEDFG])(?P<width>[1-9]\d?)"
     rb"(?:\.(?P<decimals>\d\d?))?(?:E\d)?|(?P<tab>T[LR]?)(?P<column>\d{1,4})|(?P<mark>[()/XP])"
     rb"|BN|S[SP]?|:)"
 )
 MOST_STEPS = 1 << 16
-#: For a group that repeats to the end of the array.
+#: The repeat count used for `*`, which repeats a group to the end of the array.
 UNLIMITED = 1 << 12
 
-#: An exponent of three digits takes the place of its letter.
+#: Fortran drops the E before a three-digit exponent, as in 1.5-100.
 BARE_EXPONENT = re.compile(rb"(?<=[\d.])(?=[-+]\d)")
 NO_EXPONENT = re.compile(rb"^[-+.\d]+$", re.MULTILINE)
 NO_POINT = re.compile(rb"^[-+]?0*[1-9]\d*([ed].*)?$", re.MULTILINE | re.IGNORECASE)
@@ -35,14 +35,14 @@ LINES_AT_ONCE = 1 << 13
 class Field(NamedTuple):
     start: int
     width: int
-    #: The digits that are a fraction where it has no point.
+    #: The number of implied decimal places if the field has no decimal point.
     decimals: int
-    #: Without an exponent, it was multiplied by this power of ten.
+    #: The P scale factor: a value written without an exponent was multiplied by 10**scale.
     scale: int
 
 
 class FortranFormat(NamedTuple):
-    """The fields on each line that has any."""
+    """The fields of each line of a format. Lines without fields are omitted."""
 
     first: list[list[Field]]
     #: Once a format is used up, Fortran starts a new line and repeats it from its last group.
@@ -50,7 +50,7 @@ class FortranFormat(NamedTuple):
 
 
 def _expanded(tokens: list[re.Match[bytes]]) -> Iterator[re.Match[bytes]]:
-    """With each group and descriptor repeated as its count says."""
+    """Return the tokens with every repeat count of a group or descriptor expanded."""
     stack: list[tuple[list[re.Match[bytes]], int]] = [([], 1)]
     for token in tokens:
         count = UNLIMITED if token["count"] == b"*" else int(token["count"] or 1)
@@ -68,7 +68,7 @@ def _expanded(tokens: list[re.Match[bytes]]) -> Iterator[re.Match[bytes]]:
 
 
 def _lines(tokens: list[re.Match[bytes]], scale: int) -> tuple[list[list[Field]], int]:
-    """Also the scale at the end, which stays in force."""
+    """Return the fields of each line, and the final scale factor, which stays in force."""
     lines, position = [list[Field]()], 0
     for token in _expanded(tokens):
         if token["letter"]:
@@ -112,7 +112,7 @@ def parse_format(text: bytes) -> FortranFormat | None:
 
 
 def formats_in(line: bytes) -> list[bytes]:
-    """Each part of a line that is within outermost brackets."""
+    """Return each outermost parenthesised group in the line."""
     found, depth, start = [], 0, 0
     for bracket in re.finditer(rb"[()]", line):
         start = start if depth else bracket.start()
@@ -123,19 +123,19 @@ def formats_in(line: bytes) -> list[bytes]:
 
 
 class _Batch(NamedTuple):
-    #: Lines with their numbers, and the fields on each.
+    #: The numbered lines, and the fields on each line.
     cards: list[tuple[int, bytes]]
     layouts: list[list[Field]]
 
 
 class Cards:
-    """The lines that are not blank."""
+    """Reads the non-blank lines ("cards") of a file, singly or as arrays."""
 
     def __init__(self, lines: streams.Lines) -> None:
         self._cards = self._read_cards(lines)
-        #: The last line that was handed out.
+        #: The number of the last line read.
         self.number = 0
-        #: The lines of the latest pointers, and how many each has.
+        #: For the last pointer array read: its line numbers, and the pointer count on each line.
         self._places: list[Array] = []
 
     def _read_cards(self, lines: streams.Lines) -> Iterator[tuple[int, bytes]]:
@@ -145,7 +145,7 @@ class Cards:
             )
 
     def fault(self, cause: str, item: int | None = None) -> FormatError:
-        """At the last line, or at that of one of the latest pointers."""
+        """Return an error at the last line read, or at the line of pointer number `item`."""
         number = self.number if item is None else np.repeat(*np.hstack(self._places))[item]
         return FormatError(f"line {number}: {cause}")
 
@@ -156,7 +156,7 @@ class Cards:
         return line
 
     def skip(self, count: int, format: FortranFormat) -> None:
-        """Passes over an array."""
+        """Skip an array of `count` items."""
         for _ in self._batches(count, format, "value"):
             pass
 
@@ -187,16 +187,16 @@ class Cards:
     def parts(
         self, count: int, format: FortranFormat, grammar: Grammar, noun: str
     ) -> Iterator[Array]:
-        """The next array, which starts on a new line. The grammar has one index or one value."""
+        """Yield the next array in blocks, from a new line. `grammar` has one index or one value."""
         self._places = []
         kinds = {field[2:] for line in chain(*format) for field in line}
         for cards, layouts in self._batches(count, format, noun):
-            if noun == "pointer":  # They are checked together, afterwards.
+            if noun == "pointer":  # Pointers are validated later, so record their lines.
                 self._places.append(
                     np.array([[number for number, _ in cards], [*map(len, layouts)]])
                 )
             size = sum(map(len, layouts))
-            # Some writers, SciPy among them, keep their fields apart but not to the declared width.
+            # Some writers, such as SciPy, separate fields with blanks but ignore the widths.
             if len(texts := b" ".join(line for _, line in cards).split()) != size:
                 texts = [
                     line[start : start + width].replace(b" ", b"")

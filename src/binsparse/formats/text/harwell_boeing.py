@@ -31,7 +31,7 @@ MOST_TITLE_LINES = 8
 
 
 class _Reader:
-    """Starts at the first pointer."""
+    """Reads the header on construction, and stops at the first column pointer."""
 
     def __init__(self, opened: Opened) -> None:
         self.opened = opened
@@ -112,7 +112,7 @@ class _Reader:
             raise FormatError(f"a {self.symmetry} matrix lists one triangle, but this has both")
 
     def parse(self) -> Parse:
-        """All rows come before any value, so a second reader goes ahead to the values."""
+        """Yield blocks of entries. Values follow all row indices, so a second reader reads them."""
         pointers, ahead = self._pointers(self.shape[1], self.count), _Reader(self.opened)
         ahead._skip_to_values()
         structure, format = self.header().structure, self.formats[:3][-1]
@@ -149,7 +149,7 @@ class _Reader:
         return replace(header, layout=NAMED["CSC"], attrs=self.attrs)
 
     def beside(self) -> Iterator[tuple[str, object]]:
-        """The right-hand sides, starting guesses and solutions, each as the columns of a matrix."""
+        """Yield the right-hand sides, starting guesses and solutions, each as matrix columns."""
         if not self.sides:
             return
         self._skip_to_values()

@@ -47,19 +47,19 @@ from binsparse.runtime.threads import ordered_map
 from binsparse.storage.places import Opened
 
 SUFFIXES = streams.with_codecs(".libsvm", ".svmlight", ".svm")
-#: Published sets often have no suffix. Rows without a pair may come first.
+#: Published data sets often have no suffix, so match the text. Rows without pairs may come first.
 START = re.compile(
     rb"([-+.\de]+\n)*(\d+ \d+ \d+\n)?[-+.,:\de]+[ \t]+"
     rb"(qid:\d+\s+)?\d+:[-+.\de]+(\s+\d+:|\s*$|\s*\n[-+\d])",
     re.I,
 )
-#: Scikit-learn counts from 0 unless told otherwise, and may say so.
+#: Scikit-learn writes 0-based indices by default, and may add this comment.
 ZERO_BASED = b"# Column indices are zero-based"
-#: What comes before the pairs: nothing, in a row that starts with a blank; or else one field.
+#: The target before a row's pairs: the first field, or empty if the row starts with a blank.
 HEAD = re.compile(rb"(?m)^(?:[ \t]+(?=(?:qid|\d+):)|[ \t]+$|[ \t]*([^\s#%]+))")
 LABEL_LIST = re.compile(rb"\d+(,\d+)+")
 SAMPLE_ROWS = 200
-# A whole row is one line.
+# The line length limit is high because one line holds a whole row.
 LINE_BYTES = 64 << 20
 
 AS_PAIRS = bytes.maketrans(b" \n", b": ")
@@ -69,12 +69,12 @@ WRITABLE_LABELS = re.compile(r"([0-9]+(,[0-9]+)*)?")
 
 class _Piece(NamedTuple):
     rows: LibsvmRows
-    #: Each row's first field, if some are no plain numbers.
+    #: Each row's target as text; None if the kernel parsed all targets as numbers.
     heads: list[bytes] | None
 
 
 def _first_pair_is_weighted_target(lines: Sequence[bytes]) -> bool | None:
-    """For rows that start with a field such as 1:0.5. None if that could be either."""
+    """Return whether leading fields like 1:0.5 are target:weight, not pairs. None if ambiguous."""
     firsts = set()
     for fields in map(bytes.split, lines):
         first, second, *_ = (field.partition(b":")[0] for field in [*fields[:2], b""])
@@ -89,7 +89,7 @@ def _first_pair_is_weighted_target(lines: Sequence[bytes]) -> bool | None:
 
 
 def _as_label(target: bytes | float) -> bytes:
-    """One spelling for each number, whether or not the kernel has parsed it."""
+    """Return a target as text, spelling a number the same whether or not the kernel parsed it."""
     if isinstance(target, bytes) and not NUMBER.fullmatch(target):
         return target
     return repr(float(target)).removesuffix(".0").encode()
@@ -130,14 +130,14 @@ class _Reader:
         return next(filter(None, found), None)
 
     def _parse(self, piece: streams.TextBlock) -> _Piece:
-        """The kernel takes one number as the target, so a 0 stands in for anything else."""
+        """Parse a block. The kernel needs numeric targets, so set others aside and give it 0."""
         if self.has_targets and not self._is_multi_label and (rows := self._pairs(piece.text)):
             return _Piece(rows, None)
         heads: list[bytes] = []
 
         def stand_in(found: re.Match[bytes]) -> bytes:
             if not found[1] and found.string[found.end()] == ord("\n") and not self._is_multi_label:
-                return b""  # Only among lists of labels is a line of blanks a row.
+                return b""  # A line of blanks is a row only in a multi-label file.
             heads.append(head := (found[1] or b"") if self.has_targets else b"")
             is_valid = (
                 not head
@@ -173,7 +173,7 @@ class _Reader:
         return None
 
     def _targets(self, parts: Sequence[Array | list[bytes]]) -> dict[str, Array]:
-        """Numbers, unless a row has several or none. Then they are texts, such as "2,5"."""
+        """Return the row labels. Targets are text, such as "2,5", if a row has several or none."""
         if all(isinstance(part, np.ndarray) for part in parts):
             return {"targets": np.concatenate([np.empty(0), *parts])}
         heads = [*map(_as_label, chain.from_iterable(parts))]
@@ -190,7 +190,7 @@ class _Reader:
         return {"targets": text_array([head.decode() for head in heads])}
 
     def _refuse_blank_rows(self) -> None:
-        """They were passed over before any list of labels showed that they may be rows."""
+        """Reject lines of blanks, skipped earlier, now that label lists show they may be rows."""
         for text, first_line in self._pieces():
             if found := re.search(rb"(?m)^[ \t]+$", text):
                 line = first_line + text.count(b"\n", 0, found.start())
@@ -303,7 +303,7 @@ def _heads(targets: Array, queries: Array | None) -> list[bytes]:
 
 
 class _Part(NamedTuple):
-    """Rows `start` to `stop` begin in it. Its first entries may continue the row before."""
+    """A block in which rows `start:stop` begin. Its first entries may continue the previous row."""
 
     start: int
     stop: int
@@ -313,10 +313,10 @@ class _Part(NamedTuple):
 
 
 def _text(targets: Array, queries: Array | None, part: _Part) -> bytes:
-    """Each row starts with the line end of the one before."""
+    """Format a block. Each row's text starts with the newline that ends the previous row."""
     values = np.require(printing.printable(part.values), None, ["C", "A"])
     text = bytes(print_entries([part.columns.astype(np.int64)], values, base=1))
-    # With the text moved on by one byte, each pair starts with the blank before it.
+    # `pairs` shifts the text by one byte, so these offsets point at the blank before each pair.
     starts = np.r_[0, np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1]
     cuts = starts[part.rows.searchsorted(np.arange(part.start, part.stop + 1))].tolist()
     pairs, own = b" " + text.translate(AS_PAIRS), slice(part.start, part.stop)
@@ -326,7 +326,7 @@ def _text(targets: Array, queries: Array | None, part: _Part) -> bytes:
 
 
 def _parts(stream: Stream, widths: list[int]) -> Iterator[_Part]:
-    """Each has a bounded number of rows and of entries. `widths` gets that of each block."""
+    """Yield blocks of bounded row and entry counts. Append each input block's width to `widths`."""
     step, start, nothing = SIZES.print_entries, 0, np.empty(0, np.int64)
     for (rows, columns), values in stream.entries():
         require_exact_in_floats(values, "LIBSVM text")

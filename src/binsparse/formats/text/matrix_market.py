@@ -90,7 +90,7 @@ BANNER_WORDS = {
 }
 
 WRITTEN_FIELDS = {"f": "real", "i": "integer", "u": "unsigned-integer", "c": "complex"}
-#: SciPy and most others refuse the object `vector`, so one is written as a column with this mark.
+#: SciPy and most readers reject the object `vector`, so we write one column plus this comment.
 VECTOR_COMMENT = b"%%Binsparse vector"
 
 Blocks: TypeAlias = Iterable[tuple[Sequence[Array], Array | None]]
@@ -99,12 +99,12 @@ Blocks: TypeAlias = Iterable[tuple[Sequence[Array], Array | None]]
 @dataclass
 class Banner:
     shape: tuple[int, ...]
-    #: The number of lines of entries.
+    #: The number of entry lines.
     count: int
     is_dense: bool
     dtype: DType | None
     structure: str | None
-    #: Whether it is a vector that is written as a matrix of one column.
+    #: Whether the file holds a vector written as a one-column matrix.
     is_column: bool = False
 
     @property
@@ -145,7 +145,7 @@ def _read_banner(lines: streams.Lines, options: TextOptions) -> dict[str, str]:
 
 
 def _commented_type(lines: streams.Lines, dtype: DType | None) -> DType | None:
-    """The type that a comment gives, if it agrees with the banner. That comment is not kept."""
+    """Remove any GraphBLAS type comment. Return its type if it suits the banner, else `dtype`."""
     for comment in lines.comments:
         found = TYPE_COMMENT.fullmatch(comment)
         if found and (name := C_TYPES.get(found[1].decode(errors="replace").lower())):
@@ -253,7 +253,7 @@ def _parse(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Parse:
         done += element.count
         yield Entries(coordinates, element)
     if has_upper and has_lower:
-        # Once each triangle's own duplicates are summed, any other is an entry and its mirror.
+        # After summing duplicates within each triangle, any left are an entry and its mirror.
         listed = (Entries(*_entries(banner, columns)) for columns in body.batches())
         summed = without_duplicates(header, listed, sums=True)
         folded = (Entries([np.maximum(*axes), np.minimum(*axes)], one) for axes, one in summed)
@@ -351,7 +351,7 @@ def write(stream: Stream, output: Output) -> None:
 
 
 def write_text(header: Header, kind: str, blocks: Blocks, output: Output) -> None:
-    """`kind` is the banner's field and symmetry."""
+    """Write the banner, sizes and entries. `kind` is the banner's field and symmetry."""
     count, is_dense = header.count, header.layout.all_dense
 
     def head() -> bytes:
@@ -369,7 +369,7 @@ def write_text(header: Header, kind: str, blocks: Blocks, output: Output) -> Non
 
 
 def _field(stream: Stream, can_be_pattern: bool) -> str:
-    """A pattern is read back as float ones, so iso integers are written out to keep their type."""
+    """Return the banner's field. Iso integers are never "pattern", which reads back as floats."""
     dtype = stream.header.dtype
     ones = dtype.kind == "b" or (stream.header.iso and dtype.kind == "f")
     if ones and can_be_pattern and all((values == 1).all() for values in stream.values()):
@@ -395,7 +395,7 @@ def _dense_values(array: Array, request: str | None) -> tuple[Array, str | None]
 
 
 def _listed(stream: Stream, expands: bool) -> Iterable[tuple[list[Array], Array]]:
-    """Matrix Market lists the lower triangle, or else both."""
+    """Yield the entries as Matrix Market lists them: the lower triangle, or all if `expands`."""
     structure = stream.header.structure
     for coordinates, values in stream.entries():
         if structure and expands:

@@ -49,7 +49,7 @@ TOOLBOX_START = re.compile(
 
 
 class Preamble(NamedTuple):
-    #: None for a size or a count that only the entries show.
+    #: An extent or the entry count is None if the file does not declare it.
     extents: tuple[int | None, ...]
     entries: int | None
     first_line: int
@@ -96,7 +96,7 @@ def _listed_tensor(probe: Probe, read_header: Callable[[streams.Lines], Preamble
 
 
 def _has_size_header(lines: list[streams.Line], announced: bool) -> bool:
-    """A size header is the number of axes, and perhaps of entries; then each axis's size."""
+    """Detect a size header: a line with ndim and optionally nnz, then a line with the shape."""
     widths = [len(line.fields) for line in lines]
     if len(lines) < 2 or widths[0] > 2 or whole_number(lines[0].fields[0]) != widths[1]:
         return False
@@ -130,7 +130,7 @@ def _write_frostt(stream: Stream, output: Output) -> None:
     implied, count = list(header.shape), header.count
 
     def head() -> bytes:
-        """Not every tool reads a size header, so it is written only where it is needed."""
+        """Return the comments, plus a size header only if needed, since not all tools read it."""
         text = streams.comment_lines(header.attrs.get("comment"), "#")
         if tuple(implied) == header.shape and count and (header.ndim, count) != (1, 2):
             return text
