@@ -1,4 +1,4 @@
-"""Which columns of a table hold ids and which values."""
+"""Choosing which columns of a table hold the ids and which holds the values."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from binsparse.errors import FormatError, NotFoundError, OptionError, brief, listing
 from binsparse.runtime import limits
 
-#: A spreadsheet takes this for a formula, unless an apostrophe comes first.
+#: A spreadsheet treats text that starts like this as a formula, unless it has a leading apostrophe.
 FORMULA = r"'*(\s*[-=+@]|[\t\r])"
 
 
@@ -18,29 +18,29 @@ def _pairs(text: str) -> set[tuple[str, ...]]:
     return {tuple(pair.split("/")) for pair in text.split()}
 
 
-#: Headings, as `plain` gives them, of two columns that are ids of the same things.
+#: Pairs of headings, normalised by `plain`, whose two columns share one set of ids (graph nodes).
 EDGE_HEADINGS = _pairs(
     "source/target source/destination source/dest src/dst src/dest src/tgt src/target from/to "
     "origin/destination u/v node1/node2 nodea/nodeb id1/id2 fromnode/tonode start/end "
     "sourcenode/targetnode follower/followee parent/child protein1/protein2 gene1/gene2"
 )
 AXIS_HEADINGS = _pairs("row/col row/column rows/cols rows/columns i/j user/item user/movie")
-#: These do not say which of the two is the row, so the order of the columns does.
+#: These pairs do not say which is the row axis, so the column order decides.
 UNORDERED_HEADINGS = _pairs("user/item user/movie parent/child follower/followee")
 VALUE_HEADINGS = {"value", "values", "val", "weight", "data", "count", "rating", "score", "amount"}
-#: Numbers that nobody means to add up.
+#: Headings of numeric columns that are not values to sum, such as ids and timestamps.
 NO_VALUE_HEADING = re.compile(
     r"(?i:(^|[\W_])(id|index|key|type|class|label|category|at|ts|epoch|day|week|month|year"
     r"|created|updated|modified|when"
     r"|(date|unix)?time(stamp)?(_?[mnu]?s)?|date)$)|[a-z](I[Dd]|At|Time|Date)$"
 )
-#: Seconds since 1970, from 1990 to 2040. Thousandths, millionths and billionths are common too.
+#: Unix times from 1990 to 2040, in seconds. Milli-, micro- and nanoseconds are common too.
 FIRST_TIME, LAST_TIME = 6.3e8, 2.2e9
 #: Such as 20240131, perhaps with the time of day.
 DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?")
-#: The headings that we write. Under one that ends in "_name", every id is a name.
+#: The headings that we write. In a column whose heading ends in "_name", every id is a name.
 OWN_HEADING = re.compile(r"(row|column|axis_\d+)(_name)?")
-#: A partition's key that is an index.
+#: A partition key that is a valid index.
 INDEX_KEY = re.compile(r"0|[1-9][0-9]{0,17}")
 HOW_TO_CHOOSE = (
     "if each line is an entry, choose the ids and then any values with columns= (--columns), by "
@@ -51,21 +51,21 @@ HOW_TO_CHOOSE = (
 class TableColumn(NamedTuple):
     #: None in a table without a header.
     heading: str | None
-    #: What most of its first fields are. One number with a fraction is enough for "numbers".
+    #: The type of most sampled fields. A single fractional number turns "indices" into "numbers".
     kind: Literal["indices", "numbers", "names", "words", "nothing"]
-    #: Whether its first numbers could all be times, or it is the key of a partition.
+    #: Whether the sampled numbers could all be timestamps, or the column is a partition key.
     is_unlike_values: bool = False
 
     @property
     def has_names(self) -> bool:
-        """Words are names of which none could be a number with a slip in it."""
+        """Return whether it holds names. "words" are names that cannot be mistyped numbers."""
         return self.kind in ("names", "words")
 
 
 class Choice(NamedTuple):
     ids: list[int]
     value: int | None
-    #: Whether the headings say that the two axes share their ids. None if they say neither.
+    #: Whether the headings imply that the two axes share their ids. None if they leave it open.
     is_square: bool | None
 
     @property
@@ -83,7 +83,7 @@ def could_be_times(numbers: Sequence[float]) -> bool:
 
 
 def plain(heading: str | None) -> str:
-    """FromNodeId and from_node are one heading."""
+    """Normalise a heading, so that FromNodeId and from_node compare equal."""
     return re.sub(r"(?<=.)(ids?|idx|index|name)$", "", re.sub(r"[\W_]", "", heading or "").lower())
 
 
@@ -93,10 +93,10 @@ def is_own_names(heading: str | None) -> bool:
 
 
 def known_ids(headings: Sequence[str | None]) -> list[int] | None:
-    """The positions of the ids, if their headings leave no doubt."""
+    """Return the positions of the id columns, or None unless the headings identify them."""
     words = [*map(plain, headings)]
     axes = tuple(f"axis{axis}" for axis in range(sum(word.startswith("axis") for word in words)))
-    # With nothing after it, k may as well be the value.
+    # Without a value heading, the k of i, j, k could be the value column.
     letters = tuple(takewhile(words.__contains__, "ijklmn")) if VALUE_HEADINGS & {*words} else ()
     for known in (
         axes,
@@ -111,7 +111,7 @@ def known_ids(headings: Sequence[str | None]) -> list[int] | None:
 
 
 def says_order(headings: Sequence[str]) -> bool:
-    """Whether the headings of the ids, in any order, say which is the row."""
+    """Return whether the id headings identify the row axis regardless of the column order."""
     words = {*map(plain, headings)}
     return bool(known_ids(headings)) and not any(map(words.issuperset, UNORDERED_HEADINGS))
 
@@ -169,7 +169,7 @@ def _could_be_values(column: TableColumn) -> bool:
 def _by_default(columns: Sequence[TableColumn]) -> tuple[list[int], bool]:
     used = [n for n, column in enumerate(columns) if column.heading or column.kind != "nothing"]
     headed_values = [n for n in used if plain(columns[n].heading) in VALUE_HEADINGS]
-    # R and pandas put row numbers in front, without a heading. So does a dense matrix.
+    # R and pandas write row numbers first, without a heading. A dense matrix has them too.
     is_long_form = headed_values or any(column.has_names for column in columns)
     if len(used) > 2 and columns[0][:2] == ("", "indices") and is_long_form:
         used = used[1:]

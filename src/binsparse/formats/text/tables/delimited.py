@@ -53,9 +53,9 @@ from binsparse.runtime.threads import ordered_map
 SUFFIXES = streams.with_codecs(".csv", ".tsv")
 EDGE_SUFFIXES = streams.with_codecs(".edges", ".edgelist", ".el", ".ncol")
 TEXT_SUFFIXES = streams.with_codecs(".txt")
-#: Under any other name, only lines that start with two indices make a table, perhaps with a header.
+#: Detects a table without a known suffix: an optional header, then lines starting with two indices.
 START = re.compile(rb"(\D[ -~\t]*\n)?(\d+([ \t,;|]+|::)\d+(([ \t,;|]|::)[ -~\t]*)?\n){2}")
-#: The first line of KONECT's files: the kind of graph, and that of its weights. Sizes may follow.
+#: KONECT's first line: the graph type and the weight type. A line of sizes may follow.
 KONECT = re.compile(
     rb"% *(sym|asym|bip)[ \t]+[a-z]+[ \t]*(\n% *\d+[ \t]+(\d+)[ \t]+(\d+)[ \t]*)?(\n|$)", re.I
 )
@@ -151,14 +151,14 @@ class TextReader(PartReader):
 
 
 class _NamesError(FormatError):
-    """An id among indices that is a name, or else is damaged."""
+    """An id in an index column is not an index: it is either a name or corrupt."""
 
     axis: int
     is_certain: bool
 
 
 def _has_leading_zero(text: bytes) -> bool:
-    """Whether any field, between blanks, starts with a zero and another digit."""
+    """Return whether any blank-separated field starts with a zero followed by a digit."""
     data = np.frombuffer(b" " + text, np.uint8)
     return bool(
         ((data[:-2] <= ord(" ")) & (data[1:-1] == ord("0")) & (data[2:] - ord("0") < 10)).any()
@@ -186,7 +186,7 @@ class _Parser:
         self.syntax = syntax
 
     def _without_comments(self, piece: TextBlock) -> TextBlock:
-        """A line such as `#py bob` is a comment unless it has the fields of an entry."""
+        """Drop lines like `#py bob` as comments, unless they have as many fields as an entry."""
 
         def kept(line: re.Match[bytes]) -> bytes:
             number = piece.first_line + piece.text.count(b"\n", 0, line.start())
@@ -204,7 +204,7 @@ class _Parser:
         return piece._replace(text=MARKED_CLOSELY.sub(kept, piece.text)) if has_marks else piece
 
     def parse(self, piece: TextBlock) -> Rows:
-        """By the quickest of three ways that can take this piece. Only the last finds faults."""
+        """Parse a block by the fastest of three methods that works. Only the last finds errors."""
         if part := self._parse_numbers(piece.text):
             return part
         piece = self._without_comments(piece)
@@ -223,7 +223,7 @@ class _Parser:
         return len(row.fields) >= self.width and not any(row.fields[self.width :])
 
     def _parse_numbers(self, text: bytes) -> Rows | None:
-        """For a table that has only indices and values, in that order."""
+        """Parse a block of only indices and then any values. Return None for anything else."""
         if any(self.named) or self.choice.used != [*range(self.width)]:
             return None
         count = count_entries(text)[1]
@@ -254,7 +254,7 @@ class _Parser:
         return None
 
     def _false_names(self, text: bytes, count: int) -> dict[str, str]:
-        """Patterns of fields that would pass for names in this text, and why they are none."""
+        """Return patterns for fields that only look like names, each with its error message."""
         found = {}
         if b"#" in text and not self.any_text_is_name:
             found[f"^ *{SPREADSHEET_ERROR} *$"] = f"is a spreadsheet's error; {IF_NAMES}"

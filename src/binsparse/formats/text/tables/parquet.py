@@ -35,13 +35,13 @@ from binsparse.runtime.call import current
 from binsparse.runtime.memory import Array
 
 SUFFIXES = (".parquet", ".pq")
-#: In the file's metadata: the size of each axis, and its names in order, by column.
+#: The metadata key that maps each id column to its axis's size and ordered names.
 AXES_KEY = b"binsparse.axes"
 #: Parquet has checksums for its pages, but none for its metadata.
 AXES_CHECKSUM_KEY = b"binsparse.axes_crc32"
 ROWS_AT_ONCE = 1 << 18
 MAGIC = b"PAR1"
-#: The folder of a partition whose key is missing.
+#: The partition value that Hive writes for null.
 NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 INVALID = "not valid Parquet"
 
@@ -68,7 +68,7 @@ class ParquetReader(PartReader):
     def __init__(
         self, probe: Probe, wanted: Sequence[str | int] | None, keys: Mapping[str, str]
     ) -> None:
-        """`keys` are the columns that the folders of a partition stand for."""
+        """Open the file and sample its rows. `keys` are the columns given by partition folders."""
         self.probe, self.wanted, self.name = probe, wanted, probe.opened.place.name
         parquet = _packages()[1]
         with decoding(INVALID):
@@ -79,7 +79,7 @@ class ParquetReader(PartReader):
                 page_checksum_verification=current().checksums,
             )
             schema = self.file.schema_arrow
-            # Pandas stores its index last and shows it first. It only describes a range.
+            # Pandas stores its index last but shows it first. A RangeIndex is only metadata.
             index = (schema.pandas_metadata or {}).get("index_columns", ())
             self.ranges = {
                 one["name"]: one for one in index if isinstance(one, dict) and one["name"]
@@ -99,7 +99,7 @@ class ParquetReader(PartReader):
             name: _column("" if name in unnamed else name, own, name in self.keys)
             for name, own in self.sample.items()
         }
-        # Integers without a name are row numbers.
+        # An unnamed integer index only numbers the rows, so drop it.
         columns = {
             name: column for name, column in columns.items() if column[:2] != ("", "indices")
         }

@@ -30,9 +30,9 @@ from binsparse.runtime import limits
 from binsparse.storage.places import Place, PlaceList, natural_order
 
 SUFFIXES = (*parquet.SUFFIXES, *delimited.SUFFIXES)
-#: What writers and people leave beside the parts.
+#: Files that tools and people leave beside the parts, and that are skipped.
 NO_PART = re.compile(r"[._]|(readme|licen[sc]e)\b|.*\.(crc|md|json)$", re.IGNORECASE)
-#: Spark's, Dask's and pyarrow's parts, and a folder of Hive's for one value of a column.
+#: Part and marker files of Spark, Dask and pyarrow, and Hive's key=value partition folders.
 PART = re.compile(r"part[-.]\d.*|_SUCCESS|_(common_)?metadata|\w+=[^.]*(\.\d+)?")
 #: Parquet may hold entries in a tenth of their size.
 LIKELY_RATIO = 10
@@ -46,7 +46,7 @@ def _is_folder(place: Place) -> bool:
 def _files(
     place: Place, keys: dict[str, str], depth: int = 0
 ) -> Iterator[tuple[Place, dict[str, str], int]]:
-    """Each file that is not empty, its partition's keys, and a guess at its entries' size."""
+    """Yield each non-empty file, its partition keys, and an estimate of its entries' size."""
     limits.check_nesting(depth)
     with closing(place.open()) as opened:
         if opened.data:
@@ -64,7 +64,7 @@ def _files(
 
 
 class _WithKeys(PartReader):
-    """A text file in a partition, whose keys are further columns of ids."""
+    """A text file in a partition folder. The partition keys act as extra id columns."""
 
     def __init__(self, text: delimited.TextReader, keys: dict[str, str]) -> None:
         self.text, self.name, self.keys = text, text.name, [*keys.values()]
@@ -117,10 +117,10 @@ class _WithKeys(PartReader):
 
 
 def _refuse_other_formats(probe: Probe) -> None:
-    """Read as a table, Matrix Market or FROSTT would give another matrix, and no error."""
+    """Reject other formats: Matrix Market or FROSTT would silently read as the wrong matrix."""
     found = next((format for format in formats.formats() if format.recognises(probe)), None)
     if found and found.name == "unsupported":
-        found.open(probe)  # Its refusal says more.
+        found.open(probe)  # Raises a more specific error.
     if containers.recognise(probe.opened) or found not in (None, delimited.FORMAT):
         raise OptionError(
             f"it holds {found.name if found else 'arrays'}, not a table of entries, so open_table "
@@ -162,7 +162,7 @@ def _contents(probe: Probe) -> Contents:
 
 
 def _recognises(probe: Probe) -> bool:
-    """Any other folder may as well hold separate matrices."""
+    """Accept only folders that look like one table, as others may hold separate matrices."""
     if probe.root or probe.opened.data:
         return False
     place = probe.opened.place

@@ -1,4 +1,4 @@
-"""The rows of a table's files: numbering the ids that are names, and settling duplicates."""
+"""Rows of a table: mapping names to indices, and resolving duplicates."""
 
 from __future__ import annotations
 
@@ -25,10 +25,10 @@ from binsparse.runtime.memory import Array, reserve
 from binsparse.runtime.threads import parallel_map, thread_count
 
 BYTES_FOR_A_NAME = 150
-#: Each may come to hold every name.
+#: Limits memory, since each thread's dictionary may end up holding every name.
 MOST_THREADS = 4
 
-#: Gives the ids of an entry, as the table has them.
+#: Formats an entry's indices as the ids that appear in the table, for error messages.
 Describe = Callable[[Sequence[int]], str]
 
 
@@ -45,13 +45,13 @@ def _encode_by_arrow(chunks: Sequence[Any]) -> tuple[Array, Any]:
 
 
 def _encode(pieces: Sequence[Any]) -> tuple[Array, Any]:
-    """Codes for the strings end to end, and the distinct ones. A piece is a list, or pyarrow's."""
+    """Dictionary-encode the concatenated lists or Arrow arrays. Return (codes, unique strings)."""
     if not (arrow := _optional_arrow()) or not (pieces := [*filter(len, pieces)]):
         numbers: dict[str, int] = {}
         listed = [numbers.setdefault(name, len(numbers)) for name in chain.from_iterable(pieces)]
         return np.array(listed, signed_type(len(numbers))), [*numbers]
     chunks = [arrow.array(one, "string") if isinstance(one, list) else one for one in pieces]
-    # Hashing takes most of a load's time, so each thread numbers a share, and these are merged.
+    # Hashing dominates load time, so encode one share per thread, then merge the dictionaries.
     step = -(-len(chunks) // min(thread_count(), MOST_THREADS))
     shares = parallel_map(
         _encode_by_arrow, [chunks[n : n + step] for n in range(0, len(chunks), step)]
@@ -72,15 +72,15 @@ class Names:
         return len(self._known)
 
     def number(self, columns: Sequence[Sequence[Any]]) -> list[Array]:
-        """The indices for columns that share these names, and are read line by line.
+        """Return indices for columns that share these names, numbering new names in row order.
 
-        Each column comes in pieces. A call takes time for the names that are known, too.
+        Each column is a sequence of blocks. Every call also rehashes all known names.
         """
         before = len(self)
         codes, names = _encode([self._known, *chain.from_iterable(columns)])
         reserve(len(names) * BYTES_FOR_A_NAME, "the names")
         indices = codes[before:].reshape(len(columns), -1)
-        if len(columns) > 1 and len(names) > before:  # They were numbered column by column.
+        if len(columns) > 1 and len(names) > before:  # Renumber from column order to row order.
             first = np.full(len(names), indices.size)
             for number, column in enumerate(indices):
                 np.minimum.at(first, column, np.arange(number, indices.size, len(columns)))
@@ -93,7 +93,7 @@ class Names:
             )
         self._known = names
         if current().memory and (arrow := _optional_arrow()):
-            arrow.default_memory_pool().release_unused()  # It would keep twice what it needs.
+            arrow.default_memory_pool().release_unused()  # Arrow would keep twice what it needs.
         return [*indices]
 
     def texts(self) -> Sequence[str]:
@@ -106,7 +106,7 @@ class Names:
         return text_array(self.texts())
 
     def shared_with(self, other: Names) -> str | None:
-        """A name that both have."""
+        """Return a name that is in both sets, or None."""
         codes = _encode([self._known, other._known])[0][len(self) :]
         return self.texts()[codes.min()] if codes.size and codes.min() < len(self) else None
 
@@ -128,12 +128,12 @@ def without_sums(entries: Entries, shape: Sequence[int], rule: str, describe: De
 def sorted_without_sums(
     blocks: Iterable[Entries], header: Header, rule: str, describe: Describe
 ) -> Iterator[Entries]:
-    """The same on disk, where each row's number serves as one more axis."""
+    """Resolve duplicates like `without_sums`, but on disk, with row numbers as an extra axis."""
     with closing(DiskSorter(header.ndim + 1, header.dtype)) as sorter:
         for entries in blocks:
             numbers = np.arange(sorter.count, sorter.count + entries.element.count)
             sorter.add([*entries.coordinates, numbers], entries.values)
-        held = None  # A block's last entry may come again in the next.
+        held = None  # A block's last entry may have a duplicate in the next block.
         for block in sorter.sorted():
             columns = [*block[:-2], block[-1]]
             if held:
@@ -147,7 +147,7 @@ def sorted_without_sums(
 
 
 class Rows(NamedTuple):
-    """Some rows: for each axis their indices or names, and their values if there are any."""
+    """A block of rows: the indices or names for each axis, and the values if there are any."""
 
     ids: Sequence[Any]
     values: Array | None
@@ -164,19 +164,19 @@ class Plan:
 
 
 class ReplanError(Exception):
-    """A later row shows that the plan, which has now been changed, was wrong."""
+    """A later row contradicted the plan. The plan has been updated, and reading must restart."""
 
 
 @dataclass
 class Declared:
-    """What a file says besides its entries."""
+    """The metadata that a file declares or implies."""
 
-    #: Whether it is an edge list: plainly, or else as far as integer ids go.
+    #: Whether the file is an edge list. `is_likely_graph` applies only if the ids are integers.
     is_graph: bool | None = None
     is_likely_graph: bool = False
     is_symmetric: bool = False
     index_base: int = 0
-    #: For each axis, a least size, and its first names.
+    #: For each axis, a minimum size, and the names that come first.
     shape: Sequence[int] = ()
     names: Sequence[Sequence[str]] = ()
     attrs: dict[str, str] = field(default_factory=dict)
@@ -190,10 +190,10 @@ class PartReader(ABC):
 
     @abstractmethod
     def choose(self) -> tuple[Choice, DType | None, Declared]:
-        """For the first file: its columns of ids and values, the values' type, and the rest."""
+        """Return the id and value columns, the dtype and the metadata. Called on the first file."""
 
     def axes(self, choice: Choice) -> Declared:
-        """The sizes and names that a later file states."""
+        """Return the axis sizes and names that a file after the first declares."""
         return Declared()
 
     @abstractmethod
@@ -201,4 +201,4 @@ class PartReader(ABC):
 
     @abstractmethod
     def nbytes(self) -> int:
-        """A generous guess at the size of its entries."""
+        """Return a generous estimate of the size of the file's entries."""

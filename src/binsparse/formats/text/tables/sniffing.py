@@ -1,4 +1,4 @@
-"""What the first lines of a text table show: its separator and columns, or that it is none."""
+"""Inferring a text table's separator and columns from its first lines, and rejecting non-tables."""
 
 from __future__ import annotations
 
@@ -43,9 +43,9 @@ SAMPLE_ROWS = 200
 MOST_TITLE_ROWS = 20
 #: The heading of row numbers that pandas has written, read and written again.
 PANDAS_UNNAMED = "Unnamed: 0"
-#: Of two that fit equally well, the earlier is taken.
+#: If two separators fit equally well, the earlier wins.
 SEPARATORS = ("\t", ";", ",", "|", COLONS, BLANKS)
-#: With commas too, so that such a number is refused and never taken for a name.
+#: Also matches numbers with commas, so that they are rejected instead of read as names.
 NUMERAL = re.compile(
     NUMBER.pattern.decode() + r"|[-+]?[\d.]+(,\d+)+(\.\d+)?(e[-+]?\d+)?", re.I | re.A
 )
@@ -58,7 +58,7 @@ def _counts_columns(fields: list[str]) -> bool:
 
 
 def _could_be_numbered_header(columns: Sequence[TableColumn], rows: list[list[str]]) -> bool:
-    """Pandas heads a column that has no name with its number, and a series with 0."""
+    """Detect a pandas default header: column numbers, or a final 0 for an unnamed Series."""
     top, *below = rows
     names = [field for field, column in zip(top, columns, strict=False) if column.has_names]
     if _counts_columns(top):
@@ -74,7 +74,10 @@ def refuse_lookalikes(
     is_tabular: bool,
     is_table: bool,
 ) -> None:
-    """`is_tabular` is for a spreadsheet's text. With `is_table`, it is known not to be dense."""
+    """Raise if the table could be a dense matrix, or its first row could be a header.
+
+    `is_tabular` marks spreadsheet-style text. `is_table` means it is known not to be dense.
+    """
     headings = [column.heading for column in columns]
     used = [columns[n] for n in choice.used]
     rows = [row.fields for row in first_rows if len(row.fields) >= len(headings)]
@@ -92,7 +95,7 @@ def refuse_lookalikes(
         if is_tabular and not is_table and len(set(first)) == len(first) > 1:
             raise could_be_dense(columns)
     elif all(column.kind == "indices" for column in used) and not is_table:
-        # A list of entries seldom spells out a zero.
+        # A list of entries seldom has explicit zeros.
         has_zeros = any(whole_number(field.encode()) == 0 for field in chain(*values))
         signs = has_zeros, headings[0] is None and len(rows) == len(used)
         may_be_dense = is_tabular or "." in first[0]
@@ -112,7 +115,7 @@ def refuse_lookalikes(
 
 
 def check_spreadsheet(sample: Sample, choice: Choice, place: Place) -> None:
-    """For the doubts that `columns=` does not settle."""
+    """Warn of a pandas numeric header and reject rounded ids, even when `columns=` is given."""
     indices = [n for n in choice.ids if not sample.columns[n].has_names]
     if sample.columns[0].heading is None and _counts_columns(sample.rows[0].fields):
         log_warning(
@@ -129,7 +132,7 @@ def check_spreadsheet(sample: Sample, choice: Choice, place: Place) -> None:
 
 
 def refuse_size_line(sample: Sample, count: int) -> None:
-    """A first line of sizes, and the count of the others, looks like the farthest entry."""
+    """Raise if the first row could be a size line (shape and entry count) instead of an entry."""
     width = len(sample.columns)
     if count < 3 or sample.columns[0].heading is not None or width > 3:
         return
@@ -164,7 +167,10 @@ def _rows(syntax: Syntax, pieces: Sequence[TextBlock]) -> list[Row]:
 
 
 def _usual_width(rows: Sequence[Row]) -> tuple[int, int]:
-    """How many rows have it, and the width. Of two as common, the later is no title's."""
+    """Return (count, width) for the most common row width.
+
+    On a tie, prefer the later width, since a title comes first.
+    """
     widths = Counter(len(row.fields) for row in reversed(rows) if len(row.fields) > 1)
     return next(((count, width) for width, count in widths.most_common(1)), (0, 1))
 
@@ -184,7 +190,7 @@ def _syntax(pieces: Sequence[TextBlock], is_spreadsheet: bool) -> Syntax:
         if syntax.separator == BLANKS:
             has_others = is_spreadsheet or re.search("[;,|]", "".join(fields))
             is_likely &= all(map(is_numeral, fields)) or not has_others
-        # A mark that is common within the names seldom splits the header too.
+        # A character that is common inside names seldom splits the header to the same width.
         agreeing = sum(len(row.fields) == width for row in all_rows) if is_possible else count
         return is_likely, is_possible, agreeing, syntax.separator == "\t" and is_likely, width
 
@@ -220,7 +226,10 @@ def _are_numbered(rows: Sequence[Row]) -> bool:
 def _as_headings(
     fields: list[str], below: Sequence[TableColumn], rows: list[Row]
 ) -> list[str] | None:
-    """R gives its row names no heading, and some tools end only the rows in a separator."""
+    """Return `fields` as headings aligned with the columns `below`, or None if they don't fit.
+
+    R gives row names no heading, and some tools end data rows, but not the header, in a separator.
+    """
     fields = [fields[0].lstrip("#% ").removeprefix(PANDAS_UNNAMED), *fields[1:]]
     if len(fields) == len(below) - 1 and below[-1].kind == "nothing":
         fields = [*fields, ""]
@@ -231,7 +240,7 @@ def _as_headings(
 
 
 def _given(headings: Sequence[str]) -> Sequence[str]:
-    """Pandas heads the values of a series that has no name with 0."""
+    """Drop a final "0", the heading that pandas gives the values of an unnamed Series."""
     return headings[:-1] if headings[2:] and headings[-1] == "0" else headings
 
 
@@ -252,7 +261,7 @@ def _is_likely_header(headings: list[str], below: Sequence[TableColumn], rows: l
         return False
     kinds = zip(_given(headings), below, strict=False)
     over_numbers = [one for one, column in kinds if column.kind in ("indices", "numbers")]
-    # A number with a slip in it is no heading, and neither is a word for a missing one.
+    # Neither a mistyped number nor a missing-value marker such as NA is a heading.
     are_words = all(re.match(r"[^-+.\d]", one) and not is_numeral(one) for one in over_numbers)
     return are_words and not all(map(MISSING.fullmatch, over_numbers))
 
@@ -260,10 +269,12 @@ def _is_likely_header(headings: list[str], below: Sequence[TableColumn], rows: l
 def _find_header(
     rows: list[Row], width: int, asked: set[str], is_likely: bool
 ) -> tuple[int, Sequence[str | None]]:
-    """How many rows come before the entries, and the headings. Unless one `is_likely`, a header
-    must be beyond doubt."""
+    """Return the number of rows before the entries, and the headings.
+
+    Unless a header `is_likely`, accept only an unmistakable one.
+    """
     below = _columns([None] * width, _under_any_title(rows) if rows[1:] else [])
-    # Only above indices can a title be told from a damaged entry.
+    # A title can be told from a corrupt entry only if the first column holds indices.
     has_indices = below[0].kind == "indices"
     header: tuple[int, Sequence[str | None]] | None = None
     for number, (_, fields) in enumerate(rows[:MOST_TITLE_ROWS]):
@@ -282,7 +293,7 @@ def _find_header(
 
 
 def _commented_headings(pieces: Sequence[TextBlock], sample: Sample) -> list[str] | None:
-    """SNAP and NumPy put the header in the last comment."""
+    """Return the headings in the last comment above the data, where SNAP and NumPy put them."""
     above = b"".join(piece.text for piece in pieces).split(b"\n", sample.first_line)
     comment = next((line for line in above[sample.first_line - 2 :: -1] if line.strip()), b"")
     if sample.first_line == 1 or not comment.startswith((b"#", b"%")):

@@ -1,4 +1,4 @@
-"""Splitting lines of text into fields: plainly, row by row, or quickly where nothing is unusual."""
+"""Splitting lines into fields: a general row-by-row path, and fast paths for regular text."""
 
 from __future__ import annotations
 
@@ -19,16 +19,16 @@ BLANKS = ""
 COLONS = "::"
 #: Such as #N/A or #DIV/0!.
 SPREADSHEET_ERROR = r"#(N/A\b|[A-Z]+(/0)?[!?])"
-#: A line that starts with a spreadsheet's error is a damaged row, and no comment.
+#: A comment line. A line starting with a spreadsheet error is a corrupt row, not a comment.
 MARKED = re.compile(rf"^[ \t]*(%|(?!{SPREADSHEET_ERROR}([\s,;|]|$))#)", re.MULTILINE)
-#: Where a name such as #tag may start a line, only a mark that stands apart starts a comment.
+#: A comment line where names like #tag may start a row: the mark must stand apart from the text.
 MARKED_APART = re.compile(r"^[ \t]*(#(?![^\s#])|%(?![^\s%]))", re.MULTILINE)
 TRAILING_COMMENT = re.compile(r"\s[#%].*")
-#: A line that starts with a name such as #tag, or is a comment.
+#: An ambiguous line: it starts with a name such as #tag, or is a comment.
 MARKED_CLOSELY = re.compile(rb"(?m)^[ \t]*[#%][^\s#%].*")
-#: A line end in an id is most often a stray quotation mark's doing, and NumPy drops a last NUL.
+#: A newline in an id usually comes from a stray quote, and NumPy drops a trailing NUL.
 FORBIDDEN = re.compile("[\n\0]")
-#: What NetworkX writes after an edge that has a weight, or no attributes and so a weight of 1.
+#: NetworkX's edge attributes: {'weight': w}, or {} for a weight of 1.
 WEIGHT = re.compile(rb"(?m)([ \t,;|])\{'weight': (?:np\.\w+\()?([^\s,(){}]+)\)?\}$")
 NO_ATTRIBUTES = re.compile(rb"(?m)([ \t,;|])\{\}$")
 OTHER_ATTRIBUTES = re.compile(rb"(?m)[ \t,;|]\{'\w+': ?.*\}$")
@@ -40,7 +40,7 @@ class Row(NamedTuple):
 
 
 class Fields:
-    """A range of one column."""
+    """The fields of one column in a block of rows."""
 
     def __init__(self, items: Any) -> None:
         self.items = items
@@ -52,7 +52,10 @@ class Fields:
         return any(map(re.compile(pattern).search, self.items))
 
     def names(self, is_own: bool, text: bytes) -> Any:
-        """None if one is not valid. Under our own heading, blanks count and a name may be empty."""
+        """Return the fields as names, or None if any is invalid.
+
+        Under a heading that we wrote (`is_own`), blanks are kept and a name may be empty.
+        """
         names = [*map(unguarded if is_own else str.strip, self.items)]
         return None if FORBIDDEN.search("".join(names)) or not (is_own or all(names)) else names
 
@@ -71,7 +74,7 @@ class ArrowFields(Fields):
         return bool(compute.any(compute.match_substring_regex(self.items, pattern)).as_py())
 
     def names(self, is_own: bool, text: bytes) -> Any:
-        """`text` holds them, and shows what need not be looked for."""
+        """Like `Fields.names`, but search the source `text` first to skip needless checks."""
         from pyarrow import compute
 
         names = self.items
@@ -99,7 +102,7 @@ def decoded(piece: TextBlock) -> str:
 
 
 def without_attributes(piece: TextBlock, is_spreadsheet: bool) -> TextBlock:
-    """In a spreadsheet, any other such text is a cell like the rest."""
+    """Replace NetworkX attributes with weights. Reject other attributes unless `is_spreadsheet`."""
     if b"{" not in piece.text:
         return piece
     text = NO_ATTRIBUTES.sub(rb"\g<1>1", WEIGHT.sub(rb"\1\2", piece.text))
@@ -119,11 +122,11 @@ class Syntax:
     comment: re.Pattern[str] = MARKED
     #: Whether the blanks around a field are part of it.
     keeps_blanks: bool = False
-    #: How many fields come before anything that can start a comment, between blanks.
+    #: With blanks as the separator, the number of fields before a trailing comment may start.
     least_fields: int = 2
 
     def rows(self, piece: TextBlock) -> Iterator[Row]:
-        """Those that are neither empty nor a comment."""
+        """Yield the rows that are neither empty nor a comment."""
         lines = enumerate(decoded(piece).split("\n"), piece.first_line)
         for number, line in lines:
             if self.comment.match(line):
@@ -148,7 +151,7 @@ class Syntax:
                 yield Row(number, fields if self.keeps_blanks else stripped)
 
     def whole_rows(self, pieces: Iterator[TextBlock]) -> Iterator[TextBlock]:
-        """A quoted field may hold line ends, so a piece that ends inside one takes in the next."""
+        """Yield the blocks, joining each that ends inside a quoted field to the next."""
         for piece in pieces:
             while (start := self._open_quote(piece.text)) is not None:
                 if len(piece.text) - start > limits.LINE_BYTES or not (more := next(pieces, None)):
@@ -169,7 +172,7 @@ class Syntax:
     def split(
         self, piece: TextBlock, width: int, used: Sequence[int], by_arrow: bool
     ) -> list[Fields] | None:
-        """The shortcut for rows of one width. It gives None where it could differ from `rows`."""
+        """Return the `used` columns quickly, or None if the result could differ from `rows`."""
         text = "" if by_arrow and piece.text.isascii() else decoded(piece)
         if b"#" in piece.text or b"%" in piece.text:
             marks = TRAILING_COMMENT if self.separator == BLANKS else self.comment
@@ -179,7 +182,7 @@ class Syntax:
             return self._split_by_arrow(piece.text, width, used)
         if '"' in text or "\0" in text:
             return None
-        # With a field for each line end, one call splits every line, and their widths still show.
+        # Turn each newline into a NUL field: one split covers all lines, and NULs verify widths.
         gap, count = self.separator or " ", text.count("\n")
         fields = text.replace("\n", f"{gap}\0{gap}").split(self.separator or None)
         if fields[width :: width + 1] != ["\0"] * count:

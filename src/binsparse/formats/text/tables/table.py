@@ -1,4 +1,4 @@
-"""From the rows of a table's files to a tensor with labels."""
+"""Building a labelled tensor from the rows of a table's files."""
 
 from __future__ import annotations
 
@@ -36,12 +36,12 @@ from binsparse.runtime.memory import Array, reserve, working_memory
 
 Result = TypeVar("Result")
 
-#: A generous guess at what a row takes while its names wait to be numbered.
+#: A generous estimate of a row's memory while its names wait to be mapped to indices.
 BYTES_FOR_A_ROW = 1000
 
 
-#: Opens a file, given the columns that are wanted and whether a header is likely. Errors within it
-#: name the file.
+#: Opens a file, given the wanted columns and whether a header is likely. Errors raised inside the
+#: context name the file.
 Opener = Callable[[Sequence[str | int] | None, bool], AbstractContextManager[PartReader]]
 
 
@@ -49,7 +49,7 @@ class Table:
     def __init__(
         self, files: Sequence[Opener], text: TextOptions, nbytes: int | None = None
     ) -> None:
-        """`nbytes` is for a table of several files."""
+        """Choose the columns from the first file. `nbytes` estimates the size of several files."""
         if text.symmetry not in (None, "general"):
             raise OptionError(
                 "symmetry= is not for tables; open_table has symmetric= (--symmetric)"
@@ -89,7 +89,7 @@ class Table:
         return bool(self._is_square)
 
     def _like_first(self, reader: PartReader) -> Choice:
-        """The same columns in a later file, which need have neither that order nor a header."""
+        """Find the chosen columns in a later file, which may reorder them or omit the header."""
         headings, own = (
             [column.heading for column in one] for one in (self.columns, reader.columns)
         )
@@ -125,7 +125,7 @@ class Table:
     def _numbered(
         self, spaces: Sequence[tuple[list[int], Names]], later: list[Declared]
     ) -> Iterator[Rows]:
-        """Names are numbered many rows at a time, since each time costs a look at all of them."""
+        """Yield rows with names mapped to indices, in big batches as each rehashes all names."""
 
         def number(batch: Sequence[Rows]) -> Rows:
             columns: list[Any] = [*zip(*(rows.ids for rows in batch), strict=True)]
@@ -154,9 +154,9 @@ class Table:
             yield number(batch)
 
     def _entries(self) -> Iterator[Entries]:
-        """As they are listed, but within the lower triangle if the table is symmetric.
+        """Yield the entries in file order, mirrored into the lower triangle if symmetric.
 
-        At its end, the header and the labels are known.
+        Sets the header and the labels once exhausted.
         """
         plan, declared, rank, count = self.plan, self.declared, len(self.plan.named), 0
         plan.named = [any(plan.named)] * 2 if self.is_square else plan.named
@@ -186,7 +186,7 @@ class Table:
             array = names.array()
             for axis in axes:
                 shape[axis], self._labels[axis] = len(names), {"names": array}
-                # With values, a header that comes again is refused as no number.
+                # With a value column, a repeated header line already fails as a non-number.
                 heading = self.columns[self.choice.ids[axis]].heading
                 if plan.dtype is None and heading and (array == heading).any():
                     log_warning(f"{self.name}: the heading {brief(heading)} comes again, as a name")
@@ -240,14 +240,14 @@ class Table:
                 continue
 
     def _listed(self) -> Header:
-        """The header of the entries as they are listed, which may take a pass over them."""
+        """Return the header before duplicates are resolved. This may take a pass over the files."""
         if self._header is None:
             self._planned(lambda: all(self._entries()))
         assert self._header
         return self._header
 
     def _layout(self, header: Header) -> Layout:
-        """`open_table` gives what is quick to slice. `load` gives any text as coordinates."""
+        """Return a layout that is fast to slice for `open_table`, or COO for `load`."""
         return (
             layout_for_entries(header.shape, header.count)
             if self.text.table

@@ -24,7 +24,7 @@ _Blocks = Iterable[tuple[list[Array], Array]]
 
 class IdColumn(NamedTuple):
     word: str
-    #: None where indices are written.
+    #: None if the column holds indices instead of names.
     names: list[str] | None
 
     @property
@@ -51,7 +51,7 @@ def axes_of(header: Header, output: Output, format: str) -> list[IdColumn]:
 
 
 def listed_entries(stream: Stream) -> _Blocks:
-    """A dense array's zeros are no entries."""
+    """Yield the entries to write, omitting the zeros of a dense array."""
     for coordinates, values in stream.entries():
         if stream.header.layout.all_dense:
             coordinates, values = [axis[values != 0] for axis in coordinates], values[values != 0]
@@ -59,7 +59,7 @@ def listed_entries(stream: Stream) -> _Blocks:
 
 
 class Coverage:
-    """What a reader could tell of each axis from the entries alone."""
+    """Tracks the extent and name order of each axis that a reader could infer from the entries."""
 
     def __init__(self, axes: Sequence[IdColumn]) -> None:
         self.axes, self.extents, self.in_order = axes, [0] * len(axes), [True] * len(axes)
