@@ -1,4 +1,4 @@
-"""Every call to fsspec: in turn where it must be, tried again, and with errors fit to be shown."""
+"""Calls to fsspec, with locking where needed, retries, and errors that leak no credentials."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ STATUS_NUMBERS = {
     410: errno.ENOENT,
     412: errno.EBUSY,
 }
-# fsspec's file systems raise these without a number, and Windows with others.
+# fsspec's file systems raise these without an errno, and Windows with different ones.
 ERROR_NUMBERS = {
     FileNotFoundError: errno.ENOENT,
     FileExistsError: errno.EEXIST,
@@ -41,12 +41,12 @@ ERROR_NUMBERS = {
     ConnectionRefusedError: errno.ECONNREFUSED,
 }
 
-# By the identity of the file system, which fsspec may hand to several connections.
+# Locks by `id` of the file system, which fsspec may share between connections.
 _turns: weakref.WeakValueDictionary[int, threading.RLock] = weakref.WeakValueDictionary()
 
 
 def _diagnosis(error: BaseException) -> tuple[int, str, bool]:
-    """An error number, a cause without secrets, and whether another try may go better."""
+    """Return an errno, a message without credentials, and whether a retry may succeed."""
     if isinstance(status := getattr(error, "status", None), int) and status >= 400:
         number = STATUS_NUMBERS.get(status, errno.EINVAL if status < 500 else errno.EIO)
         cause = urls.scrubbed(f"HTTP {status} {getattr(error, 'message', '')}")
@@ -56,7 +56,7 @@ def _diagnosis(error: BaseException) -> tuple[int, str, bool]:
         return errno.ECONNRESET, "The connection was dropped", True
     if isinstance(error, TimeoutError):
         return errno.ETIMEDOUT, "The server has gone silent", False
-    error = getattr(error, "os_error", error)  # aiohttp wraps the system's own.
+    error = getattr(error, "os_error", error)  # aiohttp wraps the OSError.
     by_type = (number for kind, number in ERROR_NUMBERS.items() if isinstance(error, kind))
     number = next(by_type, None) or getattr(error, "errno", None) or errno.EIO
     if number == errno.ENOENT:
@@ -81,15 +81,15 @@ class Connection:
         self.is_web = self.protocol in urls.WEB
         self._last_link = url.rpartition("::")[2]
         self._ends_on_web = urls.is_web(self._last_link)
-        #: Files that came whole though only a part was asked for, by path and version.
+        #: Files that the server sent whole in reply to a range request, by path and version.
         self.downloads: dict[tuple[str, Hashable], bytes] = {}
         self._turn: AbstractContextManager[Any] = nullcontext()
         self.filesystem, self.path = self.call(self.name, self._connect)
-        #: The same without caches, which tell a web server's answers apart poorly.
+        #: The file system without its cache layers, which obscure HTTP errors.
         self.origin = self.filesystem
         while self.is_web and hasattr(self.origin, "fs"):
             self.origin = self.origin.fs
-        # Archives have one position, FTP one channel, and a cache shows a file half fetched.
+        # Serialise calls: archives have one position, FTP one channel, caches expose partial files.
         if "::" in url or not (self.filesystem.async_impl or self.protocol == "memory"):
             self._turn = _turns.setdefault(id(self.filesystem), threading.RLock())
 
@@ -112,7 +112,7 @@ class Connection:
             options = self._fsspec_options()
             return url_to_fs(urls.for_fsspec(self.url), **options)
         except FileNotFoundError:
-            if self._ends_on_web:  # A cache in front of an archive keeps the reason to itself.
+            if self._ends_on_web:  # A cache in front of an archive hides the real error.
                 own = options[self._last_link.partition("://")[0]]
                 filesystem, path = url_to_fs(urls.for_fsspec(self._last_link), **own)
                 filesystem.info(path)
@@ -123,7 +123,7 @@ class Connection:
         raise kind(f"{self.name}: {cause}")
 
     def call(self, name: str, request: Callable[[], Result]) -> Result:
-        """Any failure is an `OSError` about `name`."""
+        """Run `request`, retrying transient errors. Raise I/O failures as `OSError` on `name`."""
         delays = iter(RETRY_SECONDS)
         while True:
             try:
@@ -136,13 +136,13 @@ class Connection:
                 asked = _retry_after(self._unmasked(error))
             if asked > LONGEST_RETRY_AFTER_SECONDS:
                 cause, may_pass = f"{cause}; the server asks to wait {asked:,.0f} seconds", False
-            # Out here, the first error and the URL in it are not even our error's context.
+            # Raised outside `except`, so the original error and its URL are not in `__context__`.
             if not may_pass or (delay := next(delays, None)) is None:
                 raise OSError(number, cause, name)
             time.sleep(max(delay, asked))
 
     def _unmasked(self, error: BaseException) -> BaseException:
-        """Whatever keeps fsspec from learning about a web file, it calls the file missing."""
+        """Return the real error: fsspec reports any failed HTTP `info` as a missing file."""
         while self._ends_on_web and isinstance(error, FileNotFoundError) and error.__cause__:
             error = error.__cause__
         is_absent_member = isinstance(error, KeyError) and self.protocol in ("tar", "zip")
@@ -157,5 +157,5 @@ class Connection:
         except FileNotFoundError:
             if self.origin is self.filesystem:
                 raise
-        # A cache takes any refusal for a missing file, and a missing Zarr chunk reads as zeros.
+        # Caches report any HTTP error as a missing file, and a missing Zarr chunk reads as zeros.
         return fetch(self.origin)

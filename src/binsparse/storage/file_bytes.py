@@ -1,4 +1,4 @@
-"""Positional reads that any thread may make: from a local file, a file object or a scratch file."""
+"""Thread-safe positional reads from a local file, a file object or a scratch file."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from binsparse.kernels.arrays import read_runs
 from binsparse.runtime.call import current
 from binsparse.runtime.memory import Array
 
-# Some systems refuse one read of 2 GiB or more, where Linux only cuts it short.
+# Some systems reject a read of 2 GiB or more; Linux just returns fewer bytes.
 LONGEST_READ = 1 << 30
 # Lets Linux map a file larger than memory copy-on-write. Python names it only from 3.13.
 MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000) if sys.platform == "linux" else 0
@@ -37,7 +37,7 @@ class Bytes(ABC):
     @abstractmethod
     def _read_some(self, offset: int, out: memoryview) -> int: ...
 
-    def close(self) -> None:  # noqa: B027 - most kinds hold nothing of their own
+    def close(self) -> None:  # noqa: B027 - most subclasses own no resources
         pass
 
     def read_into(self, offset: int, out: memoryview) -> None:
@@ -48,31 +48,31 @@ class Bytes(ABC):
             offset, out = offset + count, out[count:]
 
     def read(self, offset: int, size: int) -> bytearray:
-        """Up to `size` bytes; fewer only at the end of the file."""
+        """Read `size` bytes, or fewer at the end of the file."""
         data = bytearray(max(min(size, self.size - offset), 0))
         self.read_into(offset, memoryview(data))
         return data
 
     def read_many(self, offsets: Array, sizes: Array, out: Array) -> None:
-        """Fill the contiguous `out` with these ranges, end to end."""
+        """Read these byte ranges consecutively into the contiguous `out`."""
         rest = bytes_of(out)
         for offset, size in zip(offsets.tolist(), sizes.tolist(), strict=True):
             self.read_into(offset, rest[:size])
             rest = rest[size:]
 
     def prefetched(self, spans: Iterable[tuple[int, int]]) -> Bytes:
-        """The same bytes, for reading these (offset, size) spans, where each read is costly."""
+        """Return a reader with these (offset, size) ranges prefetched, if reads are costly."""
         return self
 
     def waits_for_disk(self, offset: int) -> bool:
-        """Whether this byte is known not to be in the system's cache."""
+        """Return whether this byte is known not to be in the page cache."""
         return False
 
     def map(self, offset: int, dtype: np.dtype[Any], count: int) -> Array | None:
         return None
 
     def stream(self, start: int = 0) -> IO[bytes]:
-        """A file object with a position of its own."""
+        """Return a file object with its own position."""
         return io.BufferedReader(Cursor(self, start))
 
 
@@ -128,7 +128,7 @@ class MemoryBytes(Bytes):
 
 
 class FileObjectBytes(Bytes):
-    """Reads a seekable object from where it stood when it was handed over."""
+    """Reads a seekable file object, treating its initial position as offset 0."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.file, self.start = file, file.tell()
@@ -168,14 +168,14 @@ class _OwnFileObject(FileObjectBytes):
 
 
 def open_local(path: str | os.PathLike[str]) -> Bytes:
-    """Dropping the result closes it, so a folder of many arrays does not use up descriptors."""
+    """Open a file that closes once unreferenced, so many arrays do not exhaust descriptors."""
     if has_positional_reads():
         return _OwnDescriptor(os.open(path, os.O_RDONLY))
     return _OwnFileObject(open(path, "rb", buffering=0))
 
 
 def bytes_in(file: IO[bytes]) -> Bytes:
-    """Read one of our own temporary files, which must be at its start, from any thread."""
+    """Return a thread-safe reader for one of our temporary files, which must be at position 0."""
     return DescriptorBytes(file.fileno()) if has_positional_reads() else FileObjectBytes(file)
 
 
@@ -206,12 +206,12 @@ class Cursor(io.RawIOBase):
 
 
 def bytes_of(array: Array) -> memoryview:
-    """The memory of a contiguous array."""
+    """Return a contiguous array's memory as a view of bytes."""
     return array.view(np.uint8).data
 
 
 class ScratchError(OSError):
-    """It names the scratch folder, which need not be on the target's disk."""
+    """An I/O error that names the scratch folder, which may not be on the target's disk."""
 
 
 class ScratchFile:
@@ -231,14 +231,14 @@ class ScratchFile:
         try:
             try:
                 yield
-            except FormatError:  # It is shorter than what was written to it.
+            except FormatError:  # The file is shorter than what was written to it.
                 raise OSError(errno.EIO, os.strerror(errno.EIO)) from None
         except OSError as error:
             cause = f"{error.strerror} for scratch files; scratch= (--scratch) names another folder"
             raise ScratchError(error.errno, cause, self.folder) from None
 
     def append(self, items: Array) -> int:
-        """Gives the offset at which they lie."""
+        """Append the items and return their byte offset."""
         offset, data = self.size, bytes_of(items)
         with self._explaining():
             if self._file is None:
@@ -257,7 +257,7 @@ class ScratchFile:
             self._bytes.read_into(offset, bytes_of(out))
 
     def gather_into(self, offsets: Array, counts: Array, out: Array) -> None:
-        """Fill the contiguous `out` with so many of its items from each offset."""
+        """Read `counts[i]` items from each byte offset `offsets[i]` into the contiguous `out`."""
         with self._explaining():
             self._bytes.read_many(offsets, counts * out.itemsize, out)
 

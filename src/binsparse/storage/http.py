@@ -14,17 +14,17 @@ from yarl import URL
 
 from binsparse.storage import urls
 
-#: A transfer may take any time, so long as the server is never silent for this long.
+#: Transfers have no overall timeout, only this limit on how long the server may send nothing.
 SILENCE_SECONDS = 60.0
 UPLOAD_BYTES = 1 << 20
 MOST_REDIRECTIONS = 10
-#: 302 and 303 often lead to a login page, whose answer says nothing about the upload.
+#: 302 and 303 often lead to a login page, whose response says nothing about the upload.
 UPLOAD_REDIRECTIONS = (301, 307, 308)
 
 
 def filesystem_options(url: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the user's options for fsspec's HTTP file system, with our defaults added."""
-    options = {"encoded": True, **given}  # Otherwise aiohttp respells a query that is signed.
+    options = {"encoded": True, **given}  # Otherwise aiohttp re-encodes a signed query.
     if "get_client" in given:
         return options
     client = dict(given.get("client_kwargs") or {})
@@ -41,12 +41,12 @@ def _is_same_server(url: URL, origin: URL) -> bool:
 
 async def _session(origin: str, private_headers: list[str], **options: Any) -> Any:
     async def guard(request: ClientRequest, send: ClientHandlerType) -> ClientResponse:
-        """Runs for each request, those that follow a redirection included."""
+        """Sanitise each request, redirects included, and check its response."""
         request.url = URL(urls.percent_encoded(str(request.url)), encoded=True)
         if not _is_same_server(request.url, URL(origin)):
             for name in private_headers:
                 request.headers.popall(name, None)
-        # A range counts the encoded bytes, so none of a compressed answer could be decoded.
+        # Ranges count encoded bytes, so a range of a compressed response could not be decoded.
         request.headers["Accept-Encoding"] = "identity"
         response = await send(request)
         if cause := _objection(request, response):
@@ -65,7 +65,7 @@ async def _session(origin: str, private_headers: list[str], **options: Any) -> A
 
 
 def _objection(request: ClientRequest, response: ClientResponse) -> str | None:
-    """Say why an answer, which fsspec would take for the file's bytes, is not what was asked."""
+    """Return why a response that fsspec would accept is not the requested data, or None."""
     status, headers = response.status, response.headers
     if 300 <= status < 400 and "Location" not in headers:
         return f"HTTP {status} {response.reason}, with no Location to follow"

@@ -1,4 +1,4 @@
-"""From what a user passes to the kind of place that it names."""
+"""Choosing the `Place` for a user's path, URL or file object."""
 
 from __future__ import annotations
 

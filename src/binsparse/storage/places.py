@@ -27,13 +27,13 @@ FolderGuard = Callable[[Path], bool]
 
 
 def local_location(path: str) -> str:
-    """Spell a path one way. The disks of macOS and Windows ignore letter case by default."""
+    """Return a canonical path, case-folded on macOS and Windows, which ignore case by default."""
     real = os.path.realpath(path)
     return real.casefold() if sys.platform in ("darwin", "win32") else real
 
 
 def natural_order(key: object) -> list[tuple[str, int, str]]:
-    """Numbers in a name count by value, however long they are."""
+    """Return a sort key that compares runs of digits numerically, however long they are."""
     parts = re.findall(r"(\D*)0*(\d*)", str(key))
     return [(text, len(digits), digits) for text, digits in parts]
 
@@ -61,27 +61,28 @@ class Opened:
 
 
 class Place(ABC):
-    #: What errors call it.
+    #: The name shown in errors.
     name: str
-    #: How many threads it takes to hide the wait for each read, however few the cores.
+    #: The threads needed to hide read latency, regardless of the number of cores.
     fewest_readers = 1
 
     @abstractmethod
     def _open(self) -> Bytes | None:
-        """None for a folder."""
+        """Open the file, or return None for a folder."""
 
     @abstractmethod
     def staged(self, keep: bool, owns_folder: FolderGuard | None) -> AbstractContextManager[Path]:
-        """A local path to write, which replaces this place if the block ends well.
+        """Yield a local path to write, which replaces this place unless the block raises.
 
-        With `keep` it starts as a copy of what is there. `owns_folder` is given for a folder.
+        With `keep`, it starts as a copy of the old contents. `owns_folder`, given only when writing
+        a folder, says whether an existing folder may be replaced.
         """
 
     def open(self) -> Opened:
         return Opened.of(self, self._open())
 
     def open_stamped(self) -> tuple[Opened, Hashable]:
-        """With a stamp that is no newer than what was opened."""
+        """Open this place, and also return a stamp that is no newer than the opened contents."""
         stamp = self.stamp()
         return self.open(), stamp
 
@@ -92,23 +93,23 @@ class Place(ABC):
         raise NotImplementedError
 
     def parent(self) -> Place | None:
-        """The folder that holds it, where listing that is cheap."""
+        """Return the parent folder if it is cheap to list, or else None."""
         return None
 
     def exists(self) -> bool:
-        """Whether there is something here that a save would replace."""
+        """Return whether a save would replace something here."""
         return False
 
     def reconnected(self) -> Place:
-        """The same place, for use after a fork."""
+        """Return this place with a fresh connection, for use after a fork."""
         return self
 
     def stamp(self) -> Hashable:
-        """Changes when the file or folder is replaced."""
+        """Return a value that changes when the file or folder is replaced."""
         return None
 
     def location(self) -> str:
-        """Equal for two ways to name one file or folder."""
+        """Return a canonical name, equal for all spellings of the same file or folder."""
         return local_location(self.name)
 
     @property
@@ -163,7 +164,7 @@ class LocalPlace(Place):
 
 
 class PlaceList(Place):
-    """Several files as one folder, whose names are their numbers."""
+    """Several files presented as a folder, with members named "0", "1" and so on."""
 
     def __init__(self, places: Sequence[Place]) -> None:
         self.places = places
@@ -208,7 +209,7 @@ class FileObjectPlace(Place):
         if self.compresses:
             # Before Python 3.13, bz2's and lzma's objects do not tell their file's name.
             name = name or getattr(getattr(file, "_fp", None), "name", None)
-            # What we write is the file inside, and the suffix would have it compressed twice.
+            # The object compresses for us, so keeping the suffix would compress the data twice.
             name = isinstance(name, str) and re.sub(r"(?i)\.(gz|bz2|xz|lzma)$", "", name)
         self.name = name if isinstance(name, str) and name else "<file object>"
 
@@ -239,13 +240,13 @@ class FileObjectPlace(Place):
                 self.file.seek(0)
             with path.open("rb") as finished:
                 shutil.copyfileobj(finished, self.file)
-            # Streams that only go forwards, such as gzip's, have no old end to cut off.
+            # Forward-only streams, such as gzip's, have nothing to truncate.
             with suppress(io.UnsupportedOperation):
                 if self.file.seekable():
                     self.file.truncate()
 
     def _holds_old_contents(self, keep: bool) -> bool:
-        """Whether there is something to add to. Refuses an object in which a save would be lost."""
+        """Return whether there are contents to add to. Raise if the object cannot take the save."""
         file = self.file
         if not file.writable():
             raise OptionError("the file object is not open for writing")

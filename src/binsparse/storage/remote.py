@@ -23,21 +23,21 @@ from binsparse.storage.file_bytes import Bytes, FileObjectBytes
 from binsparse.storage.places import FolderGuard, Opened, Place, scratch_path
 
 PAGE = 16 << 10
-# Spans nearer than this share a request: the bytes between cost less than another one.
+# Ranges this close share a request, since the gap costs less than a second request.
 GAP_BYTES = 32 << 10
 
 FileInfo = dict[str, Any]
 
 FOLDER_SUFFIXES = (".zarr", ".bspnpy", ".10x", "_bc_matrix")
-# These show an upload only once it is complete. Elsewhere we upload beside it and rename.
+# Uploads are atomic on these protocols. On others, upload to a temporary name and rename.
 WHOLE_UPLOADS = frozenset(["s3", "gs", "gcs", "abfs", "az", "memory"])
 VERSION_KEYS = ("ETag", "etag", "size", "mtime", "LastModified", "Last-Modified", "created")
 
-#: A folder is known by one of these files in it.
+#: Files whose presence identifies a folder.
 MARKERS = ("zarr.json", "binsparse.json", "binsparse_tree.json", ".zgroup")
 FILE_SUFFIXES = (".npy", ".json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
 LINK = re.compile(r"""<a\s[^>]*?href=(["'])(.*?)\1""", re.IGNORECASE)
-# What servers say to a request for a folder that they do not list.
+# The errnos that result when a server will not list a folder.
 REFUSALS = (errno.ENOENT, errno.EACCES, errno.EINVAL)
 
 
@@ -45,7 +45,7 @@ class RemoteBytes(Bytes):
     """Short reads, mostly of metadata, share cached pages."""
 
     def __init__(self, fetch: Callable[[int, int], bytes], size: int) -> None:
-        """`fetch` gives exactly the bytes from a start to a stop."""
+        """`fetch(start, stop)` must return exactly that byte range."""
         self.size, self._fetch = size, fetch
         self._page = lru_cache(256)(lambda start: fetch(start, min(start + PAGE, size)))
 
@@ -149,7 +149,7 @@ class RemotePlace(Place):
         return RemoteBytes(partial(self._fetch, info), info["size"])
 
     def file(self) -> Bytes:
-        """For what must be a file, so that a refusal is never taken for a folder's."""
+        """Open this place as a file, so that an access error is never taken to mean a folder."""
         return self._bytes(self._ask("info", self.path))
 
     def contents(self) -> bytes:
@@ -183,7 +183,7 @@ class RemotePlace(Place):
         if owns_folder and self.exists():
             cause = "A remote folder cannot be replaced safely; remove it or choose another name"
             raise FileExistsError(errno.EEXIST, cause, self.name)
-        # A signature may allow an upload and nothing else.
+        # Skip `info` unless needed, since a signed URL may allow only the upload.
         before = self._info() if keep else None
         with scratch_path() as path:
             if before:
@@ -240,7 +240,10 @@ class WebPlace(RemotePlace):
             raise
 
     def _refuses_what_is_missing(self) -> bool:
-        """As a bucket does that may be read but not listed. A bad signature gets nothing at all."""
+        """Return whether missing files are denied while others are readable.
+
+        Buckets that allow reads but not listing do this, whereas a bad signature denies all files.
+        """
 
         def is_refused(name: str) -> bool:
             try:
@@ -265,7 +268,7 @@ class WebPlace(RemotePlace):
 
     def names(self) -> list[str]:
         names = self._linked_names()
-        # A page that leaves out a file which is there is no listing. Some hide dotted names.
+        # A page that omits an existing marker is not a listing, though servers may hide dotfiles.
         absent = (name for name in MARKERS if name not in names and not name.startswith("."))
         if names and not any(self.child(name).exists() for name in absent):
             return sorted(names)
@@ -276,7 +279,7 @@ class WebPlace(RemotePlace):
         raise NoListingError(errno.ENOTSUP, cause, self.name)
 
     def _linked_names(self) -> set[str]:
-        """fsspec's own listing loses links when the URL has a query, and leaves them encoded."""
+        """Parse the index page. fsspec leaves links encoded, and drops some if given a query."""
         url = urls.web_member(self.path, "")
         try:
             page = self._ask("cat_file", url).decode(errors="replace")
@@ -296,9 +299,9 @@ class WebPlace(RemotePlace):
     def _upload(self, path: Path, old: FileInfo | None = None) -> None:
         from fsspec.asyn import sync
 
-        from binsparse.storage.http import put  # Both are optional, and `Connection` has said so.
+        from binsparse.storage.http import put  # `Connection` has checked for both dependencies.
 
-        # With a strong validator, the server itself refuses to overwrite another's change.
+        # With a strong ETag, the server itself refuses to overwrite a concurrent change.
         etag = old.get("ETag", "") if old else ""
         condition, origin = {"If-Match": etag} if etag.startswith('"') else {}, self.server.origin
         self.server.call(
@@ -306,7 +309,7 @@ class WebPlace(RemotePlace):
         )
 
     def _upload_folder(self, path: Path) -> None:
-        # Headers go last, so that a folder that is cut short does not pass for whole.
+        # Headers go last, so that an interrupted upload does not look complete.
         files = filter(Path.is_file, path.rglob("*"))
         for file in sorted(files, key=lambda file: (-len(file.parts), file.name in MARKERS)):
             self.child(file.relative_to(path).as_posix())._upload(file)

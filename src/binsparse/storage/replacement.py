@@ -1,4 +1,4 @@
-"""Replacing a file or folder so that, whatever happens, the old one or the new one is whole."""
+"""Replacing a file or folder so that a failure leaves either the old or the new version intact."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def stamp(path: str) -> Hashable:
 
 
 def is_same_file(one: Any, other: Any) -> bool:
-    """Whether two stamps are of one file, perhaps before and after an edit."""
+    """Return whether two stamps have the same inode, even if the file was edited in between."""
     return bool(one and other and one[0] == other[0])
 
 
@@ -59,7 +59,7 @@ def _check_target(
         raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), name)
     elif not stat.S_ISREG(status.st_mode):
         raise FileExistsError(errno.EEXIST, "Not a regular file, so it is not replaced", name)
-    # A rename would get past the protection that writing in place respects.
+    # A rename would bypass the target's write protection.
     if not os.access(target, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), name)
     return status
@@ -79,7 +79,7 @@ def _set_mode(path: str, like: os.stat_result) -> None:
 
 
 def _copy(source: str, copy: str) -> None:
-    """Unlike `shutil.copytree`, this stops at the first error and keeps its number."""
+    """Copy a file or tree. Unlike `shutil.copytree`, stop at the first error and keep its errno."""
     if os.path.islink(source):
         os.symlink(os.readlink(source), copy)
         return
@@ -96,7 +96,7 @@ def _sync(path: str) -> None:
     is_folder = os.path.isdir(path)
     if is_folder and sys.platform == "win32":
         return
-    # Windows syncs only what is open for writing, and in text mode cuts a last Ctrl-Z byte off.
+    # Windows syncs only files open for writing, and text mode strips a trailing Ctrl-Z byte.
     flags = os.O_RDONLY
     if sys.platform == "win32":
         flags = os.O_RDWR | os.O_BINARY
@@ -119,7 +119,7 @@ def _sync_all(path: str) -> None:
 
 
 def _exchange(one: str, other: str) -> bool:
-    """Swap two paths in one step, where the system can."""
+    """Swap two paths atomically if the system can, and return whether it did."""
     if sys.platform == "win32":
         return False
     libc, first, second = ctypes.CDLL(None), os.fsencode(one), os.fsencode(other)
@@ -139,7 +139,7 @@ def _prepare(new: str, old: os.stat_result) -> None:
 
 
 def _rename(source: str, target: str, name: str) -> None:
-    """Windows refuses while any program has the old file open, so wait for a brief reader."""
+    """Rename, retrying briefly on Windows, which cannot replace a file that is open elsewhere."""
     deadline = time.monotonic() + staging.WRITER_WAIT_SECONDS
     while True:
         try:

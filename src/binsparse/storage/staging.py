@@ -1,7 +1,7 @@
 """The hidden folder beside a target in which its replacement is built, and the locks on both.
 
-The folder's name follows from the target's, and a lock inside it makes writers take turns. So
-whoever holds the lock may clear away what a killed save left there.
+The folder's name is derived from the target's, and a lock file inside it serialises writers, so
+the lock's holder may delete whatever a killed save left there.
 """
 
 from __future__ import annotations
@@ -23,22 +23,22 @@ from binsparse.errors import log_warning
 if sys.platform != "win32":
     import fcntl
 
-#: A SWMR writer gives its lock back, and sets a flag in the superblock instead.
+#: A SWMR writer releases its file lock, and sets a flag in the superblock instead.
 HDF5_WITH_FLAGS, SWMR_WRITER = b"\x89HDF\r\n\x1a\n\x03", 4
 POLL_SECONDS = 0.01
-#: A program may keep a file open for hours, so we wait only for one that is about to close it.
+#: A program may keep a file open for hours, so wait only briefly for it to close the file.
 WRITER_WAIT_SECONDS = 2.0
 
 LOCK_WAIT_SECONDS, SILENT_WAIT_SECONDS = 600.0, 5.0
-#: Where the old folder waits, on a system that cannot swap two in one step.
+#: The old folder's temporary name, on systems that cannot swap two folders atomically.
 SET_ASIDE = "old"
 
-# The process and thread in each folder, since waiting for oneself would never end.
+# The process and thread that hold each folder's lock, to detect self-deadlock.
 _holders: dict[str, tuple[int, int]] = {}
 
 
 def try_lock(descriptor: int, shared: bool = False) -> bool | None:
-    """Whether we got the lock. None where there are no locks, which systems say in many ways."""
+    """Try to lock without blocking. Return whether it worked, or None if locks are unsupported."""
     if sys.platform == "win32":
         return None
     try:
@@ -52,7 +52,7 @@ def try_lock(descriptor: int, shared: bool = False) -> bool | None:
 
 @contextmanager
 def without_writers(path: str, name: str) -> Iterator[None]:
-    """Lock a file as HDF5's readers do. A writer would go on writing to the file we replaced."""
+    """Take a shared lock, as HDF5 readers do, so that no writer is left writing to the old file."""
     # Windows itself refuses to replace an open file.
     if sys.platform == "win32" or not os.path.isfile(path) or not os.access(path, os.R_OK):
         yield
@@ -78,7 +78,7 @@ def _is_at(descriptor: int, path: str) -> bool:
 
 
 class LockFile:
-    """Held by one writer at a time, in a folder that holds only that writer's work."""
+    """An exclusive lock file, in a folder that contains only its holder's work."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -86,7 +86,7 @@ class LockFile:
 
     @property
     def is_held(self) -> bool:
-        """False too if somebody has removed the lock, having taken it for stale."""
+        """Return whether we hold the lock. False if someone has removed the lock file as stale."""
         return self.descriptor is not None and _is_at(self.descriptor, self.path)
 
     def try_acquire(self) -> bool:
@@ -103,8 +103,8 @@ class LockFile:
             except FileExistsError:
                 is_new, descriptor = False, os.open(self.path, os.O_RDWR | os.O_NOFOLLOW)
             locked = try_lock(descriptor)
-            # Without the system's locks, whoever created the file holds it. The previous holder
-            # may have removed it while we were opening it.
+            # Without OS locks, the file's creator holds the lock. The previous holder may have
+            # removed the file while we were opening it.
             if (is_new if locked is None else locked) and _is_at(descriptor, self.path):
                 self.descriptor, descriptor = descriptor, -1
         except OSError as error:
@@ -134,11 +134,11 @@ def _user() -> int:
 class StagingFolder:
     def __init__(self, target: str) -> None:
         folder, base = os.path.split(target)
-        # The target's name may be as long as names can be, so only its start is kept.
+        # Truncated, since the target's name may already be of the maximum length.
         digest = zlib.crc32(os.fsencode(f"{_user()}/{base}"))
         self.target, self.path = target, os.path.join(folder, f".{base[:32]}.{digest:08x}.saving")
         self.lock = LockFile(os.path.join(self.path, "lock"))
-        # A name of its own, since an earlier save may still be writing to its draft.
+        # A unique name, since an earlier save may still be writing to its draft.
         self.draft = os.path.join(self.path, f"new-{uuid.uuid4().hex[:12]}")
         self.is_ours = False
 
@@ -183,17 +183,17 @@ class StagingFolder:
         for entry in set(os.listdir(self.path)) - {"lock"}:
             path = os.path.join(self.path, entry)
             if entry == SET_ASIDE and not os.path.lexists(self.target):
-                os.rename(path, self.target)  # A swap of folders was cut off half-way.
+                os.rename(path, self.target)  # Undo an interrupted swap of folders.
             elif os.path.isdir(path):
-                shutil.rmtree(path, ignore_errors=True)  # What stays is in nobody's way.
+                shutil.rmtree(path, ignore_errors=True)  # Leftovers are harmless.
             else:
                 with suppress(OSError):
                     os.remove(path)
 
     def leave(self) -> None:
-        """Safe to call again, wherever `enter` or an earlier call was cut off.
+        """Clean up and unlock. Safe to call after an interrupted `enter` or `leave`.
 
-        No failure here may keep the lock, or hide the error that ended the save.
+        A failure here must not leave the lock held, or hide the error that ended the save.
         """
         try:
             with suppress(OSError):
@@ -205,13 +205,13 @@ class StagingFolder:
             if self.lock.descriptor is not None:
                 _holders.pop(self.path, None)
                 self.lock.release()
-        with suppress(OSError):  # The next writer may have moved in.
+        with suppress(OSError):  # The next writer may already be using the folder.
             os.rmdir(self.path)
 
 
 @contextmanager
 def staging_folder(target: str, name: str) -> Iterator[StagingFolder]:
-    """A folder held by this writer alone. `name` is what errors call the target."""
+    """Yield the target's staging folder, locked. `name` is the target's name in errors."""
     place, process = StagingFolder(target), os.getpid()
     try:
         place.enter(name)

@@ -1,4 +1,4 @@
-"""The text of URLs. fsspec chains several with `::`, as in `zip://a.h5::https://host/all.zip`."""
+"""URL string helpers. fsspec chains links with `::`, as in `zip://a.h5::https://host/all.zip`."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def local_path(url: str) -> str:
 
 
 def for_fsspec(url: str) -> str:
-    """fsspec takes a `file://` link for a plain path, and sends a web link as it is."""
+    """Decode `file://` links and percent-encode HTTP links, since fsspec does neither."""
     links = (f"file://{local_path(u)}" if u.startswith("file://") else u for u in url.split("::"))
     return "::".join(percent_encoded(link) if is_web(link) else link for link in links)
 
@@ -38,30 +38,30 @@ def percent_encoded(url: str) -> str:
 
 
 def shown(url: str) -> str:
-    """Without credentials and queries. Off the web, a `?` alone may be part of a name."""
+    """Strip credentials and queries for display. Outside HTTP, a bare `?` may be part of a name."""
     url = re.sub(r"(?s)(https?://[^?#]*)[?#].*", r"\1", url)
     return re.sub(r"(?<=://)[^/]*@|\?[\w.-]+=.*?(?=::|$)", "", url)
 
 
 def scrubbed(message: str) -> str:
-    """Another library's message, on one line. It may quote a URL that we were redirected to."""
+    """Put a library's message on one line and redact its URLs, which may come from a redirect."""
     return re.sub(r"(?<=://)[^/\s]*@|(?<=\S)\?\S+", "", " ".join(message.split()))
 
 
 def named_link(url: str) -> tuple[str, str]:
-    """The protocol and path of the link that names the file. Those before it are caches."""
+    """Return the protocol and path of the link that names the file, skipping leading caches."""
     links = (link.partition("://") for link in url.split("::"))
     parts = [(protocol, path) for protocol, marker, path in links if marker]
     return next(((p, path) for p, path in parts if path or not p.endswith("cache")), parts[-1])
 
 
 def with_member(url: str, member: str) -> str:
-    """A chain, with the path of a member added to the link that names the folder."""
+    """Return the URL chain with `member` appended to the link that names the folder."""
     link = "://".join(named_link(url))
     return url.replace(link, f"{link.removesuffix('/')}/{member}", 1)
 
 
 def web_member(url: str, member: str) -> str:
-    """The query goes with every request, as it may be a signature."""
+    """Append `member` to the URL's path. Keep the query, which may be a signature."""
     path, mark, query = url.partition("#")[0].partition("?")
     return f"{path.rstrip('/')}/{quote(member, errors='surrogateescape')}{mark}{query}"
