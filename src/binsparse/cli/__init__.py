@@ -20,11 +20,11 @@ class _Commands(click.Group):
             context.exit(2)
 
     def invoke(self, context: click.Context) -> Any:
-        """A user's mistake is one line, whichever command or option it is in."""
+        """Run the command, and report any user error as one line with exit status 2."""
         try:
             return super().invoke(context)
         except BrokenPipeError:
-            raise  # Click ends quietly on this one.
+            raise  # Click exits quietly on a broken pipe.
         except click.UsageError as error:
             path = error.ctx.command_path if error.ctx else "binsparse"
             fail(f"{error.format_message()} (see '{path} --help')")
@@ -34,7 +34,7 @@ class _Commands(click.Group):
 
 
 def _show_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
-    """Click's own option needs its text at import, which would load the kernels for `--help`."""
+    """Print the version. `click.version_option` would load the kernels even for `--help`."""
     if asked and not context.resilient_parsing:
         click.echo(binsparse._version_line())
         context.exit()

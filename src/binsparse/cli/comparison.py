@@ -49,7 +49,7 @@ def _agree(left: Array, right: Array, rtol: float, atol: float) -> Array:
 
 
 def same_column(left: Array, right: Array) -> bool:
-    """Of annotations. Some formats have only text for numbers, and none for a missing value."""
+    """Compare annotation columns. Some formats store numbers as text, and missing values as ''."""
     if left.shape != right.shape:
         return False
     if left.dtype.kind in "biufc" and right.dtype.kind in "biufc":
@@ -61,7 +61,7 @@ def same_column(left: Array, right: Array) -> bool:
 
 
 def _union(one: Array, other: Array) -> tuple[Array, Array, Array]:
-    """The positions that either has, and the place of each one's own among them."""
+    """Return the union of two coordinate arrays, and where each one's entries fall in it."""
     both = np.concatenate([one, other], axis=1)
     order = np.lexsort(both[::-1])
     ordered = both[:, order]

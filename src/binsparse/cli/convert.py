@@ -34,7 +34,7 @@ KNOWN_SUFFIX = re.compile(
     r"(\.(gz|bz2|xz|zip))?$",
     re.IGNORECASE,
 )
-#: A folder with one of these names is one file to us.
+#: A folder with one of these suffixes is treated as a single file.
 FOLDER_CONTAINERS = (".zarr", ".bspnpy", ".10x", "_bc_matrix")
 
 
@@ -109,7 +109,7 @@ def _is_folder(target: str) -> bool:
 def _convert(
     sources: Sequence[str], target: str, force: bool, keywords: dict[str, Any]
 ) -> tuple[int, int]:
-    """Several sources are the parts of one table."""
+    """Convert one source, or the parts of one table. Return the bytes read and written."""
     if not force:
         refuse_taken(target, keywords["target_group"])
     read, keywords, source = sum(map(size_on_disk, sources)), dict(keywords), sources[0]
@@ -131,13 +131,13 @@ def _convert(
 
 
 def refuse_among(target: str, sources: Sequence[str]) -> None:
-    """A pattern that is run again would otherwise take the last result in, and double it."""
+    """Reject a target that is also a source: a rerun glob would include the previous result."""
     if os.path.realpath(target) in map(os.path.realpath, sources):
         raise click.UsageError(f"the target {file_name(target)} is among the sources")
 
 
 def save_part(target: str, matrix: Any, keywords: dict[str, Any]) -> None:
-    """`keywords` has the options for storing, and those of `save`."""
+    """Apply --keep-rows, --keep-columns and --transpose, then `save` with the other keywords."""
     matrix = selected(matrix, (keywords.pop("keep_rows"), keywords.pop("keep_columns")))
     matrix = matrix.T if keywords.pop("transpose") else matrix
     binsparse.save(target, matrix, group=keywords.pop("target_group"), progress=True, **keywords)
@@ -255,12 +255,12 @@ def concat(
 
 
 def _natural(path: str) -> list[int | str]:
-    """The order in which 2 comes before 10, as it does not in a shell's pattern."""
+    """Return a sort key that puts 2 before 10, unlike a shell glob."""
     return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]+)", path))]
 
 
 def _stems(sources: Sequence[str]) -> list[str]:
-    """Where files have one name, as Cell Ranger's do, their folders tell them apart."""
+    """Return each source's stem, prefixed by its folder if stems collide, as Cell Ranger's do."""
     paths = [Path(os.path.abspath(file_name(source))) for source in sources]
     stems = [stem(source) for source in sources]
     if len(set(stems)) == len(set(paths)):

@@ -1,4 +1,4 @@
-"""What the commands share: finding the matrix, checking targets, and printing that stays text."""
+"""Helpers shared by the commands: finding the matrix, checking targets and printing safely."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ FAILURES = (binsparse.BinsparseError, OSError)
 
 
 def inert(text: object) -> str:
-    """Spell out whatever a terminal might act on: escapes, line ends, direction marks."""
+    """Escape characters that a terminal might act on: control codes, newlines, direction marks."""
     return "".join(
         character if character.isprintable() else character.encode("unicode_escape").decode()
         for character in str(text)
@@ -28,12 +28,12 @@ def inert(text: object) -> str:
 
 
 def file_name(path: str) -> str:
-    """A path or URL for printing, without a URL's credentials or signature."""
+    """Return a path or URL for printing, without a URL's credentials or signature."""
     return re.sub(r"(?s)(?<=://)[^/]*@|\?.*", "", path) if "://" in path else path
 
 
 def say(line: str = "", error: bool = False) -> None:
-    """Print a line in which everything from outside has been made `inert`."""
+    """Print a line. The caller must pass any untrusted text through `inert` first."""
     encoding = getattr(sys.stderr if error else sys.stdout, "encoding", None) or "utf-8"
     click.echo(line.encode(encoding, "replace").decode(encoding), err=error)
 
@@ -70,7 +70,7 @@ def shape_text(shape: tuple[int, ...]) -> str:
 
 @contextmanager
 def showing_log() -> Iterator[None]:
-    """The library's remarks, each once, after any progress bar has gone."""
+    """Collect log messages, and print each once at the end, after any progress bar has gone."""
     import logging
 
     notes: dict[str, None] = {}
@@ -89,7 +89,7 @@ def showing_log() -> Iterator[None]:
 
 
 def matrix_in(opened: Mapping[Any, Any], file: str, group: str | None) -> Any:
-    """The lazy tensor at `group`, or the only one in it."""
+    """Return the lazy tensor at `group`, or the only tensor in that group."""
     found = opened[group or "/"]
     members = found if isinstance(found, Mapping) else {group: found}
     matrices = [key for key in members if hasattr(members[key], "blocks")]
@@ -140,7 +140,7 @@ def report(source: str, read: int, target: str, written: int, started: float) ->
 
 
 def selected(tensor: Any, files: Sequence[str | None]) -> Any:
-    """The rows and columns that these files name."""
+    """Select the rows named in the file `files[0]` and the columns named in `files[1]`."""
     if not any(files):
         return tensor
     picks = [file and _positions(tensor, axis, file) for axis, file in enumerate(files)]
@@ -176,7 +176,7 @@ def _positions(tensor: Any, axis: int, file: str) -> list[int]:
 
 
 def warn(message: str) -> None:
-    """Within `showing_log`."""
+    """Log a warning for the enclosing `showing_log` to print."""
     import logging
 
     logging.getLogger("binsparse").warning("%s", message)

@@ -46,7 +46,7 @@ def _type_name(dtype: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """Strict JSON: a complex number is a pair, and a NaN or infinity is a string."""
+    """Convert to strict JSON: complex numbers become pairs, and NaN and infinities strings."""
     if dataclasses.is_dataclass(value):
         value = vars(value)
     if isinstance(value, Mapping):
@@ -282,7 +282,7 @@ def diff(
 def _compare_labels(
     one: binsparse.Tensor, other: binsparse.Tensor, files: tuple[str, str]
 ) -> tuple[list[str], list[str]]:
-    """Lines on the axes whose labels differ, and on the labels that just one has."""
+    """Return messages about labels that differ, and about labels that only one tensor has."""
     from binsparse.cli.comparison import same_column
 
     differences, remarks = [], []
@@ -298,7 +298,7 @@ def _compare_labels(
         if left is None or right is None:
             if left is not right:
                 remarks.append(f"only {file_name(files[left is None])} has {word} names")
-        # Some formats have only text for names.
+        # Compare as text, since some formats store names only as text.
         elif (places := (left.astype("T") != right.astype("T")).nonzero()[0]).size:
             at = places[0]
             differences.append(

@@ -48,7 +48,7 @@ READING = ("index_base", "field", "symmetry", "columns", "dialect", "complex_fie
 
 
 def reading(command: Command) -> Command:
-    """The options that say how to understand a source, under the names of `load`'s keywords."""
+    """Add the options for parsing a source, named after `load`'s keywords."""
     for option in reversed((*_TEXT, dialect, complex_fields)):
         command = option(command)
     return command
@@ -89,14 +89,14 @@ TABLE = ("one_table", "square", "shape", "ids", "symmetric", "duplicates")
 
 
 def table(command: Command) -> Command:
-    """The options that make a source go through `open_table`."""
+    """Add the options that cause a source to be read with `open_table`."""
     for option in reversed(_TABLE):
         command = option(command)
     return command
 
 
 def split_reading(keywords: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any] | None]:
-    """Take out the keywords of `load`, and those of `open_table` if a flag calls for it."""
+    """Pop and return the keywords for `load`, and for `open_table` (None without table flags)."""
     reading = {name: keywords.pop(name) for name in READING}
     given = {name: value for name in TABLE if (value := keywords.pop(name)) is not None}
     if not given:
@@ -148,7 +148,7 @@ _STORING = (
 
 
 def storing(command: Command) -> Command:
-    """The options that say how to write a target."""
+    """Add the options for writing a target."""
     for option in reversed(_STORING):
         command = option(command)
     return command

@@ -15,16 +15,16 @@ from numpy.typing import NDArray
 
 import binsparse
 
-# However long and thin the matrix, its shorter side gets this share of the room.
+# However elongated the matrix, its shorter side gets this fraction of the available space.
 THINNEST = 0.2
 SHADES = " .:-=+*#%@"
-#: Of a terminal's 256 colours, from sparse to dense.
+#: Codes in the 256-colour terminal palette, from sparse to dense.
 RAMP = (54, 61, 31, 37, 36, 71, 113, 149, 184, 226)
 
 
 class Counts(NamedTuple):
     shape: tuple[int, int]
-    #: The share of each cell's positions that hold an entry.
+    #: The fraction of each cell's positions that hold an entry.
     density: NDArray[np.float64]
     total: int
 
@@ -38,7 +38,7 @@ def _grid(shape: tuple[int, int], room: tuple[int, int]) -> list[int]:
 
 
 def _parts(tensor: Any) -> Iterator[NDArray[np.int64]]:
-    """The coordinates of the entries, in blocks wherever the file can give them cheaply."""
+    """Yield the entries' coordinates, block by block where the file allows that cheaply."""
     descriptor = tensor.descriptor
     is_dense = not any(name.startswith("indices") for name in descriptor["data_types"])
     start = 0
@@ -57,7 +57,7 @@ def count_entries(tensor: Any, room: tuple[int, int]) -> Counts:
     shape: list[int] = [*tensor.shape, 1]
     rows, columns, depth = shape[0], shape[1], max(math.prod(shape[2:]), 1)
     grid = _grid((rows, columns), room)
-    # Whole numbers of rows to a cell, so that cells of unequal size make no stripes.
+    # Each cell spans a whole number of rows and columns; uneven cells would show as stripes.
     steps = [
         max(-(-extent // cells), 1) for extent, cells in zip((rows, columns), grid, strict=True)
     ]
@@ -77,7 +77,7 @@ def count_entries(tensor: Any, room: tuple[int, int]) -> Counts:
 
 
 def _levels(density: NDArray[np.float64], count: int) -> NDArray[np.int64]:
-    """From 1 to `count` on a logarithmic scale, and 0 for an empty cell."""
+    """Map densities to levels 1 to `count` on a logarithmic scale, and empty cells to 0."""
     filled = density > 0
     levels = np.zeros(density.shape, np.int64)
     if filled.any():

@@ -14,7 +14,7 @@ import binsparse
 
 
 def save(path: str, tensor: binsparse.Tensor, version: str | None, **options: Any) -> None:
-    """Echoes the version. To the suite a plain .npz means Binsparse, and not SciPy."""
+    """Save with the given version. To the suite, a plain .npz means Binsparse, not SciPy."""
     name = f"{path}.bsp.npz" if path.lower().endswith(".npz") else path
     binsparse.save(name, tensor, compat=version or "0.1.0", **options)
     os.replace(name, path)

@@ -1,4 +1,4 @@
-"""A Binsparse file to another, through the library's own representation."""
+"""Copy a Binsparse file by way of the library's own representation."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A Binsparse file to a dense array, its pattern and its fill."""
+"""Convert a Binsparse file to a dense array, its sparsity pattern and its fill value."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A dense array, its pattern and its fill, to the Binsparse file that a header describes."""
+"""Convert a dense array, its pattern and its fill value to Binsparse, as a header specifies."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ NUMPY_NAMES = {"bint8": "bool", "complex[float32]": "complex64", "complex[float6
 
 
 def _retyped(level: Any, types: dict[str, str], depth: int = 0) -> Any:
-    """The levels again, with each pointer and index array in the type that the header names."""
+    """Rebuild the levels with each pointer and index array cast to its type in `types`."""
 
     def typed(name: str, array: Any) -> Any:
         dtype = np.dtype(types.get(name, "int64"))
