@@ -1,4 +1,4 @@
-"""Checking indices, and moving items: into buckets, out of ranges or columns, or byte by byte."""
+"""Kernels that check indices, partition and gather items, and shuffle bytes."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ NO_POINTERS = np.empty(0, np.int64)
 
 
 class Findings(NamedTuple):
-    #: Of each column, seen as unsigned, so that a negative index is a huge one.
+    #: Each column's maximum, read as unsigned so that a negative index appears huge.
     largest: Sequence[int]
-    #: The first tuple that fails to follow the one before, or 0.
+    #: The position of the first index tuple not greater than its predecessor, or 0 if none.
     disorder: int
 
 
@@ -27,9 +27,9 @@ def inspect_indices(
     pointers: Array = NO_POINTERS,
     start: int = 0,
 ) -> Findings:
-    """Look at a block that is not empty, and begins at `start` in its arrays.
+    """Find the maxima and the first unsorted or duplicate entry of a non-empty block at `start`.
 
-    Order starts afresh at each of the rising `pointers`, which lie within the block.
+    The order restarts at each of the non-decreasing `pointers`, which lie within the block.
     """
     *columns, pointers = [
         array if array.flags.c_contiguous and array.flags.aligned else array.copy()
@@ -57,9 +57,9 @@ def _check(fitted: bool) -> None:
 def partition(
     batches: Sequence[Sequence[Array]], key: int, low: int, shift: int, count: int
 ) -> tuple[Array, list[Array]]:
-    """Join batches of columns, in a stable order of `(column[key] - low) >> shift`.
+    """Concatenate batches of columns, stably sorted into buckets `(batch[key] - low) >> shift`.
 
-    Gives where each of the `count` buckets starts, then their end; and the columns.
+    Return the `count + 1` bucket boundaries and the columns.
     """
     bounds, native = np.zeros(count + 1, np.int64), kernels.native
     if not native:
@@ -86,7 +86,7 @@ def partition(
 
 
 def copy_runs(source: Array, starts: Array, stops: Array, out: Array) -> None:
-    """Fill the contiguous `out` with runs of `source`, in any order."""
+    """Concatenate ranges of `source`, which may come in any order, into the contiguous `out`."""
     if kernels.native and source.flags.c_contiguous:
         bounds = np.ascontiguousarray(starts, np.int64), np.ascontiguousarray(stops, np.int64)
         _check(kernels.native.copy_runs(source, *bounds, out))
@@ -98,11 +98,11 @@ def copy_runs(source: Array, starts: Array, stops: Array, out: Array) -> None:
 
 
 def read_runs(descriptor: int, offsets: Array, sizes: Array, out: Array) -> bool:
-    """Whether a file's runs of bytes filled the contiguous `out`. If not, read them one by one."""
+    """Read byte ranges into the contiguous `out`. On False, the caller must read them singly."""
     offsets, sizes = np.ascontiguousarray(offsets, np.int64), np.ascontiguousarray(sizes, np.int64)
     if kernels.native:
         return bool(kernels.native.read_runs(descriptor, offsets, sizes, out))
-    if not hasattr(os, "preadv") or (offsets < 0).any():  # To it, -1 is the current position.
+    if not hasattr(os, "preadv") or (offsets < 0).any():  # preadv takes -1 as "current position".
         return False
     data, filled = out.view(np.uint8).data, 0
     try:
@@ -125,7 +125,7 @@ class ColumnPicker:
             self.sieve[columns.astype(np.int64) % self.sieve.size] = True
 
     def positions(self, indices: Array) -> Array:
-        """Of the chosen ones among contiguous indices that are in range."""
+        """Return the positions of the chosen columns in `indices` (contiguous and in range)."""
         if not kernels.native:
             return np.flatnonzero(self.is_chosen[indices])
         found = scratch("positions", indices.size, np.int64)
@@ -133,7 +133,7 @@ class ColumnPicker:
 
 
 def rows_of(pointers: Array, positions: Array) -> Array:
-    """Of rising int64 positions, under checked pointers."""
+    """Return the row of each position, given sorted int64 positions and validated pointers."""
     if not kernels.native:
         return pointers.searchsorted(positions.astype(pointers.dtype), "right") - 1
     kernels.native.find_rows(pointers, positions, rows := np.empty_like(positions))
@@ -141,7 +141,7 @@ def rows_of(pointers: Array, positions: Array) -> Array:
 
 
 def shuffle(items: Array, planes: Array) -> list[int | None]:
-    """Fill a row of `planes` for each byte of an item. Gives the value of each constant row."""
+    """Copy byte `k` of each item to `planes[k]`. Return each plane's value if constant, or None."""
     words = np.require(items, requirements=["C", "A"]).view(f"u{items.itemsize}")
     if kernels.native:
         bits = kernels.native.shuffle(words, planes)

@@ -1,6 +1,6 @@
 """Counting sorts, which NumPy lacks. Each is a shortcut for `ops.building.sort_plainly`.
 
-SciPy's routines are the twins. Values of None stand for an iso value, which needs no sorting.
+The fallbacks use SciPy. `values=None` stands for an iso value, which needs no sorting.
 """
 
 from __future__ import annotations
@@ -23,21 +23,21 @@ Compressed: TypeAlias = tuple[Array, Array, Any]
 
 
 def pays_off(shape: Sequence[int], count: int) -> bool:
-    """Whether a pointer for each index of the first axis is cheap beside the entries."""
+    """Return whether a counting sort is worth allocating a pointer for each row."""
     return len(shape) == 2 and count >= SIZES.counting_sort_entries and shape[0] <= 4 * count
 
 
 def _sorted_by(
     shape: Sequence[int], keys: Array, others: Array, values: Array | None, is_compressed: bool
 ) -> Compressed:
-    """`shape` starts with the keys' axis. `others` are the entries' other indices, or pointers."""
+    """Sort by `keys`, which index axis 0 of `shape`. `others` is the other indices or pointers."""
     native, count, extent = kernels.native, keys.size, shape[0]
     assert native
     is_wide = max(count, *shape) >= 2**31 or 8 in (keys.itemsize, others.itemsize)
     dtype = np.dtype(np.int64 if is_wide else np.int32)
     keys, others = (np.require(array, dtype, ["C", "A"]) for array in (keys, others))
     carried = np.empty(0) if values is None else np.require(values, requirements=["C"])
-    # Each range of entries needs a cursor for every key, so they must not outweigh the entries.
+    # Each range needs a cursor per key, so cap the ranges or cursors would outnumber entries.
     ranges = max(min(thread_count(), count // max(extent, SIZES.entries_for_a_thread)), 1)
     spans = list(pairwise(count * number // ranges for number in range(ranges + 1)))
     cursors = aligned_empty(ranges * extent, dtype).reshape(ranges, extent)
@@ -76,17 +76,17 @@ def _parts(matrix: Any, values: Array | None) -> Compressed:
 
 
 def regroup(shape: Sequence[int], rows: Array, columns: Array, values: Array | None) -> Compressed:
-    """Entries to CSC arrays, each column's in the order in which they come. Repeats stay."""
+    """Convert COO to CSC arrays, keeping duplicates and the input order within each column."""
     if kernels.native:
         return _sorted_by(shape[::-1], columns, rows, values, is_compressed=False)
-    # With a row for each entry, a transposition gives the order, and never sums.
+    # Transposing a matrix with one row per entry gives the permutation, and sums nothing.
     numbers = np.arange(rows.size + 1, dtype=np.int32 if rows.size < 2**31 else np.int64)
     pointers, order, values = flip((rows.size, shape[1]), numbers, columns, values)
     return pointers, rows[order].astype(np.promote_types(rows.dtype, pointers.dtype)), values
 
 
 def flip(shape: Sequence[int], pointers: Array, indices: Array, values: Array | None) -> Compressed:
-    """Checked CSR arrays to the CSC arrays of the same matrix."""
+    """Convert validated CSR arrays to the CSC arrays of the same matrix."""
     if kernels.native:
         return _sorted_by(shape[::-1], indices, pointers, values, is_compressed=True)
     kernels.count_twin_work(indices.size // 8)  # SciPy is only a few times slower.
@@ -94,9 +94,9 @@ def flip(shape: Sequence[int], pointers: Array, indices: Array, values: Array | 
 
 
 def compress(shape: Sequence[int], rows: Array, columns: Array, values: Array | None) -> Compressed:
-    """Entries in any order to sorted CSR arrays, with duplicates summed."""
+    """Convert COO entries in any order to sorted CSR arrays, summing duplicates."""
     pointers, indices, values = regroup(shape[::-1], columns, rows, values)
-    if not rows_are_sorted(pointers, indices):  # They are if they came column by column.
+    if not rows_are_sorted(pointers, indices):  # Column-major input is already sorted.
         indices, values = sort_rows(pointers, indices, values)
         if not rows_are_sorted(pointers, indices):
             matrix = _matrix(pointers, indices, values, shape[1])
@@ -117,7 +117,7 @@ def _matrix(pointers: Array, indices: Array, values: Array | None, width: int) -
 
 
 def sort_rows(pointers: Array, indices: Array, values: Array | None) -> tuple[Array, Any]:
-    """Copies of checked CSR arrays, with each row sorted. Duplicates stay."""
+    """Return copies of validated CSR indices and values with each row sorted. Keep duplicates."""
     arrays = [array for array in (indices, values) if array is not None]
     copies = [aligned_empty(array.size, array.dtype) for array in arrays]
     posts = np.arange(0, indices.size, SIZES.sort_items).astype(pointers.dtype)

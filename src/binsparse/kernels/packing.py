@@ -12,13 +12,13 @@ from binsparse.runtime.memory import Array, scratch
 
 RUN, LANES, BLOCK = 256, 8, 2048
 RAW, OFFSETS, STEPS, WHOLE_FLOATS = range(4)
-#: The number of items, and the bytes in each. The end of each block follows.
+#: The item count and item size. Each block's end offset follows the header.
 CHUNK_HEADER = struct.Struct("<2I")
 RUN_HEADER_BYTES = 4
 
 
 def header_bytes(count: int) -> int:
-    """Where the runs of a chunk of this many items start."""
+    """Return the offset of the first run in a chunk of `count` items."""
     return CHUNK_HEADER.size + 4 * -(-count // BLOCK)
 
 
@@ -43,7 +43,7 @@ def _pack_chunk(items: Array) -> bytes:
 
 
 def unpack(runs: Array, count: int, out: Array) -> bool:
-    """Whether the bytes are exactly the runs of `count` items, of which `out` takes the first."""
+    """Decode the leading items into `out`. Return whether `runs` encodes exactly `count` items."""
     if kernels.native:
         return bool(kernels.native.unpack(runs, count, out))
     kernels.count_twin_work(count)
@@ -93,7 +93,7 @@ def _pack_run(items: Array) -> bytes:
 
 
 def _unpack_run(data: memoryview, count: int, width: int) -> tuple[Array, int] | None:
-    """The items as unsigned words, and the size of the run. None if it is invalid."""
+    """Return a run's items as unsigned words and its size in bytes, or None if it is invalid."""
     if len(data) < RUN_HEADER_BYTES:
         return None
     (mode, bits, range_bits, exceptions), data = data[:RUN_HEADER_BYTES], data[RUN_HEADER_BYTES:]

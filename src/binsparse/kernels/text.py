@@ -1,4 +1,4 @@
-"""Lines of numbers, from text to arrays and back."""
+"""Parsing and printing lines of numbers."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ LINE_WITH_QUERY = re.compile(rb"\s*(\S+)\s+qid:(\S+)" + PAIRS, re.IGNORECASE)
 
 
 def count_entries(text: bytes) -> tuple[int, int]:
-    """The number of lines, and of those that are neither blank nor a comment."""
+    """Return the number of newlines, and of lines that are neither blank nor comments."""
     if kernels.native:
         counts: tuple[int, int] = kernels.native.count_entries(text)
         return counts
@@ -34,7 +34,7 @@ def count_entries(text: bytes) -> tuple[int, int]:
 def parse_entries(
     text: bytes, indices: Sequence[Array], values: Array | None, extents: Sequence[int], base: int
 ) -> bool:
-    """Fill the arrays, and say whether the text held exactly that many valid entries.
+    """Parse text into the arrays. Return whether it held exactly enough entries, all valid.
 
     Indices count from `base` in the text, and from 0 in the arrays, which are all int32 or all
     int64. Values are int64, uint64, float64 or, as two fields, complex128.
@@ -78,7 +78,7 @@ def _integers(tokens: Sequence[bytes]) -> list[int]:
 
 
 def whole_number(token: bytes) -> int | None:
-    """Exactly, however it is spelled: 12, +12, 12.0 and 1.2e1 are all 12."""
+    """Parse an integer exactly, or return None. 12, +12, 12.0 and 1.2e1 all give 12."""
     if not (spelling := NUMBER.fullmatch(token)) or not spelling[2]:
         return None
     if not spelling[2].strip(b".0"):
@@ -89,15 +89,15 @@ def whole_number(token: bytes) -> int | None:
         return None
     if number != number.to_integral_value():
         return None
-    # No type holds 30 digits, and spelling out 1e999999 would take long.
+    # No integer type holds 30 digits, and expanding 1e999999 would be slow.
     return int(number) if number.adjusted() < 30 else 10**30
 
 
 class LibsvmRows(NamedTuple):
     targets: Array
-    #: Empty where the lines have none.
+    #: Empty if the lines have no `qid:` field.
     queries: Array
-    #: For each line, the number of pairs up to its end.
+    #: For each line, the cumulative number of index:value pairs.
     ends: Array
     indices: Array
     values: Array
@@ -106,7 +106,7 @@ class LibsvmRows(NamedTuple):
 def parse_pairs(
     text: bytes, base: int, has_queries: bool, index_type: DTypeLike
 ) -> LibsvmRows | None:
-    """None unless every line is valid, and every index fits the type, which is int32 or int64.
+    """Parse LIBSVM lines. Return None if one is invalid or overflows `index_type` (int32 or int64).
 
     With `has_queries`, each line's second field is `qid:` and an integer.
     """
@@ -149,7 +149,7 @@ def _fill(text: bytes, base: int, rows: LibsvmRows) -> bool:
 
 
 def print_entries(indices: Sequence[Array], values: Array | None, base: int) -> memoryview:
-    """A line for each entry, with the fewest digits that read back exactly.
+    """Format one line per entry, with the fewest digits that read back exactly.
 
     The arrays are contiguous, and of the types that `parse_entries` fills.
     """
