@@ -1,4 +1,4 @@
-"""Tensors to and from array libraries, one library a module."""
+"""Conversions between tensors and other libraries' arrays, one module per library."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ class Adapter(Protocol):
     def accepts(self, array: object) -> bool: ...
 
     def to_raw(self, array: Any, dtype: DType | None) -> RawTensor | Lazy:
-        """The array, unchecked and unchanged. `dtype` rescues a type that the format lacks."""
+        """Wrap the array, unchecked and unchanged. An unsupported value type requires `dtype`."""
 
     def from_raw(self, raw: RawTensor, request: Request) -> Any:
         """Read the tensor, which may be in a file, as the library's own type."""
 
 
 Library: TypeAlias = Literal["scipy", "numpy", "cupy", "torch", "sparse", "dask", "tensor"]
-#: The name under `to=`: our module, and the module that a user of such arrays has imported.
+#: For each `to=` value: our adapter module, and the module that defines its arrays.
 LIBRARIES = {
     "scipy": ("scipy", "scipy.sparse"),
     "numpy": ("numpy", "numpy"),
@@ -67,7 +67,7 @@ def deliver_whole(source: Lazy, request: Request) -> Any:
 
 
 def for_array(array: object) -> Adapter | None:
-    """No library is imported here: an array of one that nobody imported cannot exist."""
+    """Return the array's adapter, or None. Only libraries that are already imported are tried."""
     for library, (_, module) in LIBRARIES.items():
         if sys.modules.get(module) and (adapter := named(library)).accepts(array):
             return adapter

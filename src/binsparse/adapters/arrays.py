@@ -16,7 +16,7 @@ from binsparse.ops.reshaping import with_value_type
 
 
 class _Array(Stored):
-    """A user's array, in which a fault is not that of a file."""
+    """A user's array. Invalid data raises `ConversionError`, since no file is at fault."""
 
     def load(self, shared: bool = False) -> RawTensor:
         return checked(self.raw) if shared and self.in_memory else super().load()
@@ -32,7 +32,7 @@ def _adapted(array: object, dtype: DTypeLike | None) -> RawTensor | Lazy | None:
 
 
 def lazy_of(array: object, dtype: DTypeLike | None = None) -> Lazy | None:
-    """Unchecked, and None if this is no array."""
+    """Wrap an array as a lazy tensor without validating it. Return None for a non-array."""
     found = _adapted(array, dtype)
     return _Array.of(found) if isinstance(found, RawTensor) else found
 
@@ -49,7 +49,7 @@ def _invalid(error: FormatError) -> ConversionError:
 
 
 def checked(raw: RawTensor) -> RawTensor:
-    """A user's arrays in memory, checked and sorted."""
+    """Validate and sort a user's in-memory arrays."""
     try:
         return read(raw)
     except FormatError as error:
@@ -57,7 +57,7 @@ def checked(raw: RawTensor) -> RawTensor:
 
 
 def whole(array: object, dtype: DTypeLike | None = None) -> RawTensor:
-    """Any array, or nested lists of numbers."""
+    """Load any array, or nested lists of numbers, as a validated in-memory tensor."""
     source = _adapted(array, dtype)
     if source is None and isinstance(array, list | tuple | int | float | complex):
         try:

@@ -70,7 +70,7 @@ class CupyGpu(Gpu):
 
     @contextmanager
     def _using(self, stream: Any) -> Iterator[None]:
-        """In CuPy 14.2, leaving `with stream` forgets a stream that the caller chose by `use`."""
+        """Switch streams. In CuPy 14.2, leaving `with stream` forgets a stream set by `use()`."""
         previous = self.cupy.cuda.get_current_stream()
         try:
             (stream or previous).use()
@@ -155,7 +155,7 @@ def _over(
 ) -> RawTensor:
     if not is_storable(values.dtype):
         value_type(values.dtype if dtype is None else dtype)
-        values = values.astype(np.float32)  # Exact for float16, the one such type that CuPy has.
+        values = values.astype(np.float32)  # Exact for float16, CuPy's only unstorable type.
     arrays = [gpu.cupy.ascontiguousarray(array) for array in (*indices, values)]
     channels = Channels(gpu)
     *sources, last = (
@@ -197,7 +197,7 @@ def from_raw(raw: RawTensor, request: Request) -> Any:
 
 @lru_cache(64)
 def _template(kind: Any, shape: tuple[int, ...]) -> Any:
-    """The constructor launches kernels and waits for the stream, which would stall training."""
+    """Return an array to copy: the constructor synchronises the stream, which stalls training."""
     template = kind(shape)
     template.data = template.indices = template.indptr = None
     return template

@@ -1,4 +1,4 @@
-"""Dask arrays, whose blocks lie along the leading stored axis."""
+"""Dask arrays, chunked along the leading stored axis."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ from binsparse.runtime.threads import thread_count
 # A task costs Dask about a millisecond, so its blocks are larger than those of a scan.
 SCAN_BLOCKS_PER_TASK = 4
 MOST_BLOCKS_HELD = 4
-# A save runs a task for this many batches of blocks, rather than keep its result in memory.
+# A save reruns a task for up to this many batches; beyond that, it keeps the result in memory.
 MOST_RUNS = 2
 
 
@@ -56,7 +56,7 @@ def _block_tensor(block: Any, dtype: DType | None) -> RawTensor:
 
 
 def _shared_keys(graph: dict[Any, Any], batches: list[list[Any]]) -> list[Any]:
-    """The tasks that several batches would each run again, such as the maximum in `X / X.max()`."""
+    """Return the tasks that too many batches would rerun, such as the maximum in `X / X.max()`."""
     core = require("dask.core", "a Dask array")
     needs = {key: core.get_dependencies(graph, key) for key in graph}
     wanted_by: dict[Any, set[int]] = {key: set() for key in graph}
@@ -74,7 +74,7 @@ def _shared_keys(graph: dict[Any, Any], batches: list[list[Any]]) -> list[Any]:
 
 
 def _scheduling() -> dict[str, Any]:
-    if holds_h5py_lock():  # Other threads would wait for the caller's lock, and it for them.
+    if holds_h5py_lock():  # Worker threads would deadlock on the caller's h5py lock.
         return {"scheduler": "synchronous"}
     return {"num_workers": threads} if (threads := current().threads) else {}
 
@@ -104,7 +104,7 @@ class Computed(Lazy):
 
     def __init__(self, array: Any, dtype: DType | None) -> None:
         self.array, self._dtype = array, dtype
-        # Dask's own `meta` often says NumPy for sparse blocks, so only a real one can tell.
+        # Dask's `meta` often says NumPy for sparse blocks, so compute a block to find out.
         first = _block_tensor(array.blocks[(0,) * array.ndim].compute(**_scheduling()), dtype)
         self.header = replace(
             first.header,
@@ -118,7 +118,7 @@ class Computed(Lazy):
         return [{} for _ in self.header.shape]
 
     def cuts(self, axis: int, entries: int) -> Cuts:
-        """Its own chunks, which its user has chosen to fit in memory."""
+        """Return the Dask chunk boundaries, which the user has chosen to fit in memory."""
         positions = np.cumsum([0, *(filter(None, self.array.chunks[axis]))], dtype=np.int64)
         positions = positions if positions.size > 1 else positions.repeat(2)
         return Cuts(positions, np.zeros_like(positions))
@@ -164,7 +164,7 @@ def _loaded(source: Lazy) -> Lazy:
 
 
 def from_lazy(source: Lazy, request: Request) -> Any:
-    """Each task opens the files that its block lies in."""
+    """Return a Dask array in which each task opens the files that hold its block."""
     header, axis = source.header, source.best_axis if source.header.ndim else 0
     if header.ndim == 0:
         return _dask_array().from_array(
@@ -174,12 +174,12 @@ def from_lazy(source: Lazy, request: Request) -> Any:
     fits_scipy = request.layout(header).all_dense or (header.ndim == 2 and header.fill_or_zero == 0)
     request = replace(request, to="scipy" if fits_scipy else "sparse", mmap=False, is_checked=True)
     entries, name = SCAN_BLOCKS_PER_TASK * SIZES.block_entries, f"binsparse-{uuid.uuid4().hex}"
-    # One task holds the source, so that a large join is sent to each worker once.
+    # One task holds the source, so that a large concatenation is sent to each worker once.
     hold = partial(copy.copy, source.detached())
     if source.in_memory or not source.can_reopen:
         hold = partial(copy.copy, source := _loaded(source))
     if not (cuts := source.cuts(axis, entries)) and fits_in_memory(header):
-        hold = partial(_loaded, source.detached())  # Or else each block would read it all.
+        hold = partial(_loaded, source.detached())  # Otherwise each block would read everything.
         cuts = Cuts.even(header.shape[axis], header.most_entries, entries)
     cuts = cuts or source.any_cuts(axis, entries)
     graph: dict[Any, Any] = {f"source-{name}": (hold,)}

@@ -16,7 +16,7 @@ from binsparse.runtime.memory import Array
 
 
 def storable(values: Array, dtype: DType | None) -> Array:
-    """Values in some type of the format. Only one that the format lacks is cast here."""
+    """Return storable values, casting to `dtype` only if Binsparse lacks their own type."""
     return cast(values, None if is_storable(values.dtype) else dtype)
 
 

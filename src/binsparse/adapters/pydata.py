@@ -34,7 +34,7 @@ def to_raw(array: Any, dtype: DType | None) -> RawTensor:
     else:
         array = array.asformat("coo")
         layout, indices = coordinate_layout(array.ndim), list(array.coords)
-    if not array.nnz:  # Then it may leave its index arrays as floats.
+    if not array.nnz:  # An empty array may have float index arrays.
         indices = [np.asarray(index, INT64) for index in indices]
     values = numpy_adapter.storable(array.data, dtype)
     fill = numpy_adapter.storable(np.asarray(array.fill_value, array.dtype), dtype)

@@ -19,7 +19,7 @@ from binsparse.ops.structure import expand
 
 @dataclass(frozen=True)
 class Request:
-    """What a read is to deliver. `adapters.request_for` checks it."""
+    """The options of a read. `adapters.request_for` validates them."""
 
     to: str = "scipy"
     format: FormatLike | None = None
@@ -28,13 +28,13 @@ class Request:
     mmap: bool = False
     check: bool | str = True
     device: Any = None
-    #: "keep" delivers only a stored triangle, and "general" both, whatever the library.
+    #: "keep" returns only the stored triangle, and "general" both, whatever the library.
     structure: str | None = None
-    #: The tensor is a part that was checked as it was read.
+    #: Whether the tensor was already validated as it was read.
     is_checked: bool = False
 
     def suited_to_member(self, raw: RawTensor) -> Request:
-        """In a nested object, the options that reshape a tensor are for the sparse ones."""
+        """Adapt the request to a member of a nested object: dense ones keep format and types."""
         is_dense = raw.layout.all_dense
         return replace(self, format=None, dtype=None, index_dtype=None) if is_dense else self
 
@@ -45,7 +45,7 @@ class Request:
         return raw.dtype if self.dtype is None else value_type(self.dtype)
 
     def signed_index_type(self, raw: RawTensor, default: DType, library: str) -> DType:
-        """These libraries take int32 or int64, the same for pointers and indices."""
+        """Choose int32 or int64, which `library` needs for both pointers and indices."""
         if self.index_dtype is None:
             return default
         narrowest = raw.narrowest_signed_type()
@@ -61,12 +61,12 @@ class Request:
     def reader(
         self, raw: RawTensor, index_dtype: DType | None, destination: Destination = HOST
     ) -> Reader:
-        # Values that are still to be summed or mirrored are cast after that.
+        # Values that will be summed or mirrored on the host are cast afterwards.
         casts_early = destination is not HOST or not (raw.structure or raw.sums_duplicates)
         return Reader(
             destination,
-            # Another library's arrays may be unsorted by right, and only a check finds that. On a
-            # GPU, one bad index would ruin the whole process's context.
+            # Another library's arrays may legally be unsorted, which only a check detects. On a
+            # GPU, one bad index would corrupt the process's CUDA context.
             check=bool(self.check) or raw.sums_duplicates or destination is not HOST,
             mmap=self.mmap,
             index_dtype=index_dtype,
@@ -76,7 +76,7 @@ class Request:
     def read(
         self, raw: RawTensor, index_dtype: DType | None = None, whole: bool = True
     ) -> RawTensor:
-        """The tensor on the host, as asked for. `whole` stores both triangles."""
+        """Read the tensor into host memory as requested. `whole` expands a stored triangle."""
         layout = self.layout(raw)
         if not self.is_checked:
             raw = read(raw, self.reader(raw, index_dtype))

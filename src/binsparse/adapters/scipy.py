@@ -27,7 +27,7 @@ def accepts(array: object) -> bool:
 
 
 def to_raw(array: Any, dtype: DType | None) -> RawTensor:
-    # The cached `has_canonical_format` may be stale, so the reader looks for itself.
+    # The cached `has_canonical_format` may be stale, so the reader checks the order itself.
     if (format := array.format) not in ("csr", "csc", "coo"):
         return to_raw(array.tocsr() if array.ndim == 2 else array.tocoo(), dtype)
     values, shape = storable(array.data, dtype), array.shape
@@ -37,7 +37,7 @@ def to_raw(array: Any, dtype: DType | None) -> RawTensor:
         )
     pointers, indices, layout = array.indptr, array.indices, NAMED[format.upper()]
     if (count := pointers.item(-1)) != indices.size or count != values.size:
-        indices, values = indices[: max(count, 0)], values[: max(count, 0)]  # It has spare room.
+        indices, values = indices[: max(count, 0)], values[: max(count, 0)]  # Drop unused capacity.
     layout, arrays = (
         (layout, [pointers, indices]) if len(shape) == 2 else (NAMED["CVEC"], [indices])
     )
@@ -54,7 +54,7 @@ def _template(format: str, shape: tuple[int, ...]) -> Any:
 
 
 def _unfilled(format: str, shape: tuple[int, ...]) -> Any:
-    """A shallow copy, since the constructor's checks take as long as the reading of a row."""
+    """Return an array to fill in, skipping the constructor, which is as slow as reading a row."""
     template = _template(format, shape)
     array = object.__new__(type(template))
     vars(array).update(vars(template))
@@ -74,7 +74,7 @@ def from_raw(raw: RawTensor, request: Request) -> Any:
         array.indptr, array.indices = raw.indices
         if request.check:
             array.has_canonical_format = True
-        elif array.indptr[0] or array.indptr[-1] > array.indices.size:  # As SciPy's constructor.
+        elif array.indptr[0] or array.indptr[-1] > array.indices.size:  # SciPy checks this too.
             raise FormatError("array 'pointers_to_1' must run from 0 to the number of indices")
     else:
         array = _unfilled("coo", raw.shape)

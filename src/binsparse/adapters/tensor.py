@@ -1,4 +1,4 @@
-"""`Tensor`: a stored tensor with nothing lost."""
+"""`Tensor`: a lossless in-memory form of a stored tensor."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ Delivered = TypeVar("Delivered")
 
 
 class TensorBase(ABC):
-    """What can be said of one of our tensors without reading its arrays."""
+    """Base of in-memory and lazy tensors, for the metadata that they share."""
 
     @property
     @abstractmethod
@@ -54,13 +54,13 @@ class TensorBase(ABC):
 
     @abstractmethod
     def _source(self) -> RawTensor | Lazy:
-        """What a save reads."""
+        """Return the data for a save to read."""
 
     @abstractmethod
     def _all_labels(self) -> Labels: ...
 
     def _readable_labels(self) -> Labels:
-        """Labels that a file got wrong must not keep its tensor from being saved."""
+        """Return the labels, omitting corrupt ones so that the tensor can still be saved."""
         try:
             return read_all(self._all_labels(), tolerates_damage=True)
         except FormatError as error:
@@ -74,7 +74,7 @@ class TensorBase(ABC):
 
     @property
     def annotations(self) -> tuple[AxisTable, ...]:
-        """For each axis, its columns besides the names, such as a cell's type."""
+        """For each axis, its metadata columns other than the names, such as cell type."""
         return tuple(map(AxisTable, per_axis(self._all_labels(), self.ndim), self.shape))
 
     @property
@@ -96,7 +96,7 @@ class TensorBase(ABC):
     def nnz(self) -> int:
         """The number of entries, explicit zeros included, as SciPy would have after a load.
 
-        Under a structure it counts both triangles. In a dense tensor, every element is an entry.
+        Both triangles count, even if only one is stored. In a dense tensor, every element counts.
         """
         return self._count()
 
@@ -110,7 +110,7 @@ class TensorBase(ABC):
 
     @property
     def structure(self) -> str | None:
-        """Such as "symmetric_lower", if only one triangle is stored."""
+        """The structure, such as "symmetric_lower", if only one triangle is stored; else None."""
         return self._header.structure
 
     @property
@@ -124,7 +124,7 @@ class TensorBase(ABC):
         return describe(self._header)
 
     def __eq__(self, other: object) -> bool:
-        """Python's default would answer `X != 0` with one Boolean, as if it were about entries."""
+        """Compare by identity, but reject `X != 0` and the like, which look elementwise."""
         if isinstance(other, Number | list) or (
             hasattr(other, "dtype") and not isinstance(other, TensorBase)
         ):
@@ -211,7 +211,7 @@ class Tensor(TensorBase):
         return rebuild, (), (raw.layout.name, self._labels, self._label_fault)
 
     def __setstate__(self, state: tuple[str, Labels, BinsparseError | None]) -> None:
-        """What the constructor has no keyword for: an alias such as "COO", and other labels."""
+        """Restore what the constructor cannot: a format alias such as "COO", and all the labels."""
         name, self._labels, self._label_fault = state
         self._raw = replace(self._raw, layout=replace(self._raw.layout, name=name))
 
@@ -249,7 +249,7 @@ class Tensor(TensorBase):
         labels: Sequence[ArrayLike | None] | None = None,
         annotations: Sequence[Any] | None = None,
     ) -> Tensor:
-        """From an array of any supported library, which is left unchanged.
+        """Build a tensor from an array of any supported library, leaving the array unchanged.
 
         Duplicates are summed and explicit zeros are kept. `dtype` casts the values, and `labels`
         and `annotations` are as for `save`. `structure`, such as "symmetric_upper", says that `obj`
@@ -280,20 +280,20 @@ class Tensor(TensorBase):
         return self._raw.attrs
 
     def to(self, library: Library, *, dtype: DTypeLike | None = None, device: Any = None) -> Any:
-        """As an array of "scipy", "numpy", "cupy", "torch", "sparse" or "dask"; see `load`."""
+        """Convert to "scipy", "numpy", "cupy", "torch", "sparse" or "dask"; see `load`."""
         array = deliver(self._raw, request_for(library, device, dtype=dtype))
         return labelled(array, self._all_labels)
 
     def asformat(self, format: FormatLike) -> Tensor:
-        """The same tensor in another format, by way of its entries, never a dense array.
+        """Convert to another format by way of the entries, without a dense intermediate.
 
-        Stored zeros are kept, except that an all-dense tensor sheds what equals its fill value.
+        Stored zeros are kept, except that an all-dense tensor drops values equal to its fill.
         """
         tensor = Tensor._of(reformat(self._raw, resolve(format, self.ndim)))
         return labelled(tensor, self._all_labels)
 
     def entries(self) -> tuple[Array, Array]:
-        """The logical entries in lexicographic order: `(ndim, n)` coordinates, and `n` values."""
+        """Return the logical entries, sorted lexicographically: `(ndim, n)` indices, `n` values."""
         listed = logical_entries(self._raw)
         coordinates = np.array(listed.coordinates(), np.int64).reshape(self.ndim, listed.count)
         return coordinates, listed.values()
@@ -305,7 +305,7 @@ class Tensor(TensorBase):
 def labels_of(
     array: object, shape: Sequence[int], labels: Any = None, annotations: Any = None
 ) -> Labels:
-    """The array's own, and those that a user gives."""
+    """Return the array's own labels, merged with any that the user gives."""
     own = array._readable_labels() if isinstance(array, TensorBase) else ()
     if labels is None and annotations is None:
         return own
@@ -314,12 +314,12 @@ def labels_of(
 
 
 def labelled(array: Delivered, read_labels: Callable[[], Labels]) -> Delivered:
-    """Only a `Tensor` has a place for them. A fault in them waits until they are asked for."""
+    """Attach labels if `array` is a `Tensor`. Defer any read error until they are accessed."""
     if isinstance(array, Tensor):
         try:
             array._labels = read_all(read_labels())
         except BinsparseError as error:
-            array._label_fault = copy.copy(error)  # Without the frames that its traceback holds.
+            array._label_fault = copy.copy(error)  # Copying drops the traceback's frames.
     return array
 
 

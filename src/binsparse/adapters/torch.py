@@ -59,7 +59,7 @@ class TorchGpu(Gpu):
         return buffer
 
     def empty(self, size: int, dtype: DType, stream: Any = None) -> Any:
-        # Inference mode is the caller's thread's alone, and would lock the others out.
+        # Inference mode is thread-local, and other threads could not write to its tensors.
         with self.torch.cuda.stream(stream), self.torch.inference_mode(False):
             return self.torch.empty(size, dtype=getattr(self.torch, dtype.name), device=self.device)
 
@@ -102,14 +102,14 @@ def accepts(array: object) -> bool:
 
 
 def _host(tensor: Any) -> Array:
-    if str(tensor.dtype) not in TYPE_NAMES:  # Half precision and less, which widens exactly.
+    if str(tensor.dtype) not in TYPE_NAMES:  # Half precision or less, so widening is exact.
         tensor = tensor.cfloat() if tensor.is_complex() else tensor.float()
     array: Array = tensor.numpy(force=True)
     return array
 
 
 def _on_device(tensor: Any, kind: str) -> RawTensor | None:
-    """Its arrays, to be fetched a block at a time, if they are stored as Binsparse's are."""
+    """Wrap a CUDA tensor for download in blocks. Return None if it needs converting first."""
     if str(tensor.dtype) not in TYPE_NAMES or not tensor.ndim:
         return None
     if kind == "strided" and tensor.is_contiguous():
@@ -164,7 +164,7 @@ def to_raw(array: Any, dtype: DType | None) -> RawTensor:
 def _batched_blocks(
     shape: tuple[int, ...], by_row: bool, dense: int, pointers: Array, minor: Array, values: Array
 ) -> RawTensor:
-    """Every element of every block as an entry. `values` is (*batch, count, *block, *dense)."""
+    """Expand batched or block layouts to COO. `values` is (*batch, count, *block, *dense)."""
     batch = pointers.ndim - 1
     if values.ndim == batch + 1 + dense:
         values = np.expand_dims(values, (batch + 1, batch + 2))
@@ -189,7 +189,7 @@ def _batched_blocks(
 
 
 def _torch_layout(layout: Layout) -> Layout:
-    """The nearest layout that torch has."""
+    """Return the nearest layout that torch supports."""
     if layout.all_dense or layout.is_compressed:
         return layout
     tail = itertools.takewhile(lambda level: not level.sparse, reversed(layout.levels))
@@ -225,7 +225,7 @@ def from_raw(raw: RawTensor, request: Request) -> Any:
         parts = OnDevice(layout, indices, values, bool(request.check))
         return _assemble(torch, parts, raw.shape, layout).to(device)
     dtype = request.value_type(raw)
-    # torch cannot reorder wide unsigned values, and whole trailing axes must come in order.
+    # torch cannot reorder unsigned values over 8 bits, and dense trailing axes must arrive sorted.
     reorders = layout.ends_sparse and not (dtype.kind == "u" and dtype.itemsize > 1)
     with device_memory(TorchGpu(torch, device)) as destination:
         parts = upload(raw, request, destination, index_dtype, None if reorders else layout)
@@ -275,7 +275,7 @@ def _coordinates(torch: Any, parts: OnDevice, shape: tuple[int, ...], wanted: La
     sparse = len(shape) if wanted.is_compressed else wanted.levels[0].rank
     trailing = shape[sparse:]
     indices = list(parts.indices)
-    if len(indices) == len(shape):  # One entry for each element, of trailing axes too.
+    if len(indices) == len(shape):  # Even the dense trailing axes have coordinates.
         step = max(math.prod(trailing), 1)
         indices = [axis[::step] for axis in parts.layout.to_logical(indices)[:sparse]]
     values = parts.values.reshape(len(indices[0]), *trailing)
@@ -290,7 +290,7 @@ def _coordinates(torch: Any, parts: OnDevice, shape: tuple[int, ...], wanted: La
 def _coalesced(
     torch: Any, indices: Any, values: Any, shape: tuple[int, ...], is_sorted: bool
 ) -> Any:
-    """Sort entries that have no duplicates. On a GPU, `coalesce` turns -0.0 into 0.0."""
+    """Build COO from unique entries, avoiding `coalesce`, which turns -0.0 into 0.0 on a GPU."""
     if not is_sorted:
         keys = indices[0]
         for axis, extent in zip(indices[1:], shape[1:], strict=False):

@@ -1,4 +1,4 @@
-"""The calls to CUDA, and the pinned buffers and streams through which blocks cross the bus."""
+"""CUDA calls, and the pinned buffers and streams that move blocks between host and device."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ from binsparse.errors import DeviceError, LimitError
 from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array
 
-# Kept, since both libraries' pools give freed memory only to the stream that it was allocated on.
+# Cached, since CuPy's and torch's pools reuse freed memory only on the stream that allocated it.
 _streams: dict[tuple[type[Gpu], int, int], Any] = {}
 
 
 class Gpu(ABC):
-    """Every CUDA call that we make, each within `current`. A stream of `None` is the caller's."""
+    """Our CUDA calls, to be made within `current()`. A stream of `None` means the caller's."""
 
     def __init__(self, number: int, count: int, out_of_memory: type[BaseException]) -> None:
         if not 0 <= number < count:
@@ -32,7 +32,7 @@ class Gpu(ABC):
         self._caller = threading.current_thread()
 
     def current(self) -> AbstractContextManager[Any]:
-        """Our threads start on device 0, and going back there would create a context on it."""
+        """Select the GPU. Workers stay on it, as returning to device 0 would create a context."""
         if threading.current_thread() is self._caller:
             return self._visit_device()
         self._set_device()
@@ -66,11 +66,11 @@ class Gpu(ABC):
 
     @abstractmethod
     def download(self, source: Any, host: Array, stream: Any) -> None:
-        """Start copying bytes."""
+        """Start copying bytes from the device to the host."""
 
     @abstractmethod
     def upload(self, host: Array, target: Any, stream: Any) -> None:
-        """Start copying bytes."""
+        """Start copying bytes from the host to the device."""
 
     @abstractmethod
     def assign(self, source: Any, target: Any, stream: Any = None) -> None:
@@ -93,7 +93,7 @@ class _Channel:
         try:
             return self.gpu.pinned(size)
         except RuntimeError as error:
-            # Both libraries pass on CUDA's own words, and torch gives no status beside them.
+            # Match the message: both libraries pass on CUDA's text, and torch has no error code.
             if "out of memory" not in str(error):
                 raise
             raise LimitError(
@@ -112,7 +112,7 @@ class Channels:
         self.follow_caller()
 
     def follow_caller(self) -> None:
-        """Our streams must not overtake what the caller's has queued, even on freed memory."""
+        """Make our streams wait for the caller's queued work, which may still use freed memory."""
         self._ready = self.gpu.record()
 
     @contextmanager
@@ -132,7 +132,7 @@ class Channels:
 
 
 class DeviceArray:
-    """A device array with the size and type that levels ask of theirs."""
+    """A device array with the `size` and NumPy `dtype` attributes that levels need."""
 
     def __init__(self, array: Any, size: int, dtype: DType) -> None:
         self.array, self.size, self.dtype = array, size, dtype
@@ -172,7 +172,7 @@ class DeviceDestination:
         return self._allocated[-1]
 
     def release(self) -> None:
-        """Let go of the device memory now, whatever traceback still refers to the arrays."""
+        """Free the device memory now, even if a traceback still refers to the arrays."""
         while self._allocated:
             self._allocated.pop().array = None
 

@@ -30,13 +30,13 @@ from binsparse.ops.reshaping import reformat
 from binsparse.runtime.call import current
 from binsparse.runtime.limits import SIZES
 
-#: Those of the channels count from 0.
+#: Negative, since the channels' streams are numbered from 0.
 BATCH_STREAM = -1
 
-#: In a block of threads. The kernels count on it.
+#: Threads per CUDA block and per warp. The kernels assume these values.
 THREADS, WARP = 256, 32
 WORDS = {4: "unsigned int", 8: "unsigned long long"}
-#: How far past its last run the unpacking may read. The tables of checksums follow in our files.
+#: How far unpacking may read past the last run. In our files, checksum tables follow it.
 SLACK_BYTES = 16
 
 
@@ -46,13 +46,13 @@ class OnDevice:
     layout: Layout
     indices: list[Any]
     values: Any
-    #: Whether the entries are known to be sorted in the stored order, without repeats.
+    #: Whether the entries are known to be sorted in the stored order, without duplicates.
     canonical: bool
 
 
 @contextmanager
 def device_memory(gpu: Gpu) -> Iterator[DeviceDestination]:
-    """Makes the GPU current, and gives a destination of which an error leaves nothing allocated."""
+    """Make the GPU current, and yield a destination whose memory is freed on error."""
     with gpu.current():
         destination = DeviceDestination(gpu)
         try:
@@ -75,11 +75,11 @@ def upload(
     index_dtype: DType,
     arrive_as: Layout | None = None,
 ) -> OnDevice:
-    """Indices are checked on the host before they are sent, so no kernel meets a bad one.
+    """Upload a tensor, validating its indices on the host so that no kernel sees a bad one.
 
-    Where the device cannot reorder the entries, `arrive_as` has the host put them in that order.
+    If the device cannot reorder the entries, the host converts them to the layout `arrive_as`.
     """
-    # The host's conversions too would meet bad indices, and only a check finds unsorted ones.
+    # Always check: host conversions need valid indices too, and only a check finds unsorted ones.
     request = replace(request, check=request.check or "structure")
 
     def through_host() -> OnDevice:
@@ -87,7 +87,7 @@ def upload(
         return upload(ready, replace(request, format=None), destination, index_dtype)
 
     asked, stored = request.layout(raw), raw.layout
-    # Only the host adds the entries that a dense level needs, or sheds a dense tensor's zeros.
+    # Only the host can add the entries that a dense level needs, or drop a dense tensor's zeros.
     if not asked.stores_like(stored) and (stored.all_dense or not asked.ends_sparse):
         return through_host()
     if arrive_as and (raw.structure or not arrive_as.stores_like(stored)):
@@ -110,10 +110,10 @@ def upload(
 
 
 def _enqueue(raw: RawTensor, gpu: Gpu) -> OnDevice:
-    """Upload a batch or a slice beside the caller's queued work, and without a wait.
+    """Upload a batch or a slice without blocking, overlapping the caller's queued work.
 
-    It crosses the bus on a stream of our own. The caller's stream then copies it within the
-    device, into memory that the caller may free at any time.
+    The transfer runs on our own stream. The caller's stream then copies the data on the device,
+    into memory that the caller may free at any time.
     """
     arrays, stream = [*raw.indices, raw.values()], gpu.stream(BATCH_STREAM)
     staged = [gpu.enqueue(array, stream) for array in arrays]
@@ -129,7 +129,7 @@ def _upload_arrays(raw: RawTensor, reader: Reader, destination: DeviceDestinatio
     loaded = read_levels(raw, reader)
     values = loaded.element.values
     if raw.element.iso:
-        # cuSPARSE takes bare pointers, so the value must really be repeated.
+        # cuSPARSE takes raw pointers, so the iso value must be materialised, not broadcast.
         one, values = values, destination.allocate(raw.count, values.dtype)
         destination.gpu.assign(one.array, values.array)
     indices = [index.array for index in loaded.indices]
@@ -141,7 +141,7 @@ def _upload_entries(
 ) -> OnDevice:
     scanner = Scanner(raw)
     if not scanner.seekable:
-        # A repeat could be anywhere, and only sorting it all on the host would find it.
+        # Duplicates could be anywhere, and only a full sort on the host finds them.
         scanner = Scanner(read(raw, Reader()))
     dtype = request.value_type(raw)
     capacity = raw.count * (2 if raw.structure else 1)
@@ -215,8 +215,8 @@ def upload_stored(
 ) -> OnDevice | None:
     """Send a large matrix to CuPy as it is stored, to be unpacked and checked on the device.
 
-    The host's cores cannot check as fast as the bus carries. Returns None, which leaves the work to
-    the host, unless the matrix is plain or packed, needs no cast, and turns out valid and sorted.
+    The host validates more slowly than the bus transfers. Return None, leaving the work to the
+    host, unless the matrix is contiguous or packed, needs no cast, and turns out valid and sorted.
     """
     if not raw.layout.is_compressed or raw.structure or raw.element.iso or raw.in_memory:
         return None
