@@ -89,9 +89,9 @@ async def _contents(path: Path) -> AsyncIterator[bytes]:
 async def put(filesystem: Any, path: Path, url: str, condition: Mapping[str, str]) -> None:
     """Upload a file with its length, as presigned links and WebDAV demand."""
     session, target = await filesystem.set_session(), filesystem.encode_url(url)
-    length = {"Content-Length": str(path.stat().st_size)}
+    own = {**condition, "Content-Length": str(path.stat().st_size)}
     options = filesystem.kwargs | {
-        "headers": {**filesystem.kwargs.get("headers", {}), **condition, **length},
+        "headers": {**filesystem.kwargs.get("headers", {}), **own},
         "allow_redirects": False,
         "skip_auto_headers": ["Content-Type"],  # A signature may cover it.
     }
@@ -100,15 +100,15 @@ async def put(filesystem: Any, path: Path, url: str, condition: Mapping[str, str
             response.raise_for_status()
             if response.status < 300:
                 return
-            moved = target.join(URL(response.headers["Location"], encoded=True))
+            moved = target.join(URL(response.headers.get("Location", ""), encoded=True))
         if response.status not in UPLOAD_REDIRECTIONS or moved.scheme not in (
             target.scheme,
             "https",
         ):
             break
         if not _is_same_server(moved, target):
-            options.pop("auth", None)
-            options.pop("cookies", None)
+            # A user's own `get_client` lacks our middleware, which would remove the headers.
+            options |= {"headers": own, "auth": None, "cookies": None}
         elif target.user and not moved.user:
             moved = moved.with_user(target.user).with_password(target.password)
         target = moved
