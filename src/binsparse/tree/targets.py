@@ -222,12 +222,13 @@ def refuse_loss(
         )
 
 
-def _lost(old: Node, new: Node) -> list[str]:
+def _lost(old: Node, new: Node) -> list[object]:
     kept = dict(_contents(new, "", CycleGuard()))
-    lost = []
+    lost = list[object]()
     for path, names in _contents(old, "", CycleGuard()):
         if path not in kept:
-            lost.append(path)
+            if not (lost and path.startswith(f"{lost[-1]}/")):  # A group stands for its members.
+                lost.append(path)
         elif names is not None and (others := kept[path]) is not None:
             known = set(others.tolist())
             lost += [name for name in names.tolist() if name not in known]
