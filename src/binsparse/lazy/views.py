@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Container, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -43,12 +44,30 @@ def _ascends(pick: Pick) -> bool:
     return pick.step > 0 if isinstance(pick, range) else bool((pick[1:] >= pick[:-1]).all())
 
 
-class Selection(Lazy):
+class _View(Lazy):
+    """Reads through another lazy tensor, and so shares its file."""
+
+    def __init__(self, base: Lazy) -> None:
+        self.base, self.name, self.can_reopen = base, base.name, base.can_reopen
+
+    def in_use(self) -> AbstractContextManager[object]:
+        return self.base.in_use()
+
+    def detached(self) -> Lazy:
+        view = copy.copy(self)
+        view.base = self.base.detached()
+        return view
+
+    def shortest_read(self) -> int:
+        return self.base.shortest_read()
+
+
+class Selection(_View):
     """Every combination of some indices of each axis, in any order and with any repeats."""
 
     def __init__(self, base: Lazy, picks: Sequence[Pick]) -> None:
-        self.base, self.picks = base, picks
-        self.name, self.can_reopen = base.name, base.can_reopen
+        super().__init__(base)
+        self.picks = picks
         own, shape = base.header, tuple(map(len, picks))
         layout, count = own.layout, math.prod(shape)
         if not layout.all_dense:
@@ -102,26 +121,17 @@ class Selection(Lazy):
                 entries = matcher.moved(entries, axis)
             yield entries
 
-    def in_use(self) -> AbstractContextManager[object]:
-        return self.base.in_use()
-
-    def detached(self) -> Lazy:
-        return Selection(self.base.detached(), self.picks)
-
     @property
     def best_axis(self) -> int:
         return self.base.best_axis
 
-    def shortest_read(self) -> int:
-        return self.base.shortest_read()
 
-
-class Transposed(Lazy):
+class Transposed(_View):
     """A tensor with its axes reversed."""
 
     def __init__(self, base: Lazy) -> None:
-        self.base, self.header = base, transposed(base.header)
-        self.name, self.can_reopen = base.name, base.can_reopen
+        super().__init__(base)
+        self.header = transposed(base.header)
 
     def _other(self, axis: int) -> int:
         return self.header.ndim - 1 - axis
@@ -148,12 +158,6 @@ class Transposed(Lazy):
         with self.base.in_file() as raw:
             yield raw and transposed(raw)
 
-    def in_use(self) -> AbstractContextManager[object]:
-        return self.base.in_use()
-
-    def detached(self) -> Lazy:
-        return Transposed(self.base.detached())
-
     @property
     def in_memory(self) -> bool:
         return self.base.in_memory
@@ -161,6 +165,3 @@ class Transposed(Lazy):
     @property
     def best_axis(self) -> int:
         return self._other(self.base.best_axis)
-
-    def shortest_read(self) -> int:
-        return self.base.shortest_read()
