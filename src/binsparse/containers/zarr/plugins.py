@@ -18,7 +18,7 @@ METADATA_FILES = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
 
 
 class ReproducibleGzip(GzipCodec):
-    """Leaves out the time of day, so that one tensor always gives the same bytes."""
+    """Leaves out the time of day, which would make every save of one tensor differ."""
 
     async def encode(self, chunks_and_specs: Iterable[tuple[Any, Any]]) -> Iterable[Any]:
         def compress(chunk: Any, spec: Any) -> Any:
