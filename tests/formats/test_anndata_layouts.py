@@ -52,3 +52,16 @@ def test_a_sole_modality_is_the_default(caplog):
     with pytest.raises(bsp.FormatError, match="'mod/adt/X', 'mod/rna/X'; choose"):
         bsp.load("a.h5mu")
     assert_same(bsp.load("a.h5mu", group="mod/adt/X"), np.ones((2, 1)))
+
+
+def test_release_0_6_keeps_what_only_looks_like_categories():
+    with h5py.File("a.h5ad", "w") as file:
+        file["X"] = np.eye(2)
+        file["obs"] = np.array([("a", 1), ("b", 0)], [("index", "S1"), ("kind", "i1")])
+        file["var"] = np.array([("g",), ("h",)], [("index", "S1")])
+        file["uns/kind_categories"], file["uns/my_categories"] = [b"x", b"y"], [3, 4]
+    bsp.convert("a.h5ad", "a.h5")
+    assert bsp.load("a.h5", to="tensor").annotations[0]["kind"].tolist() == ["y", "x"]
+    assert {key: one.tolist() for key, one in bsp.load("a.h5", group="uns").items()} == {
+        "my_categories": [3, 4]
+    }

@@ -68,7 +68,7 @@ def test_a_large_matrix_needs_no_copy_on_disk(tiny_blocks, monkeypatch, format, 
         assert_same(anndata.read_h5ad("b.h5ad").X, A)
         assert_same(bsp.load("b.h5ad"), A)
         with h5py.File("b.h5ad") as file:
-            assert set(file) == {"X", "obs", "var", *anndata_writer.COLLECTIONS}
+            assert set(file) == {"X", "obs", "var", *anndata_writer.GROUPS}
             assert set(file.attrs) == {"encoding-type", "encoding-version"}
             if format != "dense":
                 found = {k: array.dtype for k, array in file["X"].items() if "crc32" not in k}

@@ -116,7 +116,7 @@ def test_damage_and_endless_nesting_are_refused():
     flip_in(zipped("a.zip", {"a.mtx": saved("a.mtx", np.full((1, 1), 75))}, 0), b"\n75")
     with pytest.raises(bsp.FormatError, match=r"^a\.zip.*CRC"):
         bsp.load("a.zip")
-    with pytest.raises(bsp.FormatError, match="otherwise than by deflate"):
+    with pytest.raises(bsp.FormatError, match="another method than deflate"):
         bsp.load(zipped("a.zip", {"a.h5ad": data}, zipfile.ZIP_BZIP2))
     for _ in range(4):
         data = Path(zipped("a.zip", {"inner.zip": data})).read_bytes()

@@ -89,7 +89,7 @@ def test_files_are_joined_by_the_lists_beside_them_on_a_stated_axis():
         )
     paths = ["S1_matrix.mtx", "S2_matrix.mtx"]
     assert_same(bsp.concat(paths, 1, join="inner")[...], np.hstack([WIDE, WIDE[::-1]]))
-    with pytest.raises(bsp.ConversionError, match="state the axis"):
+    with pytest.raises(bsp.ConversionError, match="say which axis"):
         bsp.concat(paths)
 
 

@@ -120,7 +120,7 @@ def test_what_the_columns_of_a_list_mean(file, text, expected):
 
 @pytest.mark.parametrize("genes", ["g\tG", "f\tF\ng\tG\nh\tH", "id\tname\ng\tG\nh\tH\nTotal\t2"])
 def test_a_list_of_the_wrong_length_is_never_made_to_fit(genes):
-    with pytest.raises(bsp.FormatError, match=r"^s.genes\.tsv: it has \d lines, but .* 2 rows"):
+    with pytest.raises(bsp.FormatError, match=r"^s.genes\.tsv: it has \d lines, but .* 2 features"):
         labels_of(folder("s", USUAL | {"genes.tsv": genes}))
 
 
@@ -130,7 +130,7 @@ def test_doubts_about_a_list_are_noted(caplog):
 
 
 def test_names_that_are_not_utf8_are_refused():
-    with pytest.raises(bsp.FormatError, match=r"genes\.tsv: line 2 is not UTF-8"):
+    with pytest.raises(bsp.FormatError, match=r"genes\.tsv: line 2: the text is not UTF-8"):
         labels_of(folder("s", USUAL | {"genes.tsv": b"g\n\xe9"}))
 
 

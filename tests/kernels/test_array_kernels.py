@@ -75,9 +75,9 @@ def test_counting_sorts(tiny_blocks, rng):
     is_iso = rng.random() < 0.3
     values, data = (None, None) if is_iso else (values, A.data)
     with within(Call(threads=int(rng.integers(1, 5)))):
-        both(lambda: counting_sort.regroup(shape, rows, columns, values))
-        compressed = both(lambda: counting_sort.compress(shape, rows, columns, values))
-        flipped = both(lambda: counting_sort.flip(shape, A.indptr, A.indices, data))
+        both(lambda: counting_sort.coo_to_csc(shape, rows, columns, values))
+        compressed = both(lambda: counting_sort.coo_to_csr(shape, rows, columns, values))
+        flipped = both(lambda: counting_sort.csr_to_csc(shape, A.indptr, A.indices, data))
     for got, expected in ((compressed, A), (flipped, A.tocsc())):
         arrays = expected.indptr, expected.indices, None if is_iso else expected.data
         np.testing.assert_equal(got, arrays)
@@ -128,7 +128,9 @@ def test_only_whole_reads_that_fit_count(tmp_path, offset, size, is_whole):
     (path := tmp_path / "a").write_bytes(bytes(9))
     with path.open("rb") as file:
         out = np.empty(4, "u1")
-        assert both(lambda: arrays.read_runs(file.fileno(), [offset], [size], out)) == is_whole
+        assert arrays.read_runs(file.fileno(), [offset], [size], out) == (
+            is_whole and bool(kernels.native)
+        )
 
 
 @given(rngs)

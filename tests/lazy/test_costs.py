@@ -130,7 +130,7 @@ def test_pointers_that_have_overflowed_are_refused(dtype):
     bsp.save("a.h5ad", scipy.sparse.csr_array(np.ones((100, 4))))
     with h5py.File("a.h5ad", "a") as file:
         file["X/indptr"] = file.pop("X/indptr")[()].astype(dtype)
-    with pytest.raises(bsp.FormatError, match=r"^a\.h5ad.*'indptr': pointers fall"):
+    with pytest.raises(bsp.FormatError, match=r"^a\.h5ad.*'indptr': pointers decrease"):
         bsp.concat(["a.h5ad"])[70:72]
 
 

@@ -502,6 +502,16 @@ def test_headers_stay_with_their_server(web, other, chain, in_the_client):
     assert {headers["X-Api-Key"] for headers in other.headers} == {None}
 
 
+def test_an_upload_through_a_users_own_client_keeps_its_headers_too(web, other):
+    async def get_client(**options):
+        return pytest.importorskip("aiohttp").ClientSession(**options)
+
+    redirect(web, 307, f"{other.url}/a.h5")
+    options = {"headers": {"X-Api-Key": SECRET}, "get_client": get_client}
+    bsp.save(f"{web.url}/a.h5", random_csr(), storage_options=options)
+    assert [headers["X-Api-Key"] for headers in (*web.headers, *other.headers)] == [SECRET, None]
+
+
 def test_the_proxy_of_the_environment_is_used(web, other, monkeypatch):
     bsp.save("a.h5", random_csr())
     other.fault = lambda *request: (200, Path("a.h5").read_bytes(), {})
@@ -556,7 +566,7 @@ def test_only_silence_times_out(web, monkeypatch):
     assert fsspec.asyn.sync(filesystem.loop, filesystem.set_session).timeout.total is None
     answer = threading.Event()
     web.fault = lambda *request: answer.wait()
-    with pytest.raises(TimeoutError, match="gone silent"):
+    with pytest.raises(TimeoutError, match="Timed out waiting"):
         bsp.load(url, storage_options=fresh)
     answer.set()
 

@@ -25,11 +25,13 @@ from binsparse.runtime import limits
 
 SQUARE = {"shape": [3, 3], "arrays": {"indices_1": [0, 2, 0, 1, 2]}}
 BAD = {
-    "pointers fall from 3 to 2": {"arrays": {"pointers_to_1": [0, 3, 2, 5]}},
+    "pointers decrease from 3 to 2": {"arrays": {"pointers_to_1": [0, 3, 2, 5]}},
     "first pointer is 1": {"arrays": {"pointers_to_1": [1, 2, 2, 5]}},
     "last pointer is 9": {"arrays": {"pointers_to_1": [0, 2, 2, 9]}},
     "last pointer is 4": {"arrays": {"pointers_to_1": [0, 2, 2, 4]}},
-    "'pointers_to_1': pointers fall": {"arrays": {"pointers_to_1": np.uint64([0, 2**63, 2, 5])}},
+    "'pointers_to_1': pointers decrease": {
+        "arrays": {"pointers_to_1": np.uint64([0, 2**63, 2, 5])}
+    },
     "'pointers_to_1' has 3 items, but 4": {"arrays": {"pointers_to_1": [0, 2, 5]}},
     "'indices_1': index -1 at position 1 is negative": {"arrays": {"indices_1": [0, -1, 0, 1, 2]}},
     "index -2 .*negative": {"shape": [3, 999], "arrays": {"indices_1": np.int8([0, -2, 0, 1, 2])}},

@@ -170,7 +170,9 @@ def _batched_blocks(
         values = np.expand_dims(values, (batch + 1, batch + 2))
     lengths = np.diff(pointers)
     if lengths.min(initial=0) < 0 or (lengths.sum(-1) != minor.shape[-1]).any():
-        raise ConversionError("the tensor's compressed indices do not rise to its count")
+        raise ConversionError(
+            "the tensor's compressed indices must be non-decreasing and end at nnz"
+        )
     majors = np.tile(np.arange(lengths.shape[-1]), math.prod(lengths.shape[:-1]))
     major = np.repeat(majors, lengths.ravel()).reshape(minor.shape)
     grid = np.indices(values.shape, sparse=True)

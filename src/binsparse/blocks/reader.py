@@ -66,7 +66,7 @@ class PointerCheck:
         return FormatError(f"array {self.source.name!r}: {cause}")
 
     def _fall(self, before: int, after: int, position: int) -> FormatError:
-        return self.fault(f"pointers fall from {before} to {after} at position {position}")
+        return self.fault(f"pointers decrease from {before} to {after} at position {position}")
 
     def __call__(self, start: int, blocks: Sequence[Array]) -> None:
         (block,) = blocks

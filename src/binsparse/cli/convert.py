@@ -19,7 +19,7 @@ from binsparse.cli.display import (
     fail,
     file_name,
     matrix_in,
-    refuse_taken,
+    refuse_overwrite,
     report,
     selected,
     showing_log,
@@ -111,7 +111,7 @@ def _convert(
 ) -> tuple[int, int]:
     """Convert one source, or the parts of one table. Return the bytes read and written."""
     if not force:
-        refuse_taken(target, keywords["target_group"])
+        refuse_overwrite(target, keywords["target_group"])
     read, keywords, source = sum(map(size_on_disk, sources)), dict(keywords), sources[0]
     reading, table = options.split_reading(keywords)
     if table is not None:
@@ -156,7 +156,7 @@ def _convert_many(
         target = os.path.join(folder, f"{stem(source)}.{suffix.lstrip('.')}")
         try:
             if (other := origins.setdefault(os.path.realpath(target).casefold(), source)) != source:
-                cause = f"Not converted, as {target} belongs to {file_name(other)}"
+                cause = f"Not converted, as {target} is {file_name(other)} or its output"
                 raise FileExistsError(errno.EEXIST, cause, source)
             sizes = _convert([source], target, force, keywords)
         except FAILURES as error:
@@ -206,7 +206,7 @@ def concat(
     if not keywords["target_group"]:
         refuse_among(target, sources)
     if not force:
-        refuse_taken(target, keywords["target_group"])
+        refuse_overwrite(target, keywords["target_group"])
     started, read = time.perf_counter(), sum(map(size_on_disk, sources))
     keywords["compression"] = keywords["compression"] or ("gzip" if compress else None)
     with showing_log():
@@ -220,7 +220,7 @@ def concat(
         is_one_table, (reading, table) = keywords["one_table"], options.split_reading(keywords)
         parts: Sequence[Any] = sources
         if is_one_table and stems:
-            raise click.UsageError("the parts of one table have no --keys")
+            raise click.UsageError("--keys cannot be used with --one-table")
         if table is not None:
             parts = [
                 binsparse.open_table(one, **table)

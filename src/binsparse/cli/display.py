@@ -19,7 +19,7 @@ import binsparse
 FAILURES = (binsparse.BinsparseError, OSError)
 
 
-def inert(text: object) -> str:
+def escaped(text: object) -> str:
     """Escape characters that a terminal might act on: control codes, newlines, direction marks."""
     return "".join(
         character if character.isprintable() else character.encode("unicode_escape").decode()
@@ -33,7 +33,7 @@ def file_name(path: str) -> str:
 
 
 def say(line: str = "", error: bool = False) -> None:
-    """Print a line. The caller must pass any untrusted text through `inert` first."""
+    """Print a line. The caller must pass any untrusted text through `escaped` first."""
     encoding = getattr(sys.stderr if error else sys.stdout, "encoding", None) or "utf-8"
     click.echo(line.encode(encoding, "replace").decode(encoding), err=error)
 
@@ -45,7 +45,7 @@ def explain(error: object) -> str:
 
 
 def fail(error: object) -> None:
-    say(f"binsparse: {inert(explain(error))}", error=True)
+    say(f"binsparse: {escaped(explain(error))}", error=True)
 
 
 def bold(text: str) -> str:
@@ -85,7 +85,7 @@ def showing_log() -> Iterator[None]:
         log.removeHandler(handler)
         log.setLevel(level)
     for note in notes:
-        say(dim(f"note: {inert(note)}"), error=True)
+        say(dim(f"note: {escaped(note)}"), error=True)
 
 
 def matrix_in(opened: Mapping[Any, Any], file: str, group: str | None) -> Any:
@@ -127,7 +127,7 @@ def _is_taken(target: str, group: str | None) -> bool:
         return True
 
 
-def refuse_taken(target: str, group: str | None) -> None:
+def refuse_overwrite(target: str, group: str | None) -> None:
     if _is_taken(target, group):
         what = f"Already has the group {group!r}" if group else "Already exists"
         raise FileExistsError(errno.EEXIST, f"{what}; --force overwrites it", target)
@@ -135,7 +135,7 @@ def refuse_taken(target: str, group: str | None) -> None:
 
 def report(source: str, read: int, target: str, written: int, started: float) -> None:
     sizes = [f" ({byte_size(size)})" if size else "" for size in (read, written)]
-    names = [inert(file_name(name)) for name in (source, target)]
+    names = [escaped(file_name(name)) for name in (source, target)]
     say(f"{names[0]}{sizes[0]} -> {names[1]}{sizes[1]} in {time.perf_counter() - started:.2f} s")
 
 

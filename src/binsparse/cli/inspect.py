@@ -19,9 +19,9 @@ from binsparse.cli.display import (
     bold,
     byte_size,
     dim,
+    escaped,
     fail,
     file_name,
-    inert,
     matrix_in,
     say,
     shape_text,
@@ -78,7 +78,7 @@ def _summary(found: Any) -> str:
 
 def _tree(found: Any, name: str, indent: str = "") -> Iterator[str]:
     is_group = found.kind == "group" and indent
-    yield f"{bold(inert(name) + ('/' if is_group else ''))}  {inert(_summary(found))}".rstrip()
+    yield f"{bold(escaped(name) + ('/' if is_group else ''))}  {escaped(_summary(found))}".rstrip()
     for number, member in enumerate(found.members, 1):
         branch, below = ("└─ ", "   ") if number == len(found.members) else ("├─ ", "│  ")
         first, *rest = _tree(member, member.name, below)
@@ -154,12 +154,12 @@ def info(file: str, as_json: bool, **keywords: Any) -> None:
         _say_json(found)
         return
     is_tensor = found.kind == "tensor"
-    for line in [bold(inert(file_name(file)))] if is_tensor else _tree(found, file_name(file)):
+    for line in [bold(escaped(file_name(file)))] if is_tensor else _tree(found, file_name(file)):
         say(line)
     facts = [*(_facts(found) if is_tensor else ()), ("attrs", list(_attribute_lines(found.attrs)))]
     for label, lines in facts:
         for number, line in enumerate(lines):
-            say(f"  {dim(('' if number else label).ljust(10))}{inert(line)}")
+            say(f"  {dim(('' if number else label).ljust(10))}{escaped(line)}")
 
 
 @click.command()
@@ -208,7 +208,7 @@ def check(files: tuple[str, ...], **keywords: Any) -> None:
         else:
             status = max(status, int(bool(problems)))
             for line in problems or [f"{file_name(file)}: ok"]:
-                say(inert(line))
+                say(escaped(line))
     click.get_current_context().exit(status)
 
 
@@ -259,7 +259,7 @@ def diff(
         load_tensor(first, group_a or group, keywords),
         load_tensor(second, group_b or group, keywords),
     )
-    names = f"{inert(file_name(first))} and {inert(file_name(second))}"
+    names = f"{escaped(file_name(first))} and {escaped(file_name(second))}"
     if one.shape != other.shape:
         say(f"{names} differ in shape: {shape_text(one.shape)} and {shape_text(other.shape)}")
         click.get_current_context().exit(1)
@@ -274,7 +274,7 @@ def diff(
         say(f"{names} differ at {total:,} position{'s' * (total > 1)}")
         _list_values(found, one, other, show)
     for line in renamed + remarks:
-        say(f"  {inert(line)}")
+        say(f"  {escaped(line)}")
     if total or renamed:
         click.get_current_context().exit(1)
 
@@ -370,11 +370,11 @@ def spy(
                 size or min(console.width - 2, WIDEST_IN_TERMINAL),
             )
         counts = pictures.count_entries(tensor, room)
-    name = inert(os.path.basename(file_name(file).rstrip("/")))
+    name = escaped(os.path.basename(file_name(file).rstrip("/")))
     title = f"{name}: {shape_text(tensor.shape)}, {counts.total:,} entries"
     if output:
         pictures.write_png(counts, title, output)
-        say(f"{title} -> {inert(output)}")
+        say(f"{title} -> {escaped(output)}")
     else:
         say(title)
         for line in pictures.terminal_lines(counts, colour=console.color_system is not None):

@@ -25,7 +25,7 @@ from binsparse.formats.base import (
     dense_tensor,
     main_of,
     shape_of,
-    widened,
+    with_float32,
 )
 from binsparse.lazy.stored import Stored
 from binsparse.lazy.stream import Stream
@@ -96,7 +96,7 @@ def _open(node: Group | Dataset) -> RawTensor:
     if not _is_matrix(node):
         raise FormatError(f"the encoding {brief(node.attribute('encoding-type'))} is not read")
     if isinstance(node, Dataset):
-        return widened(dense_tensor(node))
+        return with_float32(dense_tensor(node))
     shape = node.attribute("shape")
     shape = node.attribute("h5sparse_shape") if shape is None else shape
     return compressed_group(node, str(_sparse_format(node)), shape_of(shape))
@@ -161,6 +161,10 @@ def _old_column(root: Group, table: Dataset, name: str) -> Column:
         return column
     what = f"the categories of {name}"
     return _categorical(np.asarray(column), np.atleast_1d(_array(known, what)), False, what)
+
+
+def _old_columns(root: Group) -> list[str]:
+    return [name for table in ("obs", "var", "raw.var") for name in _fields(root.get(table))]
 
 
 def _column_names(table: Group | Dataset) -> list[str]:
@@ -229,7 +233,7 @@ def _unstructured(root: Group, path: str, lost: list[str]) -> dict[str, object]:
     found: dict[str, object] = {}
     for member in _members(root, path):
         node, name = root.find(member), member.rpartition("/")[2]
-        if name.endswith("_categories") and isinstance(root.get("obs"), Dataset):
+        if name.endswith("_categories") and name.removesuffix("_categories") in _old_columns(root):
             continue  # Read with its column; see `_old_column`.
         is_dict = isinstance(node, Group) and not _sparse_format(node)
         if node and is_dict and node.attribute("encoding-type") in (None, "dict"):
@@ -322,6 +326,6 @@ FORMAT = Foreign(
     _contents,
     write=_write,
     has_labels=True,
-    beside=(*anndata_writer.COLLECTIONS, "raw"),
+    beside=(*anndata_writer.GROUPS, "raw"),
     streams_as=anndata_writer.layout_for,
 )

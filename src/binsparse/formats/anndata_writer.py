@@ -32,7 +32,7 @@ from binsparse.ops.reshaping import dense_array
 from binsparse.runtime.memory import Array, reserve
 
 INDEX = "_index"
-COLLECTIONS = ("layers", "obsm", "obsp", "uns", "varm", "varp")
+GROUPS = ("layers", "obsm", "obsp", "uns", "varm", "varp")
 #: The encodings that are not at version 0.1.0.
 VERSIONS = dict.fromkeys(
     ("array", "string-array", "dataframe", "categorical", "string", "numeric-scalar"), "0.2.0"
@@ -60,7 +60,7 @@ def write(stream: Stream, output: Output) -> None:
     with groups.CONTAINER.edit(output.path, output.name) as root:
         assert isinstance(root, Hdf5Group)
         file = _encoded(h5py.Group(root.id), "anndata")
-        for name in COLLECTIONS:
+        for name in GROUPS:
             _encoded(file.create_group(name), "dict")
         for table, kinds, size in zip(("obs", "var"), (cells, genes), header.shape, strict=True):
             if lost := _write_table(file, table, kinds, size, output.compress):

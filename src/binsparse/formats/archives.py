@@ -149,7 +149,9 @@ def _zip_members(opened: Opened, closing: ExitStack) -> dict[str, ArchiveMember]
     def open_member(info: zipfile.ZipInfo) -> IO[bytes]:
         # With other methods, zipfile does not bound how much one read decompresses.
         if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise FormatError(f"{info.filename!r} is packed otherwise than by deflate; unzip it")
+            raise FormatError(
+                f"{info.filename!r} is compressed by another method than deflate; unzip it"
+            )
         return archive.open(info)
 
     files = [info for info in archive.infolist() if not info.filename.endswith(("/", "\\"))]

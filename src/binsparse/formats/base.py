@@ -77,7 +77,7 @@ class TableOptions:
             if (given := getattr(self, name)) not in allowed:
                 raise OptionError(f"{name} must be one of {listing(allowed)}, not {given!r}")
         if self.symmetric and self.square is False:
-            raise OptionError("a symmetric matrix is square")
+            raise OptionError("symmetric=True conflicts with square=False")
         for size in self.shape or ():
             if size is not None and not (
                 isinstance(size, Integral) and 0 <= int(size) <= limits.EXTENT
@@ -203,7 +203,7 @@ def numbers(dataset: Dataset, extra_fields: Sequence[str] | None = None) -> Sour
     return BooleanSource(source) if source.dtype.kind == "b" else source
 
 
-def widened(raw: RawTensor) -> RawTensor:
+def with_float32(raw: RawTensor) -> RawTensor:
     """Cast float16 values to float32, since neither Binsparse nor SciPy has float16."""
     if (dtype := types.widened(raw.dtype)) == raw.dtype:
         return raw
@@ -244,7 +244,7 @@ def compressed_tensor(
             check.finish()
             indices, values = PrefixSource(indices, count), PrefixSource(values, count)
     raw = RawTensor.of(NAMED[format], shape, [pointers, indices], values, sums_duplicates=True)
-    return widened(raw)
+    return with_float32(raw)
 
 
 def compressed_group(group: Group, format: str, shape: Sequence[int]) -> RawTensor:
@@ -257,7 +257,7 @@ def coordinate_tensor(shape: Sequence[int], indices: Sequence[Any], group: Group
         raise FormatError(f"the coordinates do not match the shape {list(shape)}")
     values = numbers(group.dataset("data"))
     raw = RawTensor.of(coordinate_layout(len(shape)), shape, indices, values, sums_duplicates=True)
-    return widened(raw)
+    return with_float32(raw)
 
 
 def require_zero_fill(raw: RawTensor | Header, kind: str) -> None:

@@ -57,12 +57,12 @@ def _labels(root: Group, axes: tuple[int, int]) -> Labels:
 
 
 def _dense(dataset: Dataset) -> RawTensor:
-    return base.widened(dense_tensor(dataset))
+    return base.with_float32(dense_tensor(dataset))
 
 
 def _graph(group: Group, size: int) -> RawTensor:
     *ends, weights = (numbers(group.dataset(name)) for name in "abw")
-    return base.widened(
+    return base.with_float32(
         RawTensor.of(NAMED["COOR"], (size, size), ends, weights, sums_duplicates=True)
     )
 

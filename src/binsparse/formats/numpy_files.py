@@ -101,7 +101,7 @@ def _through_scipy(root: Group, format: str, shape: tuple[int, ...]) -> RawTenso
         # SciPy's conversions do not validate the indices.
         if format == "bsr":
             if (array.indptr[1:] < array.indptr[:-1]).any():
-                raise ValueError("its pointers fall")
+                raise ValueError("indptr decreases")
             array.check_format(full_check=True)
         elif array.offsets.tolist() != indices[0].ravel().tolist():
             raise ValueError("its offsets are out of range")

@@ -185,12 +185,10 @@ def labels_of(sample: SampleFiles, matrix: Stored) -> Labels:
     if len(shape := matrix.header.shape) != 2:
         raise FormatError(f"{sample.matrix.basename} is a vector, so the lists cannot name it")
     for place in sample.borrowed:
-        log_info(f"{place.name} is taken to name {sample.matrix.basename}")
+        log_info(f"{place.name} is used as the labels of {sample.matrix.basename}")
     if bool(sample.features) != bool(sample.barcodes):
         missing = "features" if sample.barcodes else "barcodes"
-        log_warning(
-            f"{sample.matrix.name}: no list of {missing} is plainly its own, so they have no names"
-        )
+        log_warning(f"{sample.matrix.name}: no matching list of {missing}, so they have no names")
     names = " ".join(
         one.basename for one in (sample.matrix, sample.features, sample.barcodes) if one
     )
@@ -228,7 +226,7 @@ def labels_of(sample: SampleFiles, matrix: Stored) -> Labels:
 def check_join(axis: int | None) -> None:
     if axis is None:
         raise ConversionError(
-            "state the axis on which its cells lie, as axis= (--axis): 1 for 10x's genes by cells, "
+            "say which axis holds its cells, with axis= (--axis): 1 for 10x's genes by cells, "
             "and 0 for cells by genes"
         )
 

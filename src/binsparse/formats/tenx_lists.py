@@ -77,7 +77,7 @@ def parse(lines: list[str], count: int, of_features: bool) -> tuple[dict[str, Ar
     if len(body) != count or headings is None:
         raise FormatError(
             f"it has {len(lines):,} lines, but the matrix has {count:,} "
-            f"{'rows' if of_features else 'columns'}"
+            f"{'features' if of_features else 'cells'}"
             + "; only a header or comments above the names are skipped"
             * bool(above)
         )

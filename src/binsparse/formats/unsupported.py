@@ -50,7 +50,7 @@ def _refuse(probe: Probe) -> Contents:
     raise FormatError(f"this is {_what(probe)}")
 
 
-def layout_of(group: Group) -> str | None:
+def explain_layout(group: Group) -> str | None:
     """Explain why a matrix-like group is not read as a matrix, or return None."""
     if group.has("assays") and group.has("cell.names"):
         return "this is an h5Seurat file, which is not read as a matrix; convert it to .h5ad in R"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -100,19 +99,7 @@ def copy_runs(source: Array, starts: Array, stops: Array, out: Array) -> None:
 def read_runs(descriptor: int, offsets: Array, sizes: Array, out: Array) -> bool:
     """Read byte ranges into the contiguous `out`. On False, the caller must read them singly."""
     offsets, sizes = np.ascontiguousarray(offsets, np.int64), np.ascontiguousarray(sizes, np.int64)
-    if kernels.native:
-        return bool(kernels.native.read_runs(descriptor, offsets, sizes, out))
-    if not hasattr(os, "preadv") or (offsets < 0).any():  # preadv takes -1 as "current position".
-        return False
-    data, filled = out.view(np.uint8).data, 0
-    try:
-        for offset, size in zip(offsets.tolist(), sizes.tolist(), strict=True):
-            if os.preadv(descriptor, [data[filled : filled + size]], offset) != size:
-                return False
-            filled += size
-    except OSError:
-        return False
-    return filled == data.nbytes
+    return bool(kernels.native and kernels.native.read_runs(descriptor, offsets, sizes, out))
 
 
 class ColumnPicker:

@@ -75,17 +75,21 @@ def _parts(matrix: Any, values: Array | None) -> Compressed:
     return matrix.indptr, matrix.indices, None if values is None else matrix.data
 
 
-def regroup(shape: Sequence[int], rows: Array, columns: Array, values: Array | None) -> Compressed:
+def coo_to_csc(
+    shape: Sequence[int], rows: Array, columns: Array, values: Array | None
+) -> Compressed:
     """Convert COO to CSC arrays, keeping duplicates and the input order within each column."""
     if kernels.native:
         return _sorted_by(shape[::-1], columns, rows, values, is_compressed=False)
     # Transposing a matrix with one row per entry gives the permutation, and sums nothing.
     numbers = np.arange(rows.size + 1, dtype=np.int32 if rows.size < 2**31 else np.int64)
-    pointers, order, values = flip((rows.size, shape[1]), numbers, columns, values)
+    pointers, order, values = csr_to_csc((rows.size, shape[1]), numbers, columns, values)
     return pointers, rows[order].astype(np.promote_types(rows.dtype, pointers.dtype)), values
 
 
-def flip(shape: Sequence[int], pointers: Array, indices: Array, values: Array | None) -> Compressed:
+def csr_to_csc(
+    shape: Sequence[int], pointers: Array, indices: Array, values: Array | None
+) -> Compressed:
     """Convert validated CSR arrays to the CSC arrays of the same matrix."""
     if kernels.native:
         return _sorted_by(shape[::-1], indices, pointers, values, is_compressed=True)
@@ -93,9 +97,11 @@ def flip(shape: Sequence[int], pointers: Array, indices: Array, values: Array | 
     return _parts(_matrix(pointers, indices, values, shape[1]).tocsc(), values)
 
 
-def compress(shape: Sequence[int], rows: Array, columns: Array, values: Array | None) -> Compressed:
+def coo_to_csr(
+    shape: Sequence[int], rows: Array, columns: Array, values: Array | None
+) -> Compressed:
     """Convert COO entries in any order to sorted CSR arrays, summing duplicates."""
-    pointers, indices, values = regroup(shape[::-1], columns, rows, values)
+    pointers, indices, values = coo_to_csc(shape[::-1], columns, rows, values)
     if not rows_are_sorted(pointers, indices):  # Column-major input is already sorted.
         indices, values = sort_rows(pointers, indices, values)
         if not rows_are_sorted(pointers, indices):

@@ -108,7 +108,7 @@ def build(
         # Iso values need no sorting, unless duplicates turn up and must be summed.
         carried = None if values.iso else values.values
         if counting_sort.pays_off(stored_shape, values.count):
-            pointers, minor, carried = counting_sort.compress(
+            pointers, minor, carried = counting_sort.coo_to_csr(
                 stored_shape, columns[0], columns[1], carried
             )
             indices = [pointers, minor]
@@ -148,7 +148,7 @@ def summed(
         if (position := first_wrapped(listed, raw)) is not None:
             rough = sort_plainly(shifted, values.astype(float), shape)[1][position]
             raise ConversionError(
-                f"repeated entries add up to {rough:.0f}, more than {raw.dtype} holds"
+                f"duplicate entries add up to {rough:.0f}, more than {raw.dtype} holds"
             )
     first, *others = raw.indices
     first = first.astype(columns[0].dtype, copy=False)

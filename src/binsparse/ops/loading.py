@@ -293,4 +293,4 @@ def _follow(source: Any, parents: Ranges, count: int, name: str) -> tuple[Array,
             np.cumsum(lengths, out=rebased[1:])
             return rebased, below.merged()
     name = getattr(source, "name", name)
-    raise FormatError(f"array {name!r}: the pointers do not rise from 0 to {count}")
+    raise FormatError(f"array {name!r}: the pointers must be non-decreasing, from 0 to {count}")

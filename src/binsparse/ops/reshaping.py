@@ -62,7 +62,7 @@ def _flip(raw: RawTensor) -> RawTensor:
     iso = raw.element.iso
     first, second = with_index_type(raw, raw.common_index_type()).indices
     carried = None if iso else raw.element.values
-    kernel = counting_sort.regroup if raw.layout.is_coordinate else counting_sort.flip
+    kernel = counting_sort.coo_to_csc if raw.layout.is_coordinate else counting_sort.csr_to_csc
     *flipped, carried = kernel(raw.stored_shape, first, second, carried)
     return RawTensor.like(
         raw, NAMED[other], raw.shape, flipped, raw.element if iso else Element(carried)

@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 RETRY_SECONDS = (0.2, 1.0, 3.0)
 #: A server that asks for a longer wait than this is not tried again.
 LONGEST_RETRY_AFTER_SECONDS = 300
-PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+RETRYABLE_STATUSES = (408, 429, 500, 502, 503, 504)
 DROPPED = (errno.ECONNRESET, errno.ECONNABORTED, errno.EPIPE)
 STATUS_NUMBERS = {
     401: errno.EACCES,
@@ -50,12 +50,12 @@ def _diagnosis(error: BaseException) -> tuple[int, str, bool]:
     if isinstance(status := getattr(error, "status", None), int) and status >= 400:
         number = STATUS_NUMBERS.get(status, errno.EINVAL if status < 500 else errno.EIO)
         cause = urls.scrubbed(f"HTTP {status} {getattr(error, 'message', '')}")
-        return number, cause, status in PASSING_STATUSES
+        return number, cause, status in RETRYABLE_STATUSES
     aiohttp = sys.modules.get("aiohttp")
     if aiohttp and isinstance(error, aiohttp.ServerDisconnectedError | aiohttp.ClientPayloadError):
         return errno.ECONNRESET, "The connection was dropped", True
     if isinstance(error, TimeoutError):
-        return errno.ETIMEDOUT, "The server has gone silent", False
+        return errno.ETIMEDOUT, "Timed out waiting for the server", False
     error = getattr(error, "os_error", error)  # aiohttp wraps the OSError.
     by_type = (number for kind, number in ERROR_NUMBERS.items() if isinstance(error, kind))
     number = next(by_type, None) or getattr(error, "errno", None) or errno.EIO
@@ -132,12 +132,15 @@ class Connection:
             except (MissingPackageError, OptionError, MemoryError):
                 raise
             except Exception as error:
-                number, cause, may_pass = _diagnosis(self._unmasked(error))
+                number, cause, is_transient = _diagnosis(self._unmasked(error))
                 asked = _retry_after(self._unmasked(error))
             if asked > LONGEST_RETRY_AFTER_SECONDS:
-                cause, may_pass = f"{cause}; the server asks to wait {asked:,.0f} seconds", False
+                cause, is_transient = (
+                    f"{cause}; the server asks to wait {asked:,.0f} seconds",
+                    False,
+                )
             # Raised outside `except`, so the original error and its URL are not in `__context__`.
-            if not may_pass or (delay := next(delays, None)) is None:
+            if not is_transient or (delay := next(delays, None)) is None:
                 raise OSError(number, cause, name)
             time.sleep(max(delay, asked))
 

@@ -174,7 +174,7 @@ class PlaceList(Place):
         return None
 
     def staged(self, keep: bool, owns_folder: FolderGuard | None) -> AbstractContextManager[Path]:
-        raise OptionError("a list of files is no target")
+        raise OptionError("cannot save to a list of files")
 
     def names(self) -> list[str]:
         return [*map(str, range(len(self.places)))]

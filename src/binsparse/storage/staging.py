@@ -173,7 +173,11 @@ class StagingFolder:
             with suppress(FileNotFoundError):
                 status = os.lstat(self.path)
                 if not stat.S_ISDIR(status.st_mode) or status.st_uid != _user():
-                    raise PermissionError(errno.EACCES, "In the way", self.path) from None
+                    raise PermissionError(
+                        errno.EACCES,
+                        "Not a folder of yours, but the save needs this name",
+                        self.path,
+                    ) from None
         except OSError as error:
             error.filename = name
             raise

@@ -105,7 +105,9 @@ def no_single_matrix(branch: FileGroup) -> BinsparseError:
         from binsparse.formats import unsupported  # It brings in the text readers.
 
         choice = f"it holds {listing(names)}; choose one with group= (--group)"
-        known = unsupported.layout_of(branch.group) if isinstance(branch, StoredGroup) else None
+        known = (
+            unsupported.explain_layout(branch.group) if isinstance(branch, StoredGroup) else None
+        )
         return FormatError(f"{known}. Otherwise, {choice}" if known else choice)
     if others := branch.passed_over(branch):
         return FormatError(f"it holds no matrix; there is {listing(others)}")

@@ -83,7 +83,7 @@ def test_right_hand_sides_are_kept_beside_the_matrix(sides, more, expected):
     [
         (text(kind="RUE"), "line 3: .*finite elements"),
         (text(format="(2A7)"), "line 4: the Fortran format"),
-        (text(body="143\n122\n"), "line 5: the pointers must rise from 1 to 4"),
+        (text(body="143\n122\n"), "line 5: the pointers must be non-decreasing, from 1 to 4"),
         (text(body="134\n123\n"), "line 6: the row '3' is not a whole number from 1 to 2"),
         (text(body="134\n12\n"), "line 6: a row is missing"),
         (text(kind="RSA", body="134\n121\n"), "a symmetric matrix lists one triangle"),

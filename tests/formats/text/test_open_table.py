@@ -380,7 +380,7 @@ def test_every_part_gives_its_declared_shape_and_names():
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ('"user","item"\n"a","US"\n"b",NA\n', "line 3: the id 'NA' is missing"),
+        ('"user","item"\n"a","US"\n"b",NA\n', "line 3: the id 'NA' is R's mark"),
         ("user,item\na,x\nb,#N/A\n", "line 3: the id '#N/A' is a spreadsheet's error"),
         ("user,item\na,x\nb,#REF!\n", "line 3: the id '#REF!' is a spreadsheet's error"),
         ('user,item\na,x\nb,"say \\"hi\\""\n', "line 3: .* backslash before a quote"),

@@ -321,7 +321,7 @@ def test_a_header_that_may_be_an_entry_is_noted(caplog):
     load_text("0,1,2\n0,5,1.5\n1,3,2.0\n", "a.csv", columns=[0, 1, 2])
     assert "line 1 is taken for an entry; if it is pandas's header" in caplog.text
     load_text("from,to\na,b\nfrom,to\nb,c\n", "a.csv")
-    assert "the heading 'from' comes again" in caplog.text
+    assert "'from' is also an id" in caplog.text
 
 
 def test_movielens_colons(monkeypatch, either_way):

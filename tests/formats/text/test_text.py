@@ -110,7 +110,7 @@ def test_any_mixture_of_spellings(tiny_pieces, rng, oddness, field):
         (INTEGER + "2 2 1\n1 1 0.5\n", r"line 3: .*fractional.*--field real"),
         (INTEGER + f"2 2 1\n1 1 {2**63}\n", "line 3: .*does not fit in int64"),
         (INTEGER + "2 2 1\n1 1 1e999999999\n", "line 3: .*does not fit in int64"),
-        (INTEGER + "2 2 2\n" + f"1 2 {2**62}\n" * 2, r"the repeated entries at \(1, 2\)"),
+        (INTEGER + "2 2 2\n" + f"1 2 {2**62}\n" * 2, r"the duplicate entries at \(1, 2\)"),
         (SYMMETRIC + "2 3 0\n", "line 2: .*square"),
         (SYMMETRIC + "2 2 2\n2 1 5\n%\n1 2 5\n", r"line 5: .*mirror on line 3.*--symmetry general"),
         (SYMMETRIC.replace("sym", "skew-sym") + "2 2 1\n1 1 5\n", "line 3: .*diagonal"),
@@ -351,3 +351,22 @@ def test_tensor_toolbox(name):
     ]:
         with pytest.raises(bsp.FormatError, match=message):
             load_text(content, name)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "options", "where"),
+    [
+        (
+            "a.mtx",
+            "%%MatrixMarket matrix coordinate real general\n3 3 2\n0 2 N\n0 2 N",
+            {"index_base": 0},
+            "0, 2",
+        ),
+        ("a.tns", "0 2 N\n0 2 N\n", {"index_base": 0}, "0, 2"),
+        ("a.csv", "row,col,value\n1,2,N\n1,2,N\n", {"index_base": 1}, "1, 2"),
+        ("a.csv", "row,col,value\nx,y,N\nx,y,N\n", {}, "'x', 'y'"),
+    ],
+)
+def test_duplicates_that_overflow_are_named_as_the_file_has_them(name, text, options, where):
+    with pytest.raises(bsp.FormatError, match=rf"entries at \({where}\) add up to more than int64"):
+        load_text(text.replace("N", str(2**62)), name, field="integer", **options)

@@ -6,7 +6,13 @@ from typing import NamedTuple
 
 from binsparse.errors import OptionError
 from binsparse.formats.dialects import finch, references
-from binsparse.formats.dialects.draft import STANDARD, Dialect, Draft, check_arrays, forgive_common
+from binsparse.formats.dialects.draft import (
+    STANDARD,
+    Dialect,
+    Draft,
+    check_arrays,
+    normalise_common,
+)
 from binsparse.model.descriptor import bind
 from binsparse.model.raw_tensor import RawTensor
 
@@ -43,7 +49,7 @@ def translate(draft: Draft, dialect: str | None = None) -> TranslatedTensor:
     version = draft.descriptor.get("version")
     row = named(dialect) if dialect else next(d for d in DIALECTS.values() if d.recognises(draft))
     row.translate(draft)
-    forgive_common(draft)
+    normalise_common(draft)
     raw = bind(draft.descriptor, draft.attrs, draft.find)
     check_arrays(draft, raw)
     return TranslatedTensor(raw, row.name, version, draft)

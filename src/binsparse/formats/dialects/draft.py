@@ -173,7 +173,7 @@ def _is_newer(draft: Draft) -> bool:
     return int(parts[2]) > 1
 
 
-def forgive_common(draft: Draft) -> None:
+def normalise_common(draft: Draft) -> None:
     """Normalise the departures that any dialect may have. This step runs last."""
     descriptor = draft.descriptor
     is_newer = _is_newer(draft)

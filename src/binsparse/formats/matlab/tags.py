@@ -215,7 +215,7 @@ def byte_order(data: Bytes) -> str:
     return "<" if data.read(126, 2) == b"IM" else ">"
 
 
-def screen(data: Bytes) -> list[Variable]:
+def scan_variables(data: Bytes) -> list[Variable]:
     """Validate the file's tags, and return every named variable, cell item and struct field."""
     order = byte_order(data)
     found: list[Variable] = []

@@ -42,7 +42,7 @@ from binsparse.formats.matlab.tags import (
     DataElement,
     Variable,
     byte_order,
-    screen,
+    scan_variables,
 )
 from binsparse.lazy.stored import Stored
 from binsparse.lazy.stream import Stream
@@ -212,7 +212,7 @@ class _Loader:
 
 def _contents(probe: Probe) -> Contents:
     loader = _Loader(probe.opened.file)
-    return variables.contents((v.path.name, loader.part(v)) for v in screen(loader.data))
+    return variables.contents((v.path.name, loader.part(v)) for v in scan_variables(loader.data))
 
 
 def _as_matlab(raw: RawTensor) -> Any:

@@ -51,6 +51,10 @@ class Grammar:
     def value_fields(self) -> int:
         return 0 if self.dtype is None else 2 if self.dtype.kind == "c" else 1
 
+    def describe(self, index: Sequence[int]) -> str:
+        """Spell a 0-based index as the file does."""
+        return ", ".join(str(n + self.base) for n in index)
+
     @property
     def width(self) -> int:
         return len(self.extents) + self.value_fields
@@ -294,7 +298,7 @@ def ones(count: int) -> Element:
     return Element(np.ones(1), count=count)
 
 
-def reach(shape: Sequence[int], coordinates: Sequence[Array]) -> list[int]:
+def grow_shape(shape: Sequence[int], coordinates: Sequence[Array]) -> list[int]:
     """Return `shape`, enlarged to include these coordinates."""
     return [
         max(extent, int(axis.max(initial=-1)) + 1)
@@ -315,17 +319,19 @@ def sorted_entries(
     shape: Sequence[int],
     coordinates: Sequence[Array],
     values: Element,
-    base: int = 1,
+    describe: Callable[[Sequence[int]], str],
     layout: Layout | None = None,
     **header: Any,
 ) -> RawTensor:
-    """Build a tensor (COO by default), summing duplicates. Indices in errors count from `base`."""
+    """Build a tensor (COO by default), summing duplicates. `describe` spells an index."""
     coordinates = [axis.astype(signed_type(max(shape)), copy=False) for axis in coordinates]
     listed = RawTensor.of(coordinate_layout(len(shape)), shape, coordinates, values, **header)
     raw = build(listed, layout or listed.layout, shape, coordinates, values)
     if raw.count < values.count and (position := first_wrapped(listed, raw)) is not None:
-        where = tuple(int(axis[position]) + base for axis in raw.coordinates())
-        raise FormatError(f"the repeated entries at {where} add up to more than {raw.dtype} holds")
+        where = describe([int(axis[position]) for axis in raw.coordinates()])
+        raise FormatError(
+            f"the duplicate entries at ({where}) add up to more than {raw.dtype} holds"
+        )
     return raw
 
 

@@ -40,7 +40,7 @@ class _Reader:
         while not (found := TYPE_LINE.fullmatch(line := cards.next())) or not above:
             above.append(line.strip())
             if len(above) > MOST_TITLE_LINES:
-                raise FormatError("line 3: expected a type such as RUA, and the matrix's sizes")
+                raise cards.fault("no line up to here has a type, such as RUA, and the sizes")
         kind, symmetry, storage = list(found[1].decode().lower())
         if storage == "e":
             raise cards.fault("a matrix of unassembled finite elements is not read")
@@ -71,7 +71,9 @@ class _Reader:
         wrong[0] = pointers[0] != 0
         wrong[-1] |= pointers[-1] != count
         if wrong.any():
-            raise cards.fault(f"the pointers must rise from 1 to {count + 1}", int(wrong.argmax()))
+            raise cards.fault(
+                f"the pointers must be non-decreasing, from 1 to {count + 1}", int(wrong.argmax())
+            )
         return pointers
 
     def _rows(self, count: int) -> Array:

@@ -26,8 +26,8 @@ from binsparse.formats.text import printing, streams
 from binsparse.formats.text.body import (
     Grammar,
     entry_bytes,
+    grow_shape,
     line_fault,
-    reach,
     records,
     require_exact_in_floats,
     shown,
@@ -229,7 +229,7 @@ class _Reader:
             values.append(rows.values)
             reserve(24 * (count := count + rows.values.size), "the entries")
         columns = np.concatenate(indices)
-        shape = self._shape(sum(map(len, ends)) - 1, *reach([0], [columns]))
+        shape = self._shape(sum(map(len, ends)) - 1, *grow_shape([0], [columns]))
         dtype = signed_type(max(count, *shape))
         arrays = [np.concatenate(ends, dtype=dtype), columns.astype(dtype, copy=False)]
         return RawTensor.of(
@@ -245,7 +245,7 @@ class _Reader:
         height, width, count = 0, [0], 0
         for rows in self._parts():
             numbers = np.arange(height, height := height + rows.ends.size)
-            width, count = reach(width, [rows.indices]), count + rows.values.size
+            width, count = grow_shape(width, [rows.indices]), count + rows.values.size
             if rows.values.size:
                 lengths = np.diff(rows.ends, prepend=0)
                 yield Entries([numbers.repeat(lengths), rows.indices], Element(rows.values))
@@ -295,11 +295,11 @@ def _heads(targets: Array, queries: Array | None) -> list[bytes]:
     heads = (
         [one.encode() for one in targets.tolist()]
         if is_text(targets)
-        else printing.spelled(targets)
+        else printing.format_numbers(targets)
     )
     if queries is None:
         return heads
-    return [*map(b" qid:".join, zip(heads, printing.spelled(queries), strict=True))]
+    return [*map(b" qid:".join, zip(heads, printing.format_numbers(queries), strict=True))]
 
 
 class _Part(NamedTuple):

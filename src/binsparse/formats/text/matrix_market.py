@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import IO, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 
@@ -220,9 +220,8 @@ def read(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> RawTenso
         if (upper := np.less(*coordinates)).any():
             coordinates, element = into_lower(banner.structure, coordinates, element, upper)
             _refuse_mirrors(coordinates, upper, body)
-    return sorted_entries(
-        banner.shape, coordinates, element, structure=banner.structure, attrs=attrs
-    )
+    header: dict[str, Any] = {"structure": banner.structure, "attrs": attrs}
+    return sorted_entries(banner.shape, coordinates, element, body.grammar.describe, **header)
 
 
 def _header(open_stream: Callable[[], IO[bytes]], options: TextOptions) -> Header:
@@ -364,7 +363,7 @@ def write_text(header: Header, kind: str, blocks: Blocks, output: Output) -> Non
             + f"{' '.join(map(str, sizes))}\n".encode()
         )
 
-    with streams.writing_under(head, output) as file:
+    with streams.writing_with_header(head, output) as file:
         count = write_blocks(file, blocks, count)
 
 
@@ -390,7 +389,7 @@ def _dense_values(array: Array, request: str | None) -> tuple[Array, str | None]
         if request != "auto":
             cause = structure_problem(structure, array.shape, array.dtype, NAMED["COOR"])
             cause = cause or asymmetry(from_dense_array(array), structure)
-            raise ConversionError(f"structure {request}: the matrix is not exactly so; {cause}")
+            raise ConversionError(f"structure {request}: the matrix does not have it; {cause}")
     return array.ravel("F"), None
 
 

@@ -35,7 +35,7 @@ def printable(values: Array) -> Array:
     return values.astype(printed_type(values), copy=False)
 
 
-def spelled(numbers: Array) -> list[bytes]:
+def format_numbers(numbers: Array) -> list[bytes]:
     return bytes(print_entries([], np.require(printable(numbers), None, ["C", "A"]), 0)).split()
 
 

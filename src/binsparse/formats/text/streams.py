@@ -97,7 +97,7 @@ def writing(output: Output) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def writing_under(head: Callable[[], bytes], output: Output) -> Iterator[IO[bytes]]:
+def writing_with_header(head: Callable[[], bytes], output: Output) -> Iterator[IO[bytes]]:
     """Write `head()` and yield the file. If `head()` differs afterwards, rewrite the file."""
     with writing(output) as file:
         file.write(expected := head())
@@ -221,17 +221,18 @@ class Lines:
         return LimitError(f"line {line} is longer than the limit of {self._longest >> 20} MiB")
 
 
+def decoded(piece: TextBlock) -> str:
+    try:
+        return piece.text.decode()
+    except UnicodeDecodeError as error:
+        line = piece.first_line + piece.text.count(b"\n", 0, error.start)
+        raise FormatError(f"line {line}: the text is not UTF-8; save it as UTF-8") from None
+
+
 def read_lines(opened: Opened) -> list[str]:
-    lines: list[str] = []
-    size = 0
-    source = Lines(decompressed(opened))
-    for piece in source.pieces_from(1):
-        if not piece:
-            raise source.too_long(len(lines) + 1)
-        reserve(size := size + 2 * len(piece) + STRING_BYTES * piece.count(b"\n"), "the names")
-        try:
-            lines += piece.decode().split("\n")[:-1]
-        except UnicodeDecodeError as error:
-            line = len(lines) + 1 + piece.count(b"\n", 0, error.start)
-            raise FormatError(f"line {line} is not UTF-8; save the file as UTF-8") from None
+    lines, size = list[str](), 0
+    for block in Lines(decompressed(opened)).numbered_from(1):
+        size += 2 * len(block.text) + STRING_BYTES * block.text.count(b"\n")
+        reserve(size, "the names")
+        lines += decoded(block).split("\n")[:-1]
     return lines

@@ -23,8 +23,8 @@ from binsparse.formats.text.body import (
     Grammar,
     asked_type,
     entry_bytes,
+    grow_shape,
     listed_header,
-    reach,
     reaches_inexact,
     refuse_rounded_integers,
     require_exact_in_floats,
@@ -67,7 +67,7 @@ class _Reader:
         self.shape = [extent or 0 for extent in extents]
 
     def _admit(self, coordinates: list[Array], values: Array) -> None:
-        self.shape = reach(self.shape, coordinates)
+        self.shape = grow_shape(self.shape, coordinates)
         if not self.may_round and reaches_inexact(values):
             refuse_rounded_integers(streams.Lines(self.open_stream()), self.body.first_line)
             self.may_round = True
@@ -75,7 +75,8 @@ class _Reader:
     def read(self) -> RawTensor:
         *coordinates, values = self.body.read()
         self._admit(coordinates, values)
-        return sorted_entries(self.shape, coordinates, Element(values), attrs=self.attrs)
+        describe = self.body.grammar.describe
+        return sorted_entries(self.shape, coordinates, Element(values), describe, attrs=self.attrs)
 
     def parse(self) -> Parse:
         count, dtype = 0, self.body.grammar.dtype
@@ -141,10 +142,10 @@ def _write_frostt(stream: Stream, output: Output) -> None:
         implied[:] = [0] * header.ndim
         for coordinates, values in stream.entries():
             require_exact_in_floats(values, "FROSTT text")
-            implied[:] = reach(implied, coordinates)
+            implied[:] = grow_shape(implied, coordinates)
             yield coordinates, values
 
-    with streams.writing_under(head, output) as file:
+    with streams.writing_with_header(head, output) as file:
         count = write_blocks(file, blocks(), count)
 
 

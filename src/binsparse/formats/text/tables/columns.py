@@ -18,7 +18,7 @@ def _pairs(text: str) -> set[tuple[str, ...]]:
     return {tuple(pair.split("/")) for pair in text.split()}
 
 
-#: Pairs of headings, normalised by `plain`, whose two columns share one set of ids (graph nodes).
+#: Pairs of `normalised` headings whose two columns share one set of ids, the nodes of a graph.
 EDGE_HEADINGS = _pairs(
     "source/target source/destination source/dest src/dst src/dest src/tgt src/target from/to "
     "origin/destination u/v node1/node2 nodea/nodeb id1/id2 fromnode/tonode start/end "
@@ -82,7 +82,7 @@ def could_be_times(numbers: Sequence[float]) -> bool:
     )
 
 
-def plain(heading: str | None) -> str:
+def normalised(heading: str | None) -> str:
     """Normalise a heading, so that FromNodeId and from_node compare equal."""
     return re.sub(r"(?<=.)(ids?|idx|index|name)$", "", re.sub(r"[\W_]", "", heading or "").lower())
 
@@ -94,7 +94,7 @@ def is_own_names(heading: str | None) -> bool:
 
 def known_ids(headings: Sequence[str | None]) -> list[int] | None:
     """Return the positions of the id columns, or None unless the headings identify them."""
-    words = [*map(plain, headings)]
+    words = [*map(normalised, headings)]
     axes = tuple(f"axis{axis}" for axis in range(sum(word.startswith("axis") for word in words)))
     # Without a value heading, the k of i, j, k could be the value column.
     letters = tuple(takewhile(words.__contains__, "ijklmn")) if VALUE_HEADINGS & {*words} else ()
@@ -110,9 +110,9 @@ def known_ids(headings: Sequence[str | None]) -> list[int] | None:
     return None
 
 
-def says_order(headings: Sequence[str]) -> bool:
+def identifies_row_axis(headings: Sequence[str]) -> bool:
     """Return whether the id headings identify the row axis regardless of the column order."""
-    words = {*map(plain, headings)}
+    words = {*map(normalised, headings)}
     return bool(known_ids(headings)) and not any(map(words.issuperset, UNORDERED_HEADINGS))
 
 
@@ -152,7 +152,7 @@ def _as_asked(
     if len(set(used)) < len(used):
         raise OptionError(f"columns lists one column twice: {listing(wanted)}")
     last = columns[used[-1]]
-    if len(used) > 1 and plain(last.heading) in VALUE_HEADINGS:
+    if len(used) > 1 and normalised(last.heading) in VALUE_HEADINGS:
         return used, True
     if len(used) > 2:
         return used, last.kind != "words"
@@ -160,7 +160,7 @@ def _as_asked(
 
 
 def _could_be_values(column: TableColumn) -> bool:
-    if plain(column.heading) in VALUE_HEADINGS:
+    if normalised(column.heading) in VALUE_HEADINGS:
         return not column.has_names
     is_other = column.is_unlike_values or NO_VALUE_HEADING.search(column.heading or "")
     return not (column.has_names or is_other)
@@ -168,7 +168,7 @@ def _could_be_values(column: TableColumn) -> bool:
 
 def _by_default(columns: Sequence[TableColumn]) -> tuple[list[int], bool]:
     used = [n for n, column in enumerate(columns) if column.heading or column.kind != "nothing"]
-    headed_values = [n for n in used if plain(columns[n].heading) in VALUE_HEADINGS]
+    headed_values = [n for n in used if normalised(columns[n].heading) in VALUE_HEADINGS]
     # R and pandas write row numbers first, without a heading. A dense matrix has them too.
     is_long_form = headed_values or any(column.has_names for column in columns)
     if len(used) > 2 and columns[0][:2] == ("", "indices") and is_long_form:
@@ -202,16 +202,16 @@ def choose(columns: Sequence[TableColumn], wanted: Sequence[str | int] | None) -
     used, has_value = _as_asked(columns, wanted) if wanted else _by_default(columns)
     ids = used[: len(used) - has_value]
     limits.check_rank(len(ids))
-    words = tuple(plain(columns[n].heading) for n in ids)
+    words = tuple(normalised(columns[n].heading) for n in ids)
     orders = {words, words[::-1]}
     are_axes = len(ids) != 2 or orders & AXIS_HEADINGS or words == ("axis0", "axis1")
     is_square = True if orders & EDGE_HEADINGS else False if are_axes else None
     return Choice(ids, used[-1] if has_value else None, is_square)
 
 
-def guarded(name: str) -> str:
+def escape_formula(name: str) -> str:
     return "'" + name if re.match(FORMULA, name) else name
 
 
-def unguarded(name: str) -> str:
+def unescape_formula(name: str) -> str:
     return name[1:] if name.startswith("'") and re.match(FORMULA, name) else name

@@ -261,7 +261,7 @@ class _Parser:
         if b'"' in text and not self.any_text_is_name:
             # R quotes every name, and so tells the name "NA" from a missing one.
             if BARE_NA.search(text) and text.count(b'"') >= 2 * count:
-                found["^NA$"] = f"is missing, as R writes that; {IF_NAMES}"
+                found["^NA$"] = f"is R's mark for a missing value; {IF_NAMES}"
         if b"\\" in text and ESCAPED_QUOTE.search(text):
             found[r'\\.*"$'] = "has a backslash before a quote; in Spark, write it with escape='\"'"
         return found

@@ -22,7 +22,7 @@ from binsparse.formats.text.tables.columns import (
     TableColumn,
     choose,
     could_be_times,
-    says_order,
+    identifies_row_axis,
 )
 from binsparse.formats.text.tables.rows import Declared, PartReader, Plan, ReplanError, Rows
 from binsparse.formats.text.tables.sniffing import SAMPLE_ROWS, refuse_lookalikes
@@ -122,7 +122,7 @@ class ParquetReader(PartReader):
         choice, dtype = choose(self.columns, self.wanted), None
         headings = [self.headings[n] for n in choice.used]
         keys = [heading for heading in headings if heading in self.keys]
-        if keys and not self.wanted and not says_order(headings):
+        if keys and not self.wanted and not identifies_row_axis(headings):
             raise FormatError(
                 f"the partition's key {keys[0]!r} has lost its place among the columns "
                 f"{listing(self.headings)}; {HOW_TO_CHOOSE}"

@@ -35,7 +35,7 @@ NO_PART = re.compile(r"[._]|(readme|licen[sc]e)\b|.*\.(crc|md|json)$", re.IGNORE
 #: Part and marker files of Spark, Dask and pyarrow, and Hive's key=value partition folders.
 PART = re.compile(r"part[-.]\d.*|_SUCCESS|_(common_)?metadata|\w+=[^.]*(\.\d+)?")
 #: Parquet may hold entries in a tenth of their size.
-LIKELY_RATIO = 10
+PARQUET_RATIO = 10
 
 
 def _is_folder(place: Place) -> bool:
@@ -51,7 +51,7 @@ def _files(
     with closing(place.open()) as opened:
         if opened.data:
             if opened.data.size:
-                ratio = LIKELY_RATIO if opened.head.startswith(parquet.MAGIC) else 1
+                ratio = PARQUET_RATIO if opened.head.startswith(parquet.MAGIC) else 1
                 yield place, keys, 2 * ratio * entry_bytes(opened)
             return
     names = place.names()

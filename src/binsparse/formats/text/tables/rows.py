@@ -111,7 +111,7 @@ class Names:
         return self.texts()[codes.min()] if codes.size and codes.min() < len(self) else None
 
 
-def _lasts(ordered: Entries, rule: str, describe: Describe) -> Entries:
+def _keep_last(ordered: Entries, rule: str, describe: Describe) -> Entries:
     is_last = np.roll(group_starts(ordered.coordinates), -1)
     if rule == "error" and not is_last.all():
         index = [int(axis[is_last.argmin()]) for axis in ordered.coordinates]
@@ -121,14 +121,16 @@ def _lasts(ordered: Entries, rule: str, describe: Describe) -> Entries:
     return ordered.take(is_last)
 
 
-def without_sums(entries: Entries, shape: Sequence[int], rule: str, describe: Describe) -> Entries:
-    return _lasts(entries.take(sort_order(entries.coordinates, shape)), rule, describe)
+def resolve_duplicates(
+    entries: Entries, shape: Sequence[int], rule: str, describe: Describe
+) -> Entries:
+    return _keep_last(entries.take(sort_order(entries.coordinates, shape)), rule, describe)
 
 
-def sorted_without_sums(
+def resolve_duplicates_on_disk(
     blocks: Iterable[Entries], header: Header, rule: str, describe: Describe
 ) -> Iterator[Entries]:
-    """Resolve duplicates like `without_sums`, but on disk, with row numbers as an extra axis."""
+    """As `resolve_duplicates`, but on disk, with the row numbers as an extra axis."""
     with closing(DiskSorter(header.ndim + 1, header.dtype)) as sorter:
         for entries in blocks:
             numbers = np.arange(sorter.count, sorter.count + entries.element.count)
@@ -138,7 +140,7 @@ def sorted_without_sums(
             columns = [*block[:-2], block[-1]]
             if held:
                 columns = [np.append(*pair) for pair in zip(held, columns, strict=True)]
-            kept = _lasts(Entries(columns[:-1], Element(columns[-1])), rule, describe)
+            kept = _keep_last(Entries(columns[:-1], Element(columns[-1])), rule, describe)
             held = [column[-1:] for column in columns]
             if kept.element.count > 1:
                 yield kept.take(np.arange(kept.element.count - 1))

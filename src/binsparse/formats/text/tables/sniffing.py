@@ -21,7 +21,7 @@ from binsparse.formats.text.tables.columns import (
     could_be_times,
     is_own_names,
     known_ids,
-    plain,
+    normalised,
 )
 from binsparse.formats.text.tables.syntax import (
     BLANKS,
@@ -81,7 +81,7 @@ def refuse_lookalikes(
     headings = [column.heading for column in columns]
     used = [columns[n] for n in choice.used]
     rows = [row.fields for row in first_rows if len(row.fields) >= len(headings)]
-    if not rows or known_ids(headings) or plain(used[-1].heading) in VALUE_HEADINGS:
+    if not rows or known_ids(headings) or normalised(used[-1].heading) in VALUE_HEADINGS:
         return
     first, second, *values = ([fields[n] for fields in rows] for n in choice.used)
     line = f"line {first_rows[0].line}: {brief(' '.join(rows[0]), 40)}"
@@ -254,7 +254,9 @@ def _is_sure_header(headings: Sequence[str], asked: set[str], rows: list[Row]) -
 
 
 def _is_likely_header(headings: list[str], below: Sequence[TableColumn], rows: list[Row]) -> bool:
-    if plain(headings[-1]) in VALUE_HEADINGS or (not headings[0] and below[0].kind != "nothing"):
+    if normalised(headings[-1]) in VALUE_HEADINGS or (
+        not headings[0] and below[0].kind != "nothing"
+    ):
         return True
     names = {(n, one) for n, one in enumerate(headings) if below[n].has_names}
     if any(not names.isdisjoint(enumerate(row.fields)) for row in rows):

@@ -10,8 +10,8 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from binsparse.errors import FormatError, decoding, require
-from binsparse.formats.text.streams import TextBlock
-from binsparse.formats.text.tables.columns import FORMULA, unguarded
+from binsparse.formats.text.streams import TextBlock, decoded
+from binsparse.formats.text.tables.columns import FORMULA, unescape_formula
 from binsparse.runtime import limits
 
 BLANKS = ""
@@ -56,7 +56,7 @@ class Fields:
 
         Under a heading that we wrote (`is_own`), blanks are kept and a name may be empty.
         """
-        names = [*map(unguarded if is_own else str.strip, self.items)]
+        names = [*map(unescape_formula if is_own else str.strip, self.items)]
         return None if FORBIDDEN.search("".join(names)) or not (is_own or all(names)) else names
 
 
@@ -91,14 +91,6 @@ class ArrowFields(Fields):
         if b" " in text or b"\t" in text or not text.isascii():
             names = compute.utf8_trim_whitespace(names)
         return names if compute.min(compute.binary_length(names)).as_py() else None
-
-
-def decoded(piece: TextBlock) -> str:
-    try:
-        return piece.text.decode()
-    except UnicodeDecodeError as error:
-        line = piece.first_line + piece.text.count(b"\n", 0, error.start)
-        raise FormatError(f"line {line}: the text is not UTF-8; save it as that") from None
 
 
 def without_attributes(piece: TextBlock, is_spreadsheet: bool) -> TextBlock:

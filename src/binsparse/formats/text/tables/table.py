@@ -22,8 +22,8 @@ from binsparse.formats.text.tables.rows import (
     Plan,
     ReplanError,
     Rows,
-    sorted_without_sums,
-    without_sums,
+    resolve_duplicates,
+    resolve_duplicates_on_disk,
 )
 from binsparse.lazy.stored import Parse, Parsed
 from binsparse.model.layouts import Layout, coordinate_layout, layout_for_entries
@@ -189,7 +189,9 @@ class Table:
                 # With a value column, a repeated header line already fails as a non-number.
                 heading = self.columns[self.choice.ids[axis]].heading
                 if plan.dtype is None and heading and (array == heading).any():
-                    log_warning(f"{self.name}: the heading {brief(heading)} comes again, as a name")
+                    log_warning(
+                        f"{self.name}: {brief(heading)} is also an id; is the header repeated?"
+                    )
         if self._is_square is None and len(spaces) == 2:
             if (name := spaces[0][1].shared_with(spaces[1][1])) is not None:
                 raise FormatError(
@@ -290,17 +292,18 @@ class Table:
         columns, header = self._planned(self._gathered), self._listed()
         element = ones(header.count) if header.iso else Element(columns.pop())
         if (duplicates := self.options.duplicates) != "sum":
-            columns, element = without_sums(
+            columns, element = resolve_duplicates(
                 Entries(columns, element), header.shape, duplicates, self._describe
             )
         extras = {"attrs": header.attrs, "structure": header.structure}
-        raw = sorted_entries(header.shape, columns, element, 0, self._layout(header), **extras)
+        layout = self._layout(header)
+        raw = sorted_entries(header.shape, columns, element, self._describe, layout, **extras)
         return expand(raw) if self.text.table else raw
 
     def parse(self) -> Parse:
         header, entries = self._listed(), self._entries()
         if (duplicates := self.options.duplicates) != "sum":
-            entries = sorted_without_sums(entries, header, duplicates, self._describe)
+            entries = resolve_duplicates_on_disk(entries, header, duplicates, self._describe)
         yield from map(partial(expanded, header.structure if self.text.table else None), entries)
         return self.header()
 

@@ -12,7 +12,7 @@ import numpy as np
 from binsparse.errors import ConversionError, brief, log_warning
 from binsparse.formats.base import Output, require_zero_fill
 from binsparse.formats.text import printing, streams
-from binsparse.formats.text.tables.columns import guarded
+from binsparse.formats.text.tables.columns import escape_formula
 from binsparse.kernels.text import print_entries
 from binsparse.lazy.stream import Stream
 from binsparse.model.raw_tensor import Header
@@ -95,7 +95,7 @@ def _quoted(name: str) -> bytes:
             f"the name {brief(name)} has a line end or is not plain text, which CSV and TSV "
             "readers do not agree on; Parquet holds line ends"
         )
-    return b'"%b"' % guarded(name).replace('"', '""').encode()
+    return b'"%b"' % escape_formula(name).replace('"', '""').encode()
 
 
 def _lines(
@@ -105,10 +105,10 @@ def _lines(
     if all(known is None for known in names):
         return bytes(print_entries(indices, values, base=0)).replace(b" ", separator)
     columns = [
-        printing.spelled(axis) if known is None else known[axis].tolist()
+        printing.format_numbers(axis) if known is None else known[axis].tolist()
         for axis, known in zip(indices, names, strict=True)
     ]
-    rows = zip(*columns, printing.spelled(values), strict=True)
+    rows = zip(*columns, printing.format_numbers(values), strict=True)
     return b"\n".join(map(separator.join, rows)) + b"\n"
 
 
