@@ -72,14 +72,14 @@ def test_the_command_says_so():
 
 def test_one_member_does_not_replace_the_file(path):
     bsp.save(path, {"X": A, "meta": {"seed": 7}})
-    refused(lambda: bsp.convert(path, path, group="X"), "meta/seed")
-    refused(lambda: bsp.save(path, {"X": bsp.concat([path], group="X")}), "meta/seed")
+    refused(lambda: bsp.convert(path, path, group="X"), "'meta'")
+    refused(lambda: bsp.save(path, {"X": bsp.concat([path], group="X")}), "'meta'")
 
     def start_anew():
         with bsp.open(path, "w") as file:
             file["X"] = bsp.concat([path], group="X")
 
-    refused(start_anew, "meta/seed")
+    refused(start_anew, "'meta'")
     bsp.save(path, {"X": bsp.concat([path] * 2, group="X"), "meta": {"seed": 8}})
     assert bsp.load(path)["X"].shape == (8, 3)
 
