@@ -1,1 +1,1 @@
-"""The verbs, and the classes that they return."""
+"""The public functions, and the classes that they return."""

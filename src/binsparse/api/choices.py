@@ -1,4 +1,4 @@
-"""The words that keywords take, so that an editor can offer them."""
+"""Literal types for keyword arguments, so that editors can suggest the values."""
 
 from typing import Literal, TypeAlias
 

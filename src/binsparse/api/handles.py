@@ -30,7 +30,7 @@ from binsparse.tree.writing import OpenGroup, node_of, plain_key
 
 
 class _Abandoned(Exception):  # noqa: N818
-    """Unwinds the contexts of a file whose changes are not to be kept."""
+    """Passed to a file's context managers to make them discard its changes."""
 
 
 def _abandon(closing: ExitStack, error: BaseException | None = None) -> None:
@@ -45,7 +45,7 @@ def _dropped(closing: ExitStack, unsaved: str | None, process: int) -> None:
 
 
 class _Opening:
-    """What the handles of one `open` share. Dropping the last of them discards any changes."""
+    """State shared by the handles of one `open` call. Dropping them all discards any changes."""
 
     def __init__(
         self,
@@ -54,18 +54,18 @@ class _Opening:
         options: SaveOptions | None,
         unsaved: str | None,
     ) -> None:
-        """`unsaved` names the file, if its changes would be lost without `close`."""
+        """`unsaved` is the file's name if its changes would be lost without `close`, else None."""
         self.closing, self.request, self.options = closing, request, options
-        #: Set while a change is under way, and left set if it fails half-done.
+        #: Set during a change, and left set if the change fails partway.
         self.is_damaged = False
         self.discard = weakref.finalize(self, _dropped, closing, unsaved, os.getpid())
 
 
 class Group(OpenGroup, MutableMapping[Key, Any]):
-    """A group of a file that `binsparse.open` opened.
+    """A group in a file opened with `binsparse.open`, used like a dict.
 
-    Its values are groups, lazy tensors, arrays of strings and plain values. A key may be a path,
-    and "/" is the tensor that the group itself holds.
+    Its values are groups, lazy tensors, string arrays and plain values. A key may be a path such
+    as "a/b". If the group itself holds a tensor, the key "/" returns that tensor.
     """
 
     def __init__(self, opening: _Opening, node: FileGroup) -> None:
@@ -90,7 +90,7 @@ class Group(OpenGroup, MutableMapping[Key, Any]):
         if isinstance(tensor := node.tensor, StoredTensor):
             with tensor.at():
                 if not tensor.lazy.is_large_text:
-                    tensor.lazy.raw  # noqa: B018 (Parsing it now finds its faults and its true count.)
+                    tensor.lazy.raw  # noqa: B018 (Parse now, to find errors and the true count.)
             return LazyTensor(Reopened(tensor, self._opening), self._opening.request)
         if isinstance(node, ArrayNode):
             return node.read()
@@ -122,7 +122,7 @@ class Group(OpenGroup, MutableMapping[Key, Any]):
 
     @property
     def attrs(self) -> Mapping[str, Any]:
-        """The attributes of the group, or of its tensor. A group's can be changed when writing."""
+        """The attributes of the group or its tensor. Only a group's are editable, when writing."""
         with self._using() as node:
             own = dict(node.tensor.header.attrs) if node.tensor else {}
             if isinstance(node, StoredGroup) and self._opening.options and not node.tensor:
@@ -166,7 +166,7 @@ class Group(OpenGroup, MutableMapping[Key, Any]):
                 editing.delete(node, found)
 
     def pop(self, key: Key, *default: Any) -> Any:
-        """Delete a member and return it loaded, since a lazy one would be gone with it."""
+        """Delete a member and return it fully loaded, since a lazy tensor would become invalid."""
         if default and key not in self:
             return default[0]
         with self._writing() as (node, _):
@@ -181,7 +181,7 @@ class Group(OpenGroup, MutableMapping[Key, Any]):
 
 
 class File(Group):
-    """The outermost group, which also closes the file."""
+    """The root group that `binsparse.open` returns. Use it in a `with` block, or call `close`."""
 
     @classmethod
     def _open(

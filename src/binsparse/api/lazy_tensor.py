@@ -1,4 +1,4 @@
-"""A tensor that stays in its file until part of it is asked for."""
+"""A tensor that is read from its file on demand."""
 
 from __future__ import annotations
 
@@ -61,9 +61,10 @@ class _Into:
 
 
 class LazyTensor(TensorBase):
-    """A tensor that `open` or `concat` gives. Index it as you would a NumPy array, or by names.
+    """A tensor that is read on demand, as returned by `open`, `open_table` and `concat`.
 
-    It can be pickled, and then opens its files again by itself.
+    Index it like a NumPy array, or by names. If it was opened for reading by path or URL, it can
+    be pickled, and the copy reopens its files.
     """
 
     def __init__(self, lazy: Lazy, request: Request) -> None:
@@ -78,7 +79,7 @@ class LazyTensor(TensorBase):
         return self._lazy.header
 
     def _source(self) -> RawTensor | Lazy:
-        # In a file that is being written, the assignment may remove this very tensor.
+        # Load now if the file is being written, since the assignment may delete this tensor.
         return self._lazy if self._lazy.can_reopen else self._lazy.load()
 
     @cached_property
@@ -108,15 +109,16 @@ class LazyTensor(TensorBase):
 
     @property
     def T(self) -> LazyTensor:  # noqa: N802
-        """With its axes reversed, and their labels. Nothing is read."""
+        """The lazy transpose: the axes and their labels are reversed, and nothing is read."""
         return LazyTensor(Transposed(self._lazy), self._request)
 
     def select(self, *picks: Any) -> LazyTensor:
-        """Every combination of the picks, with its labels and annotations. No value is read.
+        """Return a lazy selection with its labels and annotations, without reading any values.
 
         Args:
-            picks: One for each leading axis: None for all of it, a slice, positions, a mask or
-                names. Order and repeats are kept.
+            picks: One per axis, from the first: None (the whole axis), a slice, positions, a mask
+                or names. Axes are indexed independently, as with `numpy.ix_`. Order and duplicates
+                are kept.
 
         Examples:
             >>> import binsparse as bsp, numpy
@@ -133,7 +135,7 @@ class LazyTensor(TensorBase):
                 names = None if index_of(pick) is None else self._labels[axis].get(NAMES)
                 pick = as_numpy(column_of(by_index(pick, names)))
             if isinstance(pick, np.ma.MaskedArray) and pick.dtype == bool:
-                pick = pick.filled(False)  # A comparison with a missing value does not hold.
+                pick = pick.filled(False)  # A comparison with a missing value is false.
             if pick is not None and not isinstance(pick, slice) and np.ndim(pick) != 1:
                 raise IndexError(
                     f"the pick for axis {axis} must be None, a slice, or a list of positions, "
@@ -145,7 +147,7 @@ class LazyTensor(TensorBase):
 
     @property
     def attrs(self) -> Mapping[str, Any]:
-        """Users' JSON data."""
+        """The user attributes (JSON data), as a read-only mapping."""
         return MappingProxyType(self._header.attrs)
 
     def __len__(self) -> int:
@@ -162,7 +164,7 @@ class LazyTensor(TensorBase):
         return np.asarray(self.read(to="numpy"), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        """NumPy's way into `array @ self`. Any other operation reads the tensor as dense."""
+        """Handle `array @ self` in blocks. Any other ufunc reads the whole tensor as dense."""
         if ufunc is np.matmul and method == "__call__" and not options:
             left, right = inputs
             return self @ right if left is self else self.__rmatmul__(left)
@@ -174,7 +176,7 @@ class LazyTensor(TensorBase):
         return getattr(ufunc, method)(*dense, **options)
 
     def __matmul__(self, other: Any) -> Any:
-        """The product with a dense vector or matrix, or a SciPy matrix, a block at a time."""
+        """Multiply by a dense vector or matrix, or by a SciPy matrix, one block at a time."""
         return self._product(other, axis=1)
 
     def __rmatmul__(self, other: Any) -> Any:
@@ -189,7 +191,7 @@ class LazyTensor(TensorBase):
             if axis and self._is_like_scipy and type(other).__module__.startswith("scipy."):
                 if other.ndim == 2 and other.shape[0] == self.shape[1]:
                     return arithmetic.sparse_product(self._lazy, other)
-            return NotImplemented  # A sparse array has its own way.
+            return NotImplemented  # Defer to the other sparse array's operator.
         other = np.asarray(unmasked(other))
         if self.ndim != 2 or other.ndim not in (1, 2) or other.dtype.kind not in "biufc":
             return np.asarray(self) @ other if axis else other @ np.asarray(self)
@@ -208,7 +210,7 @@ class LazyTensor(TensorBase):
         keepdims: bool = False,
         **options: Any,
     ) -> Any:
-        """NumPy's `sum`, a block at a time. With `where=` or `initial=`, it reads all as dense."""
+        """Sum like `numpy.sum`, in blocks. `where=` or `initial=` loads the tensor as dense."""
         if options or not self.ndim:
             return np.asarray(self).sum(axis, dtype, out, keepdims=keepdims, **options)
         sums = arithmetic.total(self._lazy, axis, dtype)
@@ -248,11 +250,11 @@ class LazyTensor(TensorBase):
 
         Args:
             key: Integers, names, slices, masks, and lists of integers or of names.
-            to: By default, what `open` was given.
+            to: The library of the result, as for `load`. By default, the one passed to `open`.
             format: Convert to this format.
-            dtype: Cast the values.
+            dtype: Cast the values to this type.
             device: The GPU, for `to="cupy"` and `to="torch"`.
-            out: For a dense tensor, a NumPy array of the result's shape and type to fill.
+            out: A NumPy array to read a dense tensor into. It needs the result's shape and dtype.
         """
         if out is not None and (to not in (None, "numpy", "scipy") or device is not None):
             raise OptionError("out= is a NumPy array, so it goes with no other to= or device=")
@@ -273,7 +275,7 @@ class LazyTensor(TensorBase):
             else:
                 whole = deliver_whole(lazy, replace(request, is_checked=False))
                 return labelled(whole, self._all_labels)
-            # SciPy gives a number for one position, and a dense vector for a list of positions.
+            # Like SciPy, return a scalar for one position and a dense vector for a list of them.
             if request.to in ("scipy", "numpy") and (is_pointwise or not part.shape):
                 return dense_array(request.read(part))[()]
             array = deliver(part, request)
@@ -282,7 +284,7 @@ class LazyTensor(TensorBase):
     def _request_for(
         self, to: str | None, device: Any, format: FormatLike | None, dtype: DTypeLike | None
     ) -> Request:
-        """For a part, which is checked as it is read. The defaults are what `open` was given."""
+        """Return the request for a slice, which is validated on read. Defaults come from `open`."""
         if to is device is format is dtype is None:
             return self._default_request
         if to is None and device is None:
@@ -308,10 +310,10 @@ class LazyTensor(TensorBase):
         dtype: DTypeLike | None = None,
         device: Any = None,
     ) -> Iterator[Any]:
-        """Iterate along the leading stored axis: blocks of rows, or of columns for CSC.
+        """Iterate over blocks along the leading stored axis: rows, or columns for CSC.
 
         Args:
-            size: The rows in a block. By default, blocks have about a million entries.
+            size: The number of rows per block. By default, a block has about a million entries.
             to: As for `read`.
             dtype: As for `read`.
             device: As for `read`.
@@ -340,17 +342,17 @@ class LazyTensor(TensorBase):
         dtype: DTypeLike | None = None,
         device: Any = None,
     ) -> Batches:
-        """Iterate once over the rows, as pairs of row numbers and those rows in that order.
+        """Iterate once over the rows in batches, yielding `(row_numbers, rows)` pairs.
 
-        The iterator's `len` is the number of batches that it gives in all.
+        The iterator's `len` is the total number of batches that it yields.
 
         Args:
-            size: The rows in a batch.
-            shuffle: Mix runs of rows from all over the tensor.
-            seed: Repeats a shuffle. Give each pass its own.
-            drop_last: Leave out a short last batch, and give all shards equally many batches.
-            shard: (index, count). Shards that have the same seed split one pass between them.
-            start: Resume a pass: skip this many of its batches, without reading them.
+            size: The number of rows per batch.
+            shuffle: Shuffle the rows, by mixing contiguous ranges from all over the tensor.
+            seed: Makes the shuffle reproducible. Use a different seed for each epoch.
+            drop_last: Drop an incomplete last batch, and give all shards equally many batches.
+            shard: `(index, count)`. Shards with the same seed split one epoch between them.
+            start: Resume an epoch by skipping this many batches, without reading them.
             to: As for `read`.
             dtype: As for `read`.
             device: As for `read`.

@@ -1,4 +1,4 @@
-"""The verbs that read: `load`, `open`, `open_table`, `concat`, `info` and `validate`."""
+"""The functions that read: `load`, `open`, `open_table`, `concat`, `info` and `validate`."""
 
 from __future__ import annotations
 
@@ -96,32 +96,32 @@ def load(
     columns: Sequence[str | int] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Any:
-    """Read a tensor, or a nested object, from any kind of file that we know.
+    """Read a tensor or a nested object from a file in any supported format.
 
     Args:
         source: A path, a URL, a binary file object, or an open h5py or Zarr group.
         group: The group, MATLAB variable or AnnData matrix to read.
-        to: "scipy", "numpy", "cupy", "torch", "sparse", "dask" or "tensor".
-        keys: Read only these members of a nested object, as a dict.
+        to: The result's type: "scipy", "numpy", "cupy", "torch", "sparse", "dask" or "tensor".
+        keys: Read only these members of a nested object, and return them as a dict.
         format: Convert to this format.
-        structure: Of a matrix that stores one triangle, "keep" gives only that, and "general" both.
-            By default only a `Tensor` keeps it.
-        dtype: Cast the values. Rounding is allowed; overflow is an error.
+        structure: For a matrix stored as one triangle, "keep" returns that triangle and "general"
+            returns both. The default is "keep" for `to="tensor"`, and otherwise "general".
+        dtype: Cast the values to this type. Rounding is allowed; overflow is an error.
         index_dtype: The type of pointers and indices, or "smallest".
         device: The GPU, for `to="cupy"` and `to="torch"`.
-        mmap: Map uncompressed local arrays copy-on-write instead of reading them.
-        check: "structure" skips only the checksums. False trusts the file's indices.
-        max_bytes: The most memory to decode into; by default, what the process may use.
-        threads: By default one a core, up to 16, and at least 8 for a URL.
+        mmap: Memory-map uncompressed local arrays (copy-on-write) instead of reading them.
+        check: True verifies checksums and indices, "structure" only indices, and False neither.
+        max_bytes: The memory limit for decoded data. By default, what the process may use.
+        threads: The number of threads. By default one per core, up to 16, and at least 8 for a URL.
         progress: Show a progress bar if standard error is a terminal.
-        dialect: Overrides the guess of which implementation wrote the file.
-        index_base: What a text's indices count from: by default 0 in a table, and otherwise 1.
-        field: Overrides a Matrix Market banner's field, such as with "real".
-        symmetry: Overrides a Matrix Market banner's symmetry, such as with "general".
-        complex_fields: The real and imaginary fields of a compound type, if unusually named.
-        columns: In a table of entries, the column of each axis and then perhaps that of the
-            values, by name or by position from 0.
-        storage_options: For fsspec, with a URL.
+        dialect: The Binsparse implementation that wrote the file. By default it is detected.
+        index_base: Whether a text file counts from 0 or 1. By default 0 for tables, otherwise 1.
+        field: Override the field in a Matrix Market banner, for example with "real".
+        symmetry: Override the symmetry in a Matrix Market banner, for example with "general".
+        complex_fields: The real and imaginary field names of a compound type, if nonstandard.
+        columns: For a table of entries, the index column of each axis, optionally followed by the
+            value column. Give names or 0-based positions.
+        storage_options: Options for fsspec, if the source is a URL.
 
     Examples:
         >>> import binsparse as bsp, scipy.sparse
@@ -167,16 +167,15 @@ def open(
     columns: Sequence[str | int] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> File:
-    """Open a file as a mapping of groups and lazy tensors, reading nothing yet.
+    """Open a file as a mapping of groups and lazy tensors, without reading the arrays.
 
-    The keywords from `format` to `compression` are those of `save`, for what is assigned. The
-    others are those of `load`, for what is read.
+    The keywords from `format` to `compression` are as for `save`, and apply to assigned values.
+    The others are as for `load`, and apply to reads.
 
     Args:
         source: As for `load`.
-        mode: "r" reads. "w" starts anew and "a" changes what is there; both commit everything
-            together when the `with` block ends well, and otherwise nothing.
-        check: "structure" skips the checksums. Indices are always checked.
+        mode: "r" reads, "w" creates or overwrites the file, and "a" edits it. Changes are committed
+            together on `close` or at the end of the `with` block, and discarded if it raises.
 
     Examples:
         >>> import binsparse as bsp, scipy.sparse
@@ -207,25 +206,25 @@ def open_table(
     memory: int | str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> LazyTensor:
-    """A table with a row for each entry: CSV, TSV, Parquet or an edge list.
+    """Open a table with one row per entry (CSV, TSV, Parquet or an edge list) as a lazy tensor.
 
-    The table is read now, and held if it fits in `memory`. Otherwise only its shape and names are,
-    and it is read again as it is used.
+    The table is read immediately, and kept if it fits in `memory`. Otherwise only its shape and
+    names are kept, and it is read again on each use.
 
     Args:
-        source: A file, or a list or a folder of the parts of one table.
-        columns: The column of each axis and then perhaps that of the values, by heading or by
-            position from 0.
+        source: A file, or a list or folder of files that together form one table.
+        columns: The index column of each axis, optionally followed by the value column. Give
+            names or 0-based positions.
         square: Whether both axes share one set of ids, as the nodes of a graph do.
-        shape: The size of each axis, or None for one that ends at its largest id.
-        index_base: 1 for integer ids that count from 1. By default 0, unless the file says.
-        ids: "positions" takes every id for an index. "names" numbers the ids as they appear,
-            and keeps them as the labels.
-        symmetric: Each row is an undirected edge, and gives two entries.
-        duplicates: What becomes of rows that have the same ids: "sum", "last" or "error".
-        field: "integer" reads the values of a text as int64.
+        shape: The size of each axis. An axis given as None ends at its largest id.
+        index_base: Whether integer ids count from 0 or 1. By default 0, unless the file says 1.
+        ids: "positions" uses each id as an index. "names" numbers the ids in order of first
+            appearance, and keeps them as the labels.
+        symmetric: Treat each row as an undirected edge, which gives two entries.
+        duplicates: How to handle rows with the same ids: "sum", "last" or "error".
+        field: "integer" reads the values of a text file as int64.
         memory: As for `save`.
-        storage_options: For fsspec, with URLs.
+        storage_options: Options for fsspec, if the sources are URLs.
 
     Examples:
         >>> import binsparse as bsp, pathlib
@@ -274,22 +273,22 @@ def concat(
     columns: Sequence[str | int] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> LazyTensor:
-    """Join tensors along an axis, without reading their arrays.
+    """Concatenate tensors along an axis, without reading their arrays.
 
-    The result needs no `with`: it opens its files as it reads them, a few at a time. The sources
-    may differ in kind, format and type, and value types promote as NumPy's do. The keywords that
-    are not listed here are those of `load`.
+    The result needs no `with` block: it opens its files on demand, a few at a time. The sources
+    may differ in file type, format and dtype; dtypes are promoted as in NumPy. Keywords not listed
+    here are as for `load`.
 
     Args:
-        sources: Paths, URLs, lazy tensors, and arrays, which must not change while it is in use.
-        axis: The one along which they follow each other: by default 0, but 10x matrices need
-            it stated.
-        group: What to read from each path or URL, as for `load`.
-        join: For the other axes. "exact" demands the same names in the same order, "inner" keeps
-            those that all have, and "outer" keeps all, in order of first appearance.
-        keys: One for each source. They become the categorical annotation `source`.
-        name_separator: Each name on the joined axis gets this and its source's key after it.
-        storage_options: For fsspec, with URLs.
+        sources: Paths, URLs, lazy tensors or arrays. Do not modify them while using the result.
+        axis: The axis to concatenate along. By default 0, but it is required for 10x and Loom
+            matrices.
+        group: The group to read from each path or URL, as for `load`.
+        join: How to align the other axes. "exact" requires the same names in the same order,
+            "inner" keeps the shared names, and "outer" keeps all, in order of first appearance.
+        keys: One key per source. They become the categorical annotation `source`.
+        name_separator: Append this and the source's key to each name on the concatenated axis.
+        storage_options: Options for fsspec, if the sources are URLs.
 
     Examples:
         >>> import binsparse as bsp, scipy.sparse
@@ -305,7 +304,7 @@ def concat(
     if join not in JOINS:
         raise OptionError(f"join must be one of {', '.join(JOINS)}, not {join!r}")
     options = ReadOptions.among(locals())
-    # As with `load`, the rest of a file is no loss to a program. The command's users are told.
+    # Like `load`, ignore the rest of each file. It is listed only at INFO level, for the CLI.
     left_out = dict[object, None]() if logs_info() else None
     sources, stated = list(sources), None if axis is None else operator.index(axis)
     check = (lambda source: source.check_join(stated)) if sources[1:] else None
@@ -324,7 +323,7 @@ def concat(
 def _lazies(
     sources: Iterable[Any], open_file: Callable[[Any], Lazy], axis: int | None
 ) -> Iterator[Lazy]:
-    """Given the `axis`, small arrays that are alike become one, since each source has a cost."""
+    """Yield lazy sources. Given `axis`, stack runs of small, similar arrays to save overhead."""
 
     def adapted(number: int, source: Any) -> tuple[object, Any]:
         if isinstance(source, LazyTensor):
@@ -361,14 +360,14 @@ def info(
     columns: Sequence[str | int] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Info:
-    """Describe what `load` would give, without reading the arrays.
+    """Describe what `load` would return, without reading the arrays.
 
-    Only files with no header to go by, such as .tns, tables and compressed MATLAB, are read whole.
+    Only files without a usable header, such as .tns, tables and compressed MATLAB, are read whole.
 
     Args:
         source: As for `load`, as are the keywords not listed here.
-        recursive: List everything in the file or group, whoever wrote it. What cannot be read
-            is listed as such.
+        recursive: List everything in the file or group, whichever tool wrote it. Members that
+            cannot be read get the kind "unreadable".
 
     Examples:
         >>> import binsparse as bsp, scipy.sparse
@@ -389,14 +388,13 @@ def validate(
     progress: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> list[str]:
-    """List every departure from the specification, including those that `load` forgives.
+    """List every violation of the specification, including those that `load` tolerates.
 
-    Every tensor in the file or group is read through in little memory, checksums included. The
-    arguments are those of `load`.
+    Every tensor in the file or group is read in full, using little memory, and its checksums are
+    verified. The arguments are as for `load`.
 
     Returns:
-        One line for each problem, naming the file; none for a file that follows the
-        specification.
+        One message per problem, each naming the file. The list is empty if the file is valid.
 
     Examples:
         >>> import binsparse as bsp, scipy.sparse

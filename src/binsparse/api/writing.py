@@ -1,4 +1,4 @@
-"""The verbs that write: `save`, `writer` and `convert`."""
+"""The functions that write: `save`, `writer` and `convert`."""
 
 from __future__ import annotations
 
@@ -39,35 +39,36 @@ def save(
     progress: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> None:
-    """Write an array, or nested dicts and lists of them. A failed save leaves the old file.
+    """Write an array, or nested dicts and lists of arrays. A failed save keeps the old file.
 
     Args:
-        target: A path or URL, whose suffix picks the kind of file (HDF5 if it names no other);
+        target: A path or URL, whose suffix selects the file type (HDF5 if it is not recognised);
             a binary file object; or an open h5py or Zarr group.
-        obj: An array of SciPy, NumPy, CuPy, torch, pydata/sparse or Dask; a `Tensor` or a
-            `LazyTensor`; or a nested object. It is never changed.
-        group: Add or replace this group and keep the rest of the file, which is copied for that.
-        format: A name such as "CSR", "COO" or "CSF", or levels such as "dense,sparse2", perhaps
-            with an order of axes, as in "CSF:2,0,1"; or the specification's `custom` object.
-        structure: Store one triangle: "auto" or a name, both verified. "general" stores both.
-        iso: True stores one value for all entries, having verified that they are alike.
-        dtype: Cast the values. Rounding is allowed; overflow is an error.
+        obj: A SciPy, NumPy, CuPy, torch, pydata/sparse or Dask array; a `Tensor` or a
+            `LazyTensor`; or a nested object. It is never modified.
+        group: Add or replace this group and keep the rest of the file. This copies the file.
+        format: A name such as "CSR", "COO" or "CSF", or levels such as "dense,sparse2", optionally
+            with an axis order, as in "CSF:2,0,1"; or the specification's `custom` object.
+        structure: Store one triangle. "auto" detects the symmetry, and a name such as "symmetric"
+            is verified. "general" stores both triangles.
+        iso: True stores one value for all entries, after verifying that they are equal.
+        dtype: Cast the values to this type. Rounding is allowed; overflow is an error.
         index_dtype: The type of pointers and indices, or "smallest".
-        compression: "packed", the quickest, in HDF5 only; "gzip", which every HDF5 reader takes;
-            "zstd"; or None.
-        attrs: JSON data to keep beside the descriptor.
-        labels: For each axis, its names or None. By default, those that `obj` has.
-        annotations: For each axis a mapping of columns, a DataFrame or None. They join those that
-            `obj` has, and a column that is None is dropped. A DataFrame's index, unless it is a
-            plain range, gives the labels if there are none, and else is lined up with them.
-        compat: "finch" writes what Finch.jl's reader demands. A version, such as "0.1",
-            states that version, and adds no `transpose` to a custom format.
-        memory: The working memory, in bytes or such as "256MB". Beyond it, work spills to disk.
-            By default, a quarter of what the process may use.
-        scratch: The folder to spill to. By default, the target's.
-        threads: By default one a core, up to 16.
+        compression: "packed" (the fastest; HDF5 only), "gzip" (which every HDF5 reader supports),
+            "zstd" or None.
+        attrs: User attributes (JSON data) to store with the descriptor.
+        labels: For each axis, its names or None. By default, the labels of `obj`.
+        annotations: For each axis, a mapping of columns, a DataFrame or None. They are merged into
+            the annotations of `obj`, and a column set to None is dropped. Unless a DataFrame has a
+            default index, it is aligned to the labels by its index, or supplies them if absent.
+        compat: "finch" writes a file that Finch.jl can read. A version such as "0.1" declares that
+            specification version, and adds no `transpose` key to a custom format.
+        memory: The working memory, in bytes or as a string such as "256MB". Larger jobs spill to
+            disk. By default, a quarter of what the process may use.
+        scratch: The folder to spill to. By default, the target's folder.
+        threads: The number of threads. By default one per core, up to 16.
         progress: Show a progress bar if standard error is a terminal.
-        storage_options: For fsspec, with a URL.
+        storage_options: Options for fsspec, if the target is a URL.
 
     Examples:
         >>> import binsparse as bsp, scipy.sparse
@@ -102,28 +103,29 @@ def writer(
     progress: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Iterator[Writer]:
-    """Write a tensor larger than memory, in parts. It appears when the `with` ends well.
+    """Write a tensor larger than memory, in blocks. It is saved only if the `with` block succeeds.
 
     Args:
-        target: As for `save`, but only a Binsparse container.
-        shape: The size of the leading stored axis may be None. With `add`, that axis then ends at
-            its last entry or name.
-        dtype: The values' type. Blocks are cast to it, if that at most rounds floats.
+        target: As for `save`, but it must be a Binsparse container.
+        shape: The tensor's shape. The size of the leading stored axis may be None if unknown. With
+            `add`, that axis then ends at its last entry or label.
+        dtype: The value type. Blocks are cast to it; only floating-point rounding may alter values.
         format: By default CSR for a matrix and COO otherwise.
         group: As for `save`.
-        structure: Such as "symmetric_lower", says that what is added is that one triangle.
+        structure: A symmetry such as "symmetric_lower". Supply only the entries of that triangle.
         fill_value: The value of unstored positions, if not zero.
-        index_dtype: By default int32 for each array that it suffices for, and else int64.
+        index_dtype: By default, each array is int32 if that is large enough, and otherwise int64.
+            Indices along an axis of size None are int64.
         compression: As for `save`.
         attrs: As for `save`.
-        labels: As for `save`. They are read when the `with` ends, so a list may grow until then.
-            By default, those that the blocks have.
-        annotations: As for `save`, and as for `labels`.
+        labels: As for `save`, but read when the `with` block ends, so a list may grow until then.
+            By default, the labels of the appended blocks.
+        annotations: As for `save`. Like `labels`, they are read when the `with` block ends.
         compat: As for `save`.
-        memory: As for `save`. `Writer.add` sorts within it.
+        memory: As for `save`. It limits the memory that `Writer.add` uses for sorting.
         scratch: As for `save`.
         threads: As for `save`.
-        progress: As for `save`, while added entries are sorted.
+        progress: As for `save`. The bar is shown while entries from `add` are sorted.
         storage_options: As for `save`.
 
     Examples:
@@ -169,19 +171,19 @@ def convert(
     columns: Sequence[str | int] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> None:
-    """Convert one file to another. Between Binsparse files, every group is carried over.
+    """Convert one file to another. Between Binsparse files, every group is copied.
 
-    A large tensor is streamed, and sorted on disk if its order changes. The keywords that are
-    not listed here are those of `load` and `save`.
+    A large tensor is streamed, and sorted on disk if its order changes. Keywords not listed here
+    are as for `load` and `save`.
 
     Args:
         source: As for `load`.
         target: As for `save`.
-        group: What to read from the source.
+        group: The group to read from the source.
         target_group: The group to add or replace in the target.
-        structure: A declared symmetry is expanded on the way to Binsparse, since several readers
-            cannot take one, and kept on the way to Matrix Market. "keep" keeps it always.
-        transpose: Reverse the axes, and the labels with them.
+        structure: By default, a declared symmetry is kept in Matrix Market but expanded in
+            Binsparse, since several readers do not support it. "keep" keeps it in both.
+        transpose: Reverse the axes and their labels.
         check: "structure" skips the checksums. Indices are always checked.
 
     Examples:

@@ -1,4 +1,4 @@
-"""The walk that describes nodes, without reading their arrays."""
+"""The implementation of `info`: describing nodes without reading their arrays."""
 
 from __future__ import annotations
 
@@ -30,20 +30,20 @@ from binsparse.tree.options import ReadOptions
 from binsparse.tree.stored import CycleGuard, FileGroup, StoredTensor
 
 LABELS_SHOWN = 4
-#: The annotations of a longer axis are listed, but not read.
+#: On an axis longer than this, annotations are listed but not read.
 LONGEST_READ = 200_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class ArrayInfo:
-    """One of a tensor's arrays.
+    """The type and size of one of a tensor's stored arrays.
 
     Attributes:
-        dtype: Its type in memory.
-        size: Its number of items.
-        nbytes: Its size in memory.
-        stored_bytes: Its size in the file, where the container tells.
-        compression: Such as "gzip".
+        dtype: The NumPy type in memory.
+        size: The number of elements.
+        nbytes: The size in memory, in bytes.
+        stored_bytes: The size in the file, in bytes, if the container reports it.
+        compression: The codec's name, such as "gzip", or None.
     """
 
     dtype: DType
@@ -55,31 +55,31 @@ class ArrayInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class Info:
-    """What `info` finds. Fields that do not apply to its `kind` are None or empty.
+    """The result of `info`. Fields that do not apply to its `kind` are None or empty.
 
     Attributes:
-        name: The key within its group; "/" for what was asked about.
+        name: The key within the parent group, or "/" for the object that `info` was called on.
         kind: "tensor", "group", "dataset", "value", "link" or "unreadable".
-        container: Such as "hdf5" or "Matrix Market".
-        dialect: The implementation that seems to have written it.
-        version: The version of the specification that it states.
+        container: The file type, such as "hdf5" or "Matrix Market".
+        dialect: The Binsparse implementation that appears to have written the tensor.
+        version: The specification version that the descriptor declares.
         shape: The logical shape.
-        dtype: The NumPy type; None for a dataset of a type that NumPy lacks.
-        format: The format's name.
+        dtype: The NumPy type, or None for a dataset whose type NumPy lacks.
+        format: The name of the storage format, such as "CSR".
         levels: The kind and sizes of each level, outermost first.
-        transpose: Stored axis `k` is logical axis `transpose[k]`.
-        count: The stored values: one triangle under a structure.
-        density: `count` over the number of positions.
-        structure: Such as "symmetric_lower".
-        iso: Whether one value stands for all.
+        transpose: The axis order: stored axis `k` is logical axis `transpose[k]`.
+        count: The number of stored entries. With a `structure`, only one triangle is stored.
+        density: `count` divided by the product of `shape`.
+        structure: The declared symmetry, such as "symmetric_lower".
+        iso: Whether all entries share a single stored value.
         fill_value: The value of unstored positions.
-        nbytes: The size of the arrays in memory.
-        arrays: Each array by name.
-        attrs: Users' attributes.
-        labels: The first few items of each array of labels, under its name, such as "row_names".
-        note: A value's `repr`, a link's target, a type that NumPy lacks, or why it or its labels
-            cannot be read.
-        members: What a group holds.
+        nbytes: The total size of the arrays in memory, in bytes.
+        arrays: An `ArrayInfo` for each stored array, by name.
+        attrs: The user attributes.
+        labels: The first few items of each label or annotation, by name, such as "row_names".
+        note: A value's `repr`, a link's target, the name of a type that NumPy lacks, or the error
+            that makes the object or its labels unreadable.
+        members: An `Info` for each member of a group.
     """
 
     name: str | int = "/"
@@ -108,7 +108,7 @@ class Info:
 def describe(source: Any, group: str | None, recursive: bool, options: ReadOptions) -> Info:
     with options.call(), OpenFile.open(source, options) as file, file.at(()):
         if recursive and (root := container_root(file)):
-            # The members of another tool's zip archive mean nothing by themselves.
+            # Do not list another tool's zip archive by member: its arrays only make sense together.
             if root.group.kind != "npz" or root_of(file).container == "npz":
                 return _listed(descend(root, group or "/"), CycleGuard())
         node = find(file, group)
@@ -195,13 +195,13 @@ def _listed(node: Node, guard: CycleGuard) -> Info:
         return Info(kind="link", note="/" + "/".join(first))
     with guard.entering(node):
         found = _group_itself(node)
-        # Another format's side data could be listed only by reading it.
+        # Skip another format's side data, since listing it would mean reading it.
         is_leaf = found.kind == "tensor" and not isinstance(node, StoredGroup)
         return found if is_leaf else replace(found, members=_members(node, guard))
 
 
 def _own_tensor(node: FileGroup) -> StoredTensor | None:
-    """A container's group may also be another tool's sparse matrix."""
+    """Return the tensor at the group's own path, even if it is another tool's sparse matrix."""
     if (tensor := node.tensor) or not isinstance(node, StoredGroup):
         return tensor if tensor and tensor.path == node.path else None
     if not (node.path and (node.group.has("indptr") or node.group.has("jc"))):

@@ -1,4 +1,4 @@
-"""Writing a tensor that a user hands over in blocks of rows, or in lists of entries."""
+"""Writing a tensor incrementally, from blocks of rows or batches of entries."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ from binsparse.tree.writing import BinsparseSink, label_nodes
 
 
 class _WriterSink(BinsparseSink):
-    """The size of the leading axis may be open, so that its indices' type cannot follow from it."""
+    """A sink whose leading axis may have an unknown size, which then cannot set the index type."""
 
     is_open = False
 
@@ -62,7 +62,7 @@ class _WriterSink(BinsparseSink):
 
 
 class Writer:
-    """What `binsparse.writer` gives to its `with` block."""
+    """The object that `binsparse.writer` yields. Call either `append` or `add`, not both."""
 
     def __init__(
         self,
@@ -73,13 +73,13 @@ class Writer:
         name: str,
         given: Labels,
     ) -> None:
-        """`rows` is the size of the leading stored axis, if that is declared."""
+        """`rows` is the size of the leading stored axis, or None if it is not known yet."""
         self._header, self._rows = header, rows
         self._options, self._call, self._where = options, options.resources(), located(name)
         self._builder = LevelBuilder(header.layout, header.stored_shape, header.fill_or_zero)
         self._open_shape = self._shape(rows)
         self._refusal: str | None = None
-        #: For each axis but the leading one, its columns. For that one, those of each block.
+        #: The label columns of each axis. `_parts` holds the leading axis's, block by block.
         self._labels = [dict(kinds) for kinds in given]
         self._parts: list[tuple[Kinds, int]] = []
         self._sorter: DiskSorter | None = None
@@ -92,11 +92,11 @@ class Writer:
         return self._header.layout.to_logical([rows, *self._header.stored_shape[1:]])
 
     def append(self, block: Any) -> None:
-        """Add the next rows (columns, for CSC), as an array of any supported library.
+        """Append the next rows (columns, for CSC), given as an array of any supported library.
 
-        The labels and annotations of a `Tensor` are kept. If its columns have names, they are lined
-        up with those of the writer or of earlier blocks. A block that is refused leaves the writer
-        as it was.
+        A `Tensor` keeps its labels and annotations. If it has column names, its columns are aligned
+        by name with those of the writer or of earlier blocks. A rejected block leaves the writer
+        unchanged.
         """
         with within(self._call.copy()), self._where:
             self._check_usable()
@@ -141,20 +141,20 @@ class Writer:
         return raw, labels
 
     def _own_labels(self) -> Labels:
-        """What the blocks had."""
+        """Return the labels collected so far, joining those of the blocks on the leading axis."""
         labels, leading = list[Kinds](self._labels), self._header.layout.order[0]
         parts, sizes = zip(*self._parts or [({}, 0)], strict=True)
         labels[leading] = LazyKinds(joined_kinds(parts, sizes, axis_word(leading, len(labels))))
         return read_all(labels)
 
     def add(self, coords: Any, values: Any) -> None:
-        """Add entries in any order. Those at one position are summed, whichever calls they come in.
+        """Add entries in any order. Duplicates are summed, even across calls.
 
-        Entries that are refused leave the writer as it was. The arrays may be reused afterwards.
+        Rejected entries leave the writer unchanged. The arrays are copied, so they can be reused.
 
         Args:
             coords: The indices of `n` entries, with shape `(ndim, n)`.
-            values: Their `n` values, or one for all.
+            values: The `n` values, or one scalar for all the entries.
         """
         with within(self._call.copy()), self._where:
             self._check_usable()
@@ -171,7 +171,7 @@ class Writer:
             self._refusal = None
 
     def _check(self, block: RawTensor) -> None:
-        """Refuse a block before any of it is written."""
+        """Validate a block before any of it is written."""
         (added, *inner), done = block.stored_shape, self._builder.rows
         if tuple(inner) != self._header.stored_shape[1:]:
             wanted = self._shape("any")
@@ -197,7 +197,7 @@ class Writer:
             index_type(dtype, rows - 1 + self._options.profile.index_headroom, "indices_0")
 
     def _finish(self, named_rows: int) -> tuple[int, ...]:
-        """Return the final shape."""
+        """Finish writing the tensor, and return its final shape."""
         self._check_usable()
         rows = self._builder.rows
         if sorter := self._sorter:
@@ -231,7 +231,7 @@ class Writer:
         if raw.layout is header.layout and raw.dtype == header.dtype and raw.fill is header.fill:
             return raw
         values = raw.element._with(exactly(raw.element.values, header.dtype))
-        # A dense block has no fill of its own, so it sheds what equals the writer's.
+        # A dense block has no fill value, so use the writer's and drop the entries equal to it.
         fill = header.fill if raw.layout.all_dense else raw.fill
         fill = None if fill is None else exactly(fill, header.dtype)
         return reformat(replace(raw.with_arrays(element=values), fill=fill), header.layout)
@@ -240,7 +240,7 @@ class Writer:
 def _entries(
     coords: Any, values: Any, shape: Sequence[int | None], dtype: DType
 ) -> tuple[list[Array], Sequence[int], Array]:
-    """Checked copies of the indices, the largest on each axis, and a copy of the values."""
+    """Validate and copy entries. Return the indices, the maximum on each axis, and the values."""
     try:
         given, numbers = (
             [np.asarray(unmasked(axis)) for axis in coords],
@@ -263,7 +263,7 @@ def _entries(
     columns = [indices.astype(INT32 if indices.dtype == INT32 else INT64) for indices in given]
     largest = inspect_indices(columns).largest if count else [-1] * len(shape)
     for axis, size in enumerate(shape):
-        # Seen as unsigned, a negative index is a huge one.
+        # `largest` treats indices as unsigned, so this also catches negative ones.
         limit = min(limits.EXTENT if size is None else size, 1 << 8 * columns[axis].itemsize - 1)
         if largest[axis] >= limit:
             index = least if (least := given[axis].min()) < 0 else given[axis].max()
@@ -275,7 +275,7 @@ def _entries(
 
 
 def _refuse_triplets(block: object, ndim: int) -> None:
-    """Indices and values side by side would otherwise pass for a few dense rows."""
+    """Reject a `(rows, columns, values)` tuple, which would be mistaken for dense rows."""
     if isinstance(block, tuple) and len(block) == ndim + 1:
         indices = (np.array(part, object) for part in block[:-1])
         if all(axis.ndim == 1 and all(isinstance(n, Integral) for n in axis) for axis in indices):
@@ -286,7 +286,7 @@ def _refuse_triplets(block: object, ndim: int) -> None:
 
 
 def _checked_shape(layout: Layout, shape: Sequence[int | None]) -> tuple[int, ...]:
-    """With 0 for an open size."""
+    """Validate a shape, and return it with 0 in place of None."""
     leading, *inner = layout.to_stored(shape)
     for size in [leading or 0, *inner]:
         if not isinstance(size, Integral) or not 0 <= int(size) <= limits.EXTENT:
@@ -306,7 +306,7 @@ def writing(
     given: tuple[Any, Any],
     options: SaveOptions,
 ) -> Iterator[Writer]:
-    """Yields once, as the body of a context manager does. `given` is labels and annotations."""
+    """Implement the context manager `binsparse.writer`. `given` is `(labels, annotations)`."""
     target.require_container("a writer")
     # No `located` may span the `yield`: errors in the caller's block are not about this file.
     with located(target.name):
@@ -331,7 +331,7 @@ def writing(
             structure = declared_structure(str(options.structure), sized, dtype, layout)
             header = replace(header, shape=sized, structure=structure)
         sizes = [None if size is None else int(size) for size in shape]
-        # Now, rather than after hours of writing. Those of an open axis may be still to come.
+        # Fail now, not after hours of writing. Labels of an axis of unknown size may still grow.
         require_fit(labels := with_given((), ndim, *given), sizes)
     options, beside = target.with_scratch(options), dict[Key, Node]()
     with target.tensor_slot(group, beside) as slot:
@@ -342,7 +342,7 @@ def writing(
             with options.call(), located(target.name):
                 own = handle._own_labels()
                 names = [kinds.get(NAMES) for kinds in own]
-                if given[0] is not None:  # None leaves an axis the names of its blocks.
+                if given[0] is not None:  # An axis given None keeps the names from its blocks.
                     names = [
                         old if new is None else new
                         for old, new in zip(names, given[0], strict=True)
