@@ -1,4 +1,4 @@
-"""Changing the members of a container that may hold other things."""
+"""Adding, replacing and deleting members of an existing container."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ from binsparse.tree.writing import as_group, write_contents, write_member
 
 
 def locate(node: StoredGroup, path: str | None) -> tuple[StoredGroup, Key | None]:
-    """The group that is to hold a path, created as far as it is missing, and the key in it.
+    """Return the parent group of `path` and the key within it, creating missing groups.
 
-    The key is None for the group's own contents.
+    The key is None if the path names `node` itself.
     """
     names = split_path(path)
     limits.check_nesting(len(node.path) + len(names))
     for depth, name in enumerate(names[:-1]):
-        # As in reading, a key with slashes in it comes before a path.
+        # As when reading, an existing key that contains slashes takes precedence over a path.
         if node.key_for(rest := "/".join(names[depth:])) is not None:
             return node, rest
         if node.key_for(name) is None:
@@ -43,7 +43,7 @@ def _tensor_arrays(node: StoredGroup) -> list[str]:
 
 
 def _old_contents(node: StoredGroup, keys: list[Key], is_tensor: bool) -> list[str]:
-    """The members that make up the group's own tensor or dict. Any others are to be kept."""
+    """Return the members that new contents would replace. Raise if any other is in the way."""
     tree, old = node.tree, _tensor_arrays(node)
     needed = [tree.member_name(key) for key in keys]
     taken = set(node.group.names())
@@ -70,7 +70,7 @@ def _replacing_contents(node: StoredGroup, old: list[str], is_tensor: bool) -> I
 
 
 def _labels_beside(node: Node) -> StoredGroup | None:
-    """A group of that name is a user's own, unless it has the names of a tensor's axis."""
+    """Return a tensor's `labels` group, or None if it has no axis names and so is user data."""
     if not isinstance(node, StoredGroup) or node.key_for(LABELS) is None or not node.tensor:
         return None
     labels = node.child(LABELS)
@@ -82,7 +82,7 @@ def _labels_beside(node: Node) -> StoredGroup | None:
 
 
 def drop_labels(node: StoredGroup) -> None:
-    """The labels that the old tensor left must not pass for those of a new one."""
+    """Delete the old tensor's labels, so that they are not mistaken for the new tensor's."""
     labels = node.child(LABELS) if node.tensor and node.key_for(LABELS) else None
     if not isinstance(labels, StoredGroup) or labels.tensor or not node.tensor:
         return
@@ -107,7 +107,7 @@ def _drop(labels: StoredGroup, stale: list[Key]) -> None:
 
 
 def replace_labels(node: StoredGroup, new: GroupNode) -> None:
-    """For a tensor that has taken another's place. What users keep under that name stays."""
+    """Replace the old tensor's labels with `new`, keeping any user data in the `labels` group."""
     if node.key_for(LABELS) is None:
         assign(node, LABELS, new, SaveOptions())
         return
@@ -124,7 +124,7 @@ def replace_labels(node: StoredGroup, new: GroupNode) -> None:
 
 
 def _settled(node: StoredGroup, key: Key) -> tuple[Key, bool]:
-    """The key that is meant, and whether it is new."""
+    """Return the key as the group spells it, and whether it is new."""
     tree, found = node.tree, node.key_for(key)
     if found is not None:
         return found, False
@@ -136,12 +136,12 @@ def _settled(node: StoredGroup, key: Key) -> tuple[Key, bool]:
 
 @contextmanager
 def _replacing_member(node: StoredGroup, key: Key, is_new: bool) -> Iterator[tuple[Group, str]]:
-    """The group to create the key's member in, and the name to give it."""
+    """Yield the group in which to create the member for `key`, and the member's name."""
     old = None if is_new else member_of(node.tree.entry(key))
     name = old or node.tree.free_name(key)
     had_labels = False
     if old:
-        with suppress(BinsparseError):  # A damaged member can be replaced too.
+        with suppress(BinsparseError):  # A corrupt member can be replaced too.
             had_labels = bool(_labels_beside(node.child(key)))
         node.file.forget((*node.path, old))
     with node.group.replacing([old] if old else [], []) as draft:
@@ -153,7 +153,7 @@ def _replacing_member(node: StoredGroup, key: Key, is_new: bool) -> Iterator[tup
 
 
 def slot_for(node: StoredGroup, key: Key | None) -> AbstractContextManager[Group]:
-    """Refuses at once what cannot be done, and changes nothing until it is entered."""
+    """Return a context that yields the group for a new tensor. Validate now; modify on entry."""
     if key is None:
         return _replacing_contents(node, _old_contents(node, [], True), True)
     settled, is_new = _settled(node, key)
@@ -174,7 +174,7 @@ def assign(
     options: SaveOptions,
     changing: Callable[[], AbstractContextManager[object]] = nullcontext,
 ) -> None:
-    """`changing` is entered once every check has passed and the first change is about to come."""
+    """Store `new` at `key`. `changing` is entered after the checks, before the first change."""
     if key is None:
         new = as_group(new)
         is_tensor = bool(new.tensor)
@@ -191,7 +191,7 @@ def assign(
                 replace_labels(node, labels)
             elif is_tensor and LABELS not in beside:
                 drop_labels(node)
-            # Beside a tensor, members and attributes join those that the group has.
+            # When saving a tensor, merge its members and attributes into the group's existing ones.
             for name, member in beside.items() if is_tensor else ():
                 assign(node, name, member, options.for_members())
             node.tree.attrs = attrs

@@ -1,6 +1,6 @@
-"""The options of the verbs, each checked once as it comes in.
+"""Read and save options, each validated once on entry.
 
-The third kind, what a read is to deliver, is `adapters.request.Request`.
+The options that describe the result of a read are in `adapters.request.Request`.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ def _check_positive(**numbers: Any) -> None:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How to understand a source, and what reading it may use."""
+    """How to interpret a source, and the resources that reading it may use."""
 
     dialect: str | None = None
     index_base: int | None = None
@@ -60,7 +60,7 @@ class ReadOptions:
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any], **others: Any) -> ReadOptions:
-        """Pick the options out of a verb's `locals()`."""
+        """Build the options from a public function's `locals()`."""
         return cls(**{name: arguments[name] for name in READING if name in arguments}, **others)
 
     def __post_init__(self) -> None:
@@ -82,7 +82,7 @@ class ReadOptions:
         _check_positive(threads=self.threads, max_bytes=self.max_bytes)
 
     def call(self, outer: Call | None = None) -> AbstractContextManager[Call]:
-        """Within an `outer` call, such as a save, that one's threads, memory and progress hold."""
+        """Return the context for a read. Threads, memory and progress of `outer` take priority."""
         call = outer.copy() if outer else Call()
         call.threads, call.max_bytes = (
             call.threads or self.threads,
@@ -98,7 +98,7 @@ class SaveOptions:
     """How a tensor is to be stored."""
 
     format: FormatLike | Layout | None = None
-    #: None and "keep" leave it as it is, "general" stores both triangles.
+    #: None and "keep" preserve the structure; "general" stores both triangles.
     structure: str | None = None
     iso: bool | None = None
     dtype: DType | None = None
@@ -112,14 +112,14 @@ class SaveOptions:
     memory: int | None = None
     #: The folder to spill to.
     scratch: str | None = None
-    #: Inside a nested object, the options that reshape a tensor are for the sparse ones.
+    #: Set inside a nested object, where dense arrays ignore every option but compression.
     spares_dense: bool = False
     #: Collects `Call.sources` over all the calls that write one target.
     sources: dict[Any, ReadOptions] = dataclasses.field(default_factory=dict, compare=False)
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any], **others: Any) -> SaveOptions:
-        """Pick the options out of a verb's `locals()`, and check them."""
+        """Build and validate the options from a public function's `locals()`."""
         format, structure, iso, attrs = map(arguments.get, ("format", "structure", "iso", "attrs"))
         dtype, index_dtype = arguments.get("dtype"), arguments.get("index_dtype")
         if structure not in (None, "keep", "general", "auto"):
@@ -162,7 +162,7 @@ class SaveOptions:
 
     @property
     def folds(self) -> bool:
-        """Whether a structure is to be found or verified, which takes the whole tensor."""
+        """Whether a symmetry must be detected or verified, which needs the whole tensor."""
         return self.structure not in (None, "keep", "general")
 
     def for_members(self) -> SaveOptions:

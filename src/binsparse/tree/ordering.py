@@ -1,7 +1,7 @@
-"""Putting a tensor in the order and form in which it is to be stored.
+"""Converting a tensor to the order and format in which it will be stored.
 
-This is the only code that chooses between memory, blocks of rows, a transposition on disk and a
-sort on disk.
+Only this module chooses between converting in memory, streaming blocks of rows, transposing on
+disk and sorting on disk.
 """
 
 from __future__ import annotations
@@ -42,13 +42,13 @@ from binsparse.runtime.memory import working_memory
 from binsparse.runtime.threads import thread_count
 from binsparse.tree.options import SaveOptions
 
-# The target need not lie on the scratch folder's disk, so only the absurd is refused.
+# The target may be on a larger disk than the scratch folder, so reject only absurd sizes.
 LEAST_CHECKED_BYTES, MOST_COMPRESSION = 1 << 36, 1000
 
 
 @contextmanager
 def ordered(source: Lazy, options: SaveOptions, whole: str | None = None) -> Iterator[Stream]:
-    """`whole` says why the caller needs all of the tensor in memory, if it does."""
+    """Yield the tensor in its stored form. `whole` is a reason to load all of it, if any."""
     header, fits = source.header, _fits(source.header, options)
     whole = "structure= is verified" if options.folds else whole
     if whole and current().memory and not fits:
@@ -78,12 +78,12 @@ def ordered(source: Lazy, options: SaveOptions, whole: str | None = None) -> Ite
 
 
 def stays_in_memory(source: Lazy, options: SaveOptions) -> bool:
-    """Whether it is there already, and within any working memory that the user has set."""
+    """Return whether the tensor is already in memory, and fits any `memory=` that was given."""
     return source.in_memory and (not current().memory or _fits(source.header, options))
 
 
 def prepare(raw: RawTensor, options: SaveOptions) -> RawTensor:
-    """A checked tensor in memory, exactly as it is to be written."""
+    """Convert a validated in-memory tensor to exactly the form that will be written."""
     layout = options.layout(raw)
     if raw.structure and options.structure == "general":
         raw = expand(raw, layout)
@@ -101,7 +101,7 @@ def prepare(raw: RawTensor, options: SaveOptions) -> RawTensor:
 
 
 def _padding_bytes(header: Header, options: SaveOptions) -> int:
-    """The most that the new layout's dense levels take, however few the entries."""
+    """Return the size of the largest array that the new layout's dense levels require."""
     layout, positions, most = options.layout(header), 1, 0
     if layout.stores_like(header.layout):
         return 0
@@ -119,7 +119,7 @@ def _fits(header: Header, options: SaveOptions) -> bool:
 
 
 def _stored_header(header: Header, options: SaveOptions) -> Header:
-    """What `prepare` would give, found by trying it on a block of no rows."""
+    """Return the header that `prepare` would produce, by running it on an empty block."""
     layout = options.layout(header)
     shape = layout.to_logical([0, *layout.to_stored(header.shape)[1:]])
     iso = header.iso and (layout.all_dense or not header.layout.all_dense)
@@ -145,7 +145,7 @@ def _stored_header(header: Header, options: SaveOptions) -> Header:
 
 
 def require_disk(header: Header, options: SaveOptions) -> None:
-    """A dense level over a huge axis would take hours to fill the disk."""
+    """Raise now if the dense levels exceed the disk, rather than after hours of writing."""
     layout = header.layout
     dense = sum(level.rank for level in takewhile(lambda level: not level.sparse, layout.levels))
     size = math.prod(header.stored_shape[:dense])
@@ -161,7 +161,7 @@ def require_disk(header: Header, options: SaveOptions) -> None:
 
 
 def _row_width(layout: Layout, shape: Sequence[int]) -> int | None:
-    """The positions that a leading index takes, however empty. None if that depends on entries."""
+    """Return the dense positions per row, or None if that number depends on the entries."""
     is_sparse = [level.sparse for level in layout.levels for _ in range(level.rank)]
     if is_sparse != sorted(is_sparse):
         return None
@@ -170,11 +170,11 @@ def _row_width(layout: Layout, shape: Sequence[int]) -> int | None:
 
 
 def _row_blocks(source: Lazy, layout: Layout) -> Callable[[], Iterator[Bounds]] | None:
-    """Ranges of the new leading axis, if it can be written by them with no sorting between."""
+    """Return a function that yields ranges of the new leading axis, or None if a sort is needed."""
     header, most = source.header, 4 * SIZES.block_entries
     width = _row_width(layout, header.shape)
     if layout.stores_like(header.layout):
-        width = min(width or 0, most)  # The source's own cuts allow for its dense levels.
+        width = min(width or 0, most)  # The source's blocks already allow for dense levels.
     if width is None or width > most or header.structure:
         return None
     # Each core needs a few chunks of a block to compress, or to fetch from a GPU.
@@ -200,7 +200,7 @@ def _by_rows(
 def _spilled(
     source: Lazy, stored: Header, scratch: ExitStack
 ) -> tuple[Callable[[], Generator[Columns, None, None]], int]:
-    """Read the source to disk. Return what gives its entries back in order, and their count."""
+    """Spill the source to disk. Return a function that yields sorted entries, and their count."""
     header, layout = source.header, stored.layout
     if header.ndim == 2 and header.layout.ends_sparse and not header.structure:
         transposer = scratch.enter_context(closing(DiskTransposer(source, layout.order[0])))
@@ -221,7 +221,7 @@ def _spilled(
 def by_entries(
     header: Header, blocks: Callable[[], Generator[Columns, None, None]]
 ) -> Generator[Piece, None, None]:
-    """The arrays of a layout, from sorted entries."""
+    """Yield the arrays of `header.layout` in blocks, built from sorted entries."""
     shape = header.stored_shape
     builder = LevelBuilder(header.layout, shape, header.fill_or_zero, SIZES.block_entries)
     with closing(blocks()) as sorted_blocks:
@@ -233,7 +233,7 @@ def by_entries(
 def _with_values(
     pieces: Generator[Piece, None, None], dtype: DType, is_iso: bool
 ) -> Generator[Piece, None, None]:
-    """Cast the values, and verify that they are all one if that is asked for."""
+    """Cast the values and, if `is_iso`, verify that they are all equal."""
     first = None
     with closing(pieces):
         for piece in pieces:

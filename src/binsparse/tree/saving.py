@@ -1,4 +1,4 @@
-"""Saving a user's object or another file's nodes, to a container or in another format."""
+"""The implementation of `save` and `convert`, for Binsparse containers and other formats."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ def write_foreign(
     let_go: Callable[[], None] = lambda: None,
     beside: Mapping[str, object] | None = None,
 ) -> None:
-    """`let_go` is called once the source has been read, and before the target is replaced."""
+    """Write a non-Binsparse file. Call `let_go` after reading, before replacing the target."""
     format, place = target.format, target.place
     assert format and format.write and place
     if options.profile is not DEFAULT:
@@ -107,7 +107,7 @@ def write_foreign(
         labels = read_all(labels) if format.has_labels else ()
         if not format.beside:
             labels = [{kind: filled(one) for kind, one in kinds.items()} for kinds in labels]
-        # The options that reshape a tensor are not meant for those beside it.
+        # The conversion options apply to the main tensor only, not to side data.
         stream_of = partial(_stream, format, options=SaveOptions(), whole=None)
         output = Output(
             path, target.name, group, compress, dense_structure, labels, beside or {}, stream_of
@@ -127,7 +127,7 @@ def _stream(
     if format.streams_as:
         options = replace(options, format=format.streams_as(options.layout(source.header)))
         if not format.has_structure:
-            if options.folds:  # It is verified, though it cannot be stored.
+            if options.folds:  # Verify the symmetry, although the format cannot store it.
                 with ordered(source, options) as verified:
                     source = Stored.of(verified.whole)
             options = replace(options, structure="general")
@@ -166,7 +166,7 @@ def convert(
 
 
 def _let_go(file: OpenFile) -> None:
-    """The source may be the target itself, which Windows replaces only once it is closed."""
+    """Close the source: it may also be the target, and Windows cannot replace an open file."""
     file.check_unchanged()
     file.close()
 
@@ -223,7 +223,7 @@ def _follows_axes(node: Node) -> bool:
 
 
 def _copy(node: Node, guard: CycleGuard, left_out: list[Key]) -> Node:
-    """Groups are listed now, since the target may lie inside one. Arrays wait their turn."""
+    """Copy a node tree. List groups now, as the target may be inside one, but read arrays later."""
     if not isinstance(node, StoredNode):
         return node
     copy: Node = node
@@ -237,7 +237,7 @@ def _copy(node: Node, guard: CycleGuard, left_out: list[Key]) -> Node:
             members = {key: _copy(node.child(key), guard, left_out) for key in node.keys()}
             if tensor and tensor.has_own_labels and LABELS not in members:
                 members |= label_nodes(tensor.labels(), tensor.header.ndim)
-            # A tensor's descriptor takes the container's attributes.
+            # A tensor's native attributes are stored with its descriptor instead.
             attrs = {**({} if tensor else native), **node.attrs}
             copy = GroupNode(members, node.kind, attrs, tensor)
     left_out += [f"{'/'.join(node.path)}@{name}" for name in lost]

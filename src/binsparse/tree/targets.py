@@ -1,4 +1,4 @@
-"""What a save goes to: opening it, and refusing to replace its own source by less."""
+"""Opening the target of a save, and refusing to lose data when the target is also the source."""
 
 from __future__ import annotations
 
@@ -40,20 +40,20 @@ from binsparse.tree.stored import CycleGuard, FileGroup, ForeignRoot, StoredNode
 from binsparse.tree.tree_header import Key
 from binsparse.tree.writing import write_contents, write_members
 
-#: Something that a file holds: its path, and for the names of a tensor's axes, those names.
+#: An item in a file: its path and, if it is a tensor's axis names, the names themselves.
 Item = tuple[str, Array | None]
 
 
 @dataclass
 class Target:
-    """A caller's open group; or a place, with the container or other format that it names."""
+    """A save's destination: the caller's open group, or a place with its container or format."""
 
     name: str
     group: Group | None = None
     place: Place | None = None
     container: Container | None = None
     format: Foreign | None = None
-    #: What has been read for it; see `Call.sources`.
+    #: The sources read while writing this target; see `Call.sources`.
     sources: dict[Any, ReadOptions] = field(default_factory=dict)
 
     @classmethod
@@ -76,13 +76,13 @@ class Target:
 
     @property
     def is_by_default(self) -> bool:
-        """Whether the container was chosen for want of a suffix that names one."""
+        """Whether the default container was chosen because the suffix names no file type."""
         if not self.place or not self.container or self.name.startswith("<"):
             return False
         return not containers.for_target(self.place)
 
     def with_scratch(self, options: SaveOptions) -> SaveOptions:
-        """Work spills beside the target, since the system's temporary folder is often memory."""
+        """Default `scratch` to the target's folder, since the system's temp folder is often RAM."""
         options = replace(options, sources=self.sources)
         if options.scratch or not isinstance(self.place, LocalPlace):
             return options
@@ -108,7 +108,7 @@ class Target:
     def staged(
         self, keep: bool, owns_folder: FolderGuard | None, group: str | None = None
     ) -> Iterator[Path]:
-        """A draft that replaces the place if the block ends well. `group` is what it changes."""
+        """Yield a temporary path that replaces the target on success. `group` is what changes."""
         assert self.place
         with self.place.staged(keep, owns_folder) as draft:
             yield draft
@@ -147,7 +147,7 @@ class Target:
                 try:
                     yield StoredGroup(file, (), root)
                 except BaseException:
-                    if self.group:  # Its members have changed in place, so its headers must too.
+                    if self.group:  # The members were changed in place, so update the headers too.
                         file.flush()
                     raise
                 file.flush()
@@ -156,7 +156,7 @@ class Target:
     def committing(
         self, group: str | None, options: SaveOptions
     ) -> Iterator[Callable[[Node], None]]:
-        """A function that writes a node at `group`. The file is replaced when the block ends."""
+        """Yield a function that writes a node at `group`. The file is replaced on exit."""
         if group is None and not self.group:
             with self.root(keep=False) as root:
                 yield lambda node: write_contents(root, node, options)
@@ -166,9 +166,9 @@ class Target:
 
     @contextmanager
     def tensor_slot(self, group: str | None, beside: Mapping[Key, Node]) -> Iterator[Group]:
-        """The group into which one tensor is about to be written.
+        """Yield the group to write one tensor into.
 
-        The labels that `beside` holds when the block ends are written next to it.
+        On exit, the labels that `beside` holds by then are written next to the tensor.
         """
         if group is None and not self.group:
             with self.root(keep=False) as root:
@@ -195,7 +195,7 @@ def refuse_loss(
     group: str | None,
     sources: Mapping[tuple[str, tuple[str, ...]], ReadOptions],
 ) -> None:
-    """Raise if `group` of the target was read for the draft, and holds more than the draft's."""
+    """Raise if the save read from `group` in the target, and the draft would lose some of it."""
     names = tuple(split_path(group))
     read = (
         options
@@ -227,7 +227,7 @@ def _lost(old: Node, new: Node) -> list[object]:
     lost = list[object]()
     for path, names in _contents(old, "", CycleGuard()):
         if path not in kept:
-            if not (lost and path.startswith(f"{lost[-1]}/")):  # A group stands for its members.
+            if not (lost and path.startswith(f"{lost[-1]}/")):  # Skip members of a lost group.
                 lost.append(path)
         elif names is not None and (others := kept[path]) is not None:
             known = set(others.tolist())
@@ -240,7 +240,7 @@ def _lost(old: Node, new: Node) -> list[object]:
 
 
 def _sole_member(node: Node) -> Node:
-    """A group of just one matrix stands for it, as it does on reading."""
+    """Return a group's only member, as reading does for a single matrix, or else the node."""
     if isinstance(node, StoredGroup) and not node.tensor and not _attributes(node):
         if len(keys := node.keys()) == 1:
             return node.child(keys[0])
@@ -265,7 +265,7 @@ def _contents(node: Node, path: str, guard: CycleGuard) -> Iterator[Item]:
         for key in group.keys():
             child = group.child(key)
             if key == LABELS and tensor and isinstance(child, FileGroup):
-                ndim = tensor.header.ndim  # The tensor's own labels are listed by kind.
+                ndim = tensor.header.ndim  # `_tensor_contents` has listed the tensor's own labels.
                 own = (name for name in child.keys() if not parse_member(name, ndim))
                 yield from ((f"{path}{key}/{name}", None) for name in own)
             else:
@@ -274,9 +274,9 @@ def _contents(node: Node, path: str, guard: CycleGuard) -> Iterator[Item]:
 
 
 def _tensor_contents(tensor: StoredTensor, path: str) -> Iterator[Item]:
-    """Labels are listed without their axis, since the draft may be transposed."""
+    """Yield a tensor's attributes and labels, ignoring axes since the draft may be transposed."""
     yield from ((f"{path}@{name}", None) for name in tensor.header.attrs)
-    with suppress(FormatError):  # Labels that cannot be read are no loss.
+    with suppress(FormatError):  # Unreadable labels do not count as lost.
         axes = tensor.labels()
         yield from ((f"{path}{LABELS}/{kind}", None) for kinds in axes for kind in kinds)
         if names := [kinds[NAMES].astype("T") for kinds in axes if NAMES in kinds]:

@@ -1,4 +1,4 @@
-"""Making nodes of a user's object, checked throughout, and writing nodes into new groups."""
+"""Building validated nodes from a user's object, and writing nodes into new groups."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class BinsparseSink(TensorSink):
         self.group.remove_array(name)
 
     def index_type(self, name: str, largest: int) -> DType:
-        """That which is asked for, or else that which the source had."""
+        """Return the requested index type, or else the source's, or else one that fits."""
         own = self.header.indices.get(name)
         if self.options.index_dtype is not None:
             dtype = index_type(self.options.index_dtype, largest, name)
@@ -68,7 +68,7 @@ class BinsparseSink(TensorSink):
 
 
 def tensor_writer(source: Lazy, options: SaveOptions) -> Callable[[Group], object]:
-    """What is in memory is checked now, before anything is written."""
+    """Return a function that writes the tensor to a group. Validate in-memory tensors now."""
     if options.profile is not DEFAULT:
         asked = replace(options, profile=DEFAULT).layout(source.header)
         if asked.order != (written := options.layout(source.header)).order:
@@ -101,7 +101,7 @@ def write_member(group: Group, name: str, node: Node, options: SaveOptions) -> A
         write_contents(group.create_group(name), node, options)
         return {"member": name}
     group.create_plain(name, node.array())
-    # Release 0.1.0 would hand over text under "strings" undecoded.
+    # Text gets its own key, because release 0.1.0 would return it undecoded under "strings".
     key = "strings" if "S" in str(node.saved_type) else "text"
     return {"member": name} | ({key: node.saved_type} if node.saved_type else {})
 
@@ -125,11 +125,11 @@ def write_members(group: Group, node: GroupNode, options: SaveOptions, holds_ten
 
 
 class OpenGroup:
-    """Marks the mappings that `binsparse.open` gives."""
+    """A marker base class for the groups that `binsparse.open` returns."""
 
 
 class _UsersTensor(NamedTuple):
-    """Its options were settled when it was checked."""
+    """A user's tensor. `write` ignores `options`, which were fixed when it was validated."""
 
     writer: Callable[[Group], object]
 
@@ -138,7 +138,7 @@ class _UsersTensor(NamedTuple):
 
 
 def label_nodes(labels: Labels, ndim: int) -> dict[Key, Node]:
-    """What goes beside a tensor for them."""
+    """Return the `labels` member to store next to a tensor, or {} if there are no labels."""
     members = {key: encode_column(one) for key, one in as_members(read_all(labels), ndim).items()}
     return {LABELS: node_of(members, SaveOptions())} if members else {}
 
@@ -146,7 +146,7 @@ def label_nodes(labels: Labels, ndim: int) -> dict[Key, Node]:
 def array_node(
     array: object, options: SaveOptions, labels: Any = None, annotations: Any = None
 ) -> Node:
-    """An array of any library. What is in memory is checked now, before anything is written."""
+    """Return the node for an array of any library. An in-memory array is validated now."""
     if (source := lazy_of(array, options.dtype)) is None:
         raise unsupported(array)
     beside = label_nodes(
@@ -166,7 +166,7 @@ def plain_key(key: object) -> Key:
 
 
 def is_nested(value: object) -> TypeGuard[Mapping[Any, Any] | Sequence[Any]]:
-    """SciPy's DOK arrays are dicts too, but they have a shape."""
+    """Return whether `value` is a mapping, list or tuple, but not a SciPy DOK array (a dict)."""
     return isinstance(value, Mapping | list | tuple) and not hasattr(value, "shape")
 
 
@@ -198,7 +198,7 @@ def _strings(value: object) -> ArrayNode | None:
 
 
 def node_of(value: object, options: SaveOptions) -> Node:
-    """`options.attrs` go to the outermost tensor or group."""
+    """Convert an object to a node tree. `options.attrs` go on the outermost tensor or group."""
     node = _node(value, options, [], {})
     if isinstance(node, GroupNode) and not node.tensor and options.attrs is not None:
         node.attrs = plain_attrs(options.attrs)
