@@ -1,1 +1,1 @@
-"""One tree of nodes for files and nested objects, and the walks that read and write it."""
+"""A common node tree for files and nested objects, and the code that reads and writes it."""

@@ -36,7 +36,7 @@ OUR_ATTRIBUTES = (KEY, TREE_KEY, *CRC_KEYS)
 
 
 class StoredArray(StoredNode, ArrayNode):
-    """A dataset without a descriptor. One of numbers can also be read as a tensor."""
+    """A dataset without a descriptor. A numeric dataset can also be read as a dense tensor."""
 
     def __init__(
         self, file: OpenFile, path: NodePath, dataset: Dataset, saved_type: object
@@ -86,7 +86,7 @@ class StoredArray(StoredNode, ArrayNode):
 
 
 def column_length(node: Node) -> int | None:
-    """Of a member of the labels, if it has items to follow an axis with."""
+    """Return the length of a label column, or None if the node is not a column."""
     if isinstance(node, StoredArray):
         return next(iter(node.dataset.shape), None)
     if isinstance(tensor := node.tensor, StoredTensor):
@@ -143,7 +143,7 @@ class BinsparseTensor(StoredTensor):
             readers = {}
             for key, kind in ((key, kind) for key, (n, kind) in members.items() if n == axis):
                 length = column_length(node := group.child(key))
-                # An array that is neither names nor as long as the axis is a user's own.
+                # An array is user data, not a label, unless it holds names or matches the axis.
                 if length is not None and (kind == NAMES or length == self.raw.shape[axis]):
                     readers[kind] = partial(_column, node)
             return LazyKinds(readers)
@@ -152,7 +152,7 @@ class BinsparseTensor(StoredTensor):
 
     @property
     def has_own_labels(self) -> bool:
-        """Whether the C library wrote it as a SuiteSparse problem, whose texts name its axes."""
+        """Whether this is a SuiteSparse problem from the C library, with labels in its texts."""
         return b'"role"' in self.text.data and self.translated.draft.is_problem
 
     def _problem_labels(self, beside: StoredGroup) -> Labels:
@@ -165,13 +165,13 @@ class BinsparseTensor(StoredTensor):
         return axis_names(self.raw.shape, text)
 
     def _copy_options(self, header: Header, options: SaveOptions) -> SaveOptions:
-        """The container's own attributes come along."""
+        """Add the group's native attributes to the `attrs` that the copy will store."""
         native = {k: v for k, v in native_attrs(self.group).items() if k not in header.attrs}
         return replace(options, attrs={**native, **(options.attrs or {})}) if native else options
 
 
 def native_attrs(group: Group) -> dict[str, Any]:
-    """The container's own attributes, as far as JSON can hold them."""
+    """Return the group's native (e.g. HDF5) attributes, skipping any that JSON cannot hold."""
     attrs: dict[str, Any] = {}
     for name in group.attribute_names():
         with suppress(BinsparseError):
@@ -213,7 +213,7 @@ class StoredGroup(FileGroup):
 
     @property
     def kind(self) -> str:
-        """A list to which another tool has added a member becomes a dict."""
+        """The group's type. A list counts as a dict once another tool has added a member."""
         tree = self.tree
         return "dict" if tree.is_sequence and tree.count() != len(tree.listed) else tree.kind
 
@@ -242,7 +242,7 @@ class StoredGroup(FileGroup):
             return list(self.tree.entries())
 
     def subgroup(self, key: Key) -> StoredGroup | None:
-        """A group that can be found without parsing the header, which is slow if it is long."""
+        """Return a subgroup if it can be found without the slow parse of a long tree header."""
         if self.path in self.file.trees or self.group.names_are_files:
             return None
         if not isinstance(key, str) or not OWN_NAME.fullmatch(key):
@@ -250,7 +250,7 @@ class StoredGroup(FileGroup):
         with self.at():
             header = self.group.header(TREE_KEY)
             if header and encode_json([key, {"member": key}]).encode() not in header.data:
-                return None  # The key may be a plain value's, whatever another tool has added.
+                return None  # The key may name a plain value, which hides a same-named group.
             found = self.group.get(key)
         limits.check_nesting(len(path := (*self.path, key)))
         return StoredGroup(self.file, path, found) if isinstance(found, Group) else None

@@ -1,4 +1,4 @@
-"""The way to a node: from a file and a group's name, or from another process."""
+"""Finding a node by group name, or by an address that another process can reopen."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from binsparse.tree.options import ReadOptions
 from binsparse.tree.stored import CycleGuard, FileGroup, ForeignRoot, StoredNode, StoredTensor
 from binsparse.tree.tree_header import DICT_START, Key
 
-#: The parts of an annotation that has categories or missing values, here and in AnnData.
+#: The member names of a categorical or masked annotation, in Binsparse and in AnnData.
 CODED = (("codes", "categories"), ("values", "mask"))
 
 
@@ -36,13 +36,13 @@ def foreign_root(file: OpenFile) -> ForeignRoot | None:
 def _is_saved_object(root: StoredGroup) -> bool:
     with root.at():
         header = root.group.header(TREE_KEY)
-    # We put the type first, which spares parsing a long list of members.
+    # We write the type before the items, so a prefix test avoids parsing a long header.
     return bool(header and (header.data.startswith(DICT_START) or root.tree.kind != "group"))
 
 
 def root_of(file: OpenFile) -> FileGroup:
     root = container_root(file)
-    # A value that was added to another tool's file does not make it ours.
+    # A plain value added to another tool's file does not make it a Binsparse file.
     if root and (root.tensor or _is_saved_object(root)):
         return root
     if found := foreign_root(file) or root:
@@ -61,12 +61,12 @@ def find(file: OpenFile, group: str | None) -> Node:
         return root_of(file)
     container = container_root(file)
     with file.at(()):
-        # Telling whose file this is may list the root, which a tensor of ours does not need.
+        # Detecting the file's format may list the root group, so look for a descriptor first.
         member = container.group.find(path) if container else None
         if container and isinstance(member, Group) and member.header(KEY):
             return descend(container, path)
         root = root_of(file)
-        # A file of another tool may also hold groups that are no matrices of that format.
+        # Another tool's file may also hold groups that are not matrices in that tool's format.
         if isinstance(root, ForeignRoot) and root.key_for(path) is None:
             if container and member and path not in root.contents.absent:
                 return descend(container, path)
@@ -76,9 +76,9 @@ def find(file: OpenFile, group: str | None) -> Node:
 
 
 def descend(branch: FileGroup, key: Key, explain: bool = True) -> Node:
-    """The member with exactly this key, or else the one at this path.
+    """Return the member with exactly this key, or else the member at this path.
 
-    To `explain` a miss is to list the group, which is too slow for a mere test of membership.
+    With `explain`, the error for a missing key lists the group, which is too slow for `in` tests.
     """
     if isinstance(branch, StoredGroup) and (group := branch.subgroup(key)):
         return group
@@ -102,7 +102,7 @@ def descend(branch: FileGroup, key: Key, explain: bool = True) -> Node:
 
 def no_single_matrix(branch: FileGroup) -> BinsparseError:
     if names := branch.keys():
-        from binsparse.formats import unsupported  # It brings in the text readers.
+        from binsparse.formats import unsupported  # Deferred: it imports the text readers.
 
         choice = f"it holds {listing(names)}; choose one with group= (--group)"
         known = (
@@ -115,7 +115,7 @@ def no_single_matrix(branch: FileGroup) -> BinsparseError:
 
 
 def choose(node: Node, needs_matrix: bool) -> Node:
-    """What is meant: a Binsparse group whole, or else one matrix."""
+    """Return the node to read: a Binsparse group (unless `needs_matrix`), or a single matrix."""
     if not isinstance(node, StoredNode):
         if needs_matrix:
             raise ConversionError("the source is a plain value, not a matrix")
@@ -130,7 +130,7 @@ def choose(node: Node, needs_matrix: bool) -> Node:
                 "this is an annotation, whose arrays mean nothing apart; "
                 "read it from the matrix, with .annotations"
             )
-        if isinstance(node, StoredGroup):  # A group that holds just one matrix stands for it.
+        if isinstance(node, StoredGroup):  # If the group holds exactly one matrix, use that.
             matrices = [*islice((m for m in map(node.child, node.keys()) if m.tensor), 2)]
             if len(matrices) == 1:
                 return choose(matrices[0], needs_matrix)
@@ -151,7 +151,7 @@ def _holds_binsparse(node: Node, guard: CycleGuard) -> bool:
 
 @dataclass(frozen=True)
 class Address:
-    """Where a tensor is, in a form that can travel to another process."""
+    """A picklable location of a tensor, from which another process can reopen it."""
 
     place: Place
     stamp: Hashable
@@ -167,7 +167,7 @@ class Address:
         return cls(file.place, file.stamp, file.options, node.path, node.container != file.kind)
 
     def open(self) -> StoredTensor:
-        """The caller closes the node's file."""
+        """Open the file and return the tensor's node. The caller must close `node.file`."""
         file = OpenFile.open(self.place, self.options)
         with ExitStack() as on_failure, file.at(()):
             on_failure.callback(file.close)
@@ -186,14 +186,14 @@ class Address:
 def labels_and_beside(
     node: FileGroup, has_labels: bool, reads: bool = False
 ) -> tuple[Labels, list[Key]]:
-    """Return the labels to write with a group's tensor, and the names of all else beside it."""
+    """Return the labels to write with a group's tensor, and the names of everything else there."""
     tensor = node.tensor
     assert tensor
     labels: Labels | None = None
     try:
         labels = tensor.labels()
         labels = read_all(labels) if reads else labels
-    except BinsparseError:  # Bad labels must not stop a conversion that has no use for them.
+    except BinsparseError:  # Corrupt labels must not stop a conversion that does not use them.
         if has_labels and not node.is_ours:
             raise
     taken = labels if labels and has_labels else ()

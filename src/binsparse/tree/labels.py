@@ -1,4 +1,4 @@
-"""The labels of a tensor's axes as they are stored: beside it, in the group `labels`."""
+"""How axis labels and annotations are stored: in the group `labels`, next to the tensor."""
 
 from __future__ import annotations
 
@@ -14,20 +14,20 @@ from binsparse.ops.columns import Categorical, Column, Masked, with_missing
 from binsparse.ops.labels import Labels, axis_word
 
 LABELS = "labels"
-#: The key that marks a dict among the labels as one column.
+#: The key that marks a dict in the `labels` group as one encoded column.
 ENCODING = "encoding"
 NAMES_MEMBER = re.compile(r"(row|column|axis_\d+)_names")
 
 
 def axis_of(key: str | int) -> int | None:
-    """The axis that a member of the group follows, in a tensor of any rank."""
+    """Return the axis that a name such as "row_names" refers to, whatever the tensor's rank."""
     if found := re.match(r"(row|column|axis_(\d{1,2}))_", str(key)):
         return int(found[2] or found[1] == "column")
     return None
 
 
 def parse_member(key: str | int, ndim: int) -> tuple[int, str] | None:
-    """Its axis and its kind, if it belongs to a tensor of this rank."""
+    """Split a name such as "row_names" into `(0, "names")`, or return None if not for this rank."""
     if (axis := axis_of(key)) is None or axis >= ndim:
         return None
     word, _, kind = str(key).partition(f"{axis_word(axis, ndim)}_")
@@ -35,7 +35,7 @@ def parse_member(key: str | int, ndim: int) -> tuple[int, str] | None:
 
 
 def reversed_member(key: str | int, ndim: int) -> str | int:
-    """The member's name once the tensor is transposed."""
+    """Return the name that a label member gets when the tensor is transposed."""
     found = parse_member(key, ndim)
     return f"{axis_word(ndim - 1 - found[0], ndim)}_{found[1]}" if found else key
 
@@ -49,7 +49,7 @@ def as_members(labels: Labels, ndim: int) -> dict[str, Any]:
 
 
 def encode_column(column: Column) -> object:
-    """An array, or a dict of the parts that `spec/format.md` defines."""
+    """Encode a column as an array, or as a dict with the members that `spec/format.md` defines."""
     parts: dict[str, object]
     if isinstance(column, Categorical):
         categories = encode_column(column.categories)

@@ -1,4 +1,4 @@
-"""The walks that read every array: `load` stops at the first problem, and `validate` lists all."""
+"""Reading every array: `load` stops at the first problem, and `validate` lists them all."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from binsparse.tree.reopening import Reopened
 from binsparse.tree.stored import CycleGuard, FileGroup, StoredTensor
 from binsparse.tree.tree_header import SEQUENCES, Key
 
-# How often a load starts again because a save replaced the folder or URL under it.
+# How many times a load restarts because a concurrent save replaced its folder or URL.
 RETRIES = 8
 
 
@@ -80,7 +80,7 @@ def read_tensor(node: StoredTensor, request: Request) -> Any:
 
 
 def read_node(node: Node, request: Request, guard: CycleGuard) -> Any:
-    """A member of a nested object."""
+    """Read a member of a nested object, recursively."""
     if isinstance(node, ValueNode):
         return node.value
     if isinstance(tensor := node.tensor, StoredTensor):
@@ -124,7 +124,7 @@ def _collecting(problems: list[str]) -> Iterator[None]:
 
 
 def _visit(node: Node, guard: CycleGuard, problems: list[str]) -> bool:
-    """Whether anything of ours is here or below."""
+    """Validate a node recursively, and return whether it contains any Binsparse data."""
     if isinstance(node, StoredArray):
         with node.at():
             _verify_dataset(node)
@@ -149,7 +149,7 @@ def _visit(node: Node, guard: CycleGuard, problems: list[str]) -> bool:
 
 
 def _verify_dataset(node: StoredArray) -> None:
-    """One without a checksum is another tool's, and could show nothing."""
+    """Verify a dataset's checksum. Other tools' datasets have none, so they are not read."""
     if not node.dataset.checksum():
         return
     if tensor := node.tensor:
@@ -179,7 +179,7 @@ def _tensor_problems(node: BinsparseTensor, where: str) -> list[str]:
 
 
 def _other_arrays(draft: Draft, problems: list[str]) -> None:
-    """Loading stops at the first bad array."""
+    """Check each array's presence and type separately, since loading stops at the first error."""
     with suppress(FormatError):
         for name in [*parse_layout(draft.descriptor).index_arrays, "values"]:
             types = draft.types
@@ -209,7 +209,7 @@ def _contents(raw: RawTensor, problems: list[str]) -> None:
     if faults:
         return
     if reader.unordered:
-        read(raw, Reader())  # Only sorting tells a repeat from mere disorder.
+        read(raw, Reader())  # Only sorting can find duplicates among unsorted indices.
     elif raw.structure:
         for _ in Scanner(raw).entries():
             pass

@@ -1,6 +1,6 @@
-"""The one tree: a file or a nested object is made of values, plain arrays, tensors and groups.
+"""The node types that represent a file or a nested object: values, arrays, tensors and groups.
 
-`stored` gives a file's nodes and `writing` a user's. Every verb is a walk over them.
+`stored` and `container_nodes` build nodes from files, and `writing` from Python objects.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from binsparse.tree.tree_header import Key
 class Node:
     @property
     def tensor(self) -> TensorNode | None:
-        """The tensor that this node holds as its own, if any."""
+        """The tensor stored directly at this node, if any."""
         return None
 
 
@@ -40,11 +40,11 @@ class ArrayNode(Node):
     """An array that is stored without a descriptor, such as one of strings."""
 
     array: Callable[[], Array]
-    #: For our own arrays of strings, the NumPy type to give back.
+    #: For a string array that this library saves, the NumPy dtype to restore on loading.
     saved_type: object = None
 
     def read(self) -> Array | str:
-        """Return the array in the form that users get."""
+        """Return the array as `load` returns it."""
         return self.array()
 
 
@@ -78,7 +78,7 @@ def is_literal(value: object) -> bool:
 def encode_value(value: Any) -> Any:
     if isinstance(value, np.generic) and value.dtype.kind not in "US":
         if not is_storable(value.dtype) and value.dtype != np.float16:
-            value_type(value.dtype)  # A long double means different things on different machines.
+            value_type(value.dtype)  # Raises for long double, which differs between platforms.
         stored = np.asarray(value, value.dtype.newbyteorder("<"))
         return {"numpy": stored.dtype.str, "hex": stored.tobytes().hex()}
     if isinstance(value, complex):

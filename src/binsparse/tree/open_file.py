@@ -1,4 +1,4 @@
-"""An open source, and what is remembered of its nodes."""
+"""An open source file, with caches of its tensors and tree headers."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from binsparse.tree.tree_header import TreeHeader
 NodePath: TypeAlias = tuple[str, ...]
 Found = TypeVar("Found")
 
-# Enough that a loop over `f["X"][i]` parses no header twice; few enough to spare descriptors.
+# Enough that a loop over `f["X"][i]` parses each header once, without using up file descriptors.
 TENSORS_KEPT = 64
 
 
@@ -48,7 +48,7 @@ class OpenFile:
         self.opened, self.name, self.options, self.root = opened, name, options, root
         self.kind = root.kind if root else ""
         self.closing, self.is_closed, self.process = closing, False, os.getpid()
-        #: Where the file can be opened again, and how it looked when it was opened.
+        #: Where to reopen the file, and a stamp from opening it that detects later changes.
         self.place: Place | None = None
         self.stamp: Hashable = None
         self._source: Place | None = None
@@ -105,13 +105,13 @@ class OpenFile:
         return located(self.name, "/".join(path))
 
     def add_readers(self, call: Call) -> None:
-        """Enough threads to hide a server's waits, unless the caller has set their number."""
+        """Use enough threads to hide a server's latency, unless the caller set `threads`."""
         call.is_remote = (readers := self.opened.place.fewest_readers) > 1
         if not call.threads and call.is_remote:
             call.threads = max(thread_count(), readers)
 
     def record_read(self, call: Call, path: NodePath) -> None:
-        """Tell a save what it reads, so that it does not replace that by less."""
+        """Record what a save reads, so that it can refuse to overwrite its source and lose data."""
         call.sources[self.location, path] = self.options
 
     @cached_property
@@ -125,7 +125,7 @@ class OpenFile:
             raise OptionError(f"{self.name} is closed")
 
     def check_unchanged(self) -> None:
-        """A folder or a URL is read by name. An open local file changes only if edited in place."""
+        """Raise if the source changed. Replacing an open local file is harmless; editing is not."""
         if not (place := self.place) or (stamp := place.stamp()) == self.stamp:
             return
         is_held = isinstance(place, LocalPlace) and self.opened.data
@@ -147,23 +147,23 @@ class OpenFile:
         return node
 
     def track(self, node: object) -> None:
-        """Note that a user holds this node, so that it can be marked if it is replaced."""
+        """Track a node that a user holds, so that it can be marked stale if it is replaced."""
         with self._lock:
             self._in_use.add(node)
 
     def forget(self, path: NodePath, below: bool = True, keeps_group: bool = False) -> None:
-        """Drop what is known of a member that is being replaced."""
+        """Drop the cached state of a member that is being replaced, and mark its nodes stale."""
 
         def affected(other: NodePath) -> bool:
             return other[: len(path)] == path if below else other == path
 
         for node in self._in_use:
-            # A group outlives a change of its own contents.
+            # A group's handle stays valid when only its contents are replaced.
             survives = node.path == path and keeps_group and isinstance(node, Node)
             node.is_stale |= affected(node.path) and not survives
         for known in [*filter(affected, self._recent)]:
             del self._recent[known]
-        # A tree is known only if its parent's is, which spares most replacements this search.
+        # A header is cached only if its parent's is, so most replacements can skip this scan.
         if below and path in self.trees:
             self.trees = {known: tree for known, tree in self.trees.items() if not affected(known)}
 

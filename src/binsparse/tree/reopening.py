@@ -1,4 +1,4 @@
-"""A tensor in a file, which is opened whenever a part of it is needed."""
+"""A lazy tensor that reopens its file on demand."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _close(file: OpenFile) -> None:
 
 
 class _Owner:
-    """Closes a file once nobody holds this."""
+    """Closes a file when this object is garbage-collected."""
 
     def __init__(self, file: OpenFile) -> None:
         weakref.finalize(self, _close, file)
@@ -46,13 +46,13 @@ class _Held(NamedTuple):
     owner: object
 
 
-# No lock guards these, since a fork could copy it held. A deque's own operations are atomic.
+# No lock, because a fork could copy it while it is held. Deque operations are atomic.
 _open: deque[weakref.ref[Reopened]] = deque()
 _parsed: deque[weakref.ref[Reopened]] = deque()
 
 
 class Reopened(Lazy):
-    """Gives each use the options and the name of its file, and opens that again if need be."""
+    """Reads with its file's options, names the file in errors, and reopens it when needed."""
 
     def __init__(self, node: StoredTensor, owner: object) -> None:
         """`owner` keeps the node's file open."""
@@ -63,7 +63,7 @@ class Reopened(Lazy):
         self._address, self._memo = Address.of(node), node.lazy.memo
         self.can_reopen, self.open_axes = self._address is not None, node.lazy.open_axes
         self._held: _Held | None = _Held(node, owner)
-        #: The tensor that this was detached from, whose file serves for as long as it is open.
+        #: The tensor that this one was detached from. Its file is reused while it stays open.
         self._lender: weakref.ref[Reopened] | None = None
         self._process = os.getpid()
 
@@ -76,7 +76,7 @@ class Reopened(Lazy):
         left_out: dict[object, None] | None = None,
         check: Callable[[Stored], None] | None = None,
     ) -> Reopened:
-        """The one matrix that a file or its group stands for. All else there joins `left_out`."""
+        """Open the single matrix in a file or group. Add the names of the rest to `left_out`."""
         file = OpenFile.open(source, options)
         with ExitStack() as on_failure, options.call(current()), file.at(()):
             on_failure.callback(file.close)
@@ -113,7 +113,7 @@ class Reopened(Lazy):
     def _hold(self) -> _Held:
         address, held = self._address, self._held
         if address and self._process != os.getpid():
-            # A descriptor survives a fork, but a connection or a library's thread does not.
+            # A file descriptor survives a fork, but connections and library threads do not.
             self._process, self._inherited, self._lender = os.getpid(), held, None
             if not isinstance(address.place, LocalPlace) or (held and held.node.file.is_closed):
                 self._address = address = replace(address, place=address.place.reconnected())
@@ -134,7 +134,7 @@ class Reopened(Lazy):
         return held
 
     def _queue(self, tensors: deque[weakref.ref[Reopened]], most: int) -> None:
-        """Let go of the files that have waited longest. One in use closes after that use."""
+        """Queue this tensor and release the oldest files beyond `most`, each once it is idle."""
         if not self.can_reopen or not self._held or not isinstance(self._held.owner, _Owner):
             return
         tensors.append(weakref.ref(self))
@@ -182,7 +182,7 @@ class Reopened(Lazy):
         header = self.header
         if max(header.most_entries, *header.shape) <= min(entries, SIZES.block_entries):
             return Cuts.even(header.shape[axis], header.most_entries, entries)
-        if self._is_parsed:  # It would be parsed again if other files took its turn.
+        if self._is_parsed:  # Each block could need a new parse if the file were evicted.
             return None
         with self.in_use() as node:
             return node.lazy.cuts(axis, entries)
@@ -195,7 +195,7 @@ class Reopened(Lazy):
 
 
 class _Use:
-    """Within this, the file's options hold, and errors name it. It must be unchanged at the end."""
+    """Applies the file's options, names it in errors, and checks on exit that it is unchanged."""
 
     def __init__(self, tensor: Reopened, held: _Held, outer: Call) -> None:
         self.tensor, self.held, self.context = tensor, held, held.node.file.options.call(outer)
@@ -209,7 +209,7 @@ class _Use:
         call = self.context.__enter__()
         file.add_readers(call)
         file.record_read(call, node.path)
-        if not file.opened.data:  # No stamp shows an edit inside a folder.
+        if not file.opened.data:  # A folder's stamp does not reveal edits inside it.
             with ExitStack() as on_failure:
                 on_failure.push(self)
                 if node.lazy.header.shape != self.tensor.header.shape:
@@ -229,7 +229,7 @@ class _Use:
 
 
 def release(location: str) -> None:
-    """Close a file where we opened it unasked, since Windows does not replace an open one."""
+    """Close our cached handles to a file, since Windows cannot replace an open file."""
     for tensor in filter(None, (reference() for reference in [*_open, *_parsed])):
         if tensor._held and tensor._held.node.file.location == location:
             tensor._held = None

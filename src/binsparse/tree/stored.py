@@ -1,4 +1,4 @@
-"""The nodes of any file, and those of the formats other than Binsparse."""
+"""Base classes for the nodes of a file, and the nodes of non-Binsparse formats."""
 
 from __future__ import annotations
 
@@ -36,42 +36,42 @@ from binsparse.tree.options import SaveOptions
 from binsparse.tree.tree_header import Key
 from binsparse.tree.writing import node_of, tensor_writer
 
-# Links can make a few groups stand for astronomically many.
+# Links can make a traversal of a few groups take exponential time.
 MOST_REVISITS = 100_000
-#: The attribute of a member that follows the axes of the tensor beside it, as AnnData's layers do.
+#: The attribute that marks a member as aligned to its tensor's axes, like an AnnData layer.
 FOLLOWS_AXES = "follows_axes"
 
 
 class InFile:
-    """Something at a path in an open file."""
+    """An object at a path in an open file."""
 
-    #: Set once it is replaced or deleted in a file that is open for writing.
+    #: Set when the object is replaced or deleted in a file that is open for writing.
     is_stale = False
 
     def __init__(self, file: OpenFile, path: NodePath) -> None:
         self.file, self.path = file, path
 
     def at(self) -> AbstractContextManager[None]:
-        """Within this, errors name the file and the group."""
+        """Return a context that prefixes errors with the file and group names."""
         return located(self.file.name, "/".join(self.path))
 
 
 class StoredTensor(InFile):
     """A tensor in a file. Nothing is read until its first use."""
 
-    #: Set for one that goes beside a matrix, whose format, type and structure are not meant for it.
+    #: Set for side data, which ignores the format, dtype and structure given for the main matrix.
     is_side_data = False
 
     def __init__(
         self, file: OpenFile, path: NodePath, container: str, source: Stored | None
     ) -> None:
-        """`container` names the kind of file, for users."""
+        """`container` is the file type, as shown to users."""
         super().__init__(file, path)
         self.container, self._source = container, source
 
     @cached_property
     def lazy(self) -> Stored:
-        """A copy of the source, so that what it parses or opens lasts no longer than this."""
+        """A copy of the source, so that whatever it parses or opens is freed with this node."""
         assert self._source
         where = located(self.file.name, "/".join(self.path))
         return replace(self._source, open=where(self._source.open))
@@ -87,7 +87,7 @@ class StoredTensor(InFile):
 
     @property
     def has_own_labels(self) -> bool:
-        """Whether it may have labels other than those in a member `labels` of its group."""
+        """Whether the tensor may have labels that are stored outside a `labels` group."""
         return True
 
     def _read_labels(self) -> Labels:
@@ -98,7 +98,7 @@ class StoredTensor(InFile):
         return self._read_labels()
 
     def labels(self, axes: Container[int] = EVERY_AXIS) -> Labels:
-        """Each column is read, and checked against the shape, when it is asked for."""
+        """Return lazy labels. Each column is read, and checked against the shape, on access."""
 
         def read(axis: int, kinds: Kinds, kind: str) -> Column | None:
             with self.at():
@@ -110,7 +110,7 @@ class StoredTensor(InFile):
                 return column
 
         with self.at():
-            # In a file that is open for writing, they may have changed.
+            # Bypass the cache if the file may be open for writing, since labels can change.
             found = self._listed_labels if self.file.place else self._read_labels()
             return [
                 LazyKinds({kind: partial(read, axis, kinds, kind) for kind in kinds})
@@ -134,7 +134,7 @@ class StoredTensor(InFile):
             self.__dict__.pop(cached, None)
 
     def _copy_options(self, header: Header, options: SaveOptions) -> SaveOptions:
-        """A list of entries becomes a compressed matrix, unless its pointers would dwarf it."""
+        """Default to CSR or CSC for a COO matrix, unless the pointers would dwarf the entries."""
         if options.format is not None or header.ndim != 2 or not header.layout.is_coordinate:
             return options
         return replace(options, format=layout_for_entries(header.shape, header.count))
@@ -150,22 +150,22 @@ class StoredNode(InFile, Node):
         return self
 
     def attribute_names(self) -> list[str]:
-        """Name the container's attributes on it, other than our own."""
+        """Return the names of the node's native (e.g. HDF5) attributes, excluding ours."""
         return []
 
     def native_attrs(self) -> dict[str, Any]:
-        """Return those of them that a copy can keep."""
+        """Return the native attributes that a copy can keep."""
         return {}
 
     def passed_over(self, chosen: Node) -> list[Key]:
-        """Name what it holds besides `chosen`, the node that a copy stores in its place."""
+        """Return the names of what is left out if only `chosen` is copied from this node."""
         return []
 
 
 class FileGroup(StoredNode, ABC):
-    """A group of any kind of file. The walks ask no more of one than this."""
+    """The interface of a group in any file format."""
 
-    #: The kind of file, for users.
+    #: The file type, as shown to users.
     container: str
 
     @property
@@ -175,12 +175,12 @@ class FileGroup(StoredNode, ABC):
 
     @property
     def loads_as_dict(self) -> bool:
-        """Whether `load`, if it has no tensor, gives all its members rather than an error."""
+        """Whether `load` returns the members, rather than raising, if the group has no tensor."""
         return False
 
     @property
     def kind(self) -> str:
-        """As `GroupNode.kind`."""
+        """One of "group", "dict", "list" and "tuple"."""
         return "group"
 
     @property
@@ -203,7 +203,7 @@ class FileGroup(StoredNode, ABC):
         return self
 
     def check_has_descriptor(self) -> None:
-        """Refuse a tensor that has lost its descriptor, which would pass for a dict of arrays."""
+        """Raise if this is a tensor that lost its descriptor, and would load as a dict."""
 
 
 class ForeignGroup(FileGroup):
@@ -218,7 +218,7 @@ class ForeignGroup(FileGroup):
         tensor: StoredTensor | None = None,
         by_axis: Container[str] = (),
     ) -> None:
-        """`by_axis` names the members that follow the tensor's axes."""
+        """`by_axis` names the members that are aligned to the tensor's axes."""
         super().__init__(file, path)
         self.container, self._read_members = container, read_members
         self._tensor, self._by_axis, self._attrs = tensor, by_axis, dict[str, Any]()
@@ -269,7 +269,7 @@ class ForeignRoot(FileGroup):
     def _tensor_of(self, name: str) -> StoredTensor:
         file, path = self.file, (name,) if name else ()
         source = self.contents.named(name)
-        # The empty name keeps these apart from the container's own members.
+        # The "" prefix keeps these cache keys distinct from the paths of container members.
         return file.tensor_at(("", name), lambda: StoredTensor(file, path, self.container, source))
 
     @property
@@ -292,7 +292,7 @@ class ForeignRoot(FileGroup):
         return [name for name in self.contents.matrices if name]
 
     def key_for(self, key: Key) -> Key | None:
-        """A dot and a slash are alike: MATLAB and old AnnData use one, and HDF5 the other."""
+        """Look up a key, treating "." (MATLAB, old AnnData) and "/" (HDF5) as equivalent."""
         wanted = str(key).strip("/")
         if wanted in self.contents.matrices or wanted in self.contents.unlisted:
             return wanted
@@ -305,7 +305,7 @@ class ForeignRoot(FileGroup):
 
 
 class CycleGuard:
-    """Guards a descent through a file's groups against cycles of links."""
+    """Detects link cycles while traversing a file's groups."""
 
     def __init__(self) -> None:
         self._ancestors: set[Hashable] = set()

@@ -1,4 +1,4 @@
-"""A group as a dict or a list: its keys, their order, and the values that are not members."""
+"""The header that makes a group a dict or a list: its keys, their order and its plain values."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ SEQUENCES = ("list", "tuple")
 KINDS = ("dict", "group", *SEQUENCES)
 TENSOR_ARRAY = re.compile(rf"(values|fill_value|indices_\d+|pointers_(to_)?-?\d+)({TABLE_SUFFIX})?")
 NOT_IN_HDF5 = re.compile(r"[/\0]|^\.(?=\.?$)")
-# What some file system, Zarr or our own file names would take the wrong way.
+# Name patterns that a file system, Zarr or our own file naming would misinterpret.
 NOT_IN_FOLDERS = re.compile(
     r'[/\\:*?"<>|\x00-\x1f]|^(\.|_(?=_)|b(?=insparse(_tree)?$))|[. ]$|\.(?=(npy|json)$)',
     re.IGNORECASE,
@@ -41,7 +41,7 @@ NOT_IN_FOLDERS = re.compile(
 LONGEST_FILE_NAME = 200
 
 
-#: In HDF5, a key like this is always the name of its member, and no other key's.
+#: In HDF5, a key that matches is always its member's name, and no other key maps to that name.
 OWN_NAME = re.compile(r"[A-Za-z_][\w .-]*")
 
 
@@ -54,10 +54,10 @@ def _is_key(key: object) -> bool:
 
 
 class TreeHeader:
-    """The header only adds to what the group holds, so members that other tools add still show."""
+    """A group's tree header. Members that it omits, such as other tools add, are still visible."""
 
     def __init__(self, group: Group, holds_tensor: bool = False, kind: str | None = None) -> None:
-        """A `kind` starts the tree of a group that is known to be new."""
+        """Parse the group's header or, if `kind` is given, start an empty one for a new group."""
         self.group, self.holds_tensor = group, holds_tensor
         self.kind = kind or "group"
         self.attrs: dict[str, Any] = {}
@@ -86,7 +86,7 @@ class TreeHeader:
             if "/" in (name := member_of(item[1]) or ""):
                 raise FormatError(f"header {TREE_KEY!r}: {name!r} cannot name a member")
             self.listed[item[0]] = item[1]
-        # Inside the header, so that whoever rewrites it without the sum leaves no stale one.
+        # The checksum is inside the header, so a tool that rewrites the header can drop both.
         stored = document.pop(CRC_KEY, None)
         if stored is not None and current().checksums:
             verify(f"header {TREE_KEY!r}", document_crc(document), stored)
@@ -116,7 +116,7 @@ class TreeHeader:
             return []
 
     def entries(self) -> dict[Key, Any]:
-        """Every key with its entry: a literal, or `{"member": name}`."""
+        """Return every key with its entry, which is a literal or `{"member": name}`."""
         names = sorted(self._unlisted_names(), key=natural_order)
         entries = self.listed | {n: {"member": n} for n in names if not self.is_tensor_array(n)}
         if self.kind == "group" and self.listed:
@@ -124,13 +124,13 @@ class TreeHeader:
         return entries
 
     def count(self) -> int:
-        """Remembered, so that asking before each addition does not list the group each time."""
+        """Return the number of keys, cached so that repeated calls do not list the group again."""
         if self._count is None:
             self._count = len(self.entries())
         return self._count
 
     def key_for(self, key: Key) -> Key | None:
-        """The key that is meant: this one, or the same number spelled the other way."""
+        """Return the existing key that matches, treating 3 and "3" as equal, or None."""
         other: Key | None = str(key) if isinstance(key, int) else None
         if isinstance(key, str) and re.fullmatch(r"0|-?[1-9][0-9]{0,17}", key):
             other = int(key)
@@ -152,7 +152,7 @@ class TreeHeader:
         return self.listed.get(key, {"member": key})
 
     def member_name(self, key: Key) -> str:
-        """The key itself where the container allows, so that other tools find it."""
+        """Return the key, escaped only as the container requires, so that other tools find it."""
         unfit = NOT_IN_FOLDERS if self.group.names_are_files else NOT_IN_HDF5
         name = unfit.sub(lambda found: f"%{ord(found[0]):02X}", str(key)) or "%"
         if self.group.names_are_files:
@@ -175,7 +175,7 @@ class TreeHeader:
             raise ConversionError(f"the name {key!r} collides with the arrays of the tensor there")
 
     def record(self, key: Key, entry: Any, is_new: bool = True) -> None:
-        """Record an entry, whose member has been written if it has one."""
+        """Record an entry. Its member, if it has one, must already be written."""
         if self._count is not None:
             self._count += is_new
         self._listed_members.discard(member_of(self.listed.get(key)))
@@ -200,7 +200,7 @@ class TreeHeader:
         return encode_json(document | {CRC_KEY: json_crc(encode_json(document))})
 
     def flush(self) -> None:
-        """Write the header if it changed. A group that needs none gets none."""
+        """Write the header if it changed, unless the group does not need one."""
         is_changed = self.is_changed or json.dumps(self.attrs) != self._saved_attrs
         if is_changed and (self.has_header or self.listed or self.attrs):
             self.group.set_header(TREE_KEY, self._text())
