@@ -1,1 +1,1 @@
-"""Levels, formats, types, structures and their checks. No files."""
+"""The data model: levels, layouts, structures and the descriptor. It opens no files."""

@@ -1,4 +1,4 @@
-"""The JSON descriptor, to and from a stack of levels."""
+"""Converting between the JSON descriptor and a tensor's header and arrays."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def describe_levels(layout: Layout) -> dict[str, Any]:
 
 
 def describe(header: Header, version: str = VERSION, states_order: bool = True) -> dict[str, Any]:
-    """The object under the `binsparse` key."""
+    """Return the descriptor: the JSON object stored under the `binsparse` key."""
     layout = header.layout
     descriptor: dict[str, Any] = {"version": version, "format": layout.name}
     if layout.name == "custom":
@@ -77,7 +77,7 @@ def parse_shape(shape: object) -> tuple[int, ...]:
 
 
 def typed(source: Source, dtype: DType) -> Source:
-    """A container's items as values of the declared type."""
+    """Check a stored array against its declared type, and return a source of that type."""
     if dtype.kind == "b" and source.dtype.itemsize == 1 and source.dtype.kind in "biu":
         return BooleanSource(source)
     if source.dtype != disk_type(dtype):
@@ -114,7 +114,7 @@ def _read_fill(source: Source, dtype: DType) -> Array:
 
 
 def bind(descriptor: Mapping[str, Any], attrs: Mapping[str, Any], find: FindArray) -> RawTensor:
-    """Levels over the arrays that a standard descriptor names. Only the fill is read."""
+    """Validate a standard descriptor and return its tensor. Only the fill value is read."""
     for key in REQUIRED_KEYS:
         if key not in descriptor:
             raise FormatError(f"the descriptor has no {key!r}")

@@ -16,7 +16,7 @@ from binsparse.runtime.limits import check_rank
 Item = TypeVar("Item")
 FormatLike: TypeAlias = str | Mapping[str, Any]
 
-# Pointers dwarf a matrix that has more rows than this for each entry, and than this in all.
+# A matrix is too sparse for row pointers if it exceeds both limits: rows per entry, and total rows.
 MOST_ROWS_PER_ENTRY, FEW_ROWS = 4, 1 << 16
 SYMMETRIES = ("symmetric", "hermitian", "skew_symmetric")
 STRUCTURES = tuple(f"{symmetry}_{half}" for symmetry in SYMMETRIES for half in ("lower", "upper"))
@@ -33,7 +33,7 @@ SPARSE_PAIRS = LevelKind(sparse=True, rank=2)
 
 
 class LevelArrays(NamedTuple):
-    """A level's stored axes, and the names of its arrays. A dense level has none."""
+    """A level's stored axes and the names of its arrays. A dense level has no arrays."""
 
     sparse: bool
     axes: slice
@@ -44,7 +44,11 @@ class LevelArrays(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """The levels above the element. Stored axis k is logical axis `transpose[k]`."""
+    """A storage format: the levels above the values, and the order of the axes.
+
+    Stored axis k is logical axis `transpose[k]`. The outermost level is called the root, and the
+    first stored axis the leading axis.
+    """
 
     levels: tuple[LevelKind, ...]
     transpose: tuple[int, ...] | None = None
@@ -68,7 +72,7 @@ class Layout:
 
     @cached_property
     def is_compressed(self) -> bool:
-        """CSR or CSC, under any name."""
+        """Whether the levels are those of CSR or CSC, whatever the layout is named."""
         return self.levels == (DENSE, SPARSE)
 
     @property
@@ -90,7 +94,7 @@ class Layout:
         return [self.order.index(axis) for axis in range(self.ndim)]
 
     def named(self) -> Layout:
-        """This layout under its predefined name, if it has one."""
+        """Return this layout with its predefined name, or named "custom" if it has none."""
         return _BY_STORAGE.get((self.levels, self.order)) or replace(self, name="custom")
 
     @cached_property
@@ -153,7 +157,7 @@ def coordinate_layout(ndim: int) -> Layout:
 
 
 def layout_for_entries(shape: Sequence[int], count: int) -> Layout:
-    """A compressed matrix, unless its pointers would dwarf the entries."""
+    """Return CSR, or CSC if the pointers would dwarf the entries, or COO if neither fits."""
     fits = [size <= max(MOST_ROWS_PER_ENTRY * count, FEW_ROWS) for size in shape]
     if len(shape) != 2 or not any(fits):
         return coordinate_layout(len(shape))
@@ -209,7 +213,7 @@ def parse_custom(custom: object) -> Layout:
 
 
 def _parse_text(text: str, ndim: int) -> Layout:
-    """Read a name, or levels such as "dense,sparse2"; and perhaps an order, such as ":2,0,1"."""
+    """Parse a format name or levels ("dense,sparse2"), with an optional axis order (":2,0,1")."""
     level = r"(dense|sparse)([1-9]\d?)?"
     kinds, colon, order = "".join(text.lower().split()).partition(":")
     name, is_ordered = kinds.upper(), re.fullmatch(r"\d+(,\d+)*", order)
@@ -238,7 +242,7 @@ def _parse_text(text: str, ndim: int) -> Layout:
 
 
 def resolve(format: FormatLike, ndim: int) -> Layout:
-    """The layout that a user's `format=` means for a tensor of `ndim` axes."""
+    """Return the layout that a user's `format=` means for a tensor of `ndim` axes."""
     try:
         layout = _parse_text(format, ndim) if isinstance(format, str) else parse_custom(format)
     except FormatError as error:
@@ -256,7 +260,7 @@ def symmetry_of(structure: str) -> str:
 
 
 def parse_structure(name: str) -> str:
-    """A user's name for a structure. A bare symmetry means its lower triangle."""
+    """Normalize a user's structure name. A symmetry alone means its lower triangle."""
     tidy = str(name).strip().lower().replace("-", "_")
     if tidy in SYMMETRIES:
         return f"{tidy}_lower"
@@ -268,7 +272,7 @@ def parse_structure(name: str) -> str:
 def structure_problem(
     structure: object, shape: Sequence[int], dtype: DType, layout: Layout
 ) -> str | None:
-    """Why a tensor of this shape, type and layout cannot have the structure."""
+    """Return why a tensor of this shape, type and layout cannot have the structure, or None."""
     if not isinstance(structure, str) or structure not in STRUCTURES:
         return f"unknown structure {brief(structure)}"
     if len(shape) != 2 or shape[0] != shape[1]:

@@ -14,20 +14,20 @@ from binsparse.model.layouts import Layout
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.runtime.memory import Array, reserve
 
-#: The next items of some of a tensor's arrays, by name. The indices of a sparse last level come
-#: with their values. An iso value is repeated, without a copy.
+#: The next items to append to some of a tensor's arrays, by array name. A sparse last level's
+#: indices are in the same piece as their values. An iso value is broadcast, not copied.
 Piece: TypeAlias = dict[str, Array]
 
 
 def leaf_arrays(layout: Layout) -> list[str]:
-    """The arrays that have an item for each stored value."""
+    """Return the names of the arrays that have one item per stored value."""
     return [*(layout.stack[-1].indices if layout.stack else ()), "values"]
 
 
 class LevelBuilder:
-    """Takes either rows or entries, each batch after the last.
+    """Builds a layout's arrays from consecutive batches of either rows or entries.
 
-    Pointers and padding come in pieces of `step` items, or else each array in one piece.
+    Pointers and padded dense values come `step` items at a time, or whole if `step` is None.
     """
 
     def __init__(
@@ -45,7 +45,7 @@ class LevelBuilder:
         return piece
 
     def add_rows(self, block: RawTensor) -> Piece:
-        """The next indices of the leading stored axis, checked and in this layout."""
+        """Return the piece for the next block of rows, which must be valid and in this layout."""
         piece = dict(block.arrays)
         for name, items in piece.items():
             if name.startswith("pointers"):
@@ -56,7 +56,7 @@ class LevelBuilder:
                 dtype = signed_type(self.rows + block.stored_shape[0])
                 piece[name] = np.add(items, self.rows, dtype=dtype, casting="unsafe")
             elif name not in self._leaves:
-                piece[name] = items.copy()  # A sink keeps it for later.
+                piece[name] = items.copy()  # A sink may hold it until the write ends.
         if block.element.iso:
             piece["values"] = np.broadcast_to(piece["values"], block.count)
         self.rows += block.stored_shape[0]
@@ -65,7 +65,10 @@ class LevelBuilder:
     def add_entries(
         self, columns: Sequence[Array], values: Array, is_last: bool = False
     ) -> Iterator[Piece]:
-        """Sorted, distinct entries, by stored axis. Only the last batch may be empty."""
+        """Yield the pieces for a batch of sorted entries without duplicates.
+
+        `columns` has an index array per stored axis. Only the last batch may be empty.
+        """
         owners: Array | None = None  # Each entry's position in the levels so far.
         positions, depth = 1, 0  # How many positions those levels have so far.
         for kind in self.layout.levels:
@@ -81,7 +84,7 @@ class LevelBuilder:
                 continue
             piece = {f"indices_{axis}": columns[axis] for axis in axes}
             before, parents, owners = self.counts[f"indices_{axes.start}"], owners, None
-            if depth < len(self.shape):  # Entries that agree this far share one position.
+            if depth < len(self.shape):  # Entries with the same index prefix share a position.
                 starts = group_starts(columns[:depth])
                 starts[:1] = self._last[:depth] != [int(n) for c in columns[:depth] for n in c[:1]]
                 heads = np.flatnonzero(starts)
@@ -106,7 +109,7 @@ class LevelBuilder:
         return self.add_entries(nothing, np.empty(0, self.fill.dtype), is_last=True)
 
     def _ranges(self, name: str, owners: Array, stop: int) -> Iterator[tuple[int, int, slice]]:
-        """What is missing of an array up to `stop`, with the entries that lie in each range."""
+        """Split the rest of an array, up to `stop`, into ranges. Yield each with its entries."""
         start = self.counts[name]
         step = self.step or max(stop - start, 1)
         for first in range(start, stop, step):
@@ -131,7 +134,7 @@ class LevelBuilder:
             yield self._counted({name: pointers})
 
     def _padded(self, owners: Array, values: Array, stop: int) -> Iterator[Piece]:
-        """Under a dense level, the positions without an entry hold the fill value."""
+        """Yield a dense last level's values, with the fill value wherever there is no entry."""
         if self.counts["values"] + values.size == stop:
             yield self._counted({"values": values})
             return
@@ -144,7 +147,7 @@ class LevelBuilder:
 
 
 def _first_entries(owners: Array, positions: int, dtype: DType) -> Array:
-    """For each position, how many of the ascending `owners` are below it."""
+    """Return, for each position, how many of the ascending `owners` are less than it."""
     if 8 * owners.size < positions:  # Searching for each position would take far longer.
         lengths: Array = np.diff(owners.astype(np.intp), prepend=-1, append=positions - 1)
         return np.repeat(np.arange(owners.size + 1, dtype=dtype), lengths)

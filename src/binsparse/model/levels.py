@@ -19,7 +19,7 @@ from binsparse.runtime.memory import Array
 
 
 def as_array(array: Any, empty: type = np.int64) -> Any:
-    """Convert a user's list to an array, and return any kind of array unchanged."""
+    """Convert a list or ndarray subclass to an ndarray. Return other array types unchanged."""
     if type(array) is np.ndarray:
         return array
     if array is None or hasattr(array, "dtype"):
@@ -87,12 +87,7 @@ class Parent(Level):
 
 
 class Dense(Parent):
-    """Each position has every index of the next axes, in row-major order.
-
-    Args:
-        level: The child.
-        shape: The size of this level's axis, or of each of its axes.
-    """
+    """A level that stores every index of its axes at each position, in row-major order."""
 
 
 class Sparse(Parent):

@@ -1,4 +1,4 @@
-"""A tensor's header, and its arrays with that header: the form in which the packages pass it."""
+"""`Header` and `RawTensor`: the forms in which a tensor is passed around inside the library."""
 
 from __future__ import annotations
 
@@ -27,16 +27,16 @@ class Header:
     shape: tuple[int, ...]
     dtype: DType
     layout: Layout
-    #: The stored values: one triangle under a structure. Summing duplicates may leave fewer.
+    #: The number of stored values (one triangle, under a structure), before duplicates are summed.
     count: int
     iso: bool = False
     structure: str | None = None
-    #: A 0-d array in the value type. None, which means zero, writes no fill at all.
+    #: A 0-d array in the value type. None means zero, and no fill value is written.
     fill: Array | None = None
     attrs: Mapping[str, Any] = field(default_factory=dict)
-    #: The pointer and index arrays, if the tensor is stored somewhere.
+    #: The types and sizes of the pointer and index arrays, if the tensor is stored somewhere.
     indices: Mapping[str, ArrayShape] = field(default_factory=dict)
-    #: If not, `count` is only an upper bound.
+    #: If False, `count` is only an upper bound.
     is_counted: bool = True
 
     @property
@@ -53,17 +53,17 @@ class Header:
 
     @property
     def most_entries(self) -> int:
-        """An upper bound that includes the triangle which a structure implies."""
+        """An upper bound on the entries, including the triangle that a structure implies."""
         return self.count * (2 if self.structure else 1)
 
     @property
     def nnz(self) -> int | None:
-        """The number of entries, if no counting is needed."""
+        """The number of entries, or None if they would have to be counted."""
         return self.count if self.is_counted and not self.structure else None
 
     @property
     def arrays(self) -> dict[str, ArrayShape]:
-        """All arrays. For a tensor that is not stored, those that it would have in memory."""
+        """Each array's type and size. If the tensor is not stored, an estimate for memory."""
         dtype = signed_type(max(self.count, *self.shape, 0))
         indices = self.indices or {
             name: ArrayShape(dtype, self.count if "indices" in name else self.stored_shape[0] + 1)
@@ -84,11 +84,11 @@ class Entries(NamedTuple):
 
     @property
     def values(self) -> Array:
-        """One for each entry. An iso value is repeated without a copy."""
+        """One value per entry. An iso value is broadcast, not copied."""
         return np.broadcast_to(self.element.values, self.element.count)
 
     def take(self, kept: Array) -> Entries:
-        """The entries that a mask or positions select."""
+        """Return the entries that a mask or an array of positions selects."""
         coordinates, element = [axis[kept] for axis in self.coordinates], self.element
         if element.iso:
             return Entries(coordinates, Element(element.values, count=coordinates[0].size))
@@ -97,9 +97,9 @@ class Entries(NamedTuple):
 
 @dataclass(eq=False)
 class RawTensor:
-    """A tensor whose arrays may still be in a file, and may still be unchecked.
+    """A tensor whose arrays may still be in a file, and may not have been validated yet.
 
-    It is never changed, though it is not frozen, which would treble the cost of making one.
+    Treat it as immutable. It is not frozen only because that would triple the cost of creating one.
     """
 
     layout: Layout
@@ -108,10 +108,10 @@ class RawTensor:
     indices: Sequence[Any]
     element: Element
     structure: str | None = None
-    #: A 0-d array in the value type. None, which means zero, writes no fill at all.
+    #: A 0-d array in the value type. None means zero, and no fill value is written.
     fill: Array | None = None
     attrs: Mapping[str, Any] = field(default_factory=dict)
-    #: Repeated indices add up in SciPy and its like. In a Binsparse file they have no meaning.
+    #: Whether duplicates are summed, as in SciPy. In a Binsparse file they are invalid.
     sums_duplicates: bool = False
 
     @classmethod
@@ -136,7 +136,7 @@ class RawTensor:
         indices: Sequence[Any],
         element: Element,
     ) -> RawTensor:
-        """Other arrays, with the same structure, fill value and attributes."""
+        """Make a tensor from new arrays, with `like`'s structure, fill value and attributes."""
         return cls(layout, tuple(shape), indices, element, like.structure, like.fill, like.attrs)
 
     @cached_property
@@ -206,7 +206,7 @@ class RawTensor:
         )
 
     def largest_items(self) -> dict[str, int]:
-        """The most that each pointer or index array can hold, going by sizes alone."""
+        """Return the largest valid item of each pointer or index array, without reading any."""
         largest, shape = {}, self.stored_shape
         for _, axes, pointers, indices in self.layout.stack:
             if pointers:
@@ -222,14 +222,14 @@ class RawTensor:
         return signed_type(largest)
 
     def common_index_type(self) -> DType:
-        """One signed type for pointers and indices, which keeps 64-bit indices as they are."""
+        """Return one signed type for all pointers and indices. 64-bit indices are not narrowed."""
         for number in self.layout.index_numbers:
             if self.indices[number].dtype.itemsize == 8:
                 return INT64
         return self.narrowest_signed_type()
 
     def values(self) -> Array:
-        """One value for each stored entry, with an iso value filled in."""
+        """Return one value per stored entry, expanding an iso value into a full array."""
         values: Array = self.element.values
         if not self.element.iso:
             return values
@@ -240,7 +240,7 @@ class RawTensor:
         return Entries(self.coordinates(), self.element)
 
     def coordinates(self) -> list[Array]:
-        """The stored entries' indices on each logical axis, in stored order."""
+        """Return the stored entries' indices on each logical axis, in stored order."""
         if self.count == 0:
             return [np.empty(0, self.common_index_type()) for _ in self.shape]
         reserve(self.count * self.ndim * 4, "listing the entries")
