@@ -1,1 +1,1 @@
-"""What is done to tensors: read, sort, index, scan, reformat, and expand or fold a structure."""
+"""Operations on tensors: read, sort, index, reformat, label, and expand or fold a structure."""

@@ -21,14 +21,14 @@ from binsparse.runtime.threads import parallel_map
 
 
 def is_sorted(columns: Sequence[Array]) -> bool:
-    """Whether the tuples strictly rise."""
+    """Return whether the index tuples are strictly increasing."""
 
     def rises(start: int) -> bool:
         return not inspect_indices(
             [column[start : start + SIZES.sort_items + 1] for column in columns]
         ).disorder
 
-    # Most disorder shows in the first block.
+    # Unsorted input usually shows in the first block, so check it before starting threads.
     return (
         not columns
         or not columns[0].size
@@ -40,7 +40,7 @@ def is_sorted(columns: Sequence[Array]) -> bool:
 
 
 def sort_order(columns: Sequence[Array], shape: Sequence[int]) -> Array:
-    """The stable order of in-range tuples."""
+    """Return the stable argsort of index tuples, which must lie within `shape`."""
     count = columns[0].size
     widths = [max(extent - 1, 0).bit_length() for extent in shape]
     if sum(widths) > 63:
@@ -52,7 +52,7 @@ def sort_order(columns: Sequence[Array], shape: Sequence[int]) -> Array:
     position_width = count.bit_length()
     if sum(widths) + position_width > 63:
         return np.argsort(keys, kind="stable")
-    # NumPy sorts values with SIMD, far faster than it finds an order, so carry the position along.
+    # NumPy's SIMD sort is far faster than its argsort, so pack each position into its key.
     keys <<= position_width
     keys |= np.arange(count)
     keys.sort()
@@ -63,7 +63,7 @@ def sort_order(columns: Sequence[Array], shape: Sequence[int]) -> Array:
 def sort_plainly(
     columns: Sequence[Array], values: Array, shape: Sequence[int]
 ) -> tuple[list[Array], Array]:
-    """Sorted entries, with duplicates summed in their own type."""
+    """Sort entries with NumPy, and sum duplicates without widening their dtype."""
     order = sort_order(columns, shape)
     ordered, values = [column[order] for column in columns], values[order]
     starts = group_starts(ordered)
@@ -76,7 +76,7 @@ def sort_plainly(
 
 
 def first_duplicate(columns: Sequence[Array], shape: Sequence[int]) -> tuple[int, int] | None:
-    """The positions of two equal tuples."""
+    """Return the positions of two equal index tuples, or None if all are distinct."""
     order = sort_order(columns, shape)
     starts = group_starts([column[order] for column in columns])
     if starts.all():
@@ -86,7 +86,7 @@ def first_duplicate(columns: Sequence[Array], shape: Sequence[int]) -> tuple[int
 
 
 def empty(like: RawTensor | Header, layout: Layout, shape: Sequence[int]) -> RawTensor:
-    """No entries, and the type, fill and attributes of `like`."""
+    """Return a tensor with no entries, and the dtype, fill value and attributes of `like`."""
     indices = [np.empty(0, signed_type(max(shape, default=0)))] * len(shape)
     return build(like, layout, shape, indices, Element(np.empty(0, like.dtype)))
 
@@ -136,7 +136,10 @@ def build(
 def summed(
     columns: Sequence[Array], values: Array, refuse: Callable[[tuple[int, ...]], None] | None
 ) -> list[Array]:
-    """Sorted columns, then their values. `refuse` is given the indices of a repeat, and raises."""
+    """Sort entries and sum duplicates. Return the index arrays, followed by the values.
+
+    `refuse`, if given, is called with the coordinates of a duplicate and must raise.
+    """
     low = columns[0].min()
     shifted = [columns[0] - low, *columns[1:]]
     shape, layout = [int(column.max()) + 1 for column in shifted], coordinate_layout(len(columns))
@@ -157,7 +160,10 @@ def summed(
 
 
 def first_wrapped(listed: RawTensor, added_up: RawTensor) -> int | None:
-    """Which sum of the repeats among COO entries has left the range of its integer type."""
+    """Return the position of the first sum that overflowed its integer type, or None.
+
+    `listed` is a COO tensor, and `added_up` is the same tensor with its duplicates summed.
+    """
     if listed.dtype.kind not in "iu":
         return None
     values, bits = listed.values(), 8 * listed.dtype.itemsize

@@ -18,14 +18,14 @@ from binsparse.runtime.memory import Array
 
 @dataclass(frozen=True, eq=False)
 class Categorical:
-    #: The place of each item among the categories, or -1 if it is missing.
+    #: Each item's index in `categories`, or -1 if the item is missing.
     codes: Array
     categories: Array
     ordered: bool = False
 
     @classmethod
     def checked(cls, codes: Array, categories: Array, ordered: bool) -> Categorical:
-        """From a file."""
+        """Build a categorical from a file's arrays, and validate its codes."""
         if codes.dtype.kind not in "iu" or codes.ndim != 1 or categories.ndim != 1:
             raise FormatError("its codes or categories are not lists of the right type")
         if codes.size and not -1 <= codes.min() <= codes.max() < categories.size:
@@ -42,7 +42,7 @@ class Categorical:
 
 @dataclass(frozen=True, eq=False)
 class Masked:
-    """Integers, Booleans or strings, of which some are missing. Floats have NaN for that."""
+    """Integers, Booleans or strings, with a mask of the missing items. Floats use NaN instead."""
 
     values: Array
     mask: Array
@@ -63,7 +63,7 @@ def _code_type(categories: int) -> DType:
 
 
 def with_missing(values: Array, mask: Array) -> Array | Masked:
-    """`mask` has the shape of the values, or just their first axis."""
+    """Mark values as missing. `mask` has the shape of `values`, or of just its first axis."""
     if not mask.any():
         return values
     mask = np.broadcast_to(
@@ -75,7 +75,7 @@ def with_missing(values: Array, mask: Array) -> Array | Masked:
 
 
 def decoded(column: Column) -> tuple[Array, Array]:
-    """Its values, of which those under the mask mean nothing, and that mask."""
+    """Return a column's values and its mask of missing items. Masked values are arbitrary."""
     if isinstance(column, Masked):
         return column.values, column.mask
     if not isinstance(column, Categorical):
@@ -86,7 +86,7 @@ def decoded(column: Column) -> tuple[Array, Array]:
 
 
 def as_numpy(column: Column) -> Array:
-    """Categories as their values. What is missing is NaN, None among strings, or else masked."""
+    """Decode to a NumPy array. Missing floats are NaN, strings None, and other types masked."""
     values = column if isinstance(column, np.ndarray) else with_missing(*decoded(column))
     if not isinstance(values, Masked):
         return values
@@ -98,7 +98,7 @@ def as_numpy(column: Column) -> Array:
 
 
 def filled(column: Column) -> Array:
-    """For a format without missing values: those are empty strings or NaN."""
+    """Return the values with "" or NaN for missing items, for formats that have no mask."""
     values, mask = decoded(column)
     return np.where(mask, "" if is_text(values) else np.nan, values) if mask.any() else values
 
@@ -117,7 +117,7 @@ def as_pandas(column: Column, pandas: Any) -> Any:
 
 
 def column_of(given: Any) -> Column:
-    """A copy of a user's list, NumPy array, or pandas Series or Categorical."""
+    """Copy a user's list, NumPy array, or pandas Series or Categorical into a column."""
     if isinstance(given, Categorical | Masked):
         return given
     pandas = sys.modules.get("pandas")
@@ -165,7 +165,7 @@ def _from_objects(array: Array, missing: object) -> Column:
 
 
 def common_type(arrays: Sequence[Array]) -> DType:
-    """NumPy would make floats of signed and unsigned integers, and so merge large ids."""
+    """Return a common dtype. NumPy promotes int64 and uint64 to float, which merges large ids."""
     dtype: DType = np.result_type(*{array.dtype for array in arrays})
     if dtype.kind != "f":
         return dtype
@@ -194,8 +194,8 @@ def concatenated(arrays: Sequence[Array]) -> Array:
 
 
 def first_appearances(arrays: Sequence[Array]) -> tuple[Array, list[Array]]:
-    """Return the distinct items in order of first appearance, and each array's places in them."""
-    # Each item is given the position at which it first appears, with all arrays end to end.
+    """Return the distinct items in order of first appearance, and each array's codes into them."""
+    # Map each item to the position of its first appearance in the concatenated arrays.
     firsts, positions = dict[object, int](), itertools.count()
     seen = [
         np.fromiter(map(firsts.setdefault, a.tolist(), positions), INT64, a.size) for a in arrays
@@ -224,11 +224,11 @@ def _holds_text(column: Column) -> bool:
 
 
 def joined(parts: Sequence[Column | int]) -> Column:
-    """End to end. An integer stands for that many missing items. Categories join by value.
+    """Concatenate columns. An integer in `parts` stands for that many missing items.
 
-    Numbers that meet text become text.
+    Categories are merged by value. If any column holds text, numbers are converted to text.
     """
-    # A column that is missing throughout has no type of its own.
+    # A column whose items are all missing must not affect the result's type.
     typed = [p.shape[0] if isinstance(p, Masked) and p.mask.all() else p for p in parts]
     parts = parts if all(isinstance(part, int) for part in typed) else typed
     if len({_holds_text(p) for p in parts if not isinstance(p, int) and p.shape[0]}) > 1:
@@ -268,7 +268,7 @@ def _joined_categories(parts: Sequence[Categorical | int]) -> Categorical:
             codes.append(np.full(part, -1, dtype))
         else:
             codes.append(np.append(next(tables), -1).astype(dtype)[part.codes])
-    # An order holds only if all sources agree on it.
+    # The result is ordered only if all sources have the same ordered categories.
     ordered = all(c.ordered and c.categories.tolist() == categories.tolist() for c in columns)
     return Categorical(np.concatenate(codes), categories, ordered)
 

@@ -1,4 +1,4 @@
-"""Selecting from a checked tensor in memory.
+"""Indexing a validated tensor in memory.
 
 Indexing takes two steps. First the distinct indices of each axis are selected, in ascending order,
 which any lazy tensor can do. Then they are ordered, repeated and paired as the key says.
@@ -29,7 +29,7 @@ from binsparse.runtime.memory import Array, reserve
 
 
 def distinct(pick: Pick) -> Pick:
-    """The distinct indices of a pick, ascending."""
+    """Return the distinct indices of a pick, ascending."""
     if isinstance(pick, range):
         return pick if pick.step > 0 else pick[::-1]
     ordered = np.sort(pick, axis=None)  # `np.unique` hashes, which is far slower.
@@ -37,7 +37,7 @@ def distinct(pick: Pick) -> Pick:
 
 
 def between(pick: Pick, start: int, stop: int) -> Pick:
-    """The part of an ascending pick that lies in a range."""
+    """Return the indices of an ascending pick that lie in `[start, stop)`."""
     if not isinstance(pick, range):
         return pick[slice(*pick.searchsorted([start, stop]))]
     return pick[slice(*(max(-(-(end - pick.start) // pick.step), 0) for end in (start, stop)))]
@@ -50,7 +50,7 @@ def shifted(pick: Pick, offset: int) -> Pick:
 
 
 def locate(indices: Array, among: Pick) -> tuple[Array, Array]:
-    """Which indices are in an ascending pick, and where."""
+    """Return a mask of the indices that are in the ascending pick, and their positions in it."""
     if isinstance(among, range):
         step = among.step if len(among) > 1 else 1
         places = indices.astype(np.int64) - among.start
@@ -66,9 +66,9 @@ def locate(indices: Array, among: Pick) -> tuple[Array, Array]:
 
 
 def select_entries(entries: Entries, shape: Sequence[int], picks: Sequence[Pick]) -> Entries:
-    """The entries within ascending picks, numbered by their places in those."""
+    """Return the entries that ascending picks select, renumbered by position in each pick."""
     partial = [axis for axis, pick in enumerate(picks) if len(pick) < shape[axis]]
-    # The narrowest pick goes first, so that the others have little left to look at.
+    # Apply the most selective pick first, so that the others have fewer entries to test.
     for axis in sorted(partial, key=lambda axis: len(picks[axis]) / shape[axis]):
         coordinates = list(entries.coordinates)
         inside, coordinates[axis] = locate(coordinates[axis], picks[axis])
@@ -78,7 +78,7 @@ def select_entries(entries: Entries, shape: Sequence[int], picks: Sequence[Pick]
 
 
 def assemble(like: RawTensor | Header, shape: Sequence[int], entries: Entries) -> RawTensor:
-    """A selection's entries, in the layout of its source if that suits them."""
+    """Build a tensor of selected entries, in `like`'s layout if that suits them, or else COO."""
     same_rank = len(shape) == like.ndim and like.layout.ends_sparse
     layout = like.layout if same_rank else coordinate_layout(len(shape))
     dtype = signed_type(max(shape, default=0))
@@ -87,7 +87,7 @@ def assemble(like: RawTensor | Header, shape: Sequence[int], entries: Entries) -
 
 
 def select(raw: RawTensor, picks: Sequence[Pick]) -> RawTensor:
-    """Every combination of ascending picks, from a tensor without a structure."""
+    """Select ascending picks, as `np.ix_` would, from a tensor without a structure."""
     shape = [len(pick) for pick in picks]
     axes = [axis for axis in range(raw.ndim) if shape[axis] < raw.shape[axis]]
     if not axes:
@@ -104,7 +104,7 @@ def select(raw: RawTensor, picks: Sequence[Pick]) -> RawTensor:
         (kept,) = ((indices >= columns.start) & (indices < columns.stop)).nonzero()
         indices = np.subtract(indices[kept], columns.start, dtype=np.int64, casting="unsafe")
     else:
-        if raw.stored_shape[1] <= 8 * raw.count:  # The picker has a table of the columns.
+        if raw.stored_shape[1] <= 8 * raw.count:  # `ColumnPicker` has a table of all columns.
             kept = ColumnPicker(as_listed(columns), raw.stored_shape[1]).positions(indices)
         else:
             kept = np.flatnonzero(locate(indices, columns)[0])
@@ -116,13 +116,13 @@ def select(raw: RawTensor, picks: Sequence[Pick]) -> RawTensor:
 
 
 def move_columns(raw: RawTensor, places: Array, shape: Sequence[int]) -> RawTensor:
-    """A compressed matrix with the indices of its second stored axis at their places, if not -1."""
+    """Move column `j` of a CSR matrix (row `j` of CSC) to `places[j]`. A place of -1 drops it."""
     if (places < 0).any():
         picks: list[Pick] = [range(raw.stored_shape[0]), np.flatnonzero(places >= 0)]
         raw, places = select(raw, raw.layout.to_logical(picks)), places[places >= 0]
     dtype, (pointers, old), values = signed_type(max(raw.count, *shape)), raw.indices, raw.values()
     pointers, indices = pointers.astype(dtype), places.astype(dtype).take(old, mode="wrap")
-    # The other columns keep their order among themselves.
+    # `late` columns move past a following column. The rest keep their relative order.
     late = np.flatnonzero(places > np.minimum.accumulate(places[::-1])[::-1])
     if (
         late.size
@@ -136,9 +136,12 @@ def move_columns(raw: RawTensor, places: Array, shape: Sequence[int]) -> RawTens
 
 
 def _merging_order(pointers: Array, indices: Array, moving: Array) -> Runs:
-    """The ranges that, end to end, sort rows in which only a few entries are too early."""
+    """Return the ranges that sort each row when concatenated.
+
+    `moving` has the positions of the only unsorted entries, which belong later in their rows.
+    """
     ends = pointers[rows_of(pointers, moving) + 1].astype(np.int64)
-    # Each searches the rest of its row. There, a moving entry counts as the next one that stays.
+    # Bisect the rest of each one's row, reading a moving entry as the next entry that stays.
     clusters, low, high = Runs.of(moving), moving.copy(), ends.copy()
     stops = np.append(0, clusters.stops)
     while (searching := low < high).any():
@@ -148,7 +151,7 @@ def _merging_order(pointers: Array, indices: Array, moving: Array) -> Runs:
         low = np.where(searching & is_below, middle + 1, low)
         high = np.where(searching & ~is_below, middle, high)
     cuts = as_listed(distinct(np.concatenate([[0, indices.size], moving, moving + 1, low])))
-    # A range that stays goes by its start, after the moving entries that go before that start.
+    # Sort a staying range by its start, after the moving entries that are inserted at that start.
     targets, ties = cuts[:-1].copy(), np.full(cuts.size - 1, np.iinfo(np.int64).max)
     rows, own = ties.copy(), cuts.searchsorted(moving)
     targets[own], rows[own], ties[own] = low, ends, indices[moving]
@@ -161,14 +164,14 @@ def _dense_like(raw: RawTensor, array: Array) -> RawTensor:
 
 
 def places_in(ascending: Pick, pick: Pick) -> Pick:
-    """Where the indices of a pick lie among its distinct ones."""
+    """Return the position of each index of `pick` in `ascending`, which is `distinct(pick)`."""
     if isinstance(pick, range):
         return range(len(pick))[:: 1 if pick.step > 0 else -1]
     return np.asarray(as_listed(ascending).searchsorted(pick))
 
 
 class Matcher:
-    """Pairs entries with each flat position at which some broadcast index arrays ask for them."""
+    """Pairs each entry with the flat positions at which broadcast index arrays select it."""
 
     def __init__(self, asked: Sequence[Array], sizes: Sequence[int]) -> None:
         self.sizes = [max(size, 1) for size in sizes]
@@ -178,7 +181,7 @@ class Matcher:
         self.requests = requests[self.order]
 
     def match(self, entries: Entries, axes: Sequence[int]) -> tuple[Entries, Array]:
-        """The entries, repeated as need be, and the position of each."""
+        """Return the entries, repeated once per match, and the flat position of each match."""
         if self.is_permutation:
             return entries, self.order[entries.coordinates[axes[0]]]
         keys = np.ravel_multi_index(tuple(entries.coordinates[n] for n in axes), self.sizes)
@@ -188,7 +191,7 @@ class Matcher:
         return repeated, self.order[found.positions()]
 
     def moved(self, entries: Entries, axis: int) -> Entries:
-        """For one index array: the entries, with their positions in it as their indices."""
+        """Renumber the entries on `axis` by their positions in the matcher's only index array."""
         (axes, element), positions = self.match(entries, [axis])
         return Entries([*axes[:axis], positions, *axes[axis + 1 :]], element)
 
@@ -200,7 +203,7 @@ def is_identity(places: Pick, size: int) -> bool:
 
 
 def reorder(raw: RawTensor, places: Sequence[Pick]) -> RawTensor:
-    """Every combination of picks in which each index appears at least once."""
+    """Reorder and repeat indices, as `np.ix_` would. Each pick must cover its whole axis."""
     axes = [axis for axis in range(raw.ndim) if not is_identity(places[axis], raw.shape[axis])]
     if not axes:
         return raw
@@ -209,7 +212,7 @@ def reorder(raw: RawTensor, places: Sequence[Pick]) -> RawTensor:
         reserve(math.prod(shape) * raw.dtype.itemsize, "the slice")
         return _dense_like(raw, dense_array(raw)[np.ix_(*map(as_listed, places))])
     if axes == [raw.layout.order[0]] and raw.layout.levels[0] == DENSE:
-        # Whole rows never become coordinates.
+        # Copy whole rows, which avoids converting to coordinates.
         return take(raw, Runs.of(as_listed(places[axes[0]])))
     entries = raw.entries()
     for axis in axes:
@@ -218,7 +221,7 @@ def reorder(raw: RawTensor, places: Sequence[Pick]) -> RawTensor:
 
 
 def index(select_ascending: Callable[[Sequence[Pick]], RawTensor], key: ParsedKey) -> RawTensor:
-    """The part of a tensor that a key selects."""
+    """Return what a key selects. `select_ascending` reads distinct, ascending picks."""
     wanted = list(map(distinct, key.picks))
     compact, places = select_ascending(wanted), list(map(places_in, wanted, key.picks))
     arrays = [axis for axis, pick in enumerate(places) if not isinstance(pick, range)]
@@ -230,7 +233,7 @@ def index(select_ascending: Callable[[Sequence[Pick]], RawTensor], key: ParsedKe
 
 
 def squeeze(raw: RawTensor, axes: Sequence[int]) -> RawTensor:
-    """Without these axes, each of which has one index."""
+    """Remove the given axes, each of which must have size 1."""
     kept = [axis for axis in range(raw.ndim) if axis not in axes]
     shape = [raw.shape[axis] for axis in kept]
     if raw.layout.all_dense:
@@ -248,13 +251,13 @@ def squeeze(raw: RawTensor, axes: Sequence[int]) -> RawTensor:
 
 
 def _is_huge(pick: Pick) -> bool:
-    """A reversed slice of a very long axis cannot be listed."""
+    """Return whether a pick is a reversed slice that is too long to turn into an array."""
     return isinstance(pick, range) and pick.step < 0 and len(pick) > 1 << 22
 
 
 def _rearrange_dense(raw: RawTensor, key: ParsedKey, arrays: Sequence[int]) -> RawTensor:
     reserve(math.prod(key.shape) * raw.dtype.itemsize, "the slice")
-    # With the arrays' axes first, NumPy has no choice of where to put their result.
+    # Move the array-indexed axes to the front, so that NumPy always puts their result first.
     steps = [slice(None, None, pick.step) for pick in key.picks if isinstance(pick, range)]
     residual: Any = (*(key.picks[axis] for axis in arrays), *steps, ...)
     result = np.moveaxis(dense_array(raw), arrays, range(len(arrays)))[residual]

@@ -1,4 +1,4 @@
-"""NumPy's indexing rules: what a key asks of each axis, and where that goes in the result."""
+"""NumPy's indexing rules: what a key selects on each axis, and the order of the result's axes."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from binsparse.ops.labels import Kinds, Labels, per_axis, picked
 from binsparse.runtime.memory import Array
 
-#: What a key asks of one axis: a slice, or an integer array (0-d for a plain integer).
+#: The indices selected on one axis: a range for a slice, or an integer array (0-d for an integer).
 Pick: TypeAlias = range | Array
 
 
@@ -37,14 +37,14 @@ class ParsedKey:
         return tuple(self.arrange(sliced, self.array_shape, 1))
 
     def labels(self, labels: Labels) -> Labels:
-        """Those of the result. An axis along which several arrays vary together has none."""
+        """Return the result's labels. An axis along which several index arrays vary has none."""
         sliced, rank = [], len(self.array_shape)
         owners: list[list[Kinds]] = [[] for _ in range(rank)]
         for pick, kinds in zip(self.picks, per_axis(labels, len(self.picks)), strict=True):
             if isinstance(pick, range):
                 sliced.append(picked(kinds, pick))
                 continue
-            # An array of one item belongs to the first axis of that length which has no other.
+            # A one-item index array labels the first result axis of length 1 that has no labels.
             dimensions = range(rank - pick.ndim, rank)
             varying = [n for n, size in zip(dimensions, pick.shape, strict=True) if size != 1]
             free = [n for n in dimensions if self.array_shape[n] == 1 and not owners[n]]
@@ -92,7 +92,10 @@ def _axes_used(item: Any) -> int:
 
 
 def parse_basic(key: Any, shape: Sequence[int]) -> tuple[list[Pick], list[int]] | None:
-    """For valid integers and ascending slices alone: a range of each axis, and those to drop."""
+    """Parse a key of only in-range integers and ascending slices. Return None for any other key.
+
+    The result is a range per axis, and the axes to drop because an integer indexed them.
+    """
     picks: list[Any] = list(map(range, shape))
     dropped = []
     for axis, item in enumerate(key if type(key) is tuple else (key,)):
@@ -114,7 +117,7 @@ def parse_basic(key: Any, shape: Sequence[int]) -> tuple[list[Pick], list[int]] 
 def parse_key(
     key: Any, shape: Sequence[int], find_names: Callable[[int, Array], Array] | None = None
 ) -> ParsedKey:
-    """`find_names` gives the positions of names on an axis."""
+    """Parse any key. `find_names(axis, names)` returns the positions of names on an axis."""
     items = [_as_index(item) for item in (key if isinstance(key, tuple) else (key,))]
     spare = len(shape) - sum(map(_axes_used, items))
     ellipses = sum(item is Ellipsis for item in items)
@@ -143,7 +146,7 @@ def parse_key(
         else:
             raise IndexError(f"a mask of shape {item.shape} does not match axis {axis} of {shape}")
         if array_items and number == array_items[0]:
-            # NumPy leaves neighbouring arrays' axes in place, and moves scattered ones first.
+            # As in NumPy, adjacent index arrays keep their place, and separated ones go first.
             together = array_items[-1] - number < len(array_items)
             result_axes.insert(len(result_axes) if together else 0, "arrays")
     try:

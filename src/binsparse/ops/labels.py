@@ -24,9 +24,9 @@ from binsparse.ops.columns import Column, agree, as_numpy, as_pandas, column_of
 from binsparse.runtime import limits
 from binsparse.runtime.memory import Array
 
-#: An axis's columns by kind: "names", and its annotations.
+#: One axis's columns by key, or "kind": "names" for its names, and one key per annotation.
 Kinds: TypeAlias = Mapping[str, Any]
-#: The columns of each axis. It may be empty if there are none.
+#: The columns of each axis. The sequence may be empty if no axis has any.
 Labels: TypeAlias = Sequence[Kinds]
 NAMES = "names"
 EVERY_AXIS = range(limits.RANK)
@@ -37,7 +37,7 @@ class UnknownNameError(NotFoundError, IndexError):
 
 
 class LazyKinds(Mapping[str, Any]):
-    """Reads a column each time that it is asked for. Names may turn out to be None."""
+    """Reads a column on every access, with no cache. The "names" column may read as None."""
 
     def __init__(self, readers: Mapping[str, Callable[[], Column | None]]) -> None:
         self.readers = readers
@@ -91,7 +91,10 @@ def picked(kinds: Kinds, pick: range | Array) -> LazyKinds:
 
 
 def read_all(labels: Labels, tolerates_damage: bool = False) -> list[dict[str, Any]]:
-    """A column that cannot be put together is left out, with a warning."""
+    """Read every column. Skip, with a warning, any that raises `ConversionError`.
+
+    With `tolerates_damage`, corrupt columns are skipped in the same way.
+    """
     found: list[dict[str, Any]] = [{} for _ in labels]
     for axis, kinds in enumerate(labels):
         for kind in kinds:
@@ -108,7 +111,7 @@ def read_all(labels: Labels, tolerates_damage: bool = False) -> list[dict[str, A
 
 
 def kind_of(annotation: str) -> str:
-    """An annotation that is called "names" gets an underscore, to keep it apart from the names."""
+    """Return an annotation's key in `Kinds`. "names" gets an underscore, to avoid a clash."""
     return annotation + "_" * bool(re.fullmatch(f"{NAMES}_*", annotation))
 
 
@@ -119,8 +122,8 @@ def annotation_of(kind: str) -> str:
 class AxisTable(Mapping[str, Array]):
     """The annotations of an axis: a read-only mapping from a column's name to a NumPy array.
 
-    A column is read when it is asked for. It has the axis's length, and may have further axes.
-    Categories come as their values. A missing value is NaN among floats, None among strings, and
+    A column is read on access. It has the axis's length, and may have further axes. A categorical
+    column is returned as its values. A missing value is NaN among floats, None among strings, and
     masked otherwise.
     """
 
@@ -146,7 +149,7 @@ class AxisTable(Mapping[str, Array]):
     __hash__ = object.__hash__
 
     def to_pandas(self) -> Any:
-        """A DataFrame of the 1-D columns, indexed by the labels, with their categories."""
+        """Return the 1-D columns as a DataFrame indexed by the labels. Categoricals are kept."""
         pandas, names = require("pandas", "to_pandas"), self._kinds.get(NAMES)
         columns = ((name, self._kinds[kind_of(name)]) for name in self)
         data = {name: as_pandas(one, pandas) for name, one in columns if len(one.shape) == 1}
@@ -158,7 +161,7 @@ class AxisTable(Mapping[str, Array]):
 
 
 def _read_only(array: Array) -> Array:
-    """Tensors share their labels."""
+    """Return a read-only view, since tensors share their labels."""
     view = array.view()
     view.flags.writeable = False
     return view
@@ -169,7 +172,7 @@ def axis_word(axis: int, ndim: int) -> str:
 
 
 def per_axis(labels: Labels, ndim: int, axes: Container[int] = EVERY_AXIS) -> list[Kinds]:
-    """With an item for each axis, which is empty for those that are not wanted."""
+    """Return exactly `ndim` mappings of columns. Axes not in `axes` get an empty one."""
     return [labels[n] if n < len(labels) and n in axes else {} for n in range(ndim)]
 
 
@@ -196,7 +199,7 @@ def as_names(given: Any, what: str = "labels") -> Array:
         or not hasattr(given, "__len__")
     ):
         raise ConversionError(f"{what} need a sequence of names for an axis, not {brief(given)}")
-    # NumPy would make text of a missing name among others, and cut a final NUL off.
+    # Use objects, or NumPy would turn a missing name into text and strip a trailing NUL.
     names = np.array(given if hasattr(given, "dtype") else np.array(list(given), object))
     if names.dtype.kind in "OT" and names.ndim == 1:
         items = names.tolist()
@@ -221,13 +224,13 @@ def _per_axis_argument(given: Any, ndim: int, keyword: str, item: str) -> Sequen
 
 
 def index_of(table: Any) -> Any:
-    """The index of a DataFrame or a Series, unless that is a plain range."""
+    """Return the index of a DataFrame or Series, or None if it is the default range."""
     index: Any = getattr(table, "index", None) if hasattr(table, "iloc") else None
     return None if getattr(index, "step", 0) == 1 and not index.start else index
 
 
 def by_index(table: Any, names: Array | None) -> Any:
-    """A DataFrame or a Series in the order of an axis's names, if it is indexed by names."""
+    """Reorder a DataFrame or Series to match an axis's names, if it is indexed by names."""
     if names is None or (index := index_of(table)) is None:
         return table
     own = as_names(index, "the names of an index")
@@ -262,7 +265,7 @@ def _as_annotations(given: Any, names: Array | None) -> dict[str, Column | None]
 
 
 def with_given(own: Labels, ndim: int, labels: Any, annotations: Any) -> list[dict[str, Any]]:
-    """A tensor's own columns, under a copy of a user's `labels=` and `annotations=`."""
+    """Return a tensor's columns, overridden by copies of a user's `labels=` and `annotations=`."""
     found = [dict(kinds) for kinds in per_axis(own, ndim)]
     if labels is not None:
         for kinds, names in zip(
@@ -279,7 +282,7 @@ def with_given(own: Labels, ndim: int, labels: Any, annotations: Any) -> list[di
 
 
 def require_fit(labels: Labels, shape: Sequence[int | None]) -> None:
-    """For a user's columns. An axis whose size is None takes any length."""
+    """Raise unless a user's columns match the shape. A size of None allows any length."""
     for axis, kinds in enumerate(labels):
         for kind, column in kinds.items() if shape[axis] is not None else ():
             if cause := length_mismatch(kind, column, axis, [size or 0 for size in shape]):
@@ -287,10 +290,10 @@ def require_fit(labels: Labels, shape: Sequence[int | None]) -> None:
 
 
 class NameIndex:
-    """Finds names by a search, which unlike a dict needs no object for each."""
+    """Finds names by binary search, which unlike a dict needs no Python object per name."""
 
     def __init__(self, names: Array) -> None:
-        # NumPy searches strings of any length badly.
+        # NumPy's `searchsorted` handles `StringDType` poorly.
         names = names.astype(object) if names.dtype.kind == "T" else names
         self.order = np.argsort(names, kind="stable")
         self.sorted = names[self.order]
@@ -300,7 +303,7 @@ class NameIndex:
         return repeats
 
     def find(self, names: Array) -> Array:
-        """The first position of each, or -1."""
+        """Return the first position of each name, or -1 if it is absent."""
         if not self.order.size or is_text(names) != is_text(self.sorted):
             return np.full(names.shape, -1)
         names = names.astype(object) if names.dtype.kind == "T" else names

@@ -34,7 +34,7 @@ from binsparse.runtime.memory import Array, allowance, reserve
 
 
 def size_problems(raw: RawTensor) -> Iterator[str]:
-    """Say where the arrays' shapes, types and lengths do not fit together. Reads nothing."""
+    """Yield a message for each mismatch in the arrays' shapes, types or lengths. Read no data."""
     arrays = raw.arrays
 
     def name(key: str) -> str:
@@ -78,7 +78,7 @@ def check_sizes(raw: RawTensor) -> None:
 
 
 def read_levels(raw: RawTensor, reader: Reader) -> RawTensor:
-    """Send the arrays to the reader's destination, in whatever order their entries have."""
+    """Read the arrays into the reader's destination, without sorting the entries."""
     check_sizes(raw)
     if not raw.in_memory:
         current().progress.stage("reading", raw.nbytes)
@@ -124,14 +124,14 @@ def _read_pointers(
 
 
 def scan_is_ordered(raw: RawTensor) -> bool:
-    """Check every array in little memory, and say whether the indices strictly rise."""
+    """Validate every array in little memory. Return whether the indices strictly increase."""
     reader = Reader(NOWHERE)
     read_levels(raw, reader)
     return not reader.unordered
 
 
 def read(raw: RawTensor, reader: Reader | None = None) -> RawTensor:
-    """The tensor in host memory, sorted. Arrays that are there already are never changed."""
+    """Read a tensor into host memory and sort it. Arrays already in memory are never modified."""
     if (loaded := _read_small(raw, reader)) is None:
         reader = reader or Reader()
         reserve(_new_bytes(raw, reader), "the tensor")
@@ -143,9 +143,9 @@ def read(raw: RawTensor, reader: Reader | None = None) -> RawTensor:
 
 
 def _read_small(raw: RawTensor, reader: Reader | None) -> RawTensor | None:
-    """Planning blocks and threads takes longer than reading a small tensor, and checking it.
+    """Read and validate a small tensor directly, since planning blocks would take longer.
 
-    Returns None unless it is valid and sorted, and so leaves every verdict to the block reader.
+    Return None unless it is valid and sorted, so that the block reader reports every error.
     """
     indices, element = raw.indices, raw.element
     if not kernels.native or (reader and (reader.mmap or reader.destination is not HOST)):
@@ -202,7 +202,7 @@ def _sort(raw: RawTensor) -> RawTensor:
     only_leaves_repeat = raw.layout.is_compressed or raw.layout.is_coordinate
     if not raw.sums_duplicates and (ordered.count != raw.count or not only_leaves_repeat):
         _refuse_duplicates(raw)
-    # Building widens narrow index types, and a tensor keeps the types that it came with.
+    # `build` widens narrow index types, so restore the types that the tensor came with.
     limits = ordered.largest_items().values()
     return ordered.with_arrays(
         [
@@ -228,9 +228,9 @@ def _refuse_duplicates(raw: RawTensor) -> None:
 
 
 def take(raw: RawTensor, slots: Ranges) -> RawTensor:
-    """The slots in memory, with no structure. Their indices are unchecked.
+    """Read ranges of the root level's slots: a dense root's rows, or a sparse root's entries.
 
-    Slots in a file must ascend.
+    The result has no structure, and its indices are unchecked. In a file, the ranges must ascend.
     """
     layout, shape, arrays = raw.layout, list(raw.stored_shape), raw.indices
     if not layout.levels[0].sparse:
@@ -266,11 +266,11 @@ def take_values(element: Element, positions: Ranges) -> Element:
 
 
 def _follow(source: Any, parents: Ranges, count: int, name: str) -> tuple[Array, Ranges]:
-    """The parents' pointers, counted from 0, and the positions to which they point."""
+    """Return the pointers of `parents`, rebased to 0, and the child ranges that they point to."""
     if isinstance(parents, range):
         pointers = gather(source, range(parents.start, parents.stop + 1))
         first, last = pointers.item(0), pointers.item(-1)
-        # Those between are checked with the indices.
+        # The pointers in between are validated later, with the indices.
         if 0 <= first <= last <= count and (parents.start or not first):
             if parents.stop + 1 < source.size or last == count:
                 return pointers - first, range(first, last)
@@ -281,7 +281,7 @@ def _follow(source: Any, parents: Ranges, count: int, name: str) -> tuple[Array,
         lasts = firsts + parents.lengths
         below, steps = Runs(pointers[firsts], pointers[lasts]), np.diff(pointers)
         lengths = np.delete(steps, lasts[:-1])
-        # A file is read in ascending runs, so there even the skipped ranges must not fall.
+        # A file is read in order, so its pointers must not decrease between the ranges either.
         if not pointers.size or not (
             (steps if isinstance(source, Source) else lengths).min(initial=0) < 0
             or pointers.min() < 0

@@ -1,4 +1,4 @@
-"""Storing checked tensors differently: in another layout or type, or end to end."""
+"""Converting validated tensors to another layout or type, and concatenating them."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ TensorOrHeader = TypeVar("TensorOrHeader", RawTensor, Header)
 
 
 def reformat(raw: RawTensor, layout: Layout) -> RawTensor:
-    """Every stored entry is kept, except that an all-dense tensor sheds those equal to its fill."""
+    """Convert to a layout, keeping all stored entries. All-dense to sparse drops fill values."""
     if raw.layout is layout:
         return raw
     if raw.layout.stores_like(layout):
@@ -57,7 +57,7 @@ def _flips_quickly(raw: RawTensor) -> bool:
 
 def _flip(raw: RawTensor) -> RawTensor:
     own, other = ("CSR", "CSC") if raw.layout.order == (0, 1) else ("CSC", "CSR")
-    # The kernels write wherever an index says, and users can change a tensor's arrays.
+    # Validate again: the kernels check no bounds, and users can modify a tensor's arrays.
     raw = read(raw if raw.layout.is_coordinate else reformat(raw, NAMED[own]))
     iso = raw.element.iso
     first, second = with_index_type(raw, raw.common_index_type()).indices
@@ -81,7 +81,7 @@ def _from_dense(raw: RawTensor, layout: Layout) -> RawTensor:
 
 
 def dense_array(raw: RawTensor) -> Array:
-    """The whole tensor in logical axis order; a view, if it is stored dense."""
+    """Return the tensor as a dense array in logical axis order; a view, if it is stored dense."""
     # NumPy refuses even an empty array whose other extents overflow.
     nominal = math.prod(filter(None, raw.shape)) * raw.dtype.itemsize
     if nominal >= 2**63 or not raw.layout.all_dense:
@@ -97,14 +97,14 @@ def dense_array(raw: RawTensor) -> Array:
 
 
 def from_dense_array(array: Array) -> RawTensor:
-    """Column-major matrices stay so, to spare a copy."""
+    """Wrap an array as a dense tensor. A column-major matrix keeps its order, to avoid a copy."""
     by_column = array.ndim == 2 and array.flags.f_contiguous and not array.flags.c_contiguous
     layout = NAMED["DMATC"] if by_column else dense_layout(array.ndim)
     return RawTensor.of(layout, array.shape, [], array.ravel("F" if by_column else "C"))
 
 
 def logical_entries(raw: RawTensor) -> RawTensor:
-    """Both triangles and every stored element, as COO in logical axis order."""
+    """Return every stored entry, and any implied triangle, as COO in logical axis order."""
     layout = coordinate_layout(raw.ndim)
     if raw.structure:
         return expand(raw, layout)
@@ -114,7 +114,7 @@ def logical_entries(raw: RawTensor) -> RawTensor:
 
 
 def transposed(tensor: TensorOrHeader) -> TensorOrHeader:
-    """With its axes reversed. No array changes, so it may still be in a file."""
+    """Reverse the axes. No array changes, so the tensor may still be in a file."""
     order = tuple(tensor.ndim - 1 - axis for axis in tensor.layout.order)
     changes: dict[str, Any] = {"layout": replace(tensor.layout, transpose=order).named()}
     if structure := tensor.structure:
@@ -129,7 +129,7 @@ def copied(raw: RawTensor) -> RawTensor:
 
 
 def without_fill(entries: Entries, fill: Array) -> Entries:
-    """What a dense tensor keeps when it becomes sparse."""
+    """Drop the entries that equal the fill value, as when a dense tensor becomes sparse."""
     return entries.take(~same_bits(entries.values.astype(fill.dtype, copy=False), fill))
 
 
@@ -185,7 +185,7 @@ def _end_to_end(arrays: Sequence[Array], dtype: DType) -> Array:
 
 
 def stack(like: RawTensor | Header, parts: Sequence[RawTensor], axis: int) -> RawTensor:
-    """One or more parts without a structure, with the layout and header of `like`."""
+    """Concatenate one or more tensors without a structure, in the layout and header of `like`."""
     layout, shape = like.layout, list(parts[0].shape)
     if len(parts) == 1:
         part = reformat(parts[0], layout)
@@ -220,7 +220,7 @@ def stack(like: RawTensor | Header, parts: Sequence[RawTensor], axis: int) -> Ra
 
 
 def require_alike(block: RawTensor, header: Header) -> None:
-    """Refuse a block of another value type or fill value."""
+    """Raise if a block's dtype or fill value differs from the header's."""
     if block.dtype != header.dtype:
         raise ConversionError(f"a block holds {block.dtype}, not {header.dtype}")
     if block.fill is header.fill:

@@ -32,7 +32,7 @@ def _unnegatable(structure: str, values: Array) -> bool:
 
 
 def keeps_to_triangle(raw: RawTensor) -> bool:
-    """A quick look at the ends of a compressed matrix's sorted rows. False settles nothing."""
+    """Check a sorted CSR or CSC matrix's triangle from its row ends. False is inconclusive."""
     if not raw.layout.is_compressed or _unnegatable(str(raw.structure), raw.element.values):
         return False
     pointers, indices = raw.indices
@@ -59,14 +59,14 @@ def check_triangle(structure: str, coordinates: Sequence[Array], values: Array) 
 
 
 def declared_structure(name: str, shape: Sequence[int], dtype: DType, layout: Layout) -> str:
-    """A user's name for the structure of which a tensor is one triangle."""
+    """Parse a user's structure name, and raise if such a tensor cannot have that structure."""
     if reason := structure_problem(structure := parse_structure(name), shape, dtype, layout):
         raise ConversionError(reason)
     return structure
 
 
 def require_triangle(structure: str, coordinates: Sequence[Array], values: Array) -> None:
-    """`check_triangle`, for a user's entries."""
+    """Check a user's entries as `check_triangle` does, and check their diagonal too."""
     try:
         check_triangle(structure, coordinates, values)
     except FormatError as error:
@@ -106,7 +106,7 @@ def both_triangles(
 
 
 def expanded(structure: str | None, entries: Entries) -> Entries:
-    """Stored entries, checked against a structure, with those that it implies."""
+    """Check stored entries against a structure, and add the entries that it implies."""
     if not structure:
         return entries
     check_triangle(structure, entries.coordinates, entries.element.values)
@@ -114,7 +114,7 @@ def expanded(structure: str | None, entries: Entries) -> Entries:
 
 
 def expand(raw: RawTensor, layout: Layout | None = None) -> RawTensor:
-    """Store both triangles."""
+    """Return the matrix with both triangles stored, and no structure."""
     if raw.structure is None:
         return raw
     layout = layout or raw.layout
@@ -125,7 +125,7 @@ def expand(raw: RawTensor, layout: Layout | None = None) -> RawTensor:
 
 
 def _stores_lower(raw: RawTensor) -> bool:
-    """Whether the triangle is the lower one when the stored axes are taken as rows and columns."""
+    """Return whether the triangle is the lower one, taking the leading stored axis as the rows."""
     return str(raw.structure).endswith("lower") == (raw.layout.order == (0, 1))
 
 
@@ -138,7 +138,7 @@ def _agree(structure: str, values: Array, opposite: Array) -> Array:
 
 
 def is_mirror(structure: str, values: Array, opposite: Array) -> bool:
-    """Whether `opposite`, the values across the diagonal, are those that the structure implies."""
+    """Return whether `opposite`, the values across the diagonal, match the structure."""
     return not _unnegatable(structure, values) and bool(_agree(structure, values, opposite).all())
 
 
@@ -163,7 +163,7 @@ def asymmetry(raw: RawTensor, structure: str) -> str:
 
 
 def fold(raw: RawTensor, request: str) -> RawTensor:
-    """Store one triangle, having verified that it implies the other. "auto" may store both."""
+    """Keep one triangle, after verifying that it implies the other. "auto" keeps both if not."""
     if request == "auto" and raw.structure:
         return raw
     raw = expand(raw)
