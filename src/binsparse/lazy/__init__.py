@@ -1,1 +1,1 @@
-"""Tensors that are read in parts. `base.Lazy` is all that a caller knows of one."""
+"""Tensors that are read a block at a time. Callers use them through the `base.Lazy` interface."""

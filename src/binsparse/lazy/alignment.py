@@ -1,4 +1,4 @@
-"""The names and annotations of a join: lined up on a shared axis, or end to end."""
+"""The names and annotations of a join: aligned on a shared axis, concatenated on the joined one."""
 
 from __future__ import annotations
 
@@ -19,19 +19,19 @@ JOINS = ("exact", "inner", "outer")
 
 
 class SourceAxis(NamedTuple):
-    """As one source has it. Sources with the same names share one array."""
+    """One axis of one source. Sources with equal names share the same `names` array."""
 
     source: str
     size: int
     names: Array | None
-    #: Whether it ends at its last entry, and so may as well be longer.
+    #: Whether the size was inferred from the largest index, so that the axis may be extended.
     is_open: bool = False
 
 
 class Alignment(NamedTuple):
     size: int
     names: Array | None
-    #: For each source, the place of each of its indices, or -1. None where nothing moves.
+    #: Per source: each index's position in the result (-1 if dropped), or None if nothing moves.
     places: list[Array | None]
 
 
@@ -79,7 +79,7 @@ def _by_position(axes: Sequence[SourceAxis], join: str, word: str) -> Alignment:
 
 
 def _is_numbering(names: Array) -> bool:
-    """AnnData calls rows without names "0", "1" and so on."""
+    """Return whether the names are "0", "1" and so on, AnnData's default for unnamed rows."""
     return is_text(names) and names.tolist() == [*map(str, range(names.size))]
 
 
@@ -94,7 +94,7 @@ def difference(theirs: Array, ours: Array, owner: str, word: str) -> str:
 def _joined_names(
     distinct: Sequence[tuple[str, Array]], join: str, word: str
 ) -> tuple[Array, list[Array | None]]:
-    """Return the names of the join, and the places of each source's, as in `Alignment`."""
+    """Return the join's names, and each source's positions in them (`Alignment.places`)."""
     first, names = distinct[0]
     for source, own in distinct:
         if join == "exact" and not columns.agree(own, names):
@@ -128,17 +128,20 @@ def _all_kinds(parts: Sequence[Kinds]) -> list[str]:
 
 
 def shared_kinds(parts: Sequence[Kinds], axis: Alignment, word: str) -> LazyKinds:
-    """What goes with an index comes from the first source that has both it and that column."""
+    """Merge the sources' labels on a shared axis.
+
+    Each item comes from the first source that has both that index and that column.
+    """
 
     def kept(column: Column, places: Array | None) -> tuple[Column, Array]:
-        """The items of a source's column that the join keeps, and their places."""
+        """Return the items of a source's column that the join keeps, and their new positions."""
         if places is None:
             return column, np.arange(axis.size)
         return column[own := np.flatnonzero(places >= 0)], places[own]
 
     def read(kind: str) -> Column:
         sources = [pair for pair in zip(parts, axis.places, strict=True) if kind in pair[0]]
-        # `origins` says where each index lies among the `donors`, which begin with a gap.
+        # `origins` maps each index into the concatenated `donors`, whose item 0 is a missing value.
         donors: list[Column | int] = [1]
         origins, size = np.zeros(axis.size, np.int64), 1
         for column, places in (kept(part[kind], own) for part, own in sources):
@@ -160,7 +163,10 @@ def shared_kinds(parts: Sequence[Kinds], axis: Alignment, word: str) -> LazyKind
 
 
 def joined_kinds(parts: Sequence[Kinds], sizes: Sequence[int], word: str) -> dict[str, Any]:
-    """What reads each column end to end. A source that lacks an annotation has missing values."""
+    """Return a function per column that concatenates it across the sources.
+
+    A source that lacks an annotation contributes missing values.
+    """
     filled = [pair for pair in zip(parts, sizes, strict=True) if pair[1]]
     pairs = filled or [*zip(parts, sizes, strict=True)]
 

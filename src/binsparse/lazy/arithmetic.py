@@ -18,12 +18,12 @@ from binsparse.runtime.threads import ordered_map, thread_count
 
 Result = TypeVar("Result")
 
-#: Each holds a block.
+#: Limited because each thread holds a block in memory.
 MOST_THREADS = 4
 
 
 def _slabs(source: Lazy) -> Iterator[tuple[slice, Array]]:
-    """Dense blocks of the leading stored axis, for a tensor without zeros to pass over."""
+    """Yield dense blocks along the leading stored axis, for a tensor with no zeros to skip."""
     extent, *inner = source.header.stored_shape
     step = max(SIZES.block_entries // max(math.prod(inner), 1), 1)
     for start in range(0, extent, step):
@@ -37,16 +37,16 @@ def _slabs(source: Lazy) -> Iterator[tuple[slice, Array]]:
 def _map_blocks(
     source: Lazy, function: Callable[[slice, Any], Result], width: int = 1
 ) -> Iterator[Result] | None:
-    """Apply a function on all cores to each block of a compressed matrix, as SciPy's CSR.
+    """Apply a function in parallel to each block of a CSR or CSC matrix, given as a SciPy CSR.
 
-    None for any other tensor, or if `width` numbers for each column would outweigh a block.
+    Return None for any other tensor, or if `width` numbers per column would outweigh a block.
     """
     header, axis = source.header, source.header.layout.order[0] if source.header.ndim else 0
     if not header.layout.is_compressed or header.fill_or_zero != 0:
         return None
     if (numbers := header.stored_shape[1] * width) > 2 * SIZES.block_entries:
         return None
-    # A small block stays in the cache, and its memory is used again.
+    # A small block stays in the CPU cache, and its memory is reused.
     cuts = source.cuts(axis, max(SIZES.sort_items, 2 * numbers))
     if not cuts or not fits_in_memory(header, cuts.largest):
         return None
@@ -63,12 +63,12 @@ def _map_blocks(
 
 
 def total(source: Lazy, axis: int | tuple[int, ...] | None, dtype: DTypeLike | None) -> Array:
-    """NumPy's `sum` with `keepdims=True`."""
+    """Sum over the axes, like NumPy's `sum` with `keepdims=True`."""
     header = source.header
     axes = normalize_axis_tuple(range(header.ndim) if axis is None else axis, header.ndim)
     shape = [1 if number in axes else extent for number, extent in enumerate(header.shape)]
     result_type = np.zeros(0, header.dtype).sum(dtype=dtype).dtype
-    # Adding one by one loses the precision that NumPy keeps by adding in pairs.
+    # Accumulate floats in 64 bits, since a running sum is less precise than NumPy's pairwise sum.
     wide = np.result_type(result_type, np.float64) if result_type.kind in "fc" else result_type
     reserve(math.prod(shape) * (wide.itemsize + 8), "the sums")
     sums, leading = np.zeros(shape, wide), header.layout.order[0]
@@ -86,7 +86,7 @@ def total(source: Lazy, axis: int | tuple[int, ...] | None, dtype: DTypeLike | N
         rows, block = (slice(None), block.T) if leading in axes else (rows, block)
         return rows, block @ np.ones(block.shape[1], wide)
 
-    # A complex product would turn an infinity into NaN.
+    # `add_up` multiplies by ones, which would turn a complex infinity into NaN.
     if axes and wide.kind != "c" and (parts := _map_blocks(source, add_up)):
         for rows, part in parts:
             sums.reshape(-1)[rows] += part
@@ -111,7 +111,7 @@ def total(source: Lazy, axis: int | tuple[int, ...] | None, dtype: DTypeLike | N
 
 
 def product(source: Lazy, other: Array, axis: int) -> Array:
-    """A matrix's product with the dense matrix `other`, whose rows follow the matrix's `axis`."""
+    """Multiply a matrix by the dense matrix `other`, contracting `axis` with `other`'s rows."""
     import scipy.sparse
 
     header, kept = source.header, 1 - axis
@@ -147,7 +147,7 @@ def product(source: Lazy, other: Array, axis: int) -> Array:
 
 
 def sparse_product(source: Lazy, other: Any) -> Any:
-    """`source @ other`, for a matrix whose fill value is zero and a SciPy matrix."""
+    """Return `source @ other`, for a `source` whose fill value is zero and a SciPy `other`."""
     import scipy.sparse
 
     axis, other, parts = source.best_axis, scipy.sparse.csr_array(other), []

@@ -1,4 +1,4 @@
-"""The interface of a tensor that is read in parts."""
+"""The interface of a tensor that is read a block at a time."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from binsparse.runtime.threads import ordered_map
 #: The start and stop of a range of one axis.
 Bounds: TypeAlias = tuple[int, int]
 
-#: Reordering a tensor in memory takes up to this many times its entries.
+#: Reordering a tensor in memory takes up to this many times the size of its entries.
 COPIES = 4
 
 
@@ -30,7 +30,7 @@ def has_room_for(size: int) -> bool:
 
 
 def fits_in_memory(header: Header, entries: int | None = None) -> bool:
-    """Whether the tensor, or this many of its entries, can be reordered in the working memory."""
+    """Return whether the tensor, or this many of its entries, can be sorted in working memory."""
     width = 4 * header.ndim + header.dtype.itemsize
     if entries is not None:
         return entries <= 2 * SIZES.block_entries or has_room_for(entries * width)
@@ -39,21 +39,21 @@ def fits_in_memory(header: Header, entries: int | None = None) -> bool:
 
 
 def entries_that_fit(header: Header) -> int:
-    """How many can be reordered in the working memory, with the widest indices."""
+    """Return how many entries can be sorted in working memory, assuming 64-bit indices."""
     return working_memory() // (COPIES * (8 * header.ndim + header.dtype.itemsize))
 
 
 class Cuts(NamedTuple):
-    """An axis divided into one or more blocks."""
+    """The boundaries that divide an axis into one or more blocks."""
 
-    #: From 0 to the size of the axis.
+    #: The boundaries, ascending from 0 to the size of the axis.
     positions: Array
     #: About how many entries lie before each position.
     before: Array
 
     @classmethod
     def even(cls, extent: int, count: int, entries: int) -> Cuts:
-        """For `count` entries that are taken to be spread evenly."""
+        """Return blocks of about `entries` each, assuming `count` entries spread evenly."""
         step = max(extent * entries // count if count else extent, 1)
         positions = np.array([*range(0, max(extent, 1), step), extent], np.int64)
         return cls(positions, (positions * (count / max(extent, 1))).round().astype(np.int64))
@@ -63,7 +63,7 @@ class Cuts(NamedTuple):
         return int(np.diff(self.before).max())
 
     def merged(self, entries: int, rows: int | None = None) -> Cuts:
-        """Neighbouring blocks joined, as long as they stay within these limits."""
+        """Merge neighbouring blocks, as long as the result stays within `entries` and `rows`."""
         kept, (positions, before) = [0], self
         while (start := kept[-1]) < positions.size - 1:
             stop = before.searchsorted(int(before[start]) + entries, "right")
@@ -73,37 +73,37 @@ class Cuts(NamedTuple):
         return Cuts(positions[kept], before[kept])
 
     def bounds(self, most_rows: int | None = None) -> Iterator[Bounds]:
-        """Each block, divided further if it has too many rows. An empty axis has one."""
+        """Yield each block's range, split to fit `most_rows`. An empty axis yields (0, 0)."""
         for start, stop in pairwise(self.positions.tolist()):
             step = most_rows or max(stop - start, 1)
             yield from ((n, min(n + step, stop)) for n in range(start, max(stop, 1), step))
 
 
 class Lazy(ABC):
-    """Whatever it gives is checked, and belongs to the caller."""
+    """A tensor that is read on demand. The data it returns is validated and owned by the caller."""
 
     header: Header
-    #: What errors call it.
+    #: The tensor's name in error messages.
     name = "an array"
-    #: Whether it can be opened again, in any process and whatever is written meanwhile.
+    #: Whether the tensor can be reopened in any process, whatever is written in the meantime.
     can_reopen = True
-    #: The axes that end at the last entry only because its file states no size for them.
+    #: The axes whose size is inferred from the largest index, because the file states none.
     open_axes: tuple[int, ...] = ()
 
     @abstractmethod
     def labels(self, axes: Container[int] = EVERY_AXIS) -> Labels:
-        """With an item for every axis, though those of other `axes` may be empty."""
+        """Return the labels of every axis. Axes not in `axes` may be left empty."""
 
     @abstractmethod
     def select(self, picks: Sequence[Pick]) -> RawTensor:
-        """Every combination of the axes' distinct, ascending indices, with no structure."""
+        """Read distinct, ascending picks, as `np.ix_` would. The result has no structure."""
 
     @abstractmethod
     def cuts(self, axis: int, entries: int) -> Cuts | None:
-        """Blocks of about `entries` each. None if a block would cost as much to read as all."""
+        """Split an axis into blocks of about `entries`. Return None if each costs a full read."""
 
     def entries(self) -> Iterator[Entries]:
-        """Every entry of both triangles, a block at a time, in any order. Duplicates add up."""
+        """Yield all entries (both triangles) in blocks, in any order. Callers sum duplicates."""
         axis, extent = self.best_axis, self.header.shape[self.best_axis]
         bounds, again = tee(self.any_cuts(axis, SIZES.block_entries).bounds())
         with closing(self.blocks(axis, bounds)) as blocks:
@@ -114,23 +114,23 @@ class Lazy(ABC):
                 yield entries
 
     def blocks(self, axis: int, bounds: Iterable[Bounds]) -> Generator[RawTensor, None, None]:
-        """Ranges that together cover an axis. Each is read while the last is in use."""
+        """Yield a block for each range in `bounds`, which cover the axis, reading one ahead."""
         return ordered_map(lambda pair: self.block(axis, *pair), bounds, 1)
 
     def load(self, shared: bool = False) -> RawTensor:
-        """The whole tensor, which may keep its structure. `shared` spares a copy of its arrays."""
+        """Read the whole tensor, which may keep its structure. `shared` allows skipping a copy."""
         return self.select([range(size) for size in self.header.shape])
 
     def in_file(self) -> AbstractContextManager[RawTensor | None]:
-        """Its unread arrays, if it has such, for reading them straight into their destination."""
+        """Provide the unread arrays, if any, for reading directly into their destination."""
         return nullcontext()
 
     def in_use(self) -> AbstractContextManager[object]:
-        """Within this, the options of its file hold, and errors name the file."""
+        """Return a context in which the file's options apply and errors name the file."""
         return nullcontext()
 
     def detached(self) -> Lazy:
-        """The same tensor, which outlives the `with` block of any file that it came from."""
+        """Return the same tensor in a form that stays usable after its file's `with` block."""
         return self
 
     @property
@@ -139,11 +139,11 @@ class Lazy(ABC):
 
     @property
     def best_axis(self) -> int:
-        """The one along which it is cheapest to cut."""
+        """The axis along which blocks are cheapest to read."""
         return self.header.layout.order[0]
 
     def shortest_read(self) -> int:
-        """The fewest neighbouring entries that are worth reading at a random place."""
+        """Return the fewest consecutive entries that are worth one random read."""
         return SIZES.run_entries
 
     def block(self, axis: int, start: int, stop: int) -> RawTensor:
@@ -151,7 +151,7 @@ class Lazy(ABC):
         return self.select([*picks[:axis], range(start, stop), *picks[axis + 1 :]])
 
     def any_cuts(self, axis: int, entries: int) -> Cuts:
-        """`cuts`, or else as few blocks as the working memory allows."""
+        """Return `cuts`, or if that is None, as few blocks as the working memory allows."""
         if cuts := self.cuts(axis, entries):
             return cuts
         header, count = self.header, self.header.most_entries

@@ -23,18 +23,18 @@ from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array, reuse_freed_blocks
 from binsparse.runtime.threads import ordered_map
 
-#: However few their entries, no more rows than this are read at a time.
+#: The most rows to read at a time, however few entries they have.
 MOST_BUFFER_ROWS = 1 << 20
-#: However small the tensor, so that each shard gets rows from all over it.
+#: Shuffle at least this many row ranges, so that each shard gets rows from all over a small tensor.
 FEWEST_RUNS = 256
 BLOCKS_IN_ORDER = 4
 
-#: Ascending rows that are read together, and the order in which they are given out.
+#: Ascending rows that are read together, and the order in which to yield them.
 Buffer: TypeAlias = tuple[Pick, Array]
 
 
 def _shard(rows: int, size: int, drop_last: bool, index: int, count: int) -> tuple[int, int]:
-    """A range of the pass. With `drop_last`, every shard has as many batches as the others."""
+    """Return a shard's range of the pass. With `drop_last`, all shards have equal length."""
     start, stop = rows * index // count, rows * (index + 1) // count
     return start, start + rows // count // size * size if drop_last else stop
 
@@ -57,7 +57,7 @@ def _shuffled(source: Lazy, size: int, start: int, stop: int, seed: int) -> Iter
     runs = Runs(cuts[:-1][order], cuts[1:][order])
     in_pass = Runs(runs.offsets, runs.offsets + runs.lengths)
     most = min(SIZES.shuffle_entries * rows // count, MOST_BUFFER_ROWS)
-    # Buffers of one size, since a short last one would mix poorly.
+    # Make the buffers equal in size, since a short last one would be poorly shuffled.
     batches = -(-(stop - start) // size)
     buffers = -(-batches // max(most // size, 1))
     for number in range(buffers):
@@ -70,7 +70,7 @@ def _shuffled(source: Lazy, size: int, start: int, stop: int, seed: int) -> Iter
 
 
 def _by_rows(header: Header) -> tuple[Layout, Layout]:
-    """A layout in which rows can be taken in any order, and that of a batch."""
+    """Return the layout of a buffer, whose rows can be taken in any order, and of a batch."""
     if header.layout.all_dense:
         return dense_layout(header.ndim), dense_layout(header.ndim)
     rest = [LevelKind(True, header.ndim - 1)] if header.ndim > 1 else []
@@ -84,12 +84,12 @@ def _read(source: Lazy, buffer: Buffer) -> tuple[Buffer, RawTensor]:
 
 
 def _split(buffer: RawTensor, order: Array, size: int) -> Iterator[RawTensor]:
-    """The rows in this order, as batches."""
+    """Yield the buffer's rows in the given order, in batches of `size`."""
     firsts, layout = range(0, order.size, size), buffer.layout
     if not layout.ends_sparse or buffer.element.iso:
         yield from (copied(take(buffer, Runs.of(order[n : n + size]))) for n in firsts)
         return
-    # Worked out for all at once, since each small step of NumPy's hands the GIL to the reader.
+    # Compute all batches' pointers at once: each small NumPy call yields the GIL to the reader.
     pointers, *arrays = buffer.arrays.values()
     starts, stops = (pointers[order + step].astype(np.int64) for step in (0, 1))
     ends = np.append(0, np.cumsum(stops - starts))
@@ -104,7 +104,7 @@ def _split(buffer: RawTensor, order: Array, size: int) -> Iterator[RawTensor]:
 
 
 class Pass:
-    """One shard's pass over the rows. A seed shuffles."""
+    """One shard's pass over the rows, shuffled if `seed` is not None."""
 
     def __init__(
         self, source: Lazy, size: int, seed: int | None, drop_last: bool, shard: tuple[int, int]
@@ -114,7 +114,7 @@ class Pass:
         self.count = -(-(self.stop - self.start) // size)
 
     def _buffers(self, skipped: int) -> Iterator[Buffer]:
-        """All but the last hold whole batches. The first `skipped` rows are left out."""
+        """Yield buffers, omitting the first `skipped` rows. Only the last has a partial batch."""
         source, size = self.source, self.size
         if self.seed is None:
             for rows in _in_order(source, size, self.start + skipped, self.stop):

@@ -35,7 +35,7 @@ MOST_MOVING_THREADS = 4
 
 
 class Keys(NamedTuple):
-    #: One for each source.
+    #: One key per source.
     keys: Array
     name_separator: str | None
 
@@ -52,13 +52,13 @@ def _with_suffix(kinds: Kinds, key: object, separator: str) -> Kinds:
 @dataclass(frozen=True)
 class JoinedSource:
     source: Lazy
-    #: Where it begins on the joined axis.
+    #: The source's offset on the joined axis.
     start: int
-    #: For each axis, the place of each of its indices or -1; or None where nothing moves.
+    #: Per axis: each index's position in the join (-1 if dropped), or None if nothing moves.
     places: tuple[Array | None, ...]
 
     def has_gaps(self, shape: Sequence[int]) -> bool:
-        """Whether the join has names that this source lacks."""
+        """Return whether the join has indices on a shared axis that this source lacks."""
         tables = zip(self.places, shape, strict=True)
         return any(own is not None and np.count_nonzero(own >= 0) < n for own, n in tables)
 
@@ -136,7 +136,7 @@ class Joined(Lazy):
         return LazyKinds(readers | {SOURCE: lambda: source[np.arange(keys.size).repeat(sizes)]})
 
     def _shares(self, pick: Pick) -> Iterator[tuple[JoinedSource, Pick]]:
-        """The members that hold some of these indices of the joined axis, and their own numbers."""
+        """Yield each member that holds part of a joined-axis pick, with its local indices."""
         first, last = self._starts.searchsorted([pick[0], pick[-1]], "right")
         for member in self.members[first - 1 : last]:
             stop = member.start + member.source.header.shape[self.axis]
@@ -144,7 +144,7 @@ class Joined(Lazy):
                 yield member, shifted(own, -member.start)
 
     def _part(self, member: JoinedSource, picks: list[Pick], shared: bool) -> RawTensor:
-        """`shared` says that the result is to be copied."""
+        """Read a member's part of a selection. `shared` means that the caller will copy it."""
         shape, header = [len(pick) for pick in picks], self.header
         tables: list[Array | None] = [None] * len(shape)
         for axis, places in enumerate(member.places):
@@ -152,7 +152,7 @@ class Joined(Lazy):
                 is_wanted, table = locate(places.clip(0), picks[axis])
                 table = np.where(is_wanted & (places >= 0), table, -1)
                 needed = np.flatnonzero(table >= 0)
-                # Picking pays only if it leaves most behind, or spares reading other rows.
+                # Selecting pays off only if it drops most indices, or avoids reading other rows.
                 is_few = 8 * needed.size < places.size or axis == member.source.best_axis
                 picks[axis] = needed if is_few else range(places.size)
                 tables[axis] = table[needed] if is_few else table
@@ -187,7 +187,7 @@ class Joined(Lazy):
         return stack(header, parts, axis)
 
     def blocks(self, axis: int, bounds: Iterable[Bounds]) -> Generator[RawTensor, None, None]:
-        """Moving indices to their places takes longer than writing them, so threads share that."""
+        """Read blocks ahead, in parallel if indices are remapped: that is slower than writing."""
         moves = any(own is not None for member in self.members for own in member.places)
         threads = min(thread_count(), MOST_MOVING_THREADS) if moves else 1
         return ordered_map(lambda pair: self.block(axis, *pair), bounds, threads)
@@ -211,12 +211,12 @@ class Joined(Lazy):
         return Cuts(np.concatenate(positions), np.concatenate(before))
 
     def _cuts_of(self, member: JoinedSource, axis: int, entries: int) -> Cuts | None:
-        """A source that cannot be cut may still be small enough to be a block."""
+        """Return a member's cuts. A source that cannot be split may still fit in one block."""
         source = member.source
         return (source.any_cuts if fits_in_memory(source.header) else source.cuts)(axis, entries)
 
     def _cuts_across(self, axis: int, entries: int) -> Cuts | None:
-        # Each block takes a read of every source, so many sources call for larger blocks.
+        # Each block reads from every source, so use larger blocks when there are many sources.
         entries *= min(-(-len(self.members) // 16), 16)
         found = []
         for member in self.members:
@@ -255,7 +255,7 @@ class Joined(Lazy):
 def _common_fill(
     members: Sequence[JoinedSource], shape: Sequence[int], dtype: DType
 ) -> Array | None:
-    """A dense source needs none, unless the join has positions that it lacks."""
+    """Return the sources' common fill value. A dense source counts only if it has gaps."""
     sources = [
         member.source
         for member in members
@@ -273,7 +273,7 @@ def _common_fill(
 
 
 def _layout(headers: Sequence[Header], axis: int) -> Layout:
-    """Led by the joined axis, unless every source is a compressed matrix that the other leads."""
+    """Choose a layout with the joined axis first, unless all sources are CSR or all are CSC."""
     ndim, first = headers[0].ndim, headers[0].layout
     if first.is_compressed and all(one.layout.stores_like(first) for one in headers):
         return first.named()
@@ -289,7 +289,7 @@ def _header(members: Sequence[JoinedSource], axis: int, shape: Sequence[int]) ->
     dtype = value_type(np.result_type(*{widened(one.dtype) for one in headers}))
     count = math.prod(shape) if layout.all_dense else sum(one.most_entries for one in headers)
     if layout.is_compressed and layout.to_stored(shape)[0] > max(16 * count, 1 << 26):
-        layout = replace(NAMED["COOR"], transpose=layout.order).named()  # Pointers would dwarf it.
+        layout = replace(NAMED["COOR"], transpose=layout.order).named()  # Too many pointers.
     attrs = {
         key: value
         for key, value in headers[0].attrs.items()
@@ -304,7 +304,7 @@ def _header(members: Sequence[JoinedSource], axis: int, shape: Sequence[int]) ->
 
 
 def concatenate(given: Iterator[Lazy], axis: int, join: str, keys: Keys | None) -> Joined:
-    """Each source is looked at once, as it comes, so that its file need not stay open."""
+    """Join sources lazily. Each is inspected once, in turn, so its file need not stay open."""
     sources: list[Lazy] = []
     seen: dict[object, Array] = {}
     axes: list[list[SourceAxis]] = []

@@ -27,15 +27,15 @@ from binsparse.runtime.call import current
 from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array, allowance, reserve
 
-# The picker has a table of the columns, and the pointers are held whole.
+# The limit for `pick_columns`, which holds a table of all columns, and all pointers, in memory.
 MOST_COLUMNS = 1 << 27
 
 
 class Scanner:
-    """Addresses a tensor by its root's *slots*: a dense root's rows, or a sparse root's entries."""
+    """Reads a tensor by *slots*: the rows of a dense root level, or the entries of a sparse one."""
 
     def __init__(self, raw: RawTensor, memo: dict[str, Array | None] | None = None) -> None:
-        """`memo` keeps what a scan found, for another opening of the same tensor."""
+        """`memo` caches the scan of the leading indices, for reuse when the tensor is reopened."""
         check_sizes(raw)
         self._memo = {} if memo is None else memo
         (is_sparse, rank), shape = raw.layout.levels[0], raw.stored_shape
@@ -57,7 +57,10 @@ class Scanner:
         return self._memo["fences"]
 
     def _scan_leading(self) -> Array | None:
-        """One pass over the leading indices, since a binary search cannot notice disorder."""
+        """Return every `fence_items`-th leading index (the fences), or None if they are unsorted.
+
+        All the indices are read, since a binary search cannot detect that they are unsorted.
+        """
         leading = self._leading
         assert leading
         fences = np.empty(-(-self.slot_count // SIZES.fence_items), np.int64)
@@ -78,7 +81,7 @@ class Scanner:
         return None if any(falls) or any(b[0] < a[1] for a, b in boundaries) else fences
 
     def _first_slots(self, indices: Array) -> Array:
-        """The first slot whose leading index is not below each of these."""
+        """Return, for each index, the first slot whose leading index is at least as large."""
         fences = self._fences
         assert self._leading and fences is not None
         if not fences.size or not indices.size:
@@ -92,7 +95,7 @@ class Scanner:
         return slots
 
     def _values_before(self, slots: Array) -> Array:
-        if not self.raw.count:  # Empty axes may lie under others whose product overflows.
+        if not self.raw.count:  # The axes above an empty one may have a product that overflows.
             return np.zeros_like(slots)
         raw, positions = self.raw, slots * self._row_width
         for _, axes, name, indices in raw.layout.stack[1:]:
@@ -101,7 +104,7 @@ class Scanner:
                 continue
             distinct, which = np.unique(positions, return_inverse=True)
             pointers = gather(raw.arrays[name], Runs.of(distinct)).astype(np.int64)
-            # They are unchecked. This only sizes blocks, whose reading does check them.
+            # These unchecked pointers only size the blocks. Reading a block validates them.
             positions = np.maximum.accumulate(pointers.clip(0, raw.arrays[indices[0]].size))[which]
         return positions
 
@@ -113,7 +116,7 @@ class Scanner:
             raise FormatError(f"{error} (counting within the part that was read)") from None
 
     def rows(self, rows: Ranges) -> RawTensor:
-        """Ascending runs of the leading axis, renumbered from 0. A structure is not expanded."""
+        """Read ascending ranges of the leading axis, renumbered from 0, expanding no structure."""
         slots = rows
         if self._leading:
             rows = as_runs(rows)
@@ -126,14 +129,14 @@ class Scanner:
         return _renumbered(part, as_runs(rows)) if self._leading else part
 
     def _slot_cuts(self, start: int, stop: int, entries: int) -> Cuts:
-        """Blocks of at most `entries` values, or else of one slot. Only a few pointers are read."""
+        """Split slots into blocks of up to `entries` values, or one slot. Reads few pointers."""
         slots = np.array([start, stop], np.int64)
         most_slots = max(max(entries, SIZES.block_entries) // max(self._row_width, 1), 1)
         if not self.raw.count and stop - start > SIZES.block_entries**2:
-            return Cuts(slots, slots * 0)  # A huge dense axis over an empty one has nothing to cut.
+            return Cuts(slots, slots * 0)  # Do not split a huge axis that has no entries.
         while True:
             before, lengths = self._values_before(slots), np.diff(slots)
-            # Quarters are found first, and then joined, so that the blocks come out nearly full.
+            # Find quarter-size blocks and merge them, so that the blocks come out nearly full.
             excess = np.maximum(4 * np.diff(before) / entries, lengths / most_slots)
             if not (large := np.flatnonzero((excess > 1) & (lengths > 1))).size:
                 return Cuts(slots, before).merged(entries, most_slots)
@@ -144,7 +147,7 @@ class Scanner:
             )
 
     def cuts(self, entries: int, start: int = 0, stop: int | None = None) -> Cuts:
-        """Of a range of the leading axis, if that is seekable."""
+        """Split a range of the leading axis into blocks. The tensor must be `seekable`."""
         stop = self.extent if stop is None else stop
         if not self._leading:
             return self._slot_cuts(start, stop, entries)
@@ -156,7 +159,7 @@ class Scanner:
 
     @cached_property
     def _blocks(self) -> Cuts:
-        """Of the slots. A block holds whole rows if it can, so that no duplicate lies in two."""
+        """Blocks of slots. They hold whole rows if possible, so duplicates share a block."""
         if not self._leading or not self.seekable:
             return self._slot_cuts(0, self.slot_count, SIZES.block_entries)
         rows, before = self.cuts(SIZES.block_entries)
@@ -164,11 +167,11 @@ class Scanner:
 
     @property
     def finds_duplicates(self) -> bool:
-        """Whether `entries` refuses or sums every one."""
+        """Whether `entries` rejects or sums every duplicate."""
         return self.seekable and fits_in_memory(self.raw.header, self._blocks.largest)
 
     def entries(self) -> Iterator[Entries]:
-        """Checked blocks of entries, with those that a structure implies."""
+        """Yield validated blocks of entries, including those that a structure implies."""
         raw, progress = self.raw, current().progress
         fits = fits_in_memory(raw.header, self._blocks.largest)
         if not fits:
@@ -187,7 +190,7 @@ class Scanner:
             yield entries
 
     def _from_values(self) -> Iterator[Entries]:
-        """Finds the coordinates from the last level upwards, however long the rows are."""
+        """Yield fixed-size blocks, however long the rows, by walking up from the last level."""
         raw = self.raw
         for first in range(0, raw.count, SIZES.block_entries):
             stop = min(first + SIZES.block_entries, raw.count)
@@ -206,7 +209,7 @@ class Scanner:
 
 
 def _renumbered(raw: RawTensor, rows: Runs) -> RawTensor:
-    """For a sparse root that holds only these ascending rows."""
+    """Renumber the leading indices from 0, for a sparse root that holds only these rows."""
     (leading, *others), shape = raw.indices, (rows.total, *raw.stored_shape[1:])
     wide = leading.astype(np.int64)
     wide -= (rows.starts - rows.offsets)[rows.starts.searchsorted(wide, "right") - 1]
@@ -215,7 +218,7 @@ def _renumbered(raw: RawTensor, rows: Runs) -> RawTensor:
 
 
 def _between(array: object, positions: Array) -> tuple[Array, int]:
-    """An array from the first of some ascending positions to the last, and that first one."""
+    """Read an array from the first to the last of ascending positions. Also return the start."""
     start = int(positions[0])
     return as_source(array, "").read(start, int(positions[-1]) + 1), start
 
@@ -235,7 +238,7 @@ def can_pick(raw: RawTensor) -> bool:
 
 
 def pick_columns(raw: RawTensor, columns: Array) -> Entries | None:
-    """The entries with these indices on the second stored axis. None if the file needs sorting."""
+    """Read the entries of some CSR columns (CSC rows). Return None if unsorted or empty."""
     picker, (pointer_source, index_source) = ColumnPicker(columns, raw.stored_shape[1]), raw.indices
     reserve(pointer_source.size * pointer_source.dtype.itemsize, "the pointers")
     (pointers,) = Reader().read([pointer_source], None, None)

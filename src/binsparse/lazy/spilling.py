@@ -27,10 +27,11 @@ from binsparse.runtime.memory import Array, aligned_empty, working_memory
 from binsparse.runtime.threads import Workers, ordered_map, thread_count
 from binsparse.storage.file_bytes import ScratchFile
 
-# A longer buffer would only cost its pages. A longer group would leave the cache.
+# A larger buffer would only waste memory. A larger group of buckets would not fit the CPU cache.
 MOST_BUFFERED, GROUP_ENTRIES = 1 << 24, 1 << 20
-#: One buffer fills while another is copied into buckets, and two more may stay in memory. The
-#: other half is for sorting: `malloc` keeps what one thread frees, so another cannot count on it.
+#: A buffer gets a tenth of the memory: one fills while another is copied into buckets, and two
+#: more may stay in memory. Sorting gets a separate half, since `malloc` keeps what one thread
+#: frees, and other threads cannot count on reusing it.
 BUFFERS = 10
 #: Sorting a group takes this many times its size.
 SORTING_COPIES = 4
@@ -38,16 +39,16 @@ MOST_SORTING_THREADS = 4
 
 #: An array for each axis, then the values.
 Columns = list[Array]
-#: Is given the indices of a repeated entry, and raises.
+#: Called with the coordinates of a duplicate entry, and must raise.
 Refusal = Callable[[tuple[int, ...]], None]
 
-#: More at a time would leave the cache, so blocks grow only to keep their number down.
+#: Larger blocks would not fit the CPU cache, so they grow only to keep their number down.
 USUAL_ENTRIES, USUAL_BLOCKS = 1 << 22, 128
 
 
 @dataclass
 class _Spill:
-    """One bufferful. Its columns are in memory, or else at offsets in the scratch file."""
+    """One buffer of entries in buckets. Its columns are in memory or in the scratch file."""
 
     bounds: Array
     shift: int
@@ -56,7 +57,7 @@ class _Spill:
     stored_types: Sequence[DType] = ()
 
     def bounds_at(self, shift: int) -> Array:
-        """Later entries may reach further, and so need wider buckets."""
+        """Return the bucket boundaries for the wider buckets that later, larger indices need."""
         count = 1 << SIZES.bucket_bits
         steps = np.arange(count + 1) << min(shift - self.shift, SIZES.bucket_bits)
         bounds: Array = self.bounds[np.minimum(steps, count)]
@@ -66,13 +67,13 @@ class _Spill:
 class DiskSorter:
     """Sorts entries that come in any order.
 
-    They are spilled a bufferful at a time, in buckets by the high bits of their first index.
-    Neighbouring buckets then come back together, and are sorted in memory. One that is too large
-    for that is split in the same way, by its next bits or its next index.
+    Each full buffer is spilled, in buckets by the high bits of the first index. Neighbouring
+    buckets are then read back as a group and sorted in memory. A bucket that is too large for that
+    is split in the same way, by its next bits or its next index.
     """
 
     def __init__(self, ndim: int, dtype: DType, axis: int = 0, low: int = 0) -> None:
-        """The entries agree on the axes before `axis`, and on that one none is below `low`."""
+        """All entries must be equal on the axes before `axis`, and at least `low` on `axis`."""
         self.dtype, self.axis, self.low = dtype, axis, low
         self.memory = working_memory()
         self.count, self.largest = 0, [0] * ndim
@@ -93,7 +94,7 @@ class DiskSorter:
         return max(size // width, 2)
 
     def add(self, columns: Sequence[Array], values: Array) -> None:
-        """Takes over arrays of indices that are not negative."""
+        """Add entries, taking ownership of the arrays. The indices must not be negative."""
         self.count += values.size
         self._short.append([*columns, values])
         # Each batch costs hundreds of bytes, whatever it holds.
@@ -102,7 +103,7 @@ class DiskSorter:
             self.flush()
 
     def flush(self) -> None:
-        """Take in the latest entries, so that `largest` includes them."""
+        """Move the latest entries into the buffer, so that `largest` includes them."""
         batches, self._short, self._short_count = self._short, [], 0
         if len(batches) > 1:
             batches = [[*map(np.concatenate, zip(*batches, strict=True))]]
@@ -175,19 +176,19 @@ class DiskSorter:
         return entries
 
     def sorted(self, refuse: Refusal | None = None) -> Generator[Columns, None, None]:
-        """Blocks that follow each other, none of them empty. Repeats are summed or refused."""
+        """Yield non-empty blocks in sorted order. Duplicates are summed, or passed to `refuse`."""
         self.flush()
         if self._pending:
             self._set_aside()
         self._wait()
-        self._spiller.close()  # The sorting threads can then take over what it has freed.
+        self._spiller.close()  # The sorting threads can then reuse the memory that it freed.
         if not self.count:
             return
         shift, threads = self._shift, min(thread_count(), MOST_SORTING_THREADS)
         tables = np.array([spill.bounds_at(shift) for spill in self._spills])
         totals = tables.sum(0)
         most = self._entries_in(self.memory // 2 // (SORTING_COPIES * threads + 2))
-        # The more spills, the shorter the reads, unless the groups grow too.
+        # More spills make each read shorter, so grow the groups to compensate.
         usual = min(most, max(GROUP_ENTRIES, len(tables) * GROUP_ENTRIES // 64))
 
         def slices(group: tuple[int, int]) -> list[tuple[_Spill, int, int]]:
@@ -221,7 +222,7 @@ class DiskSorter:
             for first in range(start, stop, most)
         )
         axis, low = (self.axis, self.low + (bucket << shift)) if shift else (self.axis + 1, 0)
-        if axis == len(self.largest):  # They are all one entry.
+        if axis == len(self.largest):  # All the entries have the same coordinates.
             total = self._fetch([])
             for piece in pieces:
                 *columns, values = map(np.concatenate, zip(total, piece, strict=True))
@@ -236,7 +237,7 @@ class DiskSorter:
 
 
 def groups_of(totals: Array, most: int) -> Iterator[tuple[int, int]]:
-    """Ranges of buckets with at most this many entries, or else of one bucket. None is empty."""
+    """Yield non-empty ranges of buckets, each with at most `most` entries or just one bucket."""
     done = 0
     while done < totals[-1]:
         first = int(totals.searchsorted(done, "right")) - 1
@@ -246,7 +247,7 @@ def groups_of(totals: Array, most: int) -> Iterator[tuple[int, int]]:
 
 
 def without_duplicates(header: Header, blocks: Iterable[Entries], sums: bool) -> Iterator[Entries]:
-    """Sum duplicates, or refuse them. Only sorting can find one anywhere."""
+    """Sum or reject duplicates. This sorts on disk, since they may be in different blocks."""
 
     def refuse(index: tuple[int, ...]) -> None:
         raise FormatError(f"duplicate entry; the index {index} is repeated")
@@ -261,12 +262,12 @@ def without_duplicates(header: Header, blocks: Iterable[Entries], sums: bool) ->
 class DiskTransposer:
     """Turns the rows of a matrix into columns, with no sorting.
 
-    Each block of rows is transposed in memory and spilled. A column is then its parts from each
-    block, end to end.
+    Each block of rows is transposed in memory and spilled. A column is then the concatenation of
+    its parts from each block.
     """
 
     def __init__(self, source: Lazy, axis: int) -> None:
-        """`axis` is to lead. It is called the columns here, and the other one the rows."""
+        """`axis` becomes the leading axis. Here it is called the columns, and the other, rows."""
         self.source, self.axis, header = source, axis, source.header
         self.columns, self.threads = header.shape[axis], min(thread_count(), MOST_SORTING_THREADS)
         self.index_type = signed_type(max(header.shape[1 - axis], self.columns))
@@ -281,7 +282,7 @@ class DiskTransposer:
         self._spills: list[list[int]] = []
 
     def plan(self) -> Cuts | None:
-        """The blocks of rows, unless their pointers, one for every column, would outweigh them."""
+        """Return the row blocks, or None if they or their column pointers would be too large."""
         if 4 * self.columns > self.most:
             return None
         cuts = self.source.cuts(1 - self.axis, min(self.most, SIZES.block_entries))
@@ -333,7 +334,7 @@ class DiskTransposer:
 
     def _tasks(self) -> Iterator[tuple[int, int, Array]]:
         most, spills = max(self.most // 2, 1), np.array(self._spills, np.int64)
-        step = max(most // 8 // len(spills), 1)  # Which bounds the table of their pointers.
+        step = max(most // 8 // len(spills), 1)  # Limits the size of the table of pointers.
         for first, stop in groups_of(self._totals, most):
             if self._totals[stop] - self._totals[first] > most:  # One long column.
                 yield from ((first, stop, spill) for spill in spills[:, np.newaxis])
@@ -341,6 +342,6 @@ class DiskTransposer:
                 yield from ((n, min(n + step, stop), spills) for n in range(first, stop, step))
 
     def sorted(self) -> Generator[Columns, None, None]:
-        """Blocks that follow each other, none of them empty."""
+        """Yield non-empty blocks in sorted order."""
         with closing(ordered_map(self._merged, self._tasks(), self.threads)) as blocks:
             yield from (entries for entries in blocks if entries[0].size)

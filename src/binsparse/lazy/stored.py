@@ -28,17 +28,17 @@ from binsparse.runtime.caching import cached_property
 from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array, reserve
 
-#: A parser's stored entries, a few megabytes at a time. It ends by returning their header.
+#: Yields a text file's stored entries, a few megabytes at a time, and then returns their header.
 Parse: TypeAlias = Generator[Entries, None, Header]
 
-#: A slice with more steps than this is met by reading its whole range.
+#: A strided slice with more rows than this is served by reading its whole range.
 MOST_STEPS = 1 << 22
-#: The chunks that a shuffle reads at a time, since those at its ends are decoded only for a part.
+#: A shuffle reads this many chunks at a time, since the chunks at each end are only partly used.
 RUN_CHUNKS = 2
 
 
 def _constant(value: Any) -> Any:
-    """Unlike a lambda, a partial of this can be pickled."""
+    """Return `value`. A partial of this function can be pickled, unlike a lambda."""
     return value
 
 
@@ -48,15 +48,15 @@ def _nothing(*_: object) -> None:
 
 @dataclass(eq=False)
 class Stored(Lazy):
-    """Nothing is read until it is needed, so that listing a file is cheap."""
+    """A tensor in a file or in memory. It is opened on first use, so listing a file is cheap."""
 
     open: Callable[[], RawTensor]
     read_labels: Callable[[], Labels] = tuple
-    #: What a conversion keeps with it, by name: other tensors, arrays and plain values.
+    #: Side data that a conversion keeps, by name: other tensors, arrays and plain values.
     beside: Callable[[], Mapping[str, object]] = dict
     #: A symmetry that the file declares for a dense matrix, which no Binsparse structure can keep.
     dense_symmetry: Callable[[], str | None] = _nothing
-    #: Is given the axis on which its file is to be joined, if that is stated, and may refuse.
+    #: Called with concat's `axis` (None if not given). Raises if the file cannot be joined on it.
     check_join: Callable[[int | None], None] = _nothing
     open_axes: tuple[int, ...] = ()
     name: str = Lazy.name
@@ -88,7 +88,7 @@ class Stored(Lazy):
         return Scanner(self.raw, self.memo)
 
     def altered(self, change: Callable[[Any], Any]) -> Self:
-        """With a change, such as more attributes, made to the opened tensor or its header."""
+        """Return a copy that applies `change` to the opened tensor or its header."""
         return replace(self, open=lambda: change(self.open()))
 
     def labels(self, axes: Container[int] = EVERY_AXIS) -> Labels:
@@ -98,7 +98,7 @@ class Stored(Lazy):
         return nullcontext(None if self._holds_arrays else self.raw)
 
     def _own(self, part: RawTensor) -> RawTensor:
-        """Arrays that are in memory already must not be handed out twice."""
+        """Copy `part` if it may share this tensor's in-memory arrays, since the caller owns it."""
         return copied(part) if self._holds_arrays else part
 
     @cached_property
@@ -119,13 +119,14 @@ class Stored(Lazy):
         arrays = self.raw.arrays.values()
         if any(getattr(array, "sequential", False) for array in arrays):
             return self.raw.count
-        # Without filters, a chunk is no more than a place in the file.
+        # Use `gap`, not the chunk size: a chunk without filters can be read in part.
         chunk = max(getattr(array, "gap", 0) + 1 for array in arrays)
         return max(SIZES.run_entries, RUN_CHUNKS * chunk)
 
     def entries(self) -> Iterator[Entries]:
         raw, scanner = self.raw, self._scanner
-        # Booleans and narrow integers add up differently once a caller has widened them.
+        # Duplicates can be left for the caller to sum, except Booleans and narrow integers, which
+        # add up differently once the caller has widened them.
         adds_up = raw.sums_duplicates and (raw.dtype.kind in "fc" or raw.dtype.itemsize == 8)
         if adds_up or scanner.finds_duplicates or scan_is_ordered(raw):
             return scanner.entries()
@@ -162,7 +163,7 @@ class Stored(Lazy):
         return shape[:axis] + shape[axis + 1 :]
 
     def _select_in_blocks(self, picks: Sequence[Pick], is_listed: bool) -> Iterator[RawTensor]:
-        """For parts of rows. Unless `is_listed`, all the rows between are read too."""
+        """Select parts of rows in blocks. Unless `is_listed`, the rows between are read too."""
         raw, axis, size = self.raw, self.raw.layout.order[0], 0
         rows, picks = picks[axis], list(picks)
         start, stop = int(rows[0]), int(rows[-1]) + 1
@@ -178,7 +179,7 @@ class Stored(Lazy):
                 reserve(size := size + part.nbytes, "the slice")
 
     def _pick_columns(self, picks: Sequence[Pick]) -> Entries | None:
-        """One pass over all rows is quickest for a few columns of most of them."""
+        """Scan all rows for a few columns, which is fastest if most rows are wanted."""
         raw = self.raw
         if (
             not can_pick(raw)
@@ -199,7 +200,7 @@ class Stored(Lazy):
         *coordinates, values = map(np.concatenate, zip(*found, strict=True))
         result = assemble(raw, shape, Entries(coordinates, Element(values)))
         if result.count != values.size and not raw.sums_duplicates:
-            # Each block was checked alone, so a duplicate may lie in two. This names it.
+            # The duplicates were in different blocks, so went unnoticed. `read` reports one.
             read(RawTensor.of(coordinate_layout(len(shape)), shape, coordinates, values))
         return result
 
@@ -220,14 +221,14 @@ def header_of(parse: Parse) -> Header:
 
 @dataclass(eq=False, kw_only=True)
 class Parsed(Stored):
-    """Text, which `open` parses whole. Its entries can also be passed on as they are parsed."""
+    """A tensor in a text file. `open` parses it whole, and `parse` streams its entries."""
 
     parse: Callable[[], Parse]
-    #: A generous guess at the bytes of its entries, made without parsing them.
+    #: A high estimate of the entries' size in bytes, made without parsing them.
     nbytes: Callable[[], int]
-    #: Where the text begins with one.
+    #: Reads just the header, if the text begins with one.
     read_header: Callable[[], Header] | None = None
-    #: Where a pass that keeps no entries can be quicker than `parse`.
+    #: Computes the header without keeping entries, if that is faster than `parse`.
     scan: Callable[[], Header] | None = None
 
     @property

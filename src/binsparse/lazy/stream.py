@@ -20,17 +20,17 @@ from binsparse.storage.file_bytes import ScratchFile
 
 
 def is_repeated(values: Array) -> bool:
-    """Whether it is one value, broadcast."""
+    """Return whether the array is a single value, broadcast."""
     return values.size > 1 and not values.strides[0]
 
 
 @dataclass(frozen=True)
 class Stream:
-    """Checked and sorted, in the layout and type in which it is to be written."""
+    """A tensor to write, as pieces: validated, sorted, and in its final layout and type."""
 
-    #: Summed duplicates may leave fewer entries than it says, or spoil an iso value.
+    #: Summing duplicates may leave fewer entries than `count`, or make iso values differ.
     header: Header
-    #: It may be called again.
+    #: Yields the pieces from the start, and may be called more than once.
     pieces: Callable[[], Generator[Piece, None, None]]
     #: The whole tensor, if that is in memory. It is then the only piece.
     raw: RawTensor | None = None
@@ -52,11 +52,11 @@ class Stream:
         return self.raw
 
     def values(self) -> Iterator[Array]:
-        """Of a coordinate or dense layout."""
+        """Yield the values in blocks of bounded size. The layout must be COO or dense."""
         return (values for _, values in self.entries(lists_dense=False))
 
     def entries(self, lists_dense: bool = True) -> Iterator[tuple[list[Array], Array]]:
-        """Of a coordinate or dense layout: coordinates and values, in blocks of bounded size."""
+        """Yield coordinates and values in blocks of bounded size, for a COO or dense layout."""
         header, step, done = self.header, SIZES.block_entries, 0
         for piece in stepwise(self.pieces, silently):
             for start in range(0, piece["values"].size, step):
@@ -71,7 +71,7 @@ class Stream:
 
 
 class _Spool:
-    """An array that is set aside until its size, and so its type, is known."""
+    """Buffers an array, on disk if it is large, until its size and so its type are known."""
 
     def __init__(self) -> None:
         self._file, self._held, self._held_bytes = ScratchFile(), list[Array](), 0
@@ -95,9 +95,9 @@ class _Spool:
 
 
 class TensorSink(ABC):
-    """Appends pieces to a tensor's arrays. A subclass says where those are."""
+    """Appends pieces to a tensor's arrays. A subclass decides where the arrays are stored."""
 
-    #: Whether an array is better written with its size known, at the risk of a second attempt.
+    #: Whether to create arrays at their expected size, at the risk of having to write them again.
     wants_sizes = True
 
     def __init__(self) -> None:
@@ -111,7 +111,7 @@ class TensorSink(ABC):
 
     @abstractmethod
     def index_type(self, name: str, largest: int) -> DType:
-        """For a pointer or index array whose items reach `largest`."""
+        """Return the dtype for a pointer or index array whose largest item is `largest`."""
 
     def write(self, stream: Stream) -> Header:
         """Write all arrays, and return the header of what was written."""
@@ -131,12 +131,16 @@ class TensorSink(ABC):
                 self.extend(stream.pieces(), stream.header.count)
                 if count in (None, self.counts["values"]):
                     return self.finish(stream.header.shape)
-                # Duplicates were summed. That is rare, and arrays of a known size are contiguous.
+                # Duplicates were summed, which is rare. Write again with the true size, since only
+                # arrays of a known size are contiguous.
                 count = self.counts["values"]
                 self._discard()
 
     def start(self, header: Header, sizes: dict[str, int]) -> None:
-        """`sizes` has those that are known. Pointers and the like wait until theirs are."""
+        """Begin writing, with the array sizes that are known.
+
+        An array that is in neither `sizes` nor `leaf_arrays` is spooled until `finish`.
+        """
         self.header, self._sizes, self._iso_value = header, sizes, np.ones(1, header.dtype)
         self.counts = dict.fromkeys([*header.layout.index_arrays, "values"], 0)
         self._types: dict[str, DType] = {}
@@ -199,7 +203,7 @@ class TensorSink(ABC):
         for name in list(self._sinks):
             missing = self._sizes[name] - self.counts[name]
             self._write(name, np.broadcast_to(np.zeros(1, self._types[name]), missing))
-            self._sinks.pop(name).close()  # HDF5 reuses an array's room only once it is let go.
+            self._sinks.pop(name).close()  # HDF5 reuses a dataset's space only once it is closed.
             self.remove(name)
 
     def finish(self, shape: tuple[int, ...]) -> Header:

@@ -28,7 +28,7 @@ from binsparse.runtime.limits import SIZES
 
 
 def _composed(outer: Pick, inner: Pick) -> Pick:
-    """`outer[inner]`, for an ascending `inner`."""
+    """Return `outer[inner]`, for an ascending `inner`."""
     if isinstance(inner, range):
         return outer[inner.start : inner.stop : inner.step]
     return outer.start + outer.step * inner if isinstance(outer, range) else outer[inner]
@@ -63,7 +63,7 @@ class _View(Lazy):
 
 
 class Selection(_View):
-    """Every combination of some indices of each axis, in any order and with any repeats."""
+    """A view of some indices of each axis, as with `np.ix_`. They may be unsorted or repeated."""
 
     def __init__(self, base: Lazy, picks: Sequence[Pick]) -> None:
         super().__init__(base)
