@@ -1,4 +1,4 @@
-"""Our exceptions and log messages, and the one place that says which file an error is about."""
+"""Exceptions, log messages, and the context manager that adds the file's name to an error."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from contextlib import ContextDecorator
 from typing import Any
 
-#: For a limit that the integer ids of a table often exceed.
+#: A hint for errors about size limits, which a table's integer ids often exceed.
 IF_IDS = "if these are the ids of a table, open_table numbers them with ids='names' (--ids names)"
 
 
@@ -35,7 +35,7 @@ class LimitError(BinsparseError, ValueError):
 
 
 class OptionError(BinsparseError, ValueError):
-    """An argument has a value that means nothing here."""
+    """An argument has an invalid value, or one that does not apply here."""
 
 
 class NotFoundError(BinsparseError, KeyError):
@@ -51,18 +51,18 @@ class DeviceError(BinsparseError, RuntimeError):
 
 
 class NoListingError(OSError):
-    """The folder is there, but the server does not tell what is in it."""
+    """The folder exists, but the server does not list its contents."""
 
 
 def location(file: str, group: str) -> str:
     return f"{file}, group {group!r}" if group.strip("/") else file
 
 
-# These two are classes, since a generator would cost a small read more than its bytes do.
+# These two are classes, since `@contextmanager` would cost more than a small read itself.
 
 
 class located(ContextDecorator):  # noqa: N801
-    """Put the file and group in front of our errors. The innermost location wins."""
+    """Prefix a `BinsparseError` with the file and group. The innermost location wins."""
 
     def __init__(self, file: str, group: str = "") -> None:
         self.file, self.group = file, group
@@ -83,7 +83,7 @@ class decoding:  # noqa: N801
     """Report another library's failure on bad bytes as a `FormatError`.
 
     Parsers raise nearly every built-in type. Only an `OSError` with an error number comes
-    from the operating system, and that one passes.
+    from the operating system, so it is not converted.
     """
 
     def __init__(self, what: str) -> None:
@@ -126,14 +126,14 @@ def log_info(message: str) -> None:
 
 
 def logs_info() -> bool:
-    """Whether `log_info` shows, and so is worth any work to find out what to say."""
+    """Return whether INFO logging is on, so that callers can skip building a costly message."""
     from logging import INFO
 
     return bool(_logger().isEnabledFor(INFO))
 
 
 def warn_unsaved(name: str) -> None:
-    """Not a `ResourceWarning`, which Python hides."""
+    """Warn that a writer was never closed. Python would hide a `ResourceWarning`."""
     message = f"{name} was never closed, so nothing was saved; use a `with` block"
     warnings.warn(message, RuntimeWarning, stacklevel=3)
 

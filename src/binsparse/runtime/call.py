@@ -18,7 +18,7 @@ H5PY_PATIENCE = 10.0  # Seconds.
 
 
 class Progress:
-    """Shows nothing."""
+    """The interface of a progress display. This base class shows nothing."""
 
     def stage(self, label: str, total: int | None) -> None:
         pass
@@ -65,26 +65,26 @@ class Call:
     max_bytes: int | None = None
     checksums: bool = True
     progress: Progress = SILENT
-    #: Whether the call has the keyword `mmap`, and so may be advised to use it.
+    #: Whether the call takes the keyword `mmap`, so that an error may suggest it.
     can_map: bool = False
     #: What earlier members of a nested object have already taken from `max_bytes`.
     held_bytes: int = 0
     #: The working memory of a save, and the folder to which it spills beyond that.
     memory: int | None = None
     scratch: str | None = None
-    #: Whether what is read gets new checksums, so that damage would no longer show.
+    #: Whether the data read is saved with new checksums, which would hide any corruption.
     is_copying: bool = False
-    #: Whether it reads one block of all, as a task of Dask does, and so keeps no file open.
+    #: Whether the call reads one block of many, as a Dask task does, and so keeps no file open.
     is_task: bool = False
-    #: Whether what it reads is on a server.
+    #: Whether the call reads from a server.
     is_remote: bool = False
-    #: What a save has read: by location and group, the options that it was opened with.
+    #: The options with which each source of a save was opened, by location and group.
     sources: dict[tuple[str, tuple[str, ...]], Any] = field(default_factory=dict)
-    #: The lazy tensor whose options these are, and its node.
+    #: The lazy tensor being read with these options, and its open node.
     reading: tuple[object, Any] = (None, None)
 
     def copy(self) -> Call:
-        """Far quicker than `replace`."""
+        """Return a shallow copy, far faster than `dataclasses.replace` does."""
         other = object.__new__(Call)
         other.__dict__ = self.__dict__.copy()
         return other
@@ -98,7 +98,7 @@ def current() -> Call:
 
 
 class within:  # noqa: N801
-    """Makes a call the current one."""
+    """A context manager that makes `call` the current call."""
 
     def __init__(self, call: Call, shows_progress: bool = False) -> None:
         is_shown = shows_progress and sys.stderr is not None and sys.stderr.isatty()
@@ -121,7 +121,7 @@ class within:  # noqa: N801
 
 @contextmanager
 def silently() -> Iterator[Progress]:
-    """Hides the progress of the steps within, and gives the display for that of the whole."""
+    """Hide the progress of nested steps, and yield the display for reporting overall progress."""
     call = current()
     with within(replace(call, progress=SILENT)):
         yield call.progress
@@ -130,7 +130,7 @@ def silently() -> Iterator[Progress]:
 def stepwise(
     start: Callable[[], Iterator[Item]], context: Callable[[], AbstractContextManager[object]]
 ) -> Iterator[Item]:
-    """Iterate within a context that the consumer's own code stays outside of."""
+    """Yield the items of `start()`, entering `context` for each step but not across a yield."""
     with context():
         items = start()
     while True:
@@ -142,7 +142,7 @@ def stepwise(
 
 
 def _h5py_lock() -> Any:
-    """h5py holds it in a callback of `visit` or `visititems`, and has no public way to tell."""
+    """Return h5py's private lock, if loaded. It is held in `visit` and `visititems` callbacks."""
     objects = sys.modules.get("h5py._objects")
     return getattr(objects, "phil", None)  # Another thread may be partway through the import.
 
@@ -152,7 +152,7 @@ def holds_h5py_lock() -> bool:
 
 
 def wait_for_h5py() -> None:
-    """For a thread whose caller may hold h5py's lock until the thread is done."""
+    """Wait until h5py's lock is free. Time out, as its holder may be waiting for this thread."""
     lock, deadline = _h5py_lock(), time.monotonic() + H5PY_PATIENCE
     while not lock.acquire(blocking=False):
         if time.monotonic() > deadline:

@@ -41,7 +41,7 @@ def check_descriptor_size(size: int) -> None:
 
 
 def _control_group_limits() -> Iterator[int]:
-    """Of this process's group and those above it, in either version of Linux's cgroups."""
+    """Yield the memory limits of this process's cgroup and its ancestors, for cgroups v1 or v2."""
     with suppress(OSError), open(CGROUP_LIST) as lines:
         for _, controllers, group in (line.strip().split(":", 2) for line in lines):
             if controllers and "memory" not in controllers.split(","):
@@ -55,7 +55,7 @@ def _control_group_limits() -> Iterator[int]:
 
 @functools.cache
 def machine_memory() -> int:
-    """The most that this process may use."""
+    """Return the bytes of physical memory, or the cgroup limit if that is lower."""
     if sys.platform == "win32":
         # MEMORYSTATUSEX is eight 64-bit words; the first holds its size, the second the total.
         status = (ctypes.c_uint64 * 8)(64)
@@ -66,7 +66,7 @@ def machine_memory() -> int:
 
 @dataclass
 class Sizes:
-    """Tests shrink these, so that small tensors cross every boundary."""
+    """Block sizes and thresholds. Tests shrink them, so that small tensors cross every boundary."""
 
     # Stored arrays.
     #: One checksum covers this much of an uncompressed array, so that a row is cheap to verify.
@@ -81,11 +81,11 @@ class Sizes:
     # Reading.
     #: Smaller blocks fit the cache better, but lose more to handing the GIL between threads.
     read_bytes: int = 4 * MB
-    #: The same for a GPU, whose blocks hand the GIL over several times each.
+    #: As `read_bytes`, for a GPU, where each block hands the GIL over several times.
     transfer_bytes: int = 8 * MB
-    #: From this size of values, the GPU unpacks and checks them, which needs kernels compiled once.
+    #: Values this large are unpacked and checked on the GPU, which must compile kernels once.
     device_check_bytes: int = 32 * MB
-    #: As `read_bytes`, for a server, which makes each request wait.
+    #: As `read_bytes`, for a server, where each request adds latency.
     request_bytes: int = 16 * MB
     #: Copying less than this takes too little time to pay for starting a thread.
     threaded_bytes: int = 16 * MB
@@ -95,7 +95,7 @@ class Sizes:
     gather_bytes: int = 4 * MB
     #: One pointer or leading index in this many stays in memory, to guide a search.
     fence_items: int = 1024
-    #: Below this, neither aligning nor reusing an array saves what it costs.
+    #: Arrays smaller than this are not worth aligning or reusing.
     small_bytes: int = 64 * KB
 
     # Writing.
@@ -105,7 +105,7 @@ class Sizes:
     large_bytes: int = 4 * MB
     #: The longest write, which Ctrl-C and the progress bar have to wait for.
     write_bytes: int = 128 * MB
-    #: Pointers whose type is not yet known go to disk beyond this.
+    #: Pointers whose type is not yet known spill to disk beyond this size.
     spool_bytes: int = 8 * MB
 
     # Lazy tensors.
@@ -117,26 +117,26 @@ class Sizes:
     remote_run_entries: int = 1 << 18
     #: A shuffle mixes about this many entries at a time.
     shuffle_entries: int = 1 << 24
-    #: How many files that we opened unasked stay open. A folder counts once for each array.
+    #: How many implicitly opened files stay open. A folder counts once for each array.
     open_files: int = 32
-    #: Of the files that hold more than this because they were parsed, only the latest stays open.
+    #: Of the files parsed into more memory than this, only the most recent stays open.
     parsed_bytes: int = MB
     least_memory: int = MB
 
     # Sorting.
     sort_items: int = 1 << 18
-    #: A counting sort needs this many entries to pay for its setting up, and for each thread.
+    #: The fewest entries that justify a counting sort, and (below) each of its threads.
     counting_sort_entries: int = 4096
     entries_for_a_thread: int = 1 << 16
     #: A sort on disk splits its entries into buckets by this many bits.
     bucket_bits: int = 9
 
     # Text.
-    #: Strings are padded to the longest while that takes no more than this.
+    #: Strings may always be padded to equal length if the result is no larger than this.
     padded_bytes: int = 16 * MB
     parse_bytes: int = 512 * KB
     print_entries: int = 1 << 15
-    #: `open` parses a smaller text at once, which finds its faults and its true count.
+    #: `open` parses a smaller text file eagerly, which finds its errors and true entry count.
     large_text_bytes: int = 32 * MB
 
 

@@ -1,4 +1,4 @@
-"""The memory allowance, arrays that fill quickly, and temporary ones that are reused."""
+"""Memory limits, page-aligned allocation, and reusable scratch arrays."""
 
 from __future__ import annotations
 
@@ -20,18 +20,18 @@ Array: TypeAlias = NDArray[Any]
 
 PAGE = 4096
 HUGE_PAGE = 2 << 20
-# The rest is for the caller's own data, and for the system's cache of the files.
+# Working memory defaults to 1/4 of the total; the rest is for user data and the page cache.
 WORKING_SHARE = 4
 
 
 def allowance() -> int:
-    """The largest allocation that `reserve` would let pass."""
+    """Return the size of the largest allocation that `reserve` would allow."""
     call = current()
     return (call.max_bytes or machine_memory()) - call.held_bytes
 
 
 def reserve(size: int, what: str, is_by_shape: bool = False) -> None:
-    """Refuse an allocation before it is made. `is_by_shape` if the entries do not cause it."""
+    """Raise if `size` exceeds the allowance. `is_by_shape`: the size is due to shape, not nnz."""
     if size > allowance():
         call = current()
         limit = call.max_bytes or machine_memory()
@@ -44,7 +44,7 @@ def reserve(size: int, what: str, is_by_shape: bool = False) -> None:
 
 
 def parse_bytes(size: object) -> int:
-    """A number of bytes, or text such as "256MB" or "1.5 GiB"."""
+    """Return a byte count, given a number or text such as "256MB" or "1.5 GiB"."""
     count = float(size) if isinstance(size, Real) and not isinstance(size, bool) else 0
     spelling = r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*"
     if isinstance(size, str) and (found := re.fullmatch(spelling, size.lower())):
@@ -59,7 +59,7 @@ def working_memory() -> int:
 
 
 def aligned_empty(size: int, dtype: np.dtype[Any]) -> Array:
-    """`np.empty`, starting on a page, or on a huge one if it spans several.
+    """Return an empty array aligned to a page (a huge page if it spans several), unless small.
 
     `malloc` starts large blocks 16 bytes into a page, and some AMD processors read a page-aligned
     range of a file into such a block at a third of their speed.
@@ -75,7 +75,7 @@ def aligned_empty(size: int, dtype: np.dtype[Any]) -> Array:
 
 
 def reuse_freed_blocks() -> None:
-    """For a loop that frees a few megabytes at each turn, and then asks for them again.
+    """Make glibc reuse freed blocks, for a loop that frees and reallocates a few megabytes.
 
     Until glibc has seen a larger block freed, it returns each one to the system, and every page
     faults again.
@@ -92,7 +92,7 @@ _scratch = _Scratch()
 
 @contextmanager
 def keeping_scratch() -> Iterator[None]:
-    """Within the block, this thread reuses its `scratch` arrays."""
+    """Make this thread reuse its `scratch` arrays within the `with` block."""
     outer = _scratch.buffers
     _scratch.buffers = {} if outer is None else outer
     try:
@@ -102,7 +102,7 @@ def keeping_scratch() -> Iterator[None]:
 
 
 def scratch(purpose: str, size: int, dtype: DTypeLike) -> Array:
-    """An array that is good until this thread next asks for one with the same purpose.
+    """Return a temporary array, valid until this thread next asks for one with this `purpose`.
 
     `malloc` often hands large blocks back to the system, and then every page faults again.
     """

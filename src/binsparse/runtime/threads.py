@@ -1,6 +1,6 @@
-"""Threads that live no longer than the call: per-thread lanes, and an ordered map.
+"""Threads that live no longer than the call: task sharing, background jobs and an ordered map.
 
-Python's own executor would not do, since it refuses work once the main thread has ended.
+`ThreadPoolExecutor` would not do, since it refuses work once the main thread has ended.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ def thread_count() -> int:
 
 
 def _try_to_start(thread: threading.Thread) -> bool:
-    """A process may be at its limit of threads, or saving from an `atexit` function."""
+    """Return whether the thread started. Starting can fail at the thread limit or in `atexit`."""
     try:
         thread.start()
     except RuntimeError:
@@ -46,7 +46,7 @@ def _try_to_start(thread: threading.Thread) -> bool:
 
 
 def share_out(tasks: Sequence[Item], worker: Callable[[Iterator[Item]], None]) -> None:
-    """Run `worker` in each thread, all drawing on the same tasks.
+    """Run `worker` in each thread, with all threads taking tasks from one shared queue.
 
     No thread outlives the call, so a fork inherits no pool, and after an error or Ctrl-C
     nothing still writes to the caller's buffers.
@@ -98,7 +98,7 @@ def share_out(tasks: Sequence[Item], worker: Callable[[Iterator[Item]], None]) -
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`share_out`, for tasks that need nothing of their own for each thread."""
+    """Return `function(item)` for each item, in order, computed in parallel by `share_out`."""
     results: dict[int, Result] = {}
 
     def worker(numbers: Iterator[int]) -> None:
@@ -110,7 +110,7 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
 
 
 class Workers:
-    """Threads that run jobs beside the caller. A sole one may start threads in turn."""
+    """Background threads that run jobs. With `count=1`, a job may start threads of its own."""
 
     def __init__(self, count: int = 1) -> None:
         self._call = replace(current(), progress=SILENT)
@@ -135,7 +135,7 @@ class Workers:
                 del future  # An idle thread must not keep a result alive.
 
     def submit(self, job: Callable[[], Result]) -> Future[Result]:
-        """Jobs start in order. Where no thread can be had, the caller runs them at once."""
+        """Queue a job; jobs start in order. If no thread is available, run it at once."""
         if len(self._threads) < self._wanted:
             thread = threading.Thread(target=self._serve, name="binsparse", daemon=True)
             if not self._threads:
@@ -158,7 +158,7 @@ class Workers:
         atexit.unregister(self.close)
         for _ in self._threads:
             self._jobs.put(None)
-        # At exit, or in a collection of garbage, this may be no place to wait.
+        # Joining may hang at exit, and garbage collection may call this from a worker thread.
         while self._threads and not sys.is_finalizing():
             if (thread := self._threads.pop()) is not threading.current_thread():
                 thread.join()
@@ -170,10 +170,10 @@ def ordered_map(
     threads: int | None = None,
     backlog: int = 0,
 ) -> Generator[Result, None, None]:
-    """`map`, with threads working on the next results while the caller uses one.
+    """Yield `function(item)` in order, while threads compute the next results.
 
-    Close it to stop them. `backlog` is how many items may wait for a thread. Of several
-    failures, the earliest in order is raised, as with `map`.
+    Close the generator to stop the threads. `backlog` is how many items may wait for a thread.
+    If several items fail, the earliest one's error is raised, as with `map`.
     """
     threads, items, process = threads or thread_count(), iter(items), os.getpid()
     failures: list[Exception] = []
