@@ -1,7 +1,7 @@
 """Verifying whatever is read from a stored array, and computing the checksums that allow it.
 
-An array has one CRC-32. A large one also has a table: the items in a block, and then the CRC-32
-of the array up to the end of each block. So any run of blocks is verified by one call.
+An array has one CRC-32. A large array also has a table: the block size in items, then the running
+CRC-32 at the end of each block. So any range of blocks can be verified with one CRC call.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array
 from binsparse.runtime.threads import Workers, parallel_map
 
-#: A table is read, and kept, this many checksums at a time.
+#: A table is read and cached this many checksums at a time.
 PAGE_ITEMS = 4096
 # Both libraries are as fast, but only ISA-L releases the GIL, which pays from this size.
 UNLOCKED_BYTES = 128 << 10
@@ -40,7 +40,7 @@ def little_endian(array: Array) -> Array:
 
 
 def crc32(items: Array, running: int = 0) -> int:
-    """zlib's CRC-32 of the little-endian items."""
+    """Return zlib's CRC-32 of the items in little-endian order, continuing from `running`."""
     library = deflate if items.nbytes < UNLOCKED_BYTES else isal_zlib
     if items.dtype not in PLAIN_TYPES or not items.flags.c_contiguous:
         items = little_endian(items).view(np.uint8)
@@ -63,10 +63,10 @@ def verify(what: str, found: int, stored: object, where: str = "") -> None:
 
 @dataclass(frozen=True)
 class Checksum:
-    """The one that a container keeps for a whole array."""
+    """The CRC-32 that a container stores for a whole array."""
 
     value: int
-    #: The CRC of whatever it covers before the items, such as a .npy header.
+    #: The CRC of any covered bytes that precede the items, such as a .npy header.
     seed: int = 0
     is_of_big_endian: bool = False
 
@@ -82,7 +82,7 @@ class Checksum:
 
 
 class ChecksumTable:
-    """Builds the table from an array's items, in pieces of any length."""
+    """Builds the checksum table from an array's items, added any number at a time."""
 
     def __init__(self, block: int) -> None:
         self.block, self.size, self.crc = block, 0, 0
@@ -108,19 +108,19 @@ class ChecksumTable:
 
 
 def block_items(dtype: DType) -> int:
-    """Of an array that is not compressed."""
+    """Return how many items one checksum covers in an uncompressed array."""
     return max(SIZES.checksum_bytes // dtype.itemsize, 1)
 
 
 class ArraySink(Protocol):
-    """A container's own way to write an array."""
+    """A container's writer for one array."""
 
     def append(self, block: Array) -> None: ...
     def close(self, crc: int) -> None: ...
 
 
 class ChecksumSink:
-    """Computes an array's checksums while it is written. `create_table` takes their number."""
+    """Computes an array's checksums as it is written. `create_table` takes the table's length."""
 
     def __init__(
         self,
@@ -198,7 +198,7 @@ class _WholeRead(SourceView):
 
 
 class _StoredTable:
-    """Read a page at a time. Without a `source`, the array is one block."""
+    """A checksum table, read a page at a time. Without a `source`, the array is one block."""
 
     def __init__(self, source: Source | None, size: int = 0) -> None:
         self.source, self._pages = source, dict[int, list[int]]()
@@ -214,10 +214,10 @@ class _StoredTable:
 
 
 class Verified(ChunkedSource):
-    """A stored array of which every read is verified, unless the call has switched that off.
+    """A stored array whose reads are verified, unless the current call disables checksums.
 
     An earlier release, or another tool, may have written a large array with no table. Its slices
-    are verified once they add up to the whole, or at once if they are copied or go to Dask.
+    are verified once sequential reads have covered it, or up front for a copy or a Dask read.
     """
 
     def __init__(
@@ -257,10 +257,10 @@ class Verified(ChunkedSource):
             fits = table.block and source.size == 1 + -(-self.size // table.block)
             if fits and self.checksum.total(self, table[source.size - 1]) == self.checksum.value:
                 return table
-        return self._computed_table()  # It is damaged, or was left by an array that is gone.
+        return self._computed_table()  # The stored table is corrupt or stale.
 
     def table_of_blocks(self) -> Array | None:
-        """The whole table, for verifying the array elsewhere."""
+        """Return the whole checksum table, if usable, so that a GPU can verify the array."""
         table = self._table.source if self._table else None
         if table is None or self.checksum.is_of_big_endian:
             return None

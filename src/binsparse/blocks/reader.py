@@ -23,7 +23,7 @@ from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array, aligned_empty
 from binsparse.runtime.threads import Item, Workers, share_out, thread_count
 
-#: Gives the pointers whose values lie in a half-open range, perhaps in several pieces.
+#: Yields the pointers whose values lie in a half-open range, in one or more blocks.
 PointersBetween = Callable[[int, int], Iterator[Array]]
 
 BlockCheck = Callable[[int, Sequence[Array]], None]
@@ -34,10 +34,10 @@ def _limit(indices: Array, extent: int) -> int:
 
 
 def check_bounds(indices: Array, extent: int, name: str, start: int | None = None) -> None:
-    """`start` is the position of the first index in its array, where that is known."""
+    """Raise if an index is out of range. `start` is the position of `indices[0]`, if known."""
     if not indices.size:
         return
-    # Seen as unsigned, a negative index is a huge one, so one pass finds both faults.
+    # Viewed as unsigned, a negative index is huge, so one pass checks both bounds.
     unsigned = indices.view(f"u{indices.itemsize}")
     limit = _limit(indices, extent)
     if int(unsigned.max()) >= limit:
@@ -54,7 +54,7 @@ def pointers_between(pointers: Array, low: int, high: int) -> Array:
 
 
 class PointerCheck:
-    """Pointers start at 0, never decrease, and end at the number of indices."""
+    """Checks that pointers start at 0, never decrease, and end at the number of indices."""
 
     def __init__(self, source: Source, count: int) -> None:
         self.source, self.count = source, count
@@ -93,7 +93,7 @@ class PointerCheck:
 
     @cached_property
     def _fences(self) -> tuple[list[int], Array]:
-        """The positions, and values, of the pointers that were set aside."""
+        """The positions and values of the sampled pointers: one in every `SIZES.fence_items`."""
         starts = sorted(self._posts)
         ends = [*starts[1:], self.source.size]
         positions = [
@@ -102,10 +102,10 @@ class PointerCheck:
         return [*positions, self.source.size], np.concatenate([self._posts[at] for at in starts])
 
     def reread(self, low: int, high: int) -> Iterator[Array]:
-        """Find pointers in the source again, when no copy of them is kept on the host."""
+        """Reread the pointers with values in [low, high), for when the host keeps no copy."""
         positions, values = self._fences
         after, last = values.searchsorted(np.array([low, high], values.dtype)).tolist()
-        # A long run of empty parents can lie between two indices.
+        # Read in blocks, since many empty parents (rows, in CSR) can lie between two indices.
         for first in range(max(after - 1, 0), last, SIZES.fence_items):
             start, stop = positions[first], positions[min(first + SIZES.fence_items, last)]
             yield pointers_between(self.source.read(start, stop), low, high)
@@ -118,7 +118,7 @@ class _Edge(NamedTuple):
 
 
 class IndexCheck:
-    """Indices are in range. Disorder is only noted, since sorting repairs it."""
+    """Checks that indices are in range. Only records unsorted ones, as sorting repairs them."""
 
     def __init__(
         self, sources: Sequence[Source], shape: Sequence[int], pointers: PointersBetween | None
@@ -130,7 +130,7 @@ class IndexCheck:
     def __call__(self, start: int, blocks: Sequence[Array]) -> None:
         pieces = iter(self.pointers(start, start + blocks[0].size) if self.pointers else ())
         pointers = next(pieces, NO_POINTERS)
-        for piece in pieces:  # Most of these are those of empty parents, and so repeat.
+        for piece in pieces:  # Mostly duplicates, from empty parents.
             pointers = np.union1d(pointers, piece)
         found = inspect_indices(blocks, pointers, start)
         for source, extent, block, largest in zip(
@@ -154,23 +154,23 @@ class IndexCheck:
 
 
 class Lane(Protocol):
-    """One thread's way into one array."""
+    """One thread's buffer for reading blocks into one target array."""
 
     def buffer(self, start: int, stop: int) -> Array:
-        """Host memory, in the stored type, for the next block."""
+        """Return host memory, in the stored type, for the next block."""
 
     def commit(self, start: int, block: Array) -> None:
         """Deliver the block, which has now been checked."""
 
 
 class Destination(Protocol):
-    #: The longest block, where that is not `SIZES.read_bytes`.
+    #: The preferred block size, or 0 to use `SIZES.read_bytes`.
     block_bytes: int
 
     def allocate(self, size: int, dtype: DType) -> Any: ...
 
     def lane(self, target: Any, stored: DType, block: int) -> AbstractContextManager[Lane]:
-        """On exit, every committed block has arrived."""
+        """Open a `Lane` into `target`. On exit, every committed block has arrived there."""
 
 
 class _InPlaceLane:
@@ -198,7 +198,7 @@ class _StagedLane:
 
 
 def same_width(one: DType, other: DType) -> bool:
-    """Integers that were checked to be in range need only their sign reinterpreted."""
+    """Return whether both are integer types of one size, so in-range values need only a view."""
     return one.kind in "iu" and other.kind in "iu" and one.itemsize == other.itemsize
 
 
@@ -220,7 +220,7 @@ class _Nowhere(_Host):
 
 
 HOST: Destination = _Host()
-#: Checks a tensor of any size in little memory.
+#: Discards the data, so that a tensor of any size can be checked in little memory.
 NOWHERE: Destination = _Nowhere()
 
 
@@ -233,18 +233,18 @@ class Reader:
     mmap: bool = False
     index_dtype: DType | None = None
     value_dtype: DType | None = None
-    #: When this is a list, faults are collected in it and the reading goes on.
+    #: If this is a list, errors are collected in it and reading continues.
     problems: list[str] | None = None
-    #: Arrays whose indices do not strictly rise, each with the first such position.
+    #: Index arrays that are not strictly increasing, each with the first position out of order.
     unordered: dict[str, int] = field(default_factory=dict)
-    #: Pointer arrays that give some parent no entries.
+    #: Pointer arrays in which some parent (a row, in CSR) has no entries.
     with_empty_parents: set[str] = field(default_factory=set)
-    #: For some sources, what is to see each checked block, with its start.
+    #: Callbacks, by source, that receive each checked block's start and items.
     taps: Mapping[Source, Callable[[int, Array], None]] = field(default_factory=dict)
     _waiting: list[_Pass] = field(default_factory=list, init=False)
 
     def attempt(self, step: Callable[[], None]) -> bool:
-        """Whether the step went well. Its fault is raised, unless faults are being collected."""
+        """Return whether `step` passed. Its `FormatError` is raised, or collected in `problems`."""
         try:
             step()
         except FormatError as error:
@@ -255,7 +255,7 @@ class Reader:
         return True
 
     def view(self, source: Source, dtype: DType) -> Array | None:
-        """The source's own memory, if it can serve as the result."""
+        """Return the source's own memory if it can serve as the result, or else None."""
         is_at_hand = self.mmap or isinstance(source, MemorySource)
         if not is_at_hand or self.destination not in (HOST, NOWHERE):
             return None
@@ -272,8 +272,8 @@ class Reader:
     ) -> list[Any]:
         """Read arrays of equal length in step, so that `check` sees matching blocks.
 
-        `with_next` lets the reading wait for the next call's. Checking indices is work for the
-        processor, and reading values for the memory, so the two are quicker side by side.
+        `with_next` may defer this read to run with the next call's. Checking indices is CPU-bound
+        and reading values is memory-bound, so the two are faster side by side.
         """
         dtypes = [source.dtype if dtype is None else dtype for source in sources]
         views = list(map(self.view, sources, dtypes))
@@ -284,7 +284,7 @@ class Reader:
         passes, self._waiting = self._waiting, []
         if check or any(view is None for view in views):
             passes.append(_Pass(self, sources, views, targets, check))
-            # Faults are collected pass by pass, and a device would need twice the buffers.
+            # Errors are collected pass by pass, and a GPU would need twice the buffers.
             may_wait = with_next and self.problems is None and self.destination is HOST
             if may_wait and len(passes[-1].starts) > 1:
                 self._waiting = passes
@@ -295,7 +295,7 @@ class Reader:
 
 
 def _far_apart(tasks: Sequence[Item]) -> Sequence[Item]:
-    """An order that takes the threads straight through separate ranges of the arrays.
+    """Reorder tasks so that each thread reads its own range of the arrays sequentially.
 
     Neighbouring reads at the same time defeat the kernel's read-ahead.
     """
@@ -339,7 +339,7 @@ class _Pass:
         self.sources = sources = [source.for_pass() for source in sources]
         self.views, self.targets = views, targets
         self.size, chunk = sources[0].size, max(source.chunk for source in sources)
-        #: Infinite for sources that take more than a copy to read.
+        #: The bytes to copy, or infinity if a source needs decoding.
         self.plain_bytes = sum(inf if s.is_encoded else s.size * s.dtype.itemsize for s in sources)
         self.progress = current().progress
 
@@ -353,7 +353,7 @@ class _Pass:
         self.block = block - block % chunk or block
         # No chunk may straddle two tasks, or two threads would inflate it.
         self.task = -(-self.block // chunk) * chunk
-        # A disk is quickest when read straight through, unless the caller knows better.
+        # A disk is fastest when read sequentially, unless the caller set threads or block size.
         self.is_cold = (
             self.size > self.task
             and not current().threads
@@ -374,7 +374,7 @@ class _Pass:
         ]
 
     def read_through(self, background: Workers) -> Iterator[Future[None]]:
-        """Only long reads keep a disk busy, so another thread checks what they have brought."""
+        """Read in long sequential blocks, to keep the disk busy, and yield background checks."""
         with ExitStack() as closing:
             lanes, starts = self.open_lanes(closing), self.starts
             targets = [lane.target for lane in lanes if isinstance(lane, _InPlaceLane)]

@@ -1,4 +1,4 @@
-"""Sets of positions, held as half-open ranges."""
+"""Sets of positions, held as half-open ranges ("runs")."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Runs(NamedTuple):
 
     @property
     def offsets(self) -> Array:
-        """Where each run begins once the runs are laid end to end."""
+        """The start of each run in the concatenation of all runs."""
         lengths = self.lengths
         offsets: Array = np.cumsum(lengths) - lengths
         return offsets
@@ -51,18 +51,18 @@ class Runs(NamedTuple):
         return Runs(starts[np.append(True, apart)], stops[np.append(apart, True)])
 
     def united(self, gap: int = 0) -> Runs:
-        """As `merged`, for ascending ranges that may overlap."""
+        """Merge like `merged`, for ascending runs that may overlap."""
         filled = self.stops > self.starts
         starts, stops = self.starts[filled], self.stops[filled]
         return Runs(np.maximum(starts, np.append(0, stops[:-1])), stops).merged(gap)
 
     def within(self, start: int, stop: int) -> Runs:
-        """The part of these ascending runs between two positions."""
+        """Clip these ascending runs to the range from `start` to `stop`."""
         part = slice(self.stops.searchsorted(start, "right"), self.starts.searchsorted(stop))
         return Runs(np.maximum(self.starts[part], start), np.minimum(self.stops[part], stop))
 
 
-#: One range is far quicker to work with as Python's own.
+#: A single range is far faster to work with as a built-in `range`.
 Ranges: TypeAlias = Runs | range
 
 
@@ -89,7 +89,7 @@ def simplified(ranges: Ranges) -> Ranges:
 
 
 def group_starts(columns: Sequence[Array]) -> Array:
-    """For sorted tuples, whether each differs from the one before."""
+    """Return a mask of the sorted tuples that differ from their predecessor, and of the first."""
     starts = np.zeros(columns[0].size, bool)
     starts[:1] = True
     for column in columns:

@@ -1,4 +1,4 @@
-"""All that levels know of storage: arrays that can be read in ranges, and views of them."""
+"""The levels' interface to storage: arrays that can be read in ranges, and views of them."""
 
 from __future__ import annotations
 
@@ -24,12 +24,12 @@ class Sink(Protocol):
 
 
 class Source(ABC):
-    """A one-dimensional array kept elsewhere. Any thread may read it."""
+    """A one-dimensional array that is read on demand. Any thread may read it."""
 
     name: str
     dtype: DType
     size: int
-    #: Reading any item of an aligned block of this many costs as much as reading them all.
+    #: Items per aligned chunk. Reading one item costs as much as reading its whole chunk.
     chunk: int = 1
     #: Two ranges with no more items than this between them are best read as one.
     gap: int = 0
@@ -47,18 +47,18 @@ class Source(ABC):
         return self
 
     def read_unverified(self, start: int, out: Array) -> None:
-        """As `read_into`, but leave to `verify` whatever another thread could do later."""
+        """Read like `read_into`, but leave checksums to `verify`, which another thread may call."""
         self.read_into(start, out)
 
     def verify(self, start: int, items: Array) -> None:  # noqa: B027 - most have nothing left to do
-        """Finish with items from `read_unverified`, which may come in any parts."""
+        """Verify items from `read_unverified`. They may be passed in blocks of any size."""
 
     def without_checksums(self) -> Source:
-        """Return a source that skips its codec's own checksums, for a caller that has better."""
+        """Return a source that skips its codec's checksums, for a caller that verifies its own."""
         return self
 
     def waits_for_disk(self) -> bool:
-        """Whether a disk, rather than the cores, would set the pace of reading it all."""
+        """Return whether reading the whole array would be limited by the disk, not the CPU."""
         return False
 
     def map(self) -> Array | None:
@@ -73,13 +73,13 @@ class Source(ABC):
 
     @property
     def window(self) -> int:
-        """How many items a thread reads at a time for a slice. It is whole chunks."""
+        """The number of items that a thread reads at a time for a slice: a multiple of `chunk`."""
         chunks = SIZES.gather_bytes // self.dtype.itemsize // self.chunk
         # Long chunks are slow to decode, so even a few are worth sharing between threads.
         return max(chunks // 4 if self.is_encoded and chunks <= 16 else chunks, 1) * self.chunk
 
     def gather(self, runs: Ranges) -> Array:
-        """Return the items of ascending ranges, end to end."""
+        """Return the items in ascending ranges, concatenated."""
         if isinstance(runs := simplified(runs), range):
             return self._gather_range(runs.start, runs.stop)
         if (out := aligned_empty(runs.total, self.dtype)).size:
@@ -101,11 +101,11 @@ class Source(ABC):
         return out
 
     def _spans(self, runs: Runs) -> Runs:
-        """Return the ranges to read, which cover these."""
+        """Return the ranges to read in order to cover `runs`."""
         return runs.merged(self.gap)
 
     def _in_windows(self, runs: Runs) -> list[Runs]:
-        """Split ranges into parts that each read one window's worth, and share no chunk."""
+        """Split ranges into groups that each read at most `window` items and share no chunk."""
         chunk = self.chunk
         spans = Runs(runs.starts // chunk * chunk, -(-runs.stops // chunk) * chunk).united(self.gap)
         read = np.arange(0, spans.total, self.window)
@@ -123,7 +123,7 @@ class Source(ABC):
             copy_runs(staging, runs.starts + shift, runs.stops + shift, out)
 
     def read_ranges(self, runs: Runs, out: Array) -> None:
-        """Fill `out` with ascending ranges, each by a read of its own."""
+        """Fill `out` with the items in ascending ranges, using one read for each range."""
         for start, offset, length in np.stack(
             [runs.starts, runs.offsets, runs.lengths], 1
         ).tolist():
@@ -131,12 +131,12 @@ class Source(ABC):
 
 
 class _Recent(threading.local):
-    #: Where they start, and their items.
+    #: The position of the first cached item, and the cached items.
     chunks: tuple[int, Array] = (0, np.empty(0))
 
 
 class ChunkedSource(Source):
-    """Reads only whole chunks. Each thread keeps the last ones that it needed a part of."""
+    """A source that reads whole chunks. Each thread caches the last chunks that it used in part."""
 
     def __init__(self, name: str, dtype: DType, size: int) -> None:
         self.name, self.dtype, self.size = name, dtype, size
@@ -144,7 +144,7 @@ class ChunkedSource(Source):
 
     @abstractmethod
     def _read_chunks(self, start: int, out: Array) -> None:
-        """Fill `out`, which starts on a chunk and ends on one or with the array."""
+        """Fill `out` with whole chunks (the array's last may be short). `start` begins a chunk."""
 
     def _spans(self, runs: Runs) -> Runs:
         chunk = self.chunk
@@ -152,7 +152,7 @@ class ChunkedSource(Source):
         return Runs(runs.starts // chunk * chunk, stops).united(0 if self.is_encoded else self.gap)
 
     def _cover(self, start: int, stop: int, chunk: int, keeps: bool = True) -> Array:
-        """Read the chunks that hold a range, and return them from its start on."""
+        """Read the chunks that cover a range, and return their items from `start` on."""
         first = start - start % chunk
         items = np.empty(min(-(-stop // chunk) * chunk, self.size) - first, self.dtype)
         self._read_chunks(first, items)
@@ -168,7 +168,7 @@ class ChunkedSource(Source):
         if 0 < size < chunk and not first <= start < first + items.size:
             return self._cover(start, stop, chunk)[:size].copy()
         if chunk * self.dtype.itemsize <= SIZES.checksum_bytes and chunk <= size <= 64 * chunk:
-            return self._cover(start, stop, chunk, keeps=False)[:size]  # Its ends cost little.
+            return self._cover(start, stop, chunk, keeps=False)[:size]  # Little is wasted.
         return super()._gather_range(start, stop)
 
     def read_into(self, start: int, out: Array) -> None:
@@ -184,7 +184,7 @@ class ChunkedSource(Source):
                     self._read_chunks(start, out[:whole])
                     start, out = start + whole, out[whole:]
                     continue
-                # One read serves a short range with both its ends, as each may wait for a server.
+                # Read a short range in one call, since each read may wait for a server.
                 part = self._cover(start, stop if out.size <= self.window else start + 1, chunk)
                 part = part[: out.size]
             out[: part.size] = part
@@ -192,12 +192,12 @@ class ChunkedSource(Source):
 
 
 def has_other_bytes(booleans: Array) -> bool:
-    """Any byte but 0 is true, but NumPy's Booleans work only as 0 and 1."""
+    """Return whether any byte exceeds 1. It means true, but NumPy's Booleans must be 0 or 1."""
     return bool(booleans.view(np.uint8).max(initial=0) > 1)
 
 
 def is_plain(array: Array) -> bool:
-    """Whether kernels and writers can take it as it is."""
+    """Return whether kernels and writers can use the array without converting it."""
     is_native = array.dtype.isnative and array.flags.c_contiguous
     return is_native and not (array.dtype.kind == "b" and has_other_bytes(array))
 
@@ -221,7 +221,7 @@ class MemorySource(Source):
 
 
 class DecodedSource(MemorySource):
-    """A file's array that had to be decoded whole. As from the file, every read gives a copy."""
+    """An array decoded whole from a file. Every read returns a copy, as a file read would."""
 
     def map(self) -> None:
         return None
@@ -232,7 +232,7 @@ class DecodedSource(MemorySource):
 
 
 def gather(array: Any, runs: Ranges) -> Array:
-    """Ranges of a source; or of an array in memory, where they may come in any order."""
+    """Concatenate ranges of a `Source`, or of a NumPy array, for which they need not ascend."""
     if not isinstance(array, np.ndarray):
         items: Array = array.gather(runs)
         return items
@@ -251,7 +251,7 @@ def item_at(array: Any, position: int) -> int:
 
 
 class SourceView(Source):
-    """Passes everything on to another source."""
+    """A source that delegates its reads to another source."""
 
     def __init__(self, base: Source) -> None:
         self.base = base
@@ -278,7 +278,7 @@ class SourceView(Source):
 
 
 class ComplexSource(SourceView):
-    """Interleaved real and imaginary parts."""
+    """Complex numbers, stored as interleaved real and imaginary parts."""
 
     def __init__(self, base: Source) -> None:
         super().__init__(base)
@@ -300,12 +300,12 @@ class ComplexSource(SourceView):
 
 
 class BooleanSource(SourceView):
-    """Bytes, of which any but zero is true."""
+    """Booleans, stored as bytes. Any nonzero byte is true."""
 
     def __init__(self, base: Source) -> None:
         super().__init__(base)
         self.dtype = np.dtype(bool)
-        #: For `validate`. Copies share it, so it is no plain attribute.
+        #: Problems for `validate` to report. A mutable set, so that copies of this view share it.
         self.findings: set[str] = set()
 
     def _booleans(self, stored: Array) -> Array:
@@ -328,7 +328,7 @@ class BooleanSource(SourceView):
 
 
 class PrefixSource(SourceView):
-    """The first items of an array that has spare room."""
+    """The first `size` items of a longer stored array."""
 
     def __init__(self, base: Source, size: int) -> None:
         super().__init__(base)
@@ -336,13 +336,13 @@ class PrefixSource(SourceView):
 
     def read_into(self, start: int, out: Array) -> None:
         self.base.read_into(start, out)
-        if start + out.size == self.size:  # A pass ends only once the spare room is read too.
+        if start + out.size == self.size:  # Read the rest too, to complete the checksum.
             for first in range(self.size, self.base.size, self.window):
                 self.base.read(first, min(first + self.window, self.base.size))
 
 
 class CastSource(SourceView):
-    """Items in a wider type, or less an offset, as for indices that count from 1."""
+    """Items cast to `dtype` after subtracting `offset`, as for 1-based indices."""
 
     def __init__(self, base: Source, dtype: DType, offset: int = 0) -> None:
         super().__init__(base)

@@ -31,7 +31,7 @@ TYPES: dict[str, DType] = {
 NATIVE_TYPES = frozenset(TYPES.values())
 _LABELS = {(dtype.kind, dtype.itemsize): label for label, dtype in TYPES.items()}
 
-#: Beyond this, padding all strings to the longest might take far more than they hold.
+#: Beyond this string length, padding every string to the longest might waste much memory.
 LONGEST = 256
 
 
@@ -60,7 +60,7 @@ def is_storable(dtype: DType) -> bool:
 
 
 def value_type(dtype: DTypeLike) -> DType:
-    """The native form of a type that the format has; otherwise an error that names a cast."""
+    """Return `dtype` in native byte order. If Binsparse lacks it, raise and suggest a cast."""
     try:
         given = np.dtype(dtype)
     except (TypeError, ValueError, SyntaxError) as error:
@@ -78,7 +78,7 @@ def no_such_type(name: str, suggestion: str) -> ConversionError:
 
 
 def disk_type(dtype: DType) -> DType:
-    """The type of the items in a container: bytes for Booleans, floats for complex pairs."""
+    """Return the stored type: uint8 for Booleans, and the component type for complex numbers."""
     if dtype.kind == "c":
         return np.dtype(f"f{dtype.itemsize // 2}")
     return np.dtype("uint8") if dtype.kind == "b" else dtype
@@ -89,7 +89,7 @@ def signed_type(largest: int) -> DType:
 
 
 def index_type(request: DTypeLike, largest: int, array: str) -> DType:
-    """The type that `index_dtype=request` gives an array whose items reach `largest`."""
+    """Return the type that `index_dtype=request` gives an array whose maximum is `largest`."""
     if isinstance(request, str) and request == "smallest":
         return np.min_scalar_type(max(largest, 0))
     try:
@@ -106,12 +106,12 @@ def index_type(request: DTypeLike, largest: int, array: str) -> DType:
 
 
 def widened(dtype: DType) -> DType:
-    """Float16 becomes float32, since neither Binsparse nor SciPy has that type."""
+    """Return float32 for float16, which Binsparse and SciPy lack, and any other type unchanged."""
     return np.dtype("float32") if (dtype.kind, dtype.itemsize) == ("f", 2) else dtype
 
 
 def unmasked(array: Any) -> Any:
-    """NumPy's conversions drop a mask, and the hidden numbers would then count."""
+    """Return `array`, or raise if any item is masked, since NumPy's conversions drop the mask."""
     mask = getattr(array, "mask", None)
     if mask is not None and isinstance(array, np.ndarray) and np.any(mask):
         raise ConversionError("a masked array would lose its mask; pass array.filled(...) instead")
@@ -119,7 +119,7 @@ def unmasked(array: Any) -> Any:
 
 
 def check_cast(values: Array, dtype: DType) -> None:
-    """Let a requested cast round, but not overflow or drop an imaginary part."""
+    """Raise if a cast would overflow or drop an imaginary part. Rounding is allowed."""
     if values.size == 0 or dtype.kind == "b" or np.can_cast(values.dtype, dtype):
         return
     if values.dtype.kind == "c" and dtype.kind != "c":
@@ -139,12 +139,12 @@ def check_cast(values: Array, dtype: DType) -> None:
 
 
 def castable_part(values: Array, dtype: DType) -> Array:
-    """Spare NumPy its warning about imaginary parts that `check_cast` found to be zero."""
+    """Return the real part for a cast to a real type, so NumPy does not warn. See `check_cast`."""
     return values.real if values.dtype.kind == "c" and dtype.kind in "iuf" else values
 
 
 def cast(values: Array, dtype: DTypeLike | None) -> Array:
-    """Values in a type of the format: their own, or the one asked for."""
+    """Cast values to a native-order Binsparse type: `dtype`, or by default their own."""
     if values.dtype in NATIVE_TYPES and (dtype is None or dtype is values.dtype):
         return values
     target = value_type(values.dtype if dtype is None else dtype)
@@ -161,7 +161,7 @@ def cast(values: Array, dtype: DTypeLike | None) -> Array:
 
 
 def exactly(values: Array, dtype: DType) -> Array:
-    """A cast that nobody asked for in so many words, which may round floats but nothing else."""
+    """Cast implicitly: a floating-point `dtype` may round, but any other must keep every value."""
     result = cast(values, dtype)
     if dtype.kind in "biu" and result is not values and (changed := result != values).any():
         raise ConversionError(f"dtype {dtype} cannot hold the value {values[changed].flat[0]}")
@@ -169,7 +169,7 @@ def exactly(values: Array, dtype: DType) -> Array:
 
 
 def same_bits(left: Array, right: Array) -> Array:
-    """Elementwise identity, which tells -0.0 from 0.0 and finds a NaN equal to itself."""
+    """Compare elementwise by bits, so that -0.0 differs from 0.0 and a NaN equals itself."""
     if left.dtype.kind == "c":
         both: Array = same_bits(left.real, right.real) & same_bits(left.imag, right.imag)
         return both
@@ -178,13 +178,13 @@ def same_bits(left: Array, right: Array) -> Array:
 
 
 def _code_units(strings: Array) -> Array:
-    """The bytes or code points of strings of one length, along one more axis."""
+    """Return the bytes or code points of fixed-width strings, along a new last axis."""
     native = strings.astype(strings.dtype.newbyteorder("="), order="C", copy=False)
     return native[..., np.newaxis].view(np.uint8 if strings.dtype.kind == "S" else np.uint32)
 
 
 def ascii_bytes(strings: Array) -> Array | None:
-    """Unicode strings as padded bytes along one more axis, if they are short ASCII with no NUL."""
+    """Return short ASCII strings with no NUL as padded bytes on a new last axis, or else None."""
     if strings.dtype.kind != "U" or not strings.nbytes or strings.itemsize > 4 * LONGEST:
         return None
     if (units := _code_units(strings)).max() > 127:
@@ -196,7 +196,7 @@ def ascii_bytes(strings: Array) -> Array | None:
 
 
 def as_text(array: Array, what: str = "the labels") -> Array:
-    """Unicode strings of one length, that of the longest. `what` names them in an error."""
+    """Convert to Unicode strings as wide as the longest. `what` names them in an error."""
     if array.dtype.kind == "S":
         reserve(4 * array.nbytes, "an array of strings")
         if not array.nbytes or (units := _code_units(array)).max() > 127:
@@ -216,20 +216,20 @@ def is_text(array: Array) -> bool:
 
 
 def pads_cheaply(lengths: Array, width: int = 4) -> bool:
-    """Whether strings of these lengths may all get that of the longest, at `width` bytes each."""
+    """Return whether padding strings to the longest is cheap, at `width` bytes a character."""
     padded = width * int(lengths.max(initial=0)) * lengths.size
     return padded <= max(SIZES.padded_bytes, 2 * int(lengths.sum()))
 
 
 def text_array(texts: Sequence[str]) -> Array:
-    """Unicode strings of one length if that is cheap, and else NumPy's `StringDType`."""
+    """Return a fixed-width Unicode array if padding is cheap, or else a `StringDType` array."""
     lengths = np.fromiter(map(len, texts), np.int64, len(texts))
     reserve(16 * lengths.size + int(lengths.sum()), "the names")
     return np.array(texts, f"U{lengths.max(initial=1)}" if pads_cheaply(lengths) else "T")
 
 
 def compact_text(array: Array, what: str = "the labels") -> Array:
-    """Any array of strings, as `text_array` would give it."""
+    """Convert any array of strings to the type that `text_array` would choose."""
     if array.dtype.kind == "O":
         return text_array(array.ravel().tolist()).reshape(array.shape)
     if array.dtype.kind == "U" or pads_cheaply(np.strings.str_len(array)):
