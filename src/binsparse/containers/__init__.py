@@ -10,7 +10,7 @@ from importlib import import_module
 from binsparse.containers.base import Container, Group
 from binsparse.storage.places import Opened, Place
 
-#: Each module has a `CONTAINER`. It is imported only if the ones before it do not fit.
+#: Each module has a `CONTAINER`, and is imported only if no earlier one matches.
 #: The last is the default.
 MODULES = ("npz", "bspnpy", "zarr.groups", "hdf5.groups")
 #: Libraries whose open groups can be a source or a target, and the module that adopts them.
@@ -32,7 +32,7 @@ def recognise(opened: Opened) -> Container | None:
 
 
 def for_target(place: Place) -> Container | None:
-    """The container that a target's suffix names."""
+    """Return the container that a target's suffix selects, if any."""
     return next((row for row in containers() if place.has_suffix(*row.suffixes)), None)
 
 
@@ -41,7 +41,7 @@ def default() -> Container:
 
 
 def adopt(source: object) -> tuple[Group, str, bool] | None:
-    """A caller's open group, its name for messages, and whether it can be written."""
+    """Return (group, name for messages, is writable) for an h5py or Zarr group, or else None."""
     for library, module in OPEN_GROUPS.items():
         if isinstance(source, getattr(sys.modules.get(library), "Group", ())):
             adopted: tuple[Group, str, bool] = import_module(f"{__name__}.{module}").adopt(source)
@@ -50,5 +50,5 @@ def adopt(source: object) -> tuple[Group, str, bool] | None:
 
 
 def written_suffixes() -> str:
-    """The default's first."""
+    """List each container's main suffix, starting with the default container's."""
     return ", ".join(container.suffixes[0] for container in [*containers()][::-1])

@@ -16,12 +16,12 @@ from binsparse.errors import FormatError, decoding
 from binsparse.runtime.memory import Array, reserve
 from binsparse.storage.file_bytes import Bytes, bytes_of
 
-# Runs nearer than this are read as one: the bytes between cost less than another call.
+# Ranges closer than this are read as one: the bytes between cost less than another call.
 GAP_BYTES = 2048
 
 
 def native(dtype: DType) -> DType:
-    """Without byte order, and without the metadata that h5py attaches."""
+    """Return `dtype` in native byte order, without the metadata that h5py attaches."""
     return np.dtype(dtype.newbyteorder("=").str)
 
 
@@ -42,7 +42,7 @@ class ContiguousSource(Source):
             out.byteswap(inplace=True)
 
     def waits_for_disk(self) -> bool:
-        # Not at the start, which reading the metadata or the array before may have fetched.
+        # Probe past the start, which reading the metadata or previous array may have cached.
         return self.data.waits_for_disk(self.offset + self.size * self.dtype.itemsize * 2 // 3)
 
     def map(self) -> Array | None:
@@ -60,7 +60,7 @@ class ContiguousSource(Source):
 
 
 class EncodedSource(ChunkedSource):
-    """An array of which only whole chunks can be decoded."""
+    """An array that can be decoded only in whole chunks."""
 
     is_encoded = True
 
@@ -102,7 +102,7 @@ class ChunkSink(ABC):
 
     @abstractmethod
     def _write(self, items: Array) -> None:
-        """Store items after those `written`: whole chunks, except in the last call."""
+        """Store items at position `written`. They are whole chunks, except in the last call."""
 
     @abstractmethod
     def _finish(self, crc: int) -> None: ...

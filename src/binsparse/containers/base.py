@@ -28,13 +28,13 @@ COMPLEX_FIELDS = (("r", "i"), ("real", "imag"), ("re", "im"))
 
 class HeaderText(NamedTuple):
     data: bytes
-    #: How the text was kept, which helps to tell writers apart.
+    #: How the text was stored, which helps to identify the program that wrote it.
     storage: str = "text"
 
 
 @dataclass(frozen=True)
 class Compression:
-    """A codec by its name under `compression=`."""
+    """A codec, named as in `compression=`, and its level."""
 
     name: str = "gzip"
     level: int = 1
@@ -63,7 +63,7 @@ class HasAttributes:
     name: str
 
     def attribute(self, key: str) -> Any:
-        """One of the container's own attributes, with text as `str`, or None."""
+        """Return a native attribute (such as an HDF5 one), with text as `str`, or None."""
         return None
 
     def attribute_names(self) -> list[str]:
@@ -76,14 +76,14 @@ class Dataset(HasAttributes, ABC):
     dtype: DType | None
     #: Whether the first axis varies fastest in `source`.
     column_major = False
-    #: The group that holds it.
+    #: The group that holds this dataset.
     group: Group | None = None
 
     @abstractmethod
     def _source(self) -> Source: ...
 
     def source(self) -> Source:
-        """The items as one row, verified as they are read."""
+        """Return the flattened array as a `Source` that verifies its checksum, if it has one."""
         source, stored = self._source(), self.checksum()
         if stored is None:
             return source
@@ -97,7 +97,7 @@ class Dataset(HasAttributes, ABC):
         return None if stored is None else Checksum(stored)
 
     def table(self) -> Dataset | None:
-        """The checksums of its blocks."""
+        """Return the dataset that holds this array's per-block checksums, if any."""
         found = self.group and self.group.get(self.name + TABLE_SUFFIX)
         return found if isinstance(found, Dataset) else None
 
@@ -108,7 +108,7 @@ class Dataset(HasAttributes, ABC):
         return str(self.dtype)
 
     def fields(self) -> dict[str, DType]:
-        """Of an array of records."""
+        """Return the name and type of each field of a structured array."""
         dtype = self.dtype
         return {} if dtype is None else {name: dtype[name] for name in dtype.names or ()}
 
@@ -122,7 +122,7 @@ class Dataset(HasAttributes, ABC):
         return None
 
     def stored_checksum(self, key: str) -> int | None:
-        """One of the checksums that `CRC_KEYS` names, if the array has it."""
+        """Return the checksum stored under `key`, one of `CRC_KEYS`, if the array has it."""
         return None
 
     def _verify(self, array: Array) -> None:
@@ -130,7 +130,7 @@ class Dataset(HasAttributes, ABC):
             verify(f"array {self.name!r}", array_crc(array), stored)
 
     def read(self) -> Array:
-        """The whole array by the container's own means, whatever its type."""
+        """Read and verify the whole array, of any type, with the container's own reader."""
         if self.dtype is None:
             raise FormatError(
                 f"array {self.name!r} has a type that NumPy lacks, {self.type_name()}"
@@ -148,7 +148,7 @@ class Dataset(HasAttributes, ABC):
 class Group(HasAttributes, ABC):
     #: The container's name.
     kind: str
-    #: Whether members' names must also suit any file system.
+    #: Whether member names must also be valid file names on every system.
     names_are_files = True
 
     @abstractmethod
@@ -159,18 +159,18 @@ class Group(HasAttributes, ABC):
 
     @abstractmethod
     def get(self, name: str) -> Group | Dataset | None:
-        """A direct member."""
+        """Return the direct member called `name`, or None."""
 
     @abstractmethod
     def header(self, key: str) -> HeaderText | None: ...
 
     @abstractmethod
     def identity(self) -> Hashable:
-        """Equal for two links to one group."""
+        """Return a key that is equal for any two links to the same group."""
 
     @abstractmethod
     def set_header(self, key: str, text: str | None) -> None:
-        """Store JSON text, or remove it."""
+        """Store a JSON header, or remove it if `text` is None."""
 
     @abstractmethod
     def create_group(self, name: str) -> Group: ...
@@ -183,7 +183,7 @@ class Group(HasAttributes, ABC):
     def create_array(
         self, name: str, dtype: DType, size: int | None, compression: Compression | None
     ) -> Sink:
-        """A one-dimensional array of numbers, with its checksums. Its size need not be known."""
+        """Create a 1-D numeric array with checksums, and return its sink. `size` may be None."""
         stored = disk_type(dtype)
         size = size and size * (dtype.itemsize // stored.itemsize)
         sink = self._create_array(name, stored, size, compression)
@@ -204,7 +204,7 @@ class Group(HasAttributes, ABC):
 
     @abstractmethod
     def create_plain(self, name: str, array: Array) -> None:
-        """A whole array of any shape, such as one of strings."""
+        """Write a whole array of any shape and type, such as an array of strings."""
 
     @abstractmethod
     def remove(self, name: str) -> None: ...
@@ -214,15 +214,15 @@ class Group(HasAttributes, ABC):
         """Store the descriptor's checksum with `values`, unless the container has its own."""
 
     def filename(self) -> str:
-        """The local file or folder of a group that the caller opened, if it has one."""
+        """Return the local file or folder of a group that the caller opened, or "<none>"."""
         return "<none>"
 
     def stand_in(self, name: str) -> Group | None:
-        """An empty group for one that a header lists, where a valid file may lack it."""
+        """Return an empty group for a listed but missing member, if a valid file may omit it."""
         return None
 
     def after_changes(self) -> None:
-        """Called after changes to a group that the caller opened."""
+        """Update derived metadata after changes to a group that the caller opened."""
 
     def has(self, name: str) -> bool:
         return self.get(name) is not None
@@ -232,7 +232,7 @@ class Group(HasAttributes, ABC):
 
     @contextmanager
     def replacing(self, old: Sequence[str], headers: Sequence[str]) -> Iterator[Group]:
-        """A group to write into, whose contents take the place of these members and headers."""
+        """Yield a group to write into, whose contents replace the `old` members and `headers`."""
         for name in old:
             self.remove(name)
         for key in headers:
@@ -261,7 +261,7 @@ def split_path(path: str | None) -> list[str]:
 
 
 def complex_fields(dtype: DType, extra: Sequence[str] | None = None) -> tuple[str, str] | None:
-    """The names of the real and imaginary parts, if this compound type is a complex number."""
+    """Return the real and imaginary field names, if this compound type is a complex number."""
     names = dtype.names or ()
     if len(names) == 2 and all(dtype[name].kind in "iuf" for name in names):
         folded = {name.lower(): name for name in names}
@@ -272,7 +272,7 @@ def complex_fields(dtype: DType, extra: Sequence[str] | None = None) -> tuple[st
 
 
 def numpy_type(dataset: Dataset, extra: Sequence[str] | None = None) -> DType | None:
-    """The type that `read_plain` gives."""
+    """Return the type that `read_plain` gives for this dataset."""
     dtype = dataset.dtype
     if dtype is None:
         return None
@@ -282,7 +282,7 @@ def numpy_type(dataset: Dataset, extra: Sequence[str] | None = None) -> DType | 
 
 
 def read_plain(dataset: Dataset, extra: Sequence[str] | None = None) -> Array:
-    """A dataset as users want it: UTF-8 as `str`, compound pairs as complex numbers."""
+    """Read a dataset, converting UTF-8 to `str` and (real, imaginary) records to complex."""
     array = dataset.read()
     if fields := complex_fields(array.dtype, extra):
         joined = np.empty(array.shape, numpy_type(dataset, extra))
@@ -298,14 +298,14 @@ def read_plain(dataset: Dataset, extra: Sequence[str] | None = None) -> Array:
 
 @dataclass(frozen=True)
 class Container:
-    """A row of the table of containers."""
+    """A container format: its name and suffixes, and how to detect, open and edit it."""
 
     name: str
     suffixes: tuple[str, ...]
     recognises: Callable[[Opened], bool]
-    #: Gives the root group; whatever must be closed afterwards goes on the stack.
+    #: Returns the root group, and pushes whatever must be closed later onto the stack.
     open: Callable[[Opened, ExitStack], Group]
-    #: Gives the root group of a staged path, which is created unless it exists, and the final name.
+    #: Takes a staging path (created if missing) and the final name, and yields the root group.
     edit: Callable[[Path, str], AbstractContextManager[Group]]
     #: For a directory container: whether a folder holds Binsparse data and so may be replaced.
     owns_folder: Callable[[Path], bool] | None = None

@@ -1,4 +1,4 @@
-"""Finch's .bspnpy: a folder with the descriptor in binsparse.json and a .npy file an array."""
+"""Finch's .bspnpy: a folder with the descriptor in binsparse.json and one .npy file per array."""
 
 from __future__ import annotations
 
@@ -24,14 +24,14 @@ from binsparse.storage.places import LocalPlace, Opened, Place
 
 HEADER_FILES = (f"{KEY}.json", f"{TREE_KEY}.json")
 #: The array's checksum and the descriptor's follow the items, where readers of .npy do not look.
-#: A file of their own would go stale when another tool overwrites the arrays.
+#: A separate checksum file would go stale when another tool overwrites the arrays.
 TRAILER, TRAILER_MARK = struct.Struct("<II8s"), b"BSPCRC32"
 #: The files that are open in a folder, with their paths.
 OpenFiles = weakref.WeakKeyDictionary[Bytes, str]
 
 
 def check_member_name(name: str) -> None:
-    """A name from a file or a user must stay inside its folder, on any system."""
+    """Raise if a member name could point outside its folder."""
     if name in ("", ".", "..") or any(character in name for character in "/\\\0"):
         raise FormatError(f"{name!r} cannot name a member of a directory container")
     if os.path.splitdrive(name)[0]:

@@ -1,4 +1,4 @@
-"""A group's two JSON headers, and the places of the checksums. See `spec/format.md`."""
+"""A group's two JSON headers, and where checksums are stored. See `spec/format.md`."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ CRC_KEY = "crc32"
 DESCRIPTOR_CRC_KEY = "descriptor_crc32"
 #: On an array that another tool may append to: how many items its checksum covers.
 CRC_ITEMS_KEY = "crc32_items"
-#: The table of an array's checksums is the array beside it with this after its name.
+#: An array's checksum table is a sibling array, named with this suffix.
 TABLE_SUFFIX = "_crc32"
 CRC_KEYS = (CRC_KEY, DESCRIPTOR_CRC_KEY, CRC_ITEMS_KEY)
 
@@ -46,7 +46,7 @@ def _plain_json(value: object, depth: int) -> Any:
 
 
 def plain_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of a user's attributes that is known to be strict JSON."""
+    """Return a copy of a user's attributes as plain Python types, checked to be strict JSON."""
     if not isinstance(attrs, Mapping):
         raise ConversionError(f"attrs must be a mapping, not {type(attrs).__name__}")
     if KEY in attrs:
@@ -95,7 +95,7 @@ def decode_json(text: str, what: str, departures: list[str]) -> dict[str, Any]:
 
 
 def document_crc(document: object) -> int:
-    """Of one fixed spelling, since Zarr keeps a header as JSON that it spells itself."""
+    """Return the CRC-32 of a document's canonical JSON, since Zarr reserializes headers."""
     text = json.dumps(document, sort_keys=True, separators=(",", ":"))
     return int(isal_zlib.crc32(text.encode()))
 
@@ -105,7 +105,7 @@ def json_crc(text: str) -> int:
 
 
 def array_crc(array: Array, running: int = 0) -> int:
-    """Of a whole array of any type, whatever the container's form of strings and records."""
+    """Return the CRC-32 of any array, independent of how strings and records are stored."""
     if array.dtype.names:
         for name in array.dtype.names:
             running = array_crc(array[name], running)

@@ -28,7 +28,7 @@ SUFFIX = ".npy"
 
 
 class NpyDataset(Dataset):
-    """`open_stream` gives the .npy bytes; `raw` says where they lie, if they lie uncompressed.
+    """A .npy array. `open_stream` opens its bytes; `raw` is their file and offset if uncompressed.
 
     `crc` covers all `size` bytes, the .npy header too.
     """
@@ -118,7 +118,7 @@ class _StreamSource(Source):
 
 
 def header_bytes(dtype: DType, size: int) -> bytes:
-    """Of one length whatever the size, as NumPy pads it so that an array can grow."""
+    """Return a 1-D .npy header. NumPy pads it to the same length for any `size`."""
     header = io.BytesIO()
     fields = {"descr": dtype.newbyteorder("<").str, "fortran_order": False, "shape": (size,)}
     npy_format.write_array_header_1_0(header, fields)

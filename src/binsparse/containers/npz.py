@@ -1,4 +1,4 @@
-"""`numpy.savez` archives. A slash in a member's name makes a group; no name becomes a path."""
+"""`numpy.savez` archives. Slashes in member names make groups; no name is used as a file path."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ NAMES_COMMENT = re.compile(rb"binsparse: (\d{1,10}) names, crc32 (\d{1,10})")
 
 @dataclass(frozen=True)
 class _Spooled:
-    """A new member. A zip takes one member at a time, and arrays may grow side by side."""
+    """A new member's temporary file. Arrays may grow together, but a zip writes one at a time."""
 
     path: Path
     compression: Compression | None = None
@@ -49,14 +49,14 @@ Tree: TypeAlias = dict[str, "Tree | zipfile.ZipInfo | _Spooled"]
 def _open_zip(data: Bytes) -> zipfile.ZipFile:
     try:
         return zipfile.ZipFile(data.stream())
-    except zipfile.BadZipFile as error:  # It says this of a failed read too.
+    except zipfile.BadZipFile as error:  # zipfile also raises this for an I/O error.
         if isinstance(hidden := error.__context__, OSError) and hidden.errno:
             raise hidden from None
         raise
 
 
 def _names_checksum(archive: zipfile.ZipFile, count: int) -> int:
-    """A zip has a sum for each member, but none for the directory that names them.
+    """Return the CRC-32 of the member names, since a zip's directory has no checksum.
 
     Other tools may add members after the `count` that we wrote.
     """
@@ -96,7 +96,7 @@ class _Archive:
         raw, stream = None, partial(self.open, member)
         if member.compress_type == zipfile.ZIP_STORED:
             with decoding(f"array {name!r} has a bad zip header"):
-                self.open(member).close()  # It compares the member's own name with the list's.
+                self.open(member).close()  # Checks the local name against the directory's.
                 header = self.data.read(member.header_offset, LOCAL_HEADER.size)
                 _, *lengths = LOCAL_HEADER.unpack(header)
             raw = self.data, member.header_offset + LOCAL_HEADER.size + sum(lengths)
@@ -178,7 +178,7 @@ class NpzGroup(Group):
             self.create_plain(key, np.array(text))
 
     def guard_descriptor(self, text: str) -> None:
-        pass  # It is a member like any other.
+        pass  # The descriptor is a member, so the zip already has its CRC.
 
     def create_group(self, name: str) -> Group:
         folder: Tree = {}

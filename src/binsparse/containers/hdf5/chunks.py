@@ -25,12 +25,12 @@ from binsparse.runtime.memory import Array, scratch
 from binsparse.storage.file_bytes import Bytes, bytes_of
 
 SHUFFLE = h5z.FILTER_SHUFFLE
-#: By their names under `compression=`. Each module has a `FILTER`, `encode` and `decode`.
+#: Codecs by their `compression=` name. Each module has a `FILTER`, `encode` and `decode`.
 CODECS = {"gzip": gzip, "zstd": zstd, "packed": packed}
 DECODERS = {codec.FILTER: codec.decode for codec in CODECS.values()}
 OWN_PIPELINES = [(*first, *last) for first in ((), (SHUFFLE,)) for last in ((), *zip(DECODERS))]
 
-#: In a local file.
+#: How many packed chunks' headers are read at a time from a local file.
 HEADERS_AT_ONCE = 256
 
 
@@ -58,7 +58,7 @@ class DirectChunks(EncodedSource):
 
     @cached_property
     def table(self) -> dict[int, tuple[int, int, int]]:
-        """By its first item, each chunk's offset, size and mask of skipped filters."""
+        """Each chunk's offset, size and mask of skipped filters, keyed by its start position."""
         chunks: list[Any] = []
         with decoding(f"array {self.name!r} cannot be read"):
             self.dataset.chunk_iter(chunks.append)
@@ -80,7 +80,7 @@ class DirectChunks(EncodedSource):
 
     @cached_property
     def _breaks(self) -> list[int]:
-        """The chunks that are absent or invalid, or do not follow the one before in the file."""
+        """The starts of chunks that are absent, invalid, or not adjacent to the previous chunk."""
         assert self.data
         step, whole, room = self.chunk, self.chunk_bytes, self.data.size - self.chunk_bytes
         valid = {n: at for n, (at, size, _) in self.table.items() if size == whole and at <= room}
@@ -89,7 +89,7 @@ class DirectChunks(EncodedSource):
         return sorted({*starts, *ends, *self.table.keys() - valid.keys()})
 
     def _adjoining(self, first: int, stop: int) -> Iterator[tuple[int, int]]:
-        """Ranges of plain chunks that one read takes. AnnData's chunks are only kilobytes."""
+        """Yield ranges of adjacent unfiltered chunks to read at once, as AnnData's are tiny."""
         while first < stop:
             following = bisect_right(self._breaks, first)
             is_last = following == len(self._breaks)
@@ -109,7 +109,7 @@ class DirectChunks(EncodedSource):
         return twin
 
     def _extents(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
-        """The offsets and sizes in the file that reading these items takes."""
+        """Yield the file offsets and sizes needed to read these items."""
         for first in range(start - start % self.chunk, stop, self.chunk):
             if first in self.table:
                 offset, size, _ = self.table[first]
@@ -137,10 +137,10 @@ class DirectChunks(EncodedSource):
         self._to_native(out)
 
     def _decode_chunk(self, data: Bytes | None, first: int, out: Array) -> None:
-        """A whole chunk, or the start of the last one, in the file's byte order."""
+        """Decode a whole chunk, or the start of the last one, keeping the file's byte order."""
         offset, size, skipped = self._place(first)
         applied = [code for bit, code in enumerate(self.pipeline) if not skipped >> bit & 1]
-        # HDF5 may be told to leave a last, partial chunk unfiltered, and marks that nowhere here.
+        # HDF5 can leave a partial last chunk unfiltered without setting its filter mask.
         unmarked = applied and size == self.chunk_bytes and out.size < self.chunk
         if first not in self.table or (unmarked and h5z.filter_avail(applied[-1])):
             out.view(self.stored)[:] = self._through_library(first, out.size)
@@ -197,7 +197,7 @@ class PackedBlocks(EncodedSource):
 
     @classmethod
     def over(cls, chunks: DirectChunks) -> Source:
-        """Only another tool's chunks are absent, unfiltered or uneven. Those are decoded whole."""
+        """Return a block reader, or `chunks` if any is absent, unfiltered or uneven (not ours)."""
         step, data = chunks.chunk, chunks.data
         places = [
             chunks.table.get(first)
@@ -228,13 +228,13 @@ class PackedBlocks(EncodedSource):
         self._is_read[chunks] = True
 
     def block_bounds(self) -> Array:
-        """Where in the file each block starts and ends."""
+        """Return the start and end offset of each block in the file."""
         self._read_headers(self.data, np.arange(len(self.extents)))
         pairs = np.stack([self._bounds[:, :-1], self._bounds[:, 1:]], axis=-1)
         return pairs.reshape(-1, 2)[: -(-self.size // self.chunk)]
 
     def _locate(self, chunks: Array, firsts: Array, stops: Array) -> tuple[Bytes, Array, Array]:
-        """For ranges of blocks within ascending chunks: the bytes, and where in them each lies."""
+        """Return a reader, offsets and sizes for ranges of blocks within ascending chunks."""
         # One request for whole chunks is quicker than one for their headers, and then another.
         data = self.data.prefetched(_distinct(chunks, self.extents))
         if not (is_read := self._is_read[chunks]).all():
@@ -247,7 +247,7 @@ class PackedBlocks(EncodedSource):
         return data, offsets, self._bounds[chunks, stops] - offsets
 
     def _ranges(self, start: int, stop: int) -> tuple[Array, Array, Array]:
-        """The chunks that hold these items, and the range of blocks in each."""
+        """Return the chunks that hold these items, and the range of blocks in each."""
         low, first = divmod(start // self.chunk, self.per_chunk)
         high, last = divmod((stop - 1) // self.chunk, self.per_chunk)
         between = high - low
@@ -273,5 +273,5 @@ class PackedBlocks(EncodedSource):
 
 
 def _distinct(chunks: Array, extents: Array) -> Iterator[tuple[int, int]]:
-    """A generator, since a local file does not ask."""
+    """Yield each distinct chunk's offset and size. Lazy, since a local file never prefetches."""
     yield from extents[np.unique(chunks)].tolist()

@@ -89,7 +89,7 @@ class Hdf5Dataset(Dataset):
         return f"HDF5 {CLASS_NAMES.get(self.type.get_class(), 'type')}"
 
     def fields(self) -> dict[str, DType]:
-        """Also where some are strings of any length, for which the records have no `dtype`."""
+        """Return the fields, even if variable-length strings among them make `dtype` None."""
         try:
             dtype = self.type.dtype
         except (TypeError, ValueError):
@@ -125,7 +125,7 @@ class Hdf5Dataset(Dataset):
         return [self._properties.get_filter(n) for n in range(self._properties.get_nfilters())]
 
     def checked(self) -> Any:
-        """The h5py dataset, once it is known to read from this file alone."""
+        """Return the h5py dataset, after checking that its data is in this file and decodable."""
         if self._properties.get_external_count():
             raise FormatError(f"array {self.name!r} uses external storage, which is never followed")
         if self._properties.get_layout() == h5d.VIRTUAL:
@@ -156,7 +156,7 @@ class Hdf5Dataset(Dataset):
                 return compact_text(encoded.astype(f"S{longest or 1}", copy=False))
             return np.array([item.decode() for item in encoded.flat], object).reshape(self.shape)
         except (FormatError, UnicodeError):
-            return encoded.astype(bytes)  # Whoever needs it as text says that it is none.
+            return encoded.astype(bytes)  # A caller that needs text reports the bad UTF-8.
 
     def _source(self) -> Source:
         dtype = self.dtype

@@ -36,7 +36,7 @@ from binsparse.storage.places import LocalPlace, Opened
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 MOST_SOFT_LINKS = 16
-# In bytes. HDF5 may keep a longer attribute apart, outside its own checksums.
+# In bytes. HDF5 may store a longer attribute separately, where its checksums do not cover it.
 LONGEST_SUMMED_ATTRIBUTE = 3500
 LONGEST_SMALL_ATTRIBUTE = (64 << 10) - 128
 
@@ -53,7 +53,7 @@ class Hdf5Group(Group):
 
     def __init__(self, identifier: Any, name: str, file: Hdf5File, is_new: bool = False) -> None:
         self.id, self.name, self.file = identifier, name, file
-        #: The groups that we create have HDF5's newer form, which has a checksum.
+        #: Whether we created the group, so that it has HDF5's newer, checksummed object header.
         self.is_new = is_new
 
     def names(self) -> list[str]:
@@ -108,7 +108,7 @@ class Hdf5Group(Group):
         return attribute_names(self.id)
 
     def referenced(self, dataset: Dataset, seen: set[Hashable]) -> list[Group | Dataset | None]:
-        """What a dataset of object references points to. Nothing, if it has been `seen`."""
+        """Return the objects that a dataset of references points to, or [] if it is in `seen`."""
         assert isinstance(dataset, Hdf5Dataset)
         with decoding(f"the references of {dataset.name!r} cannot be followed"):
             address = h5o.get_info(dataset.id).addr
@@ -142,7 +142,7 @@ class Hdf5Group(Group):
             write_checksum(values, DESCRIPTOR_CRC_KEY, json_crc(text))
 
     def set_header(self, key: str, text: str | None) -> None:
-        # A group in HDF5's oldest form has no room for a long attribute.
+        # A version 1 object header has no room for a long attribute.
         if text and len(text.encode()) > LONGEST_SMALL_ATTRIBUTE:
             if h5o.get_info(self.id).hdr.version < 2:
                 raise ConversionError(
@@ -153,7 +153,7 @@ class Hdf5Group(Group):
         if h5a.exists(self.id, key.encode()):
             h5a.delete(self.id, key.encode())
         if text is not None:
-            # Older C and C++ readers take only a fixed length, and C wants its terminator.
+            # Older C and C++ readers need a fixed-length string, and C needs its terminator.
             data = np.array(text.encode() + b"\0")
             kind = h5t.C_S1.copy()
             kind.set_size(data.itemsize)
@@ -161,7 +161,7 @@ class Hdf5Group(Group):
             h5a.create(self.id, key.encode(), kind, SCALAR).write(data, kind)
 
     def create_group(self, name: str) -> Hdf5Group:
-        # In a caller's file, tracking order is the one way to ask for the newer form.
+        # In a caller's file, only tracking creation order gives the newer object header.
         tracks_order = not self.file.is_staged or self.file.tracks_order()
         group = h5py.Group(self.id).create_group(name, track_order=tracks_order)
         return Hdf5Group(group.id, name, self.file, is_new=True)
@@ -186,14 +186,14 @@ class Hdf5Group(Group):
             return
         # In the caller's own file, the old contents stay until the new ones are complete.
         draft = self.create_group(f".binsparse-{uuid.uuid4().hex}")
-        draft.is_new = False  # Its headers are to move here.
+        draft.is_new = False  # Its headers will move to this group.
         try:
             yield draft
             for name in draft.names():
                 if name not in old and self.has(name):
                     raise ConversionError(f"{name!r} is in the way; save into a group of its own")
             texts = {key: header.data if (header := draft.header(key)) else b"" for key in headers}
-            # The longest first: if that is refused, nothing has changed yet.
+            # Longest first: if HDF5 cannot hold that header, nothing has changed yet.
             for key in sorted(texts, key=lambda key: -len(texts[key])):
                 self.set_header(key, texts[key].decode() or None)
             for name in old:
@@ -238,7 +238,7 @@ class Hdf5File:
         return Hdf5Group(h5g.open(self.id, b"/"), "/", self, is_new)
 
     def tracks_order(self) -> bool:
-        """NetCDF can change a file only if all its groups track the order of creation."""
+        """Return whether the root tracks creation order. NetCDF edits only if all groups do."""
         return bool(h5g.open(self.id, b"/").get_create_plist().get_link_creation_order())
 
 
@@ -268,7 +268,7 @@ def _close(identifier: Any) -> None:
 
 @contextmanager
 def _in_use(name: str) -> Iterator[None]:
-    """HDF5 reports a valid file that is open elsewhere much as it does a damaged one."""
+    """Report a file that is open elsewhere as in use, since HDF5's error looks like corruption."""
     try:
         yield
     except OSError as error:
@@ -287,7 +287,7 @@ def _open_to_read(path: bytes) -> Any:
     except OSError as error:
         if isinstance(error, BlockingIOError) or "unable to lock" not in str(error).lower():
             raise
-    # HDF5 knows only one of the ways in which a file system says that it has no locks.
+    # HDF5 recognises only one of the errors by which a file system reports that it has no locks.
     return h5f.open(path, h5f.ACC_RDONLY, _without_locks(_read_access()))
 
 
@@ -303,7 +303,7 @@ def _open(opened: Opened, closing: ExitStack) -> Group:
         if isinstance(place, LocalPlace):
             identifier = _open_to_read(os.fsencode(place.path))
             closing.callback(_close, identifier)
-            # HDF5's own descriptor: the path may name a newer file by now.
+            # Use HDF5's own file descriptor, since the path may name a newer file by now.
             # Windows has no positional reads, but neither does it replace a file that is open.
             if has_positional_reads() or identifier.get_intent() != h5f.ACC_RDONLY:
                 if data := _raw_access(identifier):
@@ -314,19 +314,19 @@ def _open(opened: Opened, closing: ExitStack) -> Group:
 
 
 def _raw_access(identifier: Any) -> Bytes | None:
-    """A file that is open for writing may have data that only HDF5's caches hold."""
+    """Return direct access to a read-only file. A writable one may have data in HDF5's caches."""
     if has_positional_reads() and identifier.get_intent() == h5f.ACC_RDONLY:
         return DescriptorBytes(identifier.get_vfd_handle())
     return None
 
 
 def adopt(group: Any) -> tuple[Group, str, bool]:
-    """A caller's h5py group, its name for messages, and whether it can be written."""
+    """Wrap an open h5py group as (group, name for messages, is writable)."""
     if not group:
         raise FormatError("the h5py file is closed")
     file = group.file
     name = f"{file.filename}:{group.name}" if group.name != "/" else file.filename
-    data = _raw_access(file.id) if file.driver == "sec2" else None  # Others have no descriptor.
+    data = _raw_access(file.id) if file.driver == "sec2" else None  # Only sec2 gives an fd.
     root = Hdf5Group(h5g.open(group.id, b"."), group.name, Hdf5File(file.id, data))
     return root, name, file.mode != "r"
 
@@ -338,7 +338,7 @@ def _read_access() -> Any:
 
 
 def _write_access() -> Any:
-    properties = _without_locks(_read_access())  # A draft is ours alone.
+    properties = _without_locks(_read_access())  # No one else opens a staged file.
     # 1.8 allows attributes over 64 kB; anything after 1.10 would shut older readers out.
     properties.set_libver_bounds(h5f.LIBVER_V18, h5f.LIBVER_V110)
     properties.set_alignment(ALIGNED_FROM_BYTES, PAGE_BYTES)
@@ -363,7 +363,7 @@ _CREATION = {flag: _creation(flag) for flag in (False, True)}
 
 @contextmanager
 def _system_errors() -> Iterator[None]:
-    """h5py reports a failed write under several types, with the number only in the text."""
+    """Raise a failed write as `OSError`. h5py uses several types, with errno only in the text."""
     try:
         yield
     except (RuntimeError, ValueError, KeyError) as error:

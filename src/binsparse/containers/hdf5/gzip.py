@@ -24,7 +24,7 @@ LAST_BLOCK = b"\x01\x00\x00\xff\xff"
 ADLER_MODULUS = 65521
 STORED_BLOCK_BYTES = 0xFFFF
 SAMPLE_BYTES = 4096
-# A plane that would keep more of its size than this is not worth inflating.
+# A plane (byte n of every item) that compresses to more than this fraction is stored as is.
 INCOMPRESSIBLE = 0.96
 
 
@@ -33,7 +33,7 @@ class OverflowingChunkError(FormatError, LimitError):
 
 
 def encode(chunks: Array, level: int) -> list[bytes]:
-    """Each row shuffled, as a zlib stream whose byte planes are deflated or stored one by one."""
+    """Byte-shuffle each row into a zlib stream, deflating or storing each plane separately."""
     planes = scratch("planes", chunks[0].nbytes, np.uint8).reshape(chunks.itemsize, -1)
     compressor, streams = isal_zlib.compressobj(level, wbits=-15), []
     is_noisy: dict[int, bool] = {}
@@ -65,7 +65,7 @@ def _is_noise(plane: Array, level: int) -> bool:
 
 @functools.lru_cache(256)
 def _constant_blocks(byte: int, size: int) -> bytes:
-    """Many planes hold one value throughout, and the same one in chunk after chunk."""
+    """Deflate a constant plane. Cached, since the same one recurs in chunk after chunk."""
     compressor = zlib.compressobj(wbits=-15)
     return compressor.compress(bytes([byte]) * size) + compressor.flush(zlib.Z_FULL_FLUSH)
 
@@ -83,7 +83,7 @@ def _deflated_blocks(plane: memoryview, compressor: Any) -> list[bytes]:
 
 
 def _adler32(planes: Array, constants: list[int | None]) -> bytes:
-    """The sum of a constant plane has a closed form."""
+    """Return the planes' Adler-32 checksum, using a closed form for constant planes."""
     running, first = 1, 0
     for constant, alike in groupby(constants):
         run = planes[first : first + len(list(alike))]
@@ -99,7 +99,7 @@ def _adler32(planes: Array, constants: list[int | None]) -> bytes:
 
 
 def decode(stream: Array, size: int, verifies: bool = True) -> Array:
-    """Exactly `size` bytes. Error messages lack only their subject."""
+    """Decode exactly `size` bytes. Callers prefix errors with the chunk."""
     with suppress(deflate.DeflateError, ValueError):
         inflated = (
             deflate.zlib_decompress(stream.data, size)

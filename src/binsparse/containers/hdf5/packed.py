@@ -21,7 +21,7 @@ def encode(chunks: Array, level: int) -> list[bytes]:
 
 
 def decode(chunk: Array, size: int, verifies: bool = True) -> Array:
-    """Exactly `size` bytes, in scratch memory. Error messages lack only their subject."""
+    """Decode exactly `size` bytes into scratch memory. Callers prefix errors with the chunk."""
     count, width = (
         CHUNK_HEADER.unpack_from(chunk.data) if chunk.size > CHUNK_HEADER.size else (0, 0)
     )
@@ -35,7 +35,7 @@ def decode(chunk: Array, size: int, verifies: bool = True) -> Array:
 
 
 def hdf5_plugin_path() -> str:
-    """The folder of the plugin with which h5py, C and Julia read `compression="packed"`.
+    """Return the folder of the plugin that lets h5py, C and Julia read `compression="packed"`.
 
     Name it in the environment variable `HDF5_PLUGIN_PATH`, or give it to `h5py.h5pl.append`.
     """

@@ -52,7 +52,7 @@ _PLACED_AT_ONCE.set_fill_time(h5d.FILL_TIME_NEVER)
 
 
 def _preallocate(dataset: Any, size: int) -> None:
-    """Spares the file system finding room page by page. Failing is harmless."""
+    """Allocate a dataset's disk space at once, not page by page. Failure is harmless."""
     file = h5i.get_file_id(dataset)
     if file.get_access_plist().get_driver() == h5fd.SEC2:
         # Where a file system cannot do it, `os.posix_fallocate` writes the whole range instead.
@@ -70,7 +70,7 @@ def write_plain(group: Any, name: str, array: Array) -> None:
 
 
 def _strings(array: Array) -> Array:
-    """Of one length, since others go to a heap in which a flipped bit can hang the library."""
+    """Encode as fixed-length UTF-8 unless too wasteful: a corrupt vlen heap can hang HDF5."""
     if (padded := ascii_bytes(array)) is not None:
         return np.reshape(padded.view(h5py.string_dtype("utf-8", padded.shape[-1])), array.shape)
     encoded = [text.encode() for text in array.ravel().tolist()]
@@ -121,7 +121,7 @@ class ChunkedSink(ChunkSink):
         width: int | None = None,
         growable: bool = False,
     ) -> None:
-        """With `width`, it is a matrix. If it is `growable`, other tools may append to it."""
+        """Create a chunked dataset, 2-D if `width` is given. Others may append if `growable`."""
         stored = dtype.newbyteorder("<")
         row, self.width = (width,) if width else (), width or 1
         chunk = max(size or SIZES.hdf5_chunk_items, GROWABLE_CHUNK_ITEMS * growable)
@@ -136,7 +136,7 @@ class ChunkedSink(ChunkSink):
                 parameters = stored.itemsize, int(stored.kind == "f"), self.chunk
             else:
                 properties.set_shuffle()
-            # As an optional filter, HDF5 need not have it.
+            # Marked optional, so that HDF5 need not have the filter installed.
             properties.set_filter(CODECS[compression.name].FILTER, h5z.FLAG_OPTIONAL, parameters)
         rows = (size or 0) // self.width
         space = h5s.create_simple(

@@ -15,7 +15,7 @@ CHECKSUM_FLAG = 4
 
 
 def encode(chunks: Array, level: int) -> list[bytes]:
-    """Each row shuffled, as one frame. Its checksum lets a slice notice damage."""
+    """Byte-shuffle and compress each row as one frame, whose checksum protects sliced reads."""
     import zstandard  # Most files need none of it.
 
     planes = scratch("planes", chunks[0].nbytes, np.uint8).reshape(chunks.itemsize, -1)
@@ -27,12 +27,12 @@ def encode(chunks: Array, level: int) -> list[bytes]:
 
 
 def decode(frame: Array, size: int, verifies: bool = True) -> Array:
-    """Exactly `size` bytes, in scratch memory. Error messages lack only their subject."""
+    """Decode exactly `size` bytes into scratch memory. Callers prefix errors with the chunk."""
     import zstandard
 
     if not verifies and frame.size > 8 and frame.flags.writeable and frame.data[:4] == MAGIC:
         frame[4] &= 0xFF ^ CHECKSUM_FLAG  # The reader stops at the end of the last block.
-    out = scratch("planes", size + 1, np.uint8)  # With room to show a frame that is too long.
+    out = scratch("planes", size + 1, np.uint8)  # The extra byte detects an overlong frame.
     try:
         with zstandard.ZstdDecompressor().stream_reader(frame.data) as reader:
             found = reader.readinto(out.data)

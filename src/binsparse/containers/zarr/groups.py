@@ -47,7 +47,7 @@ def zarr_module() -> Any:
 
 
 def _in_its_loop(call: Coroutine[Any, Any, Any]) -> Any:
-    """No public function reaches Zarr's event loop."""
+    """Run a coroutine in Zarr's event loop, for which Zarr has no public function."""
     return import_module("zarr.core.sync").sync(call)
 
 
@@ -58,7 +58,7 @@ def has_chunk(array: Any, number: int) -> bool:
 
 @contextmanager
 def finishing_writes() -> Iterator[None]:
-    """Zarr's own thread goes on writing after an error or Ctrl-C, into what is being cleared."""
+    """On an error or Ctrl-C, wait for Zarr's pending writes, which would race with clean-up."""
 
     import asyncio  # Slow to import, and this module is also loaded to look at other files.
 
@@ -123,8 +123,8 @@ class ZarrDataset(Dataset):
 
     def _read_rows(self, rows: slice) -> Array:
         items: Array = self.array[rows if self.shape else ()]
-        # A lost chunk reads as zeros, which shows at once only where there is a table of
-        # checksums. A copy made by Zarr may also omit one that is all zeros.
+        # A missing chunk reads as zeros, which only a checksum table detects at once. But Zarr's
+        # own copies may omit all-zero chunks, so verify the whole array to tell which it is.
         if len(self.shape) == 1 and self.checksum() and current().checksums:
             (chunk,) = self.array.chunks
             for start in range(0, items.size, chunk):
@@ -211,7 +211,7 @@ class ZarrGroup(Group):
 
     def header(self, key: str) -> HeaderText | None:
         if (value := self.attribute(key)) is None:
-            # No sum can vouch for the name under which a header is looked up.
+            # No checksum covers the header's name, so look for a name with one corrupt character.
             for name, other in self.group.attrs.items():
                 is_near = len(name) == len(key) and sum(map(operator.ne, name, key)) == 1
                 if is_near and isinstance(other, dict):
@@ -265,7 +265,7 @@ class ZarrGroup(Group):
     def create_plain(self, name: str, array: Array) -> None:
         check_member_name(name)
         is_text = array.dtype.kind in "OUT"
-        if array.dtype.names:  # Zarr keeps a record's bytes, but not their order.
+        if array.dtype.names:  # Zarr stores a record's bytes, but not its byte order.
             array = little_endian(array)
         try:
             stored = self.group.create_array(
@@ -275,7 +275,7 @@ class ZarrGroup(Group):
                 compressors=self._compressors(Compression()),
                 attributes={CRC_KEY: array_crc(array)},
             )
-            # Its codec for strings takes them in the order of memory.
+            # Zarr's string codec takes items in memory order.
             stored[...] = array.astype(object if is_text else array.dtype, order="C")
             if array.dtype.names and self.group[name].dtype != array.dtype:
                 raise TypeError(f"it reads {array.dtype} back as another type")
@@ -301,7 +301,7 @@ class ZarrGroup(Group):
                 _copy_contents(draft, self.group)
 
     def after_changes(self) -> None:
-        """Consolidated metadata is a copy, which must follow the change."""
+        """Refresh any consolidated metadata of this group and its ancestors."""
         zarr, names = zarr_module(), self.group.path.split("/") if self.group.path else []
         for path in ("/".join(names[:depth]) for depth in range(len(names), -1, -1)):
             with suppress(FileNotFoundError):
@@ -343,7 +343,7 @@ def _open(opened: Opened, closing: ExitStack) -> Group:
 
 
 def adopt(group: Any) -> tuple[Group, str, bool]:
-    """A caller's Zarr group, its name for messages, and whether it can be written."""
+    """Wrap an open Zarr group as (group, name for messages, is writable)."""
     mode = "r" if group.read_only else "r+"
     fresh = zarr_module().open_group(
         group.store, path=group.path, mode=mode, use_consolidated=False
@@ -353,7 +353,7 @@ def adopt(group: Any) -> tuple[Group, str, bool]:
 
 @contextmanager
 def _edit(path: Path, name: str) -> Iterator[Group]:
-    zarr_module()  # Its absence must be reported before any clean-up needs it.
+    zarr_module()  # Report a missing zarr package before any clean-up needs it.
     with finishing_writes():
         yield from _editing(path)
 
@@ -372,7 +372,7 @@ def _editing(path: Path) -> Iterator[Group]:
 
 
 def _owns_folder(folder: Path) -> bool:
-    """A Zarr group without stray files, whose every array lies in a group with our header."""
+    """Return whether this is a Zarr group with no stray files and only Binsparse's arrays."""
 
     def metadata(path: Path) -> bytes:
         return b"".join(

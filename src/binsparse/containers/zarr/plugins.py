@@ -18,7 +18,7 @@ METADATA_FILES = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
 
 
 class ReproducibleGzip(GzipCodec):
-    """Leaves out the time of day, which would make every save of one tensor differ."""
+    """Gzip without the timestamp, which would make every save of the same tensor differ."""
 
     async def encode(self, chunks_and_specs: Iterable[tuple[Any, Any]]) -> Iterable[Any]:
         def compress(chunk: Any, spec: Any) -> Any:
@@ -57,7 +57,7 @@ class RemoteStore(Store):
         except FileNotFoundError:
             return None
         except PermissionError:
-            # Some servers refuse what is missing. A chunk gets no such doubt: it would be zeros.
+            # Some servers deny access to missing files. Never assume so of a chunk: it reads as 0.
             if member.basename in METADATA_FILES and not member.exists():
                 return None
             raise
