@@ -91,6 +91,20 @@ def test_one_member_does_not_replace_its_group(path):
     assert_same(bsp.load(path)["other"], A)
 
 
+@pytest.mark.parametrize("group", ["/", "g"])
+def test_a_part_does_not_replace_the_tensor_of_its_group(path, group):
+    bsp.save(path, A, group=group)
+    row = bsp.concat([path], group=group).select([0])
+
+    def append():
+        with bsp.writer(path, group=group, shape=row.shape, dtype=row.dtype) as out:
+            out.append(row)
+
+    refused(lambda: bsp.save(path, row, group=group), "part of the shape")
+    refused(append, "part of the shape")
+    assert_same(bsp.load(path, group=group), A)
+
+
 def test_a_join_does_not_drop_its_targets_columns_or_attributes():
     bsp.save("a.h5", A, labels=LABELS)
     bsp.save("b.h5", A[:, :2], labels=(None, list("zy")))

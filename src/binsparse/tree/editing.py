@@ -81,7 +81,7 @@ def _labels_beside(node: Node) -> StoredGroup | None:
     return None
 
 
-def drop_labels(node: StoredGroup) -> None:
+def _drop_labels(node: StoredGroup) -> None:
     """Delete the old tensor's labels, so that they are not mistaken for the new tensor's."""
     labels = node.child(LABELS) if node.tensor and node.key_for(LABELS) else None
     if not isinstance(labels, StoredGroup) or labels.tensor or not node.tensor:
@@ -106,8 +106,11 @@ def _drop(labels: StoredGroup, stale: list[Key]) -> None:
         delete(labels, key)
 
 
-def replace_labels(node: StoredGroup, new: GroupNode) -> None:
+def replace_labels(node: StoredGroup, new: Node | None) -> None:
     """Replace the old tensor's labels with `new`, keeping any user data in the `labels` group."""
+    if not isinstance(new, GroupNode):
+        _drop_labels(node)
+        return
     if node.key_for(LABELS) is None:
         assign(node, LABELS, new, SaveOptions())
         return
@@ -187,10 +190,8 @@ def assign(
         with changing():
             with _replacing_contents(node, old, is_tensor) as draft:
                 write_contents(draft, GroupNode(tensor=new.tensor) if is_tensor else new, options)
-            if labels:
+            if is_tensor and LABELS not in beside:
                 replace_labels(node, labels)
-            elif is_tensor and LABELS not in beside:
-                drop_labels(node)
             # When saving a tensor, merge its members and attributes into the group's existing ones.
             for name, member in beside.items() if is_tensor else ():
                 assign(node, name, member, options.for_members())

@@ -29,7 +29,7 @@ from binsparse.runtime.memory import Array
 from binsparse.storage.locating import place_of
 from binsparse.storage.places import FolderGuard, LocalPlace, Place
 from binsparse.tree.container_nodes import StoredGroup
-from binsparse.tree.editing import assign, drop_labels, locate, replace_labels, slot_for
+from binsparse.tree.editing import assign, locate, replace_labels, slot_for
 from binsparse.tree.finding import find, root_of
 from binsparse.tree.labels import LABELS, parse_member
 from binsparse.tree.nodes import GroupNode, Node
@@ -112,7 +112,7 @@ class Target:
         assert self.place
         with self.place.staged(keep, owns_folder) as draft:
             yield draft
-            if self.sources and (not keep or split_path(group)):
+            if self.sources and (not keep or group is not None):
                 with located(self.name):
                     refuse_loss(self.place, draft, group, self.sources)
             if sys.platform == "win32":
@@ -175,7 +175,7 @@ class Target:
                 yield root
                 write_members(root, GroupNode(beside), SaveOptions(), holds_tensor=True)
             return
-        with self.editing(keep=True) as node:
+        with self.editing(keep=True, group=group) as node:
             with located(self.name):
                 node, key = locate(node, group)
                 replacing = slot_for(node, key)
@@ -183,10 +183,8 @@ class Target:
                 yield slot
                 if key is not None:
                     write_members(slot, GroupNode(beside), SaveOptions(), holds_tensor=True)
-            if key is None and isinstance(labels := beside.get(LABELS), GroupNode):
-                replace_labels(node, labels)
-            elif key is None:
-                drop_labels(node)
+            if key is None:
+                replace_labels(node, beside.get(LABELS))
 
 
 def refuse_loss(
