@@ -301,3 +301,20 @@ def test_a_key_means_the_same_before_and_after_a_listing():
         file.copy("b", "s")
     with bsp.open("a.h5") as file:
         assert file["s"] == dict(file)["s"] == "hi"
+
+
+def test_popitem_gives_a_member_that_can_be_used_and_clear_empties_a_list():
+    bsp.save("a.h5", {"X": (A := random_csr()), "items": [1, A, 3]})
+    with bsp.open("a.h5", "a") as file:
+        key, value = file.popitem()
+        file["items"].clear()
+        with pytest.raises(KeyError):
+            file["items"].popitem()
+    assert key == "X" and bsp.load("a.h5") == {"items": []}
+    assert_same(value, A)
+
+
+def test_a_converted_dict_takes_numpys_numbers_as_attrs():
+    bsp.save("a.h5", {"seed": 7})
+    bsp.convert("a.h5", "b.h5", attrs={"count": np.int64(3)})
+    assert bsp.info("b.h5").attrs == {"count": 3}

@@ -174,6 +174,17 @@ class Group(OpenGroup, MutableMapping[Key, Any]):
         del self[key]
         return value
 
+    def popitem(self) -> tuple[Key, Any]:
+        """As `pop`, for the first member. Returns its key too."""
+        for key in self:
+            return key, self.pop(key)
+        raise NotFoundError("the group is empty")
+
+    def clear(self) -> None:
+        """Delete every member, without reading any."""
+        for key in reversed([*self]):  # The items of a list are numbered anew after a deletion.
+            del self[key]
+
     def __repr__(self) -> str:
         file = self._node.file
         state = "closed" if file.is_closed else f"{len(self)} members"

@@ -12,6 +12,7 @@ from binsparse.adapters.arrays import lazy_of
 from binsparse.adapters.request import Request
 from binsparse.adapters.tensor import labels_of
 from binsparse.containers.base import split_path
+from binsparse.containers.headers import plain_attrs
 from binsparse.errors import ConversionError, OptionError, listing, located, log_info, log_warning
 from binsparse.formats.base import Foreign, Output
 from binsparse.formats.dialects.profiles import DEFAULT
@@ -204,7 +205,7 @@ def _outermost_copy(node: Node, options: SaveOptions, left_out: list[Key]) -> No
     copy = _copy(node, CycleGuard(), left_out)
     if isinstance(copy, GroupNode):
         if not copy.tensor:
-            copy.attrs = {**copy.attrs, **(options.attrs or {})}
+            copy.attrs = {**copy.attrs, **plain_attrs(options.attrs or {})}
         if options.transpose and (
             unfit := [k for k, m in copy.members.items() if _follows_axes(m)]
         ):
