@@ -9,7 +9,9 @@ from contextlib import ContextDecorator
 from typing import Any
 
 #: A hint for errors about size limits, which a table's integer ids often exceed.
-IF_IDS = "if these are the ids of a table, open_table numbers them with ids='names' (--ids names)"
+TABLE_IDS_HINT = (
+    "if these are the ids of a table, open_table numbers them with ids='names' (--ids names)"
+)
 
 
 class BinsparseError(Exception):

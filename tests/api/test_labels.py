@@ -204,7 +204,7 @@ def test_replacing_a_labelled_tensor_keeps_what_is_the_users_own(caplog):
     bsp.save("a.h5", matrix().T, group="/", labels=(COLUMNS, None))
     assert labels_in("a.h5") == [COLUMNS, None]
     assert list(bsp.load("a.h5", group="labels")) == ["row_names", "classes"]
-    assert "'column_names', 'row_sums' went with" in caplog.text
+    assert "'column_names', 'row_sums' were deleted with" in caplog.text
     bsp.save("a.h5", np.arange(9), group="labels")
     bsp.save("a.h5", matrix(), group="/", labels=LABELS)
     assert_same(bsp.load("a.h5", group="labels"), np.arange(9))

@@ -202,7 +202,7 @@ def test_a_writer_keeps_labels_and_lines_blocks_up():
 
     with bsp.writer("a.h5", shape=(None, 3), dtype="int64") as out:
         out.append(block([1, 2, 3], "a", list("xyz"), n=[7]))
-        with pytest.raises(bsp.ConversionError, match="cannot be lined up by name"):
+        with pytest.raises(bsp.ConversionError, match="cannot be aligned by name"):
             out.append(block([1, 2, 3], "b", list("xyw")))
         out.append(block([6, 4], "c", list("zx")))
     X = bsp.load("a.h5", to="tensor")

@@ -238,7 +238,7 @@ def test_every_way_of_sorting_agrees(rng):
     for extent in (6, 2**30, 2**60):
         order = building.sort_order(columns, (extent, extent))
         np.testing.assert_array_equal(order, np.lexsort(columns[::-1]))
-    (rows, minor), sums = building.sort_plainly(columns, values, (6, 6))
+    (rows, minor), sums = building.sort_with_numpy(columns, values, (6, 6))
     pointers, quick_minor, quick_sums = counting_sort.coo_to_csr((6, 6), *columns, values)
     np.testing.assert_array_equal(pointers, rows.searchsorted(np.arange(7)))
     np.testing.assert_array_equal([quick_minor, quick_sums], [minor, sums])

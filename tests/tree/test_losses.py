@@ -113,13 +113,13 @@ def by_group(path):
 )
 def test_stale_labels_are_dropped_with_a_note(labelled, caplog, replace):
     replace(labelled)
-    assert "went with the old tensor" in caplog.text
+    assert "were deleted with the old tensor" in caplog.text
     assert bsp.info(labelled, recursive=True).members == ()
 
 
 def test_labels_that_still_fit_belong_to_the_old_tensor(labelled, caplog):
     bsp.save(labelled, A * 2, group="/")
-    assert "went with the old tensor" in caplog.text
+    assert "were deleted with the old tensor" in caplog.text
     assert bsp.load(labelled, to="tensor").labels == (None, None)
 
 
@@ -180,7 +180,7 @@ def test_labels_go_with_a_replaced_group_with_a_note(labelled, caplog):
     bsp.convert("10x.h5", "b.h5", target_group="s")
     assert not caplog.text
     bsp.save("b.h5", A, group="s")
-    assert "the labels in 's' went with the group" in caplog.text
+    assert "the labels in 's' were deleted with that group" in caplog.text
 
 
 @pytest.mark.parametrize(

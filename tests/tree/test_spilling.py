@@ -298,7 +298,7 @@ def test_a_failure_leaves_the_old_file_and_nothing_else(tiny_blocks, monkeypatch
         raise failure
 
     bsp.save("a.h5", A := random_csr())
-    monkeypatch.setattr(spilling, "summed", fail)
+    monkeypatch.setattr(spilling, "sort_and_sum", fail)
     with pytest.raises(type(failure)):
         bsp.convert("a.h5", "a.h5", transpose=True, format="CSR", memory=LITTLE)
     assert os.listdir() == ["a.h5"]

@@ -13,7 +13,7 @@ from binsparse.adapters.gpu.channels import Channels, DeviceSource, Gpu
 from binsparse.adapters.gpu.upload import OnDevice, device_memory, upload
 from binsparse.adapters.request import Request
 from binsparse.blocks.types import INT64, TYPES, DType, no_such_type
-from binsparse.errors import IF_IDS, ConversionError, DeviceError, OptionError, require
+from binsparse.errors import TABLE_IDS_HINT, ConversionError, DeviceError, OptionError, require
 from binsparse.model.layouts import (
     DENSE,
     NAMED,
@@ -212,7 +212,7 @@ def from_raw(raw: RawTensor, request: Request) -> Any:
     if math.prod(filter(None, raw.shape)) >= 2**63:
         raise ConversionError(
             f"torch cannot hold the shape {raw.shape}, which has 2^63 positions or more; "
-            f"to='tensor' or to='scipy' can; {IF_IDS}"
+            f"to='tensor' or to='scipy' can; {TABLE_IDS_HINT}"
         )
     layout = _torch_layout(request.layout(raw))
     index_dtype = request.signed_index_type(raw, raw.common_index_type(), "torch")

@@ -15,7 +15,7 @@ from binsparse.tree import saving
 from binsparse.tree.options import ReadOptions, SaveOptions
 from binsparse.tree.targets import Target
 from binsparse.tree.writer import Writer as Writer
-from binsparse.tree.writer import writing
+from binsparse.tree.writer import open_writer
 
 
 def save(
@@ -137,7 +137,7 @@ def writer(
         (6, 4)
     """
     options = SaveOptions.among(locals(), threads=threads, progress=progress)
-    yield from writing(
+    yield from open_writer(
         Target.of(target, storage_options), group, shape, fill_value, (labels, annotations), options
     )
 

@@ -311,10 +311,8 @@ class Verified(ChunkedSource):
 
     def read_ranges(self, runs: Runs, out: Array) -> None:
         self._unverified.read_ranges(runs, out)
-        for start, offset, length in np.stack(
-            [runs.starts, runs.offsets, runs.lengths], 1
-        ).tolist():
-            self._verify(start, out[offset : offset + length])
+        for start, place in runs.places():
+            self._verify(start, out[place])
 
     def gather(self, runs: Ranges) -> Array:
         call = current()

@@ -294,7 +294,7 @@ class Reader:
         return targets
 
 
-def _far_apart(tasks: Sequence[Item]) -> Sequence[Item]:
+def _interleaved(tasks: Sequence[Item]) -> Sequence[Item]:
     """Reorder tasks so that each thread reads its own range of the arrays sequentially.
 
     Neighbouring reads at the same time defeat the kernel's read-ahead.
@@ -322,7 +322,7 @@ def _run(passes: Sequence[_Pass]) -> None:
     elif not current().threads and sum(one.plain_bytes for one in passes) < SIZES.threaded_bytes:
         work((one, start) for one in passes for start in one.starts)
     else:
-        share_out(_far_apart([(one, start) for one in passes for start in one.starts]), work)
+        share_out(_interleaved([(one, start) for one in passes for start in one.starts]), work)
 
 
 class _Pass:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -34,6 +34,13 @@ class Runs(NamedTuple):
         lengths = self.lengths
         offsets: Array = np.cumsum(lengths) - lengths
         return offsets
+
+    def places(self) -> Iterator[tuple[int, slice]]:
+        """Yield each run's start, and its slice once the runs are laid end to end."""
+        for start, offset, length in np.stack(
+            [self.starts, self.offsets, self.lengths], 1
+        ).tolist():
+            yield start, slice(offset, offset + length)
 
     def positions(self) -> Array:
         positions = np.repeat(self.starts - self.offsets, self.lengths)

@@ -124,10 +124,8 @@ class Source(ABC):
 
     def read_ranges(self, runs: Runs, out: Array) -> None:
         """Fill `out` with the items in ascending ranges, using one read for each range."""
-        for start, offset, length in np.stack(
-            [runs.starts, runs.offsets, runs.lengths], 1
-        ).tolist():
-            self.read_into(start, out[offset : offset + length])
+        for start, place in runs.places():
+            self.read_into(start, out[place])
 
 
 class _Recent(threading.local):

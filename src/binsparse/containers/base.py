@@ -210,7 +210,7 @@ class Group(HasAttributes, ABC):
     def remove(self, name: str) -> None: ...
 
     @abstractmethod
-    def guard_descriptor(self, text: str) -> None:
+    def write_descriptor_checksum(self, text: str) -> None:
         """Store the descriptor's checksum with `values`, unless the container has its own."""
 
     def filename(self) -> str:

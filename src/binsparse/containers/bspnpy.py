@@ -125,7 +125,7 @@ class BspnpyGroup(Group):
         if text is not None:
             path.write_bytes(text.encode())
 
-    def guard_descriptor(self, text: str) -> None:
+    def write_descriptor_checksum(self, text: str) -> None:
         with self._path("values" + npy.SUFFIX).open("r+b") as file:
             file.seek(-TRAILER.size, os.SEEK_END)
             crc, _, mark = TRAILER.unpack(file.read())

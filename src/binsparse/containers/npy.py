@@ -68,7 +68,7 @@ class NpyDataset(Dataset):
         return cls(name, data.stream, data.size, (data, 0), data.size)
 
     def type_name(self) -> str:
-        return "pickled objects"
+        return "pickled objects" if self.dtype is None else str(self.dtype)
 
     def stored_bytes(self) -> int | None:
         return self.stored_size

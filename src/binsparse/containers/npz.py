@@ -141,7 +141,7 @@ class NpzGroup(Group):
     def stand_in(self, name: str) -> Group | None:
         if not self.archive.may_lack_empty_groups:
             return None
-        log_warning(f"member {name!r} is not in the archive; release 0.1.0 wrote an empty group so")
+        log_warning(f"member {name!r} is not in the archive; release 0.1.0 left empty groups out")
         return self.create_group(name)
 
     def _dataset(self, name: str) -> Dataset | None:
@@ -177,7 +177,7 @@ class NpzGroup(Group):
         if text is not None:
             self.create_plain(key, np.array(text))
 
-    def guard_descriptor(self, text: str) -> None:
+    def write_descriptor_checksum(self, text: str) -> None:
         pass  # The descriptor is a member, so the zip already has its CRC.
 
     def create_group(self, name: str) -> Group:

@@ -31,7 +31,7 @@ from binsparse.lazy.stored import Stored
 from binsparse.lazy.stream import Stream
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.columns import Categorical, Column, decoded, with_missing
-from binsparse.ops.labels import NAMES, Kinds, Labels, LazyKinds, LazyLabels, kind_of
+from binsparse.ops.labels import NAMES, AxisColumns, Labels, LazyColumns, LazyLabels, kind_of
 from binsparse.runtime import limits
 from binsparse.runtime.memory import Array
 
@@ -192,13 +192,13 @@ def _embeddings(root: Group, table: str) -> dict[str, Callable[[], Column]]:
     return {name: partial(_column, node, name) for name in names if node and name not in taken}
 
 
-def _kinds(root: Group, table: str | None) -> Kinds:
+def _kinds(root: Group, table: str | None) -> AxisColumns:
     node = root.find(table) if table else None
     if not table or node is None or not _is_table(node):
         return {}
     read = partial(_old_column, root, node) if isinstance(node, Dataset) else partial(_column, node)
     readers = {name: partial(read, name) for name in _column_names(node)} | _embeddings(root, table)
-    return LazyKinds({NAMES: partial(_names, node)} | {kind_of(k): r for k, r in readers.items()})
+    return LazyColumns({NAMES: partial(_names, node)} | {kind_of(k): r for k, r in readers.items()})
 
 
 def _labels(root: Group, tables: tuple[str | None, str | None]) -> Labels:

@@ -27,7 +27,7 @@ from binsparse.lazy.stream import Stream, TensorSink
 from binsparse.model.layouts import NAMED, Layout
 from binsparse.model.raw_tensor import Header
 from binsparse.ops.columns import Categorical, Column, Masked, as_categorical, filled
-from binsparse.ops.labels import NAMES, Kinds, annotation_of, per_axis, read_all
+from binsparse.ops.labels import NAMES, AxisColumns, annotation_of, per_axis, read_all
 from binsparse.ops.reshaping import dense_array
 from binsparse.runtime.memory import Array, reserve
 
@@ -149,7 +149,7 @@ def _encoded(node: Any, encoding: str) -> Any:
     return node
 
 
-def _write_table(file: Any, name: str, kinds: Kinds, size: int, compress: bool) -> list[str]:
+def _write_table(file: Any, name: str, kinds: AxisColumns, size: int, compress: bool) -> list[str]:
     """Write an `obs` or `var` dataframe. Return the annotations that it cannot hold."""
     table = _encoded(file.create_group(name), "dataframe")
     if (index := kinds.get("names")) is not None:

@@ -208,7 +208,7 @@ def with_float32(raw: RawTensor) -> RawTensor:
     if (dtype := types.widened(raw.dtype)) == raw.dtype:
         return raw
     values = CastSource(as_source(raw.element.values, "values"), dtype)
-    return raw.with_arrays(element=raw.element._with(values))
+    return raw.with_values(values)
 
 
 def has_numbers(group: Group, *names: str) -> bool:

@@ -13,7 +13,7 @@ from binsparse.formats.tenx import check_join
 from binsparse.lazy.stored import Stored
 from binsparse.model.layouts import NAMED
 from binsparse.model.raw_tensor import RawTensor
-from binsparse.ops.labels import NAMES, Kinds, Labels, LazyKinds, LazyLabels, kind_of
+from binsparse.ops.labels import NAMES, AxisColumns, Labels, LazyColumns, LazyLabels, kind_of
 from binsparse.runtime.memory import Array
 
 AXES = ("row", "col")
@@ -41,7 +41,7 @@ def _column(dataset: Dataset) -> Array:
     return text_array(spelled).reshape(texts.shape)
 
 
-def _kinds(root: Group, axis: int) -> Kinds:
+def _kinds(root: Group, axis: int) -> AxisColumns:
     members = _members(root, f"{AXES[axis]}_attrs").items()
     columns = {name: one for name, one in members if isinstance(one, Dataset)}
     index = next((name for name in INDEXES[axis] if name in columns), None)
@@ -49,7 +49,7 @@ def _kinds(root: Group, axis: int) -> Kinds:
         NAMES if name == index else kind_of(name): partial(_column, one)
         for name, one in columns.items()
     }
-    return LazyKinds(readers)
+    return LazyColumns(readers)
 
 
 def _labels(root: Group, axes: tuple[int, int]) -> Labels:

@@ -1,4 +1,4 @@
-"""Counting sorts, which NumPy lacks. Each is a shortcut for `ops.building.sort_plainly`.
+"""Counting sorts, which NumPy lacks. Each is a shortcut for `ops.building.sort_with_numpy`.
 
 The fallbacks use SciPy. `values=None` stands for an iso value, which needs no sorting.
 """

@@ -12,7 +12,7 @@ from binsparse.blocks.types import is_text
 from binsparse.errors import ConversionError, brief, listing, log_warning
 from binsparse.ops import columns
 from binsparse.ops.columns import Column
-from binsparse.ops.labels import NAMES, Kinds, LazyKinds
+from binsparse.ops.labels import NAMES, AxisColumns, LazyColumns
 from binsparse.runtime.memory import Array, reserve
 
 JOINS = ("exact", "inner", "outer")
@@ -47,7 +47,7 @@ def align(axes: Sequence[SourceAxis], join: str, word: str) -> Alignment:
     for axis in axes:
         if axis.names is None:
             raise ConversionError(
-                f"{axis.source}: it has no {word} names to line it up by, and other sources have; "
+                f"{axis.source}: it has no {word} names to align it by, and other sources have; "
                 "give it some with labels="
             )
     distinct = {id(axis.names): named[id(axis.names)] for axis in axes}
@@ -100,7 +100,7 @@ def _joined_names(
         if join == "exact" and not columns.agree(own, names):
             raise ConversionError(
                 f"{source}: {difference(own, names, first, word)}; "
-                "join='inner' or 'outer' (--join) lines them up by name"
+                "join='inner' or 'outer' (--join) aligns them by name"
             )
         if own.size and names.size and is_text(own) != is_text(names):
             raise ConversionError(f"{source}: {word} names cannot mix text and numbers")
@@ -113,21 +113,23 @@ def _joined_names(
         counts = np.bincount(own, minlength=names.size)
         if (repeated := names[counts > 1]).size:
             raise ConversionError(
-                f"{source}: repeated {word} names cannot be lined up: "
+                f"{source}: duplicate {word} names cannot be aligned: "
                 f"{listing(sorted(repeated.tolist()))}"
             )
         if join == "inner" and not (is_kept := is_kept & (counts > 0)).any():
-            raise ConversionError(f"{source}: it has no {word} name that all before it have")
+            raise ConversionError(
+                f"{source}: it has no {word} name in common with the sources before it"
+            )
     names, table = names[is_kept], np.where(is_kept, np.cumsum(is_kept) - 1, -1)
     moved, unmoved = (table[own] for own in places), np.arange(names.size)
     return names, [None if np.array_equal(own, unmoved) else own for own in moved]
 
 
-def _all_kinds(parts: Sequence[Kinds]) -> list[str]:
+def _all_kinds(parts: Sequence[AxisColumns]) -> list[str]:
     return [*dict.fromkeys(kind for part in parts for kind in part if kind != NAMES)]
 
 
-def shared_kinds(parts: Sequence[Kinds], axis: Alignment, word: str) -> LazyKinds:
+def shared_kinds(parts: Sequence[AxisColumns], axis: Alignment, word: str) -> LazyColumns:
     """Merge the sources' labels on a shared axis.
 
     Each item comes from the first source that has both that index and that column.
@@ -159,10 +161,10 @@ def shared_kinds(parts: Sequence[Kinds], axis: Alignment, word: str) -> LazyKind
         return result
 
     names: dict[str, Any] = {} if axis.names is None else {NAMES: lambda: axis.names}
-    return LazyKinds({**names, **{kind: partial(read, kind) for kind in _all_kinds(parts)}})
+    return LazyColumns({**names, **{kind: partial(read, kind) for kind in _all_kinds(parts)}})
 
 
-def joined_kinds(parts: Sequence[Kinds], sizes: Sequence[int], word: str) -> dict[str, Any]:
+def joined_kinds(parts: Sequence[AxisColumns], sizes: Sequence[int], word: str) -> dict[str, Any]:
     """Return a function per column that concatenates it across the sources.
 
     A source that lacks an annotation contributes missing values.
@@ -180,7 +182,7 @@ def joined_kinds(parts: Sequence[Kinds], sizes: Sequence[int], word: str) -> dic
             return columns.concatenated(found)
         if found:
             log_warning(
-                f"not every source has the labels '{word}_names' alike, so the join has none"
+                f"the sources' {word} names are missing or mix text and integers, so none are kept"
             )
         return None
 

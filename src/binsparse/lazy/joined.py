@@ -15,12 +15,21 @@ from binsparse.errors import ConversionError, LimitError, OptionError, located, 
 from binsparse.lazy.alignment import Alignment, SourceAxis, align, joined_kinds, shared_kinds
 from binsparse.lazy.base import Bounds, Cuts, Lazy, fits_in_memory
 from binsparse.model.layouts import NAMED, Layout, coordinate_layout, dense_layout
+from binsparse.model.levels import with_values
 from binsparse.model.raw_tensor import Entries, Header, RawTensor
 from binsparse.ops.building import build, empty
 from binsparse.ops.columns import Categorical, Column, first_appearances
 from binsparse.ops.indexing import between, locate, move_columns, shifted
 from binsparse.ops.keys import Pick
-from binsparse.ops.labels import EVERY_AXIS, NAMES, Kinds, Labels, LazyKinds, axis_word, per_axis
+from binsparse.ops.labels import (
+    EVERY_AXIS,
+    NAMES,
+    AxisColumns,
+    Labels,
+    LazyColumns,
+    axis_word,
+    per_axis,
+)
 from binsparse.ops.reshaping import reformat, stack, without_fill
 from binsparse.ops.structure import expand
 from binsparse.runtime import limits
@@ -40,13 +49,13 @@ class Keys(NamedTuple):
     name_separator: str | None
 
 
-def _with_suffix(kinds: Kinds, key: object, separator: str) -> Kinds:
+def _with_suffix(kinds: AxisColumns, key: object, separator: str) -> AxisColumns:
     def change(kind: str, column: Column) -> Column:
         if kind != NAMES:
             return column
         return compact_text(np.strings.add(np.asarray(column).astype("T"), f"{separator}{key}"))
 
-    return LazyKinds.of(kinds, change)
+    return LazyColumns.of(kinds, change)
 
 
 @dataclass(frozen=True)
@@ -119,10 +128,10 @@ class Joined(Lazy):
                 labels[axis] = shared_kinds(parts, self.alignments[axis], word)
         return labels
 
-    def _end_to_end(self, parts: Sequence[Kinds], word: str) -> Kinds:
+    def _end_to_end(self, parts: Sequence[AxisColumns], word: str) -> AxisColumns:
         sizes = [member.source.header.shape[self.axis] for member in self.members]
         if not self.keys:
-            return LazyKinds(joined_kinds(parts, sizes, word))
+            return LazyColumns(joined_kinds(parts, sizes, word))
         keys, separator = self.keys
         if separator is not None:
             parts = [
@@ -133,7 +142,7 @@ class Joined(Lazy):
         readers = joined_kinds(parts, sizes, word)
         if SOURCE in readers:
             log_warning(f"keys= replaces the sources' own annotation {SOURCE!r}")
-        return LazyKinds(readers | {SOURCE: lambda: source[np.arange(keys.size).repeat(sizes)]})
+        return LazyColumns(readers | {SOURCE: lambda: source[np.arange(keys.size).repeat(sizes)]})
 
     def _shares(self, pick: Pick) -> Iterator[tuple[JoinedSource, Pick]]:
         """Yield each member that holds part of a joined-axis pick, with its local indices."""
@@ -160,8 +169,8 @@ class Joined(Lazy):
         is_whole = shared and tuple(map(len, picks)) == source.header.shape
         part = expand(source.load(shared=True)) if is_whole else source.select(picks)
         with located(member.source.name):
-            values = part.element._with(_promoted(part.element.values, header.dtype))
-        part = replace(part.with_arrays(element=values), fill=header.fill)
+            values = _promoted(part.element.values, header.dtype)
+        part = replace(part.with_values(values), fill=header.fill)
         if all(table is None for table in tables):
             return part
         if part.layout.all_dense:
@@ -243,7 +252,9 @@ class Joined(Lazy):
             for entries in stepwise(source.entries, silently):
                 progress.advance(entries.element.count)
                 with located(source.name):
-                    element = entries.element._with(_promoted(entries.element.values, header.dtype))
+                    element = with_values(
+                        entries.element, _promoted(entries.element.values, header.dtype)
+                    )
                 entries = Entries(list(entries.coordinates), element)
                 if source.header.layout.all_dense and not header.layout.all_dense:
                     entries = without_fill(entries, header.fill_or_zero)

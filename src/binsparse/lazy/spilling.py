@@ -19,7 +19,7 @@ from binsparse.lazy.base import Cuts, Lazy, fits_in_memory
 from binsparse.model.layouts import NAMED
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import Entries, Header, RawTensor
-from binsparse.ops.building import summed
+from binsparse.ops.building import sort_and_sum
 from binsparse.ops.reshaping import reformat
 from binsparse.runtime.call import silently
 from binsparse.runtime.limits import SIZES
@@ -197,7 +197,7 @@ class DiskSorter:
 
         def sort(group: tuple[int, int]) -> Columns:
             *columns, values = self._fetch(slices(group))
-            return summed(columns, values, refuse)
+            return sort_and_sum(columns, values, refuse)
 
         for fits, groups in groupby(
             groups_of(totals, usual), lambda g: np.ptp(totals[[*g]]) <= most
@@ -226,7 +226,7 @@ class DiskSorter:
             total = self._fetch([])
             for piece in pieces:
                 *columns, values = map(np.concatenate, zip(total, piece, strict=True))
-                total = summed(columns, values, refuse)
+                total = sort_and_sum(columns, values, refuse)
             yield total
             return
         with closing(DiskSorter(len(self.largest), self.dtype, axis, low)) as inner:

@@ -108,12 +108,12 @@ class Stored(Lazy):
     def load(self, shared: bool = False) -> RawTensor:
         return read(self.raw) if shared else self._own(read(self.raw))
 
-    def _seeks(self, axis: int) -> bool:
+    def _can_seek(self, axis: int) -> bool:
         raw = self.raw
         return raw.layout.order[0] == axis and not raw.structure and self._scanner.seekable
 
     def cuts(self, axis: int, entries: int) -> Cuts | None:
-        return self._scanner.cuts(entries) if self._seeks(axis) else None
+        return self._scanner.cuts(entries) if self._can_seek(axis) else None
 
     def shortest_read(self) -> int:
         arrays = self.raw.arrays.values()
@@ -146,7 +146,7 @@ class Stored(Lazy):
             and (found := self._pick_columns(picks))
         ):
             return self._assembled([found], picks)
-        if not self._seeks(axis):
+        if not self._can_seek(axis):
             return self._assembled(self._scanner.entries(), picks)
         is_listed = not isinstance(rows, range) or rows.step == 1 or len(rows) <= MOST_STEPS
         if is_listed and (is_whole or len(rows) == 1):
@@ -263,8 +263,8 @@ class Parsed(Stored):
         read_header = (own := self.read_header) and (lambda: change(own()))
         return replace(super().altered(change), parse=parse, read_header=read_header, scan=None)
 
-    def _seeks(self, axis: int) -> bool:
-        return self.in_memory and super()._seeks(axis)
+    def _can_seek(self, axis: int) -> bool:
+        return self.in_memory and super()._can_seek(axis)
 
     def shortest_read(self) -> int:
         return self.header.count

@@ -265,7 +265,7 @@ def parse_structure(name: str) -> str:
     if tidy in SYMMETRIES:
         return f"{tidy}_lower"
     if tidy not in STRUCTURES:
-        raise OptionError(f"structure {name!r} names no triangle, as do {', '.join(STRUCTURES)}")
+        raise OptionError(f"unknown structure {name!r}; use one of {', '.join(STRUCTURES)}")
     return tidy
 
 

@@ -69,11 +69,13 @@ class Element(Level):
         """The number of entries."""
         return int(self.values.size) if self._iso_count is None else self._iso_count
 
-    def _with(self, values: Any) -> Element:
-        return Element(values, count=self._iso_count)
-
     def _summary(self) -> str:
         return f"Element {'iso ' if self.iso else ''}{self.values.dtype} {_preview(self.values)}"
+
+
+def with_values(element: Element, values: Any) -> Element:
+    """Return an element with other values, which is iso if the given one is."""
+    return Element(values, count=element._iso_count)
 
 
 class Parent(Level):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
@@ -11,7 +12,7 @@ import numpy as np
 
 from binsparse.blocks.types import INT32, INT64, DType, signed_type
 from binsparse.model.layouts import Layout
-from binsparse.model.levels import Element, as_array
+from binsparse.model.levels import Element, as_array, with_values
 from binsparse.runtime.caching import cached_property
 from binsparse.runtime.limits import check_rank
 from binsparse.runtime.memory import Array, reserve
@@ -64,11 +65,14 @@ class Header:
     @property
     def arrays(self) -> dict[str, ArrayShape]:
         """Each array's type and size. If the tensor is not stored, an estimate for memory."""
-        dtype = signed_type(max(self.count, *self.shape, 0))
-        indices = self.indices or {
-            name: ArrayShape(dtype, self.count if "indices" in name else self.stored_shape[0] + 1)
-            for name in self.layout.index_arrays
-        }
+        indices, positions = dict(self.indices), 1
+        for is_sparse, axes, pointers, names in () if indices else self.layout.stack:
+            dtype = signed_type(max(self.count, *self.shape))
+            if pointers:
+                indices[pointers] = ArrayShape(dtype, positions + 1)
+            positions *= math.prod(self.stored_shape[axes])
+            positions = min(positions, self.count) if is_sparse else positions
+            indices |= dict.fromkeys(names, ArrayShape(dtype, positions))
         return {**indices, "values": ArrayShape(self.dtype, 1 if self.iso else self.count)}
 
     @property
@@ -190,6 +194,9 @@ class RawTensor:
     @property
     def fill_or_zero(self) -> Array:
         return np.zeros((), self.dtype) if self.fill is None else self.fill
+
+    def with_values(self, values: Any) -> RawTensor:
+        return self.with_arrays(element=with_values(self.element, values))
 
     def with_arrays(
         self, indices: Sequence[Any] | None = None, element: Element | None = None

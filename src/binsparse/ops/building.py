@@ -60,7 +60,7 @@ def sort_order(columns: Sequence[Array], shape: Sequence[int]) -> Array:
     return keys
 
 
-def sort_plainly(
+def sort_with_numpy(
     columns: Sequence[Array], values: Array, shape: Sequence[int]
 ) -> tuple[list[Array], Array]:
     """Sort entries with NumPy, and sum duplicates without widening their dtype."""
@@ -117,7 +117,7 @@ def build(
                 columns, indices = [np.repeat(rows, np.diff(pointers)), minor], None
         else:
             carried = np.zeros(values.count, np.int8) if carried is None else carried
-            columns, carried = sort_plainly(columns, carried, stored_shape)
+            columns, carried = sort_with_numpy(columns, carried, stored_shape)
         if not values.iso:
             values = Element(carried)
         elif (indices or columns)[-1].size != values.count:
@@ -133,7 +133,7 @@ def build(
     return RawTensor.like(like, layout, shape, indices, values)
 
 
-def summed(
+def sort_and_sum(
     columns: Sequence[Array], values: Array, refuse: Callable[[tuple[int, ...]], None] | None
 ) -> list[Array]:
     """Sort entries and sum duplicates. Return the index arrays, followed by the values.
@@ -148,8 +148,8 @@ def summed(
     if raw.count < values.size:
         if refuse and (repeat := first_duplicate(shifted, shape)):
             refuse(tuple(int(column[repeat[0]]) for column in columns))
-        if (position := first_wrapped(listed, raw)) is not None:
-            rough = sort_plainly(shifted, values.astype(float), shape)[1][position]
+        if (position := first_overflow(listed, raw)) is not None:
+            rough = sort_with_numpy(shifted, values.astype(float), shape)[1][position]
             raise ConversionError(
                 f"duplicate entries add up to {rough:.0f}, more than {raw.dtype} holds"
             )
@@ -159,7 +159,7 @@ def summed(
     return [first, *others, raw.values()]
 
 
-def first_wrapped(listed: RawTensor, added_up: RawTensor) -> int | None:
+def first_overflow(listed: RawTensor, added_up: RawTensor) -> int | None:
     """Return the position of the first sum that overflowed its integer type, or None.
 
     `listed` is a COO tensor, and `added_up` is the same tensor with its duplicates summed.
@@ -171,6 +171,6 @@ def first_wrapped(listed: RawTensor, added_up: RawTensor) -> int | None:
     if largest * (listed.count - added_up.count + 1) <= np.iinfo(listed.dtype).max:
         return None
     stored = added_up.layout.to_stored
-    _, rough = sort_plainly(stored(listed.indices), values.astype(float), stored(listed.shape))
+    _, rough = sort_with_numpy(stored(listed.indices), values.astype(float), stored(listed.shape))
     wrapped = np.abs(rough - added_up.values()) > 2.0 ** (bits - 1)
     return int(wrapped.argmax()) if wrapped.any() else None

@@ -171,7 +171,7 @@ def common_type(arrays: Sequence[Array]) -> DType:
         return dtype
     if any(array.dtype.kind == "f" for array in arrays):
         if any(a.dtype.kind in "iu" and (np.abs(a.astype(float)) >= 2.0**53).any() for a in arrays):
-            raise ConversionError("the sources mix floats with integers that those would round")
+            raise ConversionError("the sources mix floats with integers too large for a float")
         return dtype
     if all(int(array.max(initial=0)) < 2**63 for array in arrays):
         return INT64

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from binsparse.ops.labels import Kinds, Labels, per_axis, picked
+from binsparse.ops.labels import AxisColumns, Labels, per_axis, picked
 from binsparse.runtime.memory import Array
 
 #: The indices selected on one axis: a range for a slice, or an integer array (0-d for an integer).
@@ -39,7 +39,7 @@ class ParsedKey:
     def labels(self, labels: Labels) -> Labels:
         """Return the result's labels. An axis along which several index arrays vary has none."""
         sliced, rank = [], len(self.array_shape)
-        owners: list[list[Kinds]] = [[] for _ in range(rank)]
+        owners: list[list[AxisColumns]] = [[] for _ in range(rank)]
         for pick, kinds in zip(self.picks, per_axis(labels, len(self.picks)), strict=True):
             if isinstance(pick, range):
                 sliced.append(picked(kinds, pick))

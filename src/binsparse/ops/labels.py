@@ -25,9 +25,9 @@ from binsparse.runtime import limits
 from binsparse.runtime.memory import Array
 
 #: One axis's columns by key, or "kind": "names" for its names, and one key per annotation.
-Kinds: TypeAlias = Mapping[str, Any]
+AxisColumns: TypeAlias = Mapping[str, Any]
 #: The columns of each axis. The sequence may be empty if no axis has any.
-Labels: TypeAlias = Sequence[Kinds]
+Labels: TypeAlias = Sequence[AxisColumns]
 NAMES = "names"
 EVERY_AXIS = range(limits.RANK)
 
@@ -36,14 +36,14 @@ class UnknownNameError(NotFoundError, IndexError):
     pass
 
 
-class LazyKinds(Mapping[str, Any]):
+class LazyColumns(Mapping[str, Any]):
     """Reads a column on every access, with no cache. The "names" column may read as None."""
 
     def __init__(self, readers: Mapping[str, Callable[[], Column | None]]) -> None:
         self.readers = readers
 
     @classmethod
-    def of(cls, kinds: Kinds, change: Callable[[str, Column], Column]) -> LazyKinds:
+    def of(cls, kinds: AxisColumns, change: Callable[[str, Column], Column]) -> LazyColumns:
         def read(kind: str) -> Column | None:
             return None if (column := kinds[kind]) is None else change(kind, column)
 
@@ -62,10 +62,10 @@ class LazyKinds(Mapping[str, Any]):
         return len(self.readers)
 
 
-class LazyLabels(Sequence[Kinds]):
+class LazyLabels(Sequence[AxisColumns]):
     """Lists an axis's columns only if they are asked for."""
 
-    def __init__(self, readers: Sequence[Callable[[], Kinds]]) -> None:
+    def __init__(self, readers: Sequence[Callable[[], AxisColumns]]) -> None:
         self._readers = list(map(cache, readers))
 
     def __len__(self) -> int:
@@ -77,17 +77,17 @@ class LazyLabels(Sequence[Kinds]):
         return self._readers[axis]()
 
 
-def cached(kinds: Kinds) -> LazyKinds:
-    return LazyKinds({kind: cache(partial(kinds.__getitem__, kind)) for kind in kinds})
+def cached(kinds: AxisColumns) -> LazyColumns:
+    return LazyColumns({kind: cache(partial(kinds.__getitem__, kind)) for kind in kinds})
 
 
-def picked(kinds: Kinds, pick: range | Array) -> LazyKinds:
+def picked(kinds: AxisColumns, pick: range | Array) -> LazyColumns:
     def take(_: str, column: Column) -> Column:
         return column[
             np.arange(pick.start, pick.stop, pick.step) if isinstance(pick, range) else pick
         ]
 
-    return LazyKinds.of(kinds, take)
+    return LazyColumns.of(kinds, take)
 
 
 def read_all(labels: Labels, tolerates_damage: bool = False) -> list[dict[str, Any]]:
@@ -111,7 +111,7 @@ def read_all(labels: Labels, tolerates_damage: bool = False) -> list[dict[str, A
 
 
 def kind_of(annotation: str) -> str:
-    """Return an annotation's key in `Kinds`. "names" gets an underscore, to avoid a clash."""
+    """Return an annotation's key in `AxisColumns`. "names" gets an underscore, to avoid a clash."""
     return annotation + "_" * bool(re.fullmatch(f"{NAMES}_*", annotation))
 
 
@@ -127,7 +127,7 @@ class AxisTable(Mapping[str, Array]):
     masked otherwise.
     """
 
-    def __init__(self, kinds: Kinds, size: int) -> None:
+    def __init__(self, kinds: AxisColumns, size: int) -> None:
         self._kinds, self._size = kinds, size
 
     def __getitem__(self, name: str) -> Array:
@@ -171,7 +171,7 @@ def axis_word(axis: int, ndim: int) -> str:
     return ("row", "column")[axis] if ndim == 2 else f"axis_{axis}"
 
 
-def per_axis(labels: Labels, ndim: int, axes: Container[int] = EVERY_AXIS) -> list[Kinds]:
+def per_axis(labels: Labels, ndim: int, axes: Container[int] = EVERY_AXIS) -> list[AxisColumns]:
     """Return exactly `ndim` mappings of columns. Axes not in `axes` get an empty one."""
     return [labels[n] if n < len(labels) and n in axes else {} for n in range(ndim)]
 
@@ -243,7 +243,7 @@ def by_index(table: Any, names: Array | None) -> Any:
         cause = "has other names, or another order, and repeats some"
     else:
         return table.iloc[places]
-    raise ConversionError(f"a pandas index {cause}; reset_index(drop=True) goes by position")
+    raise ConversionError(f"a pandas index {cause}; reset_index(drop=True) matches by position")
 
 
 def _as_annotations(given: Any, names: Array | None) -> dict[str, Column | None]:

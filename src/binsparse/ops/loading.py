@@ -24,7 +24,7 @@ from binsparse.blocks.sources import Source, as_source, gather, is_plain
 from binsparse.blocks.types import cast, check_cast, signed_type
 from binsparse.errors import FormatError
 from binsparse.kernels.counting_sort import rows_are_sorted, sort_rows
-from binsparse.model.levels import Element
+from binsparse.model.levels import Element, with_values
 from binsparse.model.raw_tensor import RawTensor
 from binsparse.ops.building import build, first_duplicate
 from binsparse.ops.structure import check_triangle, keeps_to_triangle
@@ -105,7 +105,7 @@ def read_levels(raw: RawTensor, reader: Reader) -> RawTensor:
     for check in checks:  # Only now have the last indices been read; see `with_next`.
         if (position := check.first_disorder()) is not None:
             reader.unordered[check.sources[-1].name] = position
-    return replace(raw, indices=arrays, element=raw.element._with(values), fill=fill)
+    return replace(raw, indices=arrays, element=with_values(raw.element, values), fill=fill)
 
 
 def _read_pointers(
@@ -156,7 +156,7 @@ def _read_small(raw: RawTensor, reader: Reader | None) -> RawTensor | None:
         if not raw.nbytes <= min(SIZES.read_bytes // 4, allowance() // 8) or current().is_remote:
             return None
         *indices, values = map(_whole, raw.arrays.values())
-        element = element._with(values)
+        element = with_values(element, values)
     values, shape, positions, used = element.values, raw.stored_shape, 1, 0
     if values.size > SIZES.sort_items or not is_plain(values):
         return None
@@ -181,14 +181,14 @@ def _whole(array: Any) -> Any:
 
 
 def _new_bytes(raw: RawTensor, reader: Reader) -> int:
-    total = 0
+    size = 0
     for name, array in raw.arrays.items():
         if isinstance(array, Source):
             dtype = reader.value_dtype if name == "values" else reader.index_dtype
             dtype = array.dtype if dtype is None else dtype
             if reader.view(array, dtype) is None:
-                total += array.size * dtype.itemsize
-    return total
+                size += array.size * dtype.itemsize
+    return size
 
 
 def _sort(raw: RawTensor) -> RawTensor:

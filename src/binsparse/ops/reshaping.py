@@ -22,7 +22,7 @@ from binsparse.model.layouts import (
     structure_problem,
     symmetry_of,
 )
-from binsparse.model.levels import Element
+from binsparse.model.levels import Element, with_values
 from binsparse.model.raw_tensor import Entries, Header, RawTensor
 from binsparse.ops.building import build
 from binsparse.ops.loading import read
@@ -124,7 +124,7 @@ def transposed(tensor: TensorOrHeader) -> TensorOrHeader:
 
 
 def copied(raw: RawTensor) -> RawTensor:
-    values = raw.element._with(raw.element.values.copy())
+    values = with_values(raw.element, raw.element.values.copy())
     return raw.with_arrays([array.copy() for array in raw.indices], values)
 
 
@@ -143,7 +143,7 @@ def with_value_type(raw: RawTensor, dtype: DTypeLike) -> RawTensor:
         return whole if lost else fold(whole, structure)
     if dtype != raw.dtype:
         reserve(raw.element.values.size * dtype.itemsize, f"the values as {dtype}")
-        raw = raw.with_arrays(element=raw.element._with(cast(raw.element.values, dtype)))
+        raw = raw.with_values(cast(raw.element.values, dtype))
     return raw if raw.fill is None else replace(raw, fill=cast(raw.fill, dtype))
 
 

@@ -72,7 +72,7 @@ def require_triangle(structure: str, coordinates: Sequence[Array], values: Array
     except FormatError as error:
         cause = str(error).partition(": ")[2]
         raise ConversionError(
-            f"{cause}; give one triangle, and end the name in _upper if it is that one"
+            f"{cause}; give one triangle; for the upper one, end the name in _upper"
         ) from None
     if symmetry_of(structure) != "symmetric":
         rows, columns = coordinates

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from binsparse.errors import IF_IDS, LimitError, OptionError
+from binsparse.errors import TABLE_IDS_HINT, LimitError, OptionError
 from binsparse.runtime.call import current
 from binsparse.runtime.limits import SIZES, machine_memory
 
@@ -38,7 +38,7 @@ def reserve(size: int, what: str, is_by_shape: bool = False) -> None:
         raise LimitError(
             f"{what} would take {size + call.held_bytes:,} bytes, over max_bytes ({limit:,}); "
             f"read slices with binsparse.open{', use mmap=True' * call.can_map}, or raise max_bytes"
-            + f"; {IF_IDS}"
+            + f"; {TABLE_IDS_HINT}"
             * is_by_shape
         )
 

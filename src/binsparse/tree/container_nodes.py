@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,13 +13,13 @@ import numpy as np
 from binsparse.blocks.types import compact_text, is_text
 from binsparse.containers.base import Dataset, Group, HeaderText, numpy_type, read_plain
 from binsparse.containers.headers import CRC_KEYS, KEY, TREE_KEY, encode_json, plain_attrs
-from binsparse.errors import BinsparseError, FormatError, decoding, listing
+from binsparse.errors import BinsparseError, FormatError, decoding, listing, located
 from binsparse.formats import dialects
 from binsparse.formats.base import axis_names, dense_tensor
 from binsparse.formats.dialects.draft import find_header, read_draft
 from binsparse.lazy.stored import Stored
 from binsparse.model.raw_tensor import Header
-from binsparse.ops.labels import NAMES, Kinds, Labels, LazyKinds, LazyLabels
+from binsparse.ops.labels import NAMES, AxisColumns, Labels, LazyColumns, LazyLabels
 from binsparse.ops.loading import read
 from binsparse.ops.reshaping import dense_array
 from binsparse.runtime import limits
@@ -63,7 +63,7 @@ class StoredArray(StoredNode, ArrayNode):
     def attribute_names(self) -> list[str]:
         return [name for name in self.dataset.attribute_names() if name not in OUR_ATTRIBUTES]
 
-    def at(self) -> AbstractContextManager[None]:
+    def at(self) -> located:
         return self.file.at(self.path[:-1])
 
     def array(self) -> Array:
@@ -139,14 +139,14 @@ class BinsparseTensor(StoredTensor):
         ndim = self.raw.ndim
         members = {key: found for key in group.keys() if (found := parse_member(key, ndim))}
 
-        def read_axis(axis: int) -> Kinds:
+        def read_axis(axis: int) -> AxisColumns:
             readers = {}
             for key, kind in ((key, kind) for key, (n, kind) in members.items() if n == axis):
                 length = column_length(node := group.child(key))
                 # An array is user data, not a label, unless it holds names or matches the axis.
                 if length is not None and (kind == NAMES or length == self.raw.shape[axis]):
                     readers[kind] = partial(_column, node)
-            return LazyKinds(readers)
+            return LazyColumns(readers)
 
         return LazyLabels([partial(read_axis, axis) for axis in range(ndim)])
 

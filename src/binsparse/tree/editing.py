@@ -101,7 +101,9 @@ def _drop_labels(node: StoredGroup) -> None:
 
 def _drop(labels: StoredGroup, stale: list[Key]) -> None:
     if stale:
-        log_warning(f"{labels.file.name}: the {LABELS} {listing(stale)} went with the old tensor")
+        log_warning(
+            f"{labels.file.name}: the {LABELS} {listing(stale)} were deleted with the old tensor"
+        )
     for key in stale:
         delete(labels, key)
 
@@ -116,9 +118,7 @@ def replace_labels(node: StoredGroup, new: Node | None) -> None:
         return
     old = node.child(LABELS)
     if not isinstance(old, StoredGroup) or old.tensor or old.tree.is_sequence:
-        log_warning(
-            f"{node.file.name}: the name {LABELS!r} is taken, so the tensor's are not stored"
-        )
+        log_warning(f"{node.file.name}: a member is named {LABELS!r}, so the labels are not saved")
         return
     stale = [key for key in old.keys() if axis_of(key) is not None and key not in new.members]
     _drop(old, [key for key in stale if column_length(old.child(key)) is not None])
@@ -126,7 +126,7 @@ def replace_labels(node: StoredGroup, new: Node | None) -> None:
         assign(old, key, member, SaveOptions())
 
 
-def _settled(node: StoredGroup, key: Key) -> tuple[Key, bool]:
+def _resolved_key(node: StoredGroup, key: Key) -> tuple[Key, bool]:
     """Return the key as the group spells it, and whether it is new."""
     tree, found = node.tree, node.key_for(key)
     if found is not None:
@@ -150,16 +150,14 @@ def _replacing_member(node: StoredGroup, key: Key, is_new: bool) -> Iterator[tup
     with node.group.replacing([old] if old else [], []) as draft:
         yield draft, name
     if had_labels and not node.group.find(f"{name}/{LABELS}"):
-        log_warning(
-            f"{node.file.name}: the {LABELS} in {key!r} went with the group that was replaced"
-        )
+        log_warning(f"{node.file.name}: the {LABELS} in {key!r} were deleted with that group")
 
 
 def slot_for(node: StoredGroup, key: Key | None) -> AbstractContextManager[Group]:
     """Return a context that yields the group for a new tensor. Validate now; modify on entry."""
     if key is None:
         return _replacing_contents(node, _old_contents(node, [], True), True)
-    settled, is_new = _settled(node, key)
+    settled, is_new = _resolved_key(node, key)
 
     @contextmanager
     def member() -> Iterator[Group]:
@@ -197,7 +195,7 @@ def assign(
                 assign(node, name, member, options.for_members())
             node.tree.attrs = attrs
         return
-    key, is_new = _settled(node, key)
+    key, is_new = _resolved_key(node, key)
     with changing():
         with _replacing_member(node, key, is_new) as (draft, name):
             entry = write_member(draft, name, new, options)
@@ -210,7 +208,7 @@ def delete(node: StoredGroup, key: Key | None) -> None:
             pass
         node.tree.holds_tensor = False
         return
-    key, _ = _settled(node, key)
+    key, _ = _resolved_key(node, key)
     if name := member_of(node.tree.entry(key)):
         node.file.forget((*node.path, name))
         node.group.remove(name)

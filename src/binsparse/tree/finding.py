@@ -127,7 +127,7 @@ def choose(node: Node, needs_matrix: bool) -> Node:
             all(map(node.group.has, parts)) for parts in CODED
         ):
             raise ConversionError(
-                "this is an annotation, whose arrays mean nothing apart; "
+                "this is a categorical or masked annotation, not a matrix; "
                 "read it from the matrix, with .annotations"
             )
         if isinstance(node, StoredGroup):  # If the group holds exactly one matrix, use that.

@@ -16,7 +16,7 @@ from binsparse.ops.labels import Labels, axis_word
 LABELS = "labels"
 #: The key that marks a dict in the `labels` group as one encoded column.
 ENCODING = "encoding"
-NAMES_MEMBER = re.compile(r"(row|column|axis_\d+)_names")
+NAMES_MEMBER = re.compile(r"(row|column|axis_\d{1,2})_names")
 
 
 def axis_of(key: str | int) -> int | None:
@@ -70,7 +70,7 @@ def encode_column(column: Column) -> object:
 
 
 def decode_column(parts: Mapping[Any, Any]) -> Column:
-    with decoding("its parts do not make a column"):
+    with decoding("not a valid column of labels"):
         if (encoding := parts[ENCODING]) == "categorical":
             return Categorical.checked(parts["codes"], parts["categories"], bool(parts["ordered"]))
         if encoding == "masked" and parts["mask"].shape == parts["values"].shape:

@@ -128,7 +128,7 @@ def _visit(node: Node, guard: CycleGuard, problems: list[str]) -> bool:
     if isinstance(node, StoredArray):
         with node.at():
             _verify_dataset(node)
-    if not isinstance(node, StoredGroup) or node.group.identity() in guard.seen:
+    if not isinstance(node, StoredGroup) or node.identity() in guard.seen:
         return False
     found = False
     with _collecting(problems), guard.entering(node), node.at():

@@ -93,7 +93,7 @@ def encode_value(value: Any) -> Any:
 def decode_value(entry: Any) -> Any:
     if not isinstance(entry, dict):
         return entry
-    with decoding(f"the stored value {brief(entry)} is not translated"):
+    with decoding(f"the stored value {brief(entry)} cannot be decoded"):
         if "numpy" in entry:
             dtype = np.dtype(entry["numpy"])
             if dtype.kind not in "biufc":

@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from typing import Any, Self, TypeAlias, TypeVar, cast
 
 from binsparse import containers, formats
@@ -101,7 +101,7 @@ class OpenFile:
             with self.at(path):
                 tree.flush()
 
-    def at(self, path: NodePath) -> AbstractContextManager[None]:
+    def at(self, path: NodePath) -> located:
         return located(self.name, "/".join(path))
 
     def add_readers(self, call: Call) -> None:

@@ -113,7 +113,7 @@ class SaveOptions:
     #: The folder to spill to.
     scratch: str | None = None
     #: Set inside a nested object, where dense arrays ignore every option but compression.
-    spares_dense: bool = False
+    skips_dense: bool = False
     #: Collects `Call.sources` over all the calls that write one target.
     sources: dict[Any, ReadOptions] = dataclasses.field(default_factory=dict, compare=False)
 
@@ -161,17 +161,17 @@ class SaveOptions:
         )
 
     @property
-    def folds(self) -> bool:
+    def verifies_structure(self) -> bool:
         """Whether a symmetry must be detected or verified, which needs the whole tensor."""
         return self.structure not in (None, "keep", "general")
 
     def for_members(self) -> SaveOptions:
-        if self.spares_dense:
+        if self.skips_dense:
             return self
-        return replace(self, attrs=None, transpose=False, spares_dense=True)
+        return replace(self, attrs=None, transpose=False, skips_dense=True)
 
     def suited_to(self, header: Header) -> SaveOptions:
-        is_spared = self.spares_dense and header.layout.all_dense
+        is_spared = self.skips_dense and header.layout.all_dense
         return SaveOptions(compression=self.compression) if is_spared else self
 
     def layout(self, tensor: RawTensor | Header) -> Layout:

@@ -19,7 +19,7 @@ import numpy as np
 
 from binsparse.blocks.types import INT64, DType, cast, widened
 from binsparse.containers.headers import plain_attrs
-from binsparse.errors import IF_IDS, LimitError
+from binsparse.errors import TABLE_IDS_HINT, LimitError
 from binsparse.lazy.base import Bounds, Lazy, entries_that_fit, fits_in_memory
 from binsparse.lazy.spilling import Columns, DiskSorter, DiskTransposer
 from binsparse.lazy.stream import Stream, is_repeated
@@ -50,7 +50,7 @@ LEAST_CHECKED_BYTES, MOST_COMPRESSION = 1 << 36, 1000
 def ordered(source: Lazy, options: SaveOptions, whole: str | None = None) -> Iterator[Stream]:
     """Yield the tensor in its stored form. `whole` is a reason to load all of it, if any."""
     header, fits = source.header, _fits(source.header, options)
-    whole = "structure= is verified" if options.folds else whole
+    whole = "structure= is verified" if options.verifies_structure else whole
     if whole and current().memory and not fits:
         raise LimitError(
             f"{whole} in memory, and the tensor is too large for memory={current().memory:,}; "
@@ -58,7 +58,7 @@ def ordered(source: Lazy, options: SaveOptions, whole: str | None = None) -> Ite
         )
     is_small = fits and max(header.nbytes, _padding_bytes(header, options)) < SIZES.stream_bytes
     if whole or is_small or not header.ndim or stays_in_memory(source, options):
-        yield Stream.of(prepare(source.load(shared=True), options))
+        yield in_one_piece(source, options)
         return
     stored = _stored_header(header, options)
     require_disk(stored, options)
@@ -67,7 +67,7 @@ def ordered(source: Lazy, options: SaveOptions, whole: str | None = None) -> Ite
         if bounds and len([*islice(bounds(), 2)]) > 1:
             pieces = partial(_by_rows, source, stored.layout, bounds)
         elif bounds or fits:
-            yield Stream.of(prepare(source.load(shared=True), options))
+            yield in_one_piece(source, options)
             return
         else:
             blocks, count = _spilled(source, stored, scratch)
@@ -82,6 +82,10 @@ def stays_in_memory(source: Lazy, options: SaveOptions) -> bool:
     return source.in_memory and (not current().memory or _fits(source.header, options))
 
 
+def in_one_piece(source: Lazy, options: SaveOptions) -> Stream:
+    return Stream.of(prepare(source.load(shared=True), options))
+
+
 def prepare(raw: RawTensor, options: SaveOptions) -> RawTensor:
     """Convert a validated in-memory tensor to exactly the form that will be written."""
     layout = options.layout(raw)
@@ -89,7 +93,7 @@ def prepare(raw: RawTensor, options: SaveOptions) -> RawTensor:
         raw = expand(raw, layout)
     raw = reformat(raw, layout)
     raw = with_value_type(raw, widened(raw.dtype) if options.dtype is None else options.dtype)
-    if options.folds:
+    if options.verifies_structure:
         raw = fold(raw, str(options.structure))
     if options.iso is not None:
         raw = with_iso(raw, options.iso)
@@ -156,7 +160,7 @@ def require_disk(header: Header, options: SaveOptions) -> None:
     if size > room * (MOST_COMPRESSION if options.compression and layout.all_dense else 1):
         raise LimitError(
             f"format {layout.name} would take {size:,} bytes for this shape, more than the disk "
-            f"holds; COO, DCSR and CSF grow only with the entries; {IF_IDS}"
+            f"holds; COO, DCSR and CSF grow only with the entries; {TABLE_IDS_HINT}"
         )
 
 

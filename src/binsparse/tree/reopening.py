@@ -17,7 +17,7 @@ from binsparse.lazy.base import Cuts, Lazy
 from binsparse.lazy.stored import Parsed, Stored
 from binsparse.model.raw_tensor import Entries, RawTensor
 from binsparse.ops.keys import Pick
-from binsparse.ops.labels import EVERY_AXIS, Labels, LazyKinds, per_axis
+from binsparse.ops.labels import EVERY_AXIS, Labels, LazyColumns, per_axis
 from binsparse.ops.loading import check_sizes
 from binsparse.runtime.call import Call, current, stepwise
 from binsparse.runtime.limits import SIZES
@@ -153,7 +153,7 @@ class Reopened(Lazy):
         with self.in_use() as node:
             labels = per_axis(node.labels(wanted) if wanted else (), self.header.ndim)
         return [
-            LazyKinds({kind: partial(self._column, axis, kind) for kind in kinds})
+            LazyColumns({kind: partial(self._column, axis, kind) for kind in kinds})
             for axis, kinds in enumerate(labels)
         ]
 

@@ -80,10 +80,10 @@ def write_foreign(
     labels: Labels,
     group: str | None,
     options: SaveOptions,
-    let_go: Callable[[], None] = lambda: None,
+    close_source: Callable[[], None] = lambda: None,
     beside: Mapping[str, object] | None = None,
 ) -> None:
-    """Write a non-Binsparse file. Call `let_go` after reading, before replacing the target."""
+    """Write a tensor in another format. `close_source` is called before the file is replaced."""
     format, place = target.format, target.place
     assert format and format.write and place
     if options.profile is not DEFAULT:
@@ -96,7 +96,7 @@ def write_foreign(
     if lost := [key for key in options.attrs or () if key not in kept]:
         raise target.needs_container(f"attrs {listing(lost)}")
     header, dense_structure = source.header, None
-    if options.layout(header).all_dense and options.folds:
+    if options.layout(header).all_dense and options.verifies_structure:
         dense_structure, options = options.structure, replace(options, structure=None)
     if format.writes_names and group and place.exists():
         raise ConversionError(
@@ -117,7 +117,7 @@ def write_foreign(
         whole = f"this {format.name} file is put together" if is_whole else None
         with _stream(format, source, options, whole) as stream:
             format.write(stream, output)
-        let_go()
+        close_source()
     if lost := [key for key in header.attrs if key not in kept]:
         log_warning(f"{target.name}: {format.name} has no place for the attrs {listing(lost)}")
 
@@ -128,7 +128,9 @@ def _stream(
     if format.streams_as:
         options = replace(options, format=format.streams_as(options.layout(source.header)))
         if not format.has_structure:
-            if options.folds:  # Verify the symmetry, although the format cannot store it.
+            if (
+                options.verifies_structure
+            ):  # Verify the symmetry, although the format cannot store it.
                 with ordered(source, options) as verified:
                     source = Stored.of(verified.whole)
             options = replace(options, structure="general")
@@ -153,26 +155,26 @@ def convert(
         node = choose(asked, bool(target.format) or options.transpose)
         left_out = asked.passed_over(node) if isinstance(asked, StoredNode) else []
         if target.format and isinstance(node, FileGroup):
-            _write_foreign(target, node, target_group, options, left_out)
+            _convert_to_foreign(target, node, target_group, options, left_out)
         else:
             target.check_profile(options, not node.tensor or bool(split_path(target_group)))
             copy = _outermost_copy(node, options, left_out)
             with target.committing(target_group, options) as write:
                 write(copy)
-                _let_go(file)
+                _close_source(file)
     if left_out:
         log_warning(f"{file.name}: not carried over to {target.name}: {listing(left_out)}")
     if target.is_by_default:
         log_info("the suffix names no kind of file, so it is Binsparse in HDF5")
 
 
-def _let_go(file: OpenFile) -> None:
+def _close_source(file: OpenFile) -> None:
     """Close the source: it may also be the target, and Windows cannot replace an open file."""
     file.check_unchanged()
     file.close()
 
 
-def _write_foreign(
+def _convert_to_foreign(
     target: Target, node: FileGroup, group: str | None, options: SaveOptions, left_out: list[Key]
 ) -> None:
     tensor, format = node.tensor, target.format
@@ -188,7 +190,9 @@ def _write_foreign(
         options = replace(options, structure=declared)
     source: Lazy = Reopened(tensor, tensor.file)  # Its errors name the source, not the target.
     source = Transposed(source) if options.transpose else source
-    write_foreign(target, source, labels, group, options, partial(_let_go, tensor.file), beside)
+    write_foreign(
+        target, source, labels, group, options, partial(_close_source, tensor.file), beside
+    )
 
 
 def _as_objects(node: Node, guard: CycleGuard) -> object:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Hashable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -23,9 +23,9 @@ from binsparse.model.raw_tensor import Header, RawTensor
 from binsparse.ops.columns import Column
 from binsparse.ops.labels import (
     EVERY_AXIS,
-    Kinds,
+    AxisColumns,
     Labels,
-    LazyKinds,
+    LazyColumns,
     length_mismatch,
     per_axis,
 )
@@ -51,9 +51,9 @@ class InFile:
     def __init__(self, file: OpenFile, path: NodePath) -> None:
         self.file, self.path = file, path
 
-    def at(self) -> AbstractContextManager[None]:
+    def at(self) -> located:
         """Return a context that prefixes errors with the file and group names."""
-        return located(self.file.name, "/".join(self.path))
+        return self.file.at(self.path)
 
 
 class StoredTensor(InFile):
@@ -73,8 +73,7 @@ class StoredTensor(InFile):
     def lazy(self) -> Stored:
         """A copy of the source, so that whatever it parses or opens is freed with this node."""
         assert self._source
-        where = located(self.file.name, "/".join(self.path))
-        return replace(self._source, open=where(self._source.open))
+        return replace(self._source, open=self.at()(self._source.open))
 
     @property
     def raw(self) -> RawTensor:
@@ -100,7 +99,7 @@ class StoredTensor(InFile):
     def labels(self, axes: Container[int] = EVERY_AXIS) -> Labels:
         """Return lazy labels. Each column is read, and checked against the shape, on access."""
 
-        def read(axis: int, kinds: Kinds, kind: str) -> Column | None:
+        def read(axis: int, kinds: AxisColumns, kind: str) -> Column | None:
             with self.at():
                 column: Column | None = kinds[kind]
                 if column is not None and (
@@ -113,7 +112,7 @@ class StoredTensor(InFile):
             # Bypass the cache if the file may be open for writing, since labels can change.
             found = self._listed_labels if self.file.place else self._read_labels()
             return [
-                LazyKinds({kind: partial(read, axis, kinds, kind) for kind in kinds})
+                LazyColumns({kind: partial(read, axis, kinds, kind) for kind in kinds})
                 for axis, kinds in enumerate(per_axis(found, len(found), axes))
             ]
 

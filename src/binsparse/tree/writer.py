@@ -26,9 +26,9 @@ from binsparse.ops.building import build, empty
 from binsparse.ops.columns import agree
 from binsparse.ops.labels import (
     NAMES,
-    Kinds,
+    AxisColumns,
     Labels,
-    LazyKinds,
+    LazyColumns,
     NameIndex,
     axis_word,
     per_axis,
@@ -81,7 +81,7 @@ class Writer:
         self._refusal: str | None = None
         #: The label columns of each axis. `_parts` holds the leading axis's, block by block.
         self._labels = [dict(kinds) for kinds in given]
-        self._parts: list[tuple[Kinds, int]] = []
+        self._parts: list[tuple[AxisColumns, int]] = []
         self._sorter: DiskSorter | None = None
         self._sink = _WriterSink(group, options)
         self._sink.is_open = rows is None
@@ -128,7 +128,7 @@ class Writer:
             places = index.find(theirs)
             if index.repeated().size or (places < 0).any() or np.unique(places).size < places.size:
                 raise ConversionError(
-                    "a block cannot be lined up by name: "
+                    "a block cannot be aligned by name: "
                     + difference(theirs, ours, "the writer", word)
                 )
             coordinates, element = raw.entries()
@@ -142,9 +142,9 @@ class Writer:
 
     def _own_labels(self) -> Labels:
         """Return the labels collected so far, joining those of the blocks on the leading axis."""
-        labels, leading = list[Kinds](self._labels), self._header.layout.order[0]
+        labels, leading = list[AxisColumns](self._labels), self._header.layout.order[0]
         parts, sizes = zip(*self._parts or [({}, 0)], strict=True)
-        labels[leading] = LazyKinds(joined_kinds(parts, sizes, axis_word(leading, len(labels))))
+        labels[leading] = LazyColumns(joined_kinds(parts, sizes, axis_word(leading, len(labels))))
         return read_all(labels)
 
     def add(self, coords: Any, values: Any) -> None:
@@ -166,7 +166,7 @@ class Writer:
             if header.structure:
                 require_triangle(header.structure, columns, values)
             self._sorter = self._sorter or DiskSorter(header.ndim, header.dtype)
-            self._refusal = "earlier entries could not be set aside"
+            self._refusal = "an earlier add failed"
             self._sorter.add(header.layout.to_stored(columns), values)
             self._refusal = None
 
@@ -176,9 +176,9 @@ class Writer:
         if tuple(inner) != self._header.stored_shape[1:]:
             wanted = self._shape("any")
             raise ConversionError(f"a block of shape {block.shape} does not fit shape {wanted}")
-        if done + added > (limits.EXTENT if self._rows is None else self._rows):
+        if done + added > (most := limits.EXTENT if self._rows is None else self._rows):
             raise ConversionError(
-                f"a block of {added} after {done} overruns the leading size of {self._rows}"
+                f"a block of {added} after {done} overruns the leading size of {most}"
             )
         require_alike(block, self._header)
         self._check_rows(done + added)
@@ -230,11 +230,11 @@ class Writer:
             raise ConversionError(f"a block has {raw.ndim} axes, not {header.ndim}")
         if raw.layout is header.layout and raw.dtype == header.dtype and raw.fill is header.fill:
             return raw
-        values = raw.element._with(exactly(raw.element.values, header.dtype))
+        values = exactly(raw.element.values, header.dtype)
         # A dense block has no fill value, so use the writer's and drop the entries equal to it.
         fill = header.fill if raw.layout.all_dense else raw.fill
         fill = None if fill is None else exactly(fill, header.dtype)
-        return reformat(replace(raw.with_arrays(element=values), fill=fill), header.layout)
+        return reformat(replace(raw.with_values(values), fill=fill), header.layout)
 
 
 def _entries(
@@ -298,7 +298,7 @@ def _checked_shape(layout: Layout, shape: Sequence[int | None]) -> tuple[int, ..
     return tuple(int(size or 0) for size in shape)
 
 
-def writing(
+def open_writer(
     target: Target,
     group: str | None,
     shape: Sequence[int | None],
@@ -316,7 +316,7 @@ def writing(
         assert not isinstance(options.format, Layout)
         layout = resolve(options.format or ("CSR" if ndim == 2 else "COO"), ndim)
         if options.profile.layout(layout) != layout:
-            raise ConversionError("compat: that reader mistakes this order of axes")
+            raise ConversionError("compat: Finch misreads this order of axes")
         dtype = np.dtype(options.dtype)
         fill = (
             None

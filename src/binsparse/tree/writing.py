@@ -18,7 +18,7 @@ from binsparse.containers.headers import KEY, encode_json, plain_attrs
 from binsparse.errors import BinsparseError, ConversionError, brief, log_warning
 from binsparse.formats.dialects.profiles import DEFAULT
 from binsparse.lazy.base import Lazy
-from binsparse.lazy.stream import Stream, TensorSink
+from binsparse.lazy.stream import TensorSink
 from binsparse.model.descriptor import describe
 from binsparse.model.raw_tensor import Header
 from binsparse.ops.labels import Labels, read_all
@@ -26,7 +26,7 @@ from binsparse.runtime import limits
 from binsparse.tree.labels import LABELS, as_members, encode_column
 from binsparse.tree.nodes import ArrayNode, GroupNode, Node, ValueNode, encode_value, is_literal
 from binsparse.tree.options import SaveOptions
-from binsparse.tree.ordering import ordered, prepare, stays_in_memory
+from binsparse.tree.ordering import in_one_piece, ordered, stays_in_memory
 from binsparse.tree.tree_header import Key, TreeHeader
 
 
@@ -63,7 +63,7 @@ class BinsparseSink(TensorSink):
         descriptor = describe(header, profile.version, profile.states_order)
         text = encode_json({KEY: descriptor, **header.attrs})
         self.group.set_header(KEY, text)
-        self.group.guard_descriptor(text)
+        self.group.write_descriptor_checksum(text)
         return header
 
 
@@ -73,11 +73,11 @@ def tensor_writer(source: Lazy, options: SaveOptions) -> Callable[[Group], objec
         asked = replace(options, profile=DEFAULT).layout(source.header)
         if asked.order != (written := options.layout(source.header)).order:
             log_warning(
-                f"compat: that reader mistakes the order of axes {list(asked.order)}, "
+                f"compat: Finch misreads the order of axes {list(asked.order)}, "
                 f"so they are stored in the order {list(written.order)}"
             )
     if stays_in_memory(source, options):
-        stream = Stream.of(prepare(source.load(shared=True), options))
+        stream = in_one_piece(source, options)
         return lambda group: BinsparseSink(group, options).write(stream)
     return partial(_write, source, options)
 
@@ -219,7 +219,7 @@ def _node(value: object, options: SaveOptions, path: list[Key], ancestors: dict[
             return _strings(value) or array_node(value, options)
         if isinstance(value, OpenGroup):
             raise ConversionError(
-                "an open group is more than its items; copy it with binsparse.convert, or load it"
+                "an open group cannot be saved; copy it with binsparse.convert, or load it"
             )
         if id(value) in ancestors:
             raise ConversionError("it contains itself")

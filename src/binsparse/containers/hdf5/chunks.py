@@ -223,7 +223,7 @@ class PackedBlocks(EncodedSource):
         is_valid &= (np.diff(bounds) > 0).all(1) & (bounds[:, -1] == sizes)
         if not is_valid.all():
             first = int(chunks[is_valid.argmin()]) * self.chunk_items
-            raise self._damaged(first, "its header does not fit it")
+            raise self._damaged(first, "its header does not match its size or type")
         self._bounds[chunks] = bounds + offsets[:, None]
         self._is_read[chunks] = True
 
@@ -261,7 +261,7 @@ class PackedBlocks(EncodedSource):
         padded = min(-(-out.size // self.chunk) * self.chunk, out.size + self._padding)
         if not unpack(runs, padded, out):
             first = int(chunks[0]) * self.chunk_items
-            raise self._damaged(first, "it, or one after it, has a run that is not valid")
+            raise self._damaged(first, "it or a later chunk is not valid packed data")
 
     def _read_chunks(self, start: int, out: Array) -> None:
         self._decode(*self._ranges(start, start + out.size), out)

@@ -37,7 +37,7 @@ from binsparse.storage.places import LocalPlace, Opened
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 MOST_SOFT_LINKS = 16
 # In bytes. HDF5 may store a longer attribute separately, where its checksums do not cover it.
-LONGEST_SUMMED_ATTRIBUTE = 3500
+LONGEST_CHECKSUMMED_ATTRIBUTE = 3500
 LONGEST_SMALL_ATTRIBUTE = (64 << 10) - 128
 
 NETCDF_SUFFIXES = (".nc", ".nc4")
@@ -136,8 +136,8 @@ class Hdf5Group(Group):
             attribute.read(value, kind)
             return HeaderText(value.item(), "array" if shape else "fixed")
 
-    def guard_descriptor(self, text: str) -> None:
-        if not self.is_new or len(text.encode()) > LONGEST_SUMMED_ATTRIBUTE:
+    def write_descriptor_checksum(self, text: str) -> None:
+        if not self.is_new or len(text.encode()) > LONGEST_CHECKSUMMED_ATTRIBUTE:
             values = h5d.open(self.id, b"values")
             write_checksum(values, DESCRIPTOR_CRC_KEY, json_crc(text))
 
@@ -191,7 +191,7 @@ class Hdf5Group(Group):
             yield draft
             for name in draft.names():
                 if name not in old and self.has(name):
-                    raise ConversionError(f"{name!r} is in the way; save into a group of its own")
+                    raise ConversionError(f"{name!r} already exists; save into a group of its own")
             texts = {key: header.data if (header := draft.header(key)) else b"" for key in headers}
             # Longest first: if HDF5 cannot hold that header, nothing has changed yet.
             for key in sorted(texts, key=lambda key: -len(texts[key])):

@@ -30,7 +30,7 @@ def decode(chunk: Array, size: int, verifies: bool = True) -> Array:
     if not unpack(
         chunk[header_bytes(count) :], count, out := scratch("planes", count, f"u{width}")
     ):
-        raise FormatError("is damaged: its runs are not valid")
+        raise FormatError("is damaged: it is not valid packed data")
     return out.view(np.uint8)
 
 

@@ -25,6 +25,7 @@ from binsparse.containers.arrays import ChunkSink, SlabSource
 from binsparse.containers.base import Compression, Container, Dataset, Group, HeaderText
 from binsparse.containers.bspnpy import check_member_name
 from binsparse.containers.headers import CRC_KEY, DESCRIPTOR_CRC_KEY, KEY, array_crc, json_crc
+from binsparse.containers.zarr import GROUP_FILES, METADATA_FILES
 from binsparse.errors import ConversionError, FormatError, decoding, require
 from binsparse.runtime import limits
 from binsparse.runtime.caching import cached_property
@@ -36,10 +37,6 @@ from binsparse.storage.places import LocalPlace, Opened, Place
 WAITER = "binsparse waits for Zarr"
 
 NOT_COMPRESSION = ("bytes", "crc32c", "transpose", "vlen-utf8", "sharding_indexed")
-
-GROUP_FILES = ("zarr.json", ".zgroup")
-
-METADATA_FILES = (*GROUP_FILES, ".zattrs", ".zarray", ".zmetadata")
 
 
 def zarr_module() -> Any:
@@ -226,7 +223,7 @@ class ZarrGroup(Group):
         elif key in self.group.attrs:
             del self.group.attrs[key]
 
-    def guard_descriptor(self, text: str) -> None:
+    def write_descriptor_checksum(self, text: str) -> None:
         self.group["values"].attrs[DESCRIPTOR_CRC_KEY] = json_crc(text)
 
     def create_group(self, name: str) -> Group:

@@ -12,9 +12,8 @@ from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
 from zarr.codecs import GzipCodec
 
+from binsparse.containers.zarr import METADATA_FILES
 from binsparse.storage.remote import RemotePlace
-
-METADATA_FILES = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
 
 
 class ReproducibleGzip(GzipCodec):

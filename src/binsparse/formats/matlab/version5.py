@@ -20,7 +20,7 @@ from binsparse.blocks.sources import CastSource, DecodedSource, Source, item_at
 from binsparse.blocks.types import as_text, text_array
 from binsparse.containers.arrays import ContiguousSource
 from binsparse.errors import (
-    IF_IDS,
+    TABLE_IDS_HINT,
     ConversionError,
     FormatError,
     OptionError,
@@ -223,7 +223,7 @@ def _as_matlab(raw: RawTensor) -> Any:
         raise ConversionError(f"MATLAB has no sparse array of {raw.ndim} axes; use format='dense'")
     if max(raw.shape) > LARGEST_VARIABLE:
         raise ConversionError(
-            f"a version 5 MATLAB file cannot hold an axis of 2^31 or more; {IF_IDS}"
+            f"a version 5 MATLAB file cannot hold an axis of 2^31 or more; {TABLE_IDS_HINT}"
         )
     array = scipy_adapter.from_raw(raw, Request())
     array = array.reshape((raw.shape[0], 1)) if raw.ndim == 1 else array

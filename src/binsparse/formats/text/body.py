@@ -26,7 +26,7 @@ from binsparse.kernels.text import (
 from binsparse.model.layouts import Layout, coordinate_layout
 from binsparse.model.levels import Element
 from binsparse.model.raw_tensor import Header, RawTensor
-from binsparse.ops.building import build, first_wrapped
+from binsparse.ops.building import build, first_overflow
 from binsparse.ops.structure import mirror
 from binsparse.runtime import limits
 from binsparse.runtime.call import Progress, current
@@ -327,7 +327,7 @@ def sorted_entries(
     coordinates = [axis.astype(signed_type(max(shape)), copy=False) for axis in coordinates]
     listed = RawTensor.of(coordinate_layout(len(shape)), shape, coordinates, values, **header)
     raw = build(listed, layout or listed.layout, shape, coordinates, values)
-    if raw.count < values.count and (position := first_wrapped(listed, raw)) is not None:
+    if raw.count < values.count and (position := first_overflow(listed, raw)) is not None:
         where = describe([int(axis[position]) for axis in raw.coordinates()])
         raise FormatError(
             f"the duplicate entries at ({where}) add up to more than {raw.dtype} holds"
