@@ -208,4 +208,4 @@ def test_replacing_a_labelled_tensor_keeps_what_is_the_users_own(caplog):
     bsp.save("a.h5", np.arange(9), group="labels")
     bsp.save("a.h5", matrix(), group="/", labels=LABELS)
     assert_same(bsp.load("a.h5", group="labels"), np.arange(9))
-    assert "'labels' is taken" in caplog.text
+    assert "a member is named 'labels'" in caplog.text
