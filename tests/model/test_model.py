@@ -272,3 +272,18 @@ def test_joining_triangles_equals_sorting_their_entries(tiny_blocks, monkeypatch
     assert (joined.element.iso, joined.count) == (plain.element.iso, plain.count)
     for name, array in plain.arrays.items():
         np.testing.assert_array_equal(joined.arrays[name], array)
+
+
+def test_levels_take_any_array_and_refuse_the_rest():
+    pandas = pytest.importorskip("pandas")
+    values, indices = bsp.Element(pandas.Series([1.0, 2.0])), pandas.Series([2, 0])
+    assert bsp.Tensor(bsp.SparseList(values, 3, indices)).to("numpy").tolist() == [2, 0, 1]
+    iso = bsp.Tensor(
+        bsp.SparseCOO(bsp.Element(np.float64(2), count=1), np.array([1, 2]), [[0], [1]])
+    )
+    assert iso.to("numpy").tolist() == [[0, 2]] and "iso float64 [2.0]" in repr(iso)
+    with pytest.raises(bsp.LimitError, match="over the limit"):
+        bsp.SparseList(bsp.Element([1.0]), 2**63, [0])
+    for level in (bsp.Element(None), bsp.SparseList(bsp.Element([1.0]), 3, None)):
+        with pytest.raises(bsp.ConversionError):
+            bsp.Tensor(level)

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from binsparse.blocks.types import unmasked
-from binsparse.errors import ConversionError, OptionError
+from binsparse.errors import ConversionError, LimitError, OptionError
 from binsparse.model.layouts import Layout, LevelKind
-from binsparse.runtime.limits import check_rank
+from binsparse.runtime.limits import EXTENT, check_rank
 from binsparse.runtime.memory import Array
 
 
@@ -28,6 +28,7 @@ def as_array(array: Any, empty: type = np.int64) -> Any:
 
 
 def _preview(array: Array) -> str:
+    array = np.ravel(array)
     shown = [*array[:3], "...", *array[-2:]] if array.size > 6 else list(array)
     return f"[{' '.join(map(str, shown))}]"
 
@@ -83,9 +84,11 @@ class Parent(Level):
 
     def __init__(self, level: Level, shape: int | Sequence[int]) -> None:
         self.level = level
-        self.shape = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
+        self.shape = tuple(map(operator.index, np.array(shape, object, ndmin=1)))
         if not self.shape or min(self.shape) < 0:
             raise OptionError(f"a level needs one or more sizes of 0 or more, not {shape!r}")
+        if max(self.shape) > EXTENT:
+            raise LimitError(f"the shape {shape} has an axis over the limit of 2^63 - 1")
 
 
 class Dense(Parent):
@@ -182,7 +185,9 @@ def unstack_levels(level: Level) -> tuple[Layout, list[int], list[Array], Elemen
                     "the levels do not fit together: "
                     "every sparse level has pointers, except one at the root"
                 )
-            arrays += [*[parent.pointers] * bool(depth), *parent._columns]
+            arrays += map(np.asarray, [*[parent.pointers] * bool(depth), *parent._columns])
     layout = Layout(tuple(LevelKind(isinstance(one, Sparse), len(one.shape)) for one in parents))
     check_rank(layout.ndim)
+    # One iso value may be given as a scalar.
+    element = with_values(element, np.array(element.values, copy=None, ndmin=element.iso))
     return layout, [extent for one in parents for extent in one.shape], arrays, element
