@@ -65,3 +65,11 @@ def test_release_0_6_keeps_what_only_looks_like_categories():
     assert {key: one.tolist() for key, one in bsp.load("a.h5", group="uns").items()} == {
         "my_categories": [3, 4]
     }
+
+
+def test_a_dot_in_a_layers_name_is_no_slash():
+    bsp.save("a.h5ad", np.eye(2))
+    with h5py.File("a.h5ad", "a") as file:
+        file["layers/a.b"], file["layers/a/b"] = np.ones((2, 2)), np.zeros((2, 2))
+    assert bsp.load("a.h5ad", group="layers/a.b").all()
+    assert not bsp.load("a.h5ad", group="layers/a/b").any()

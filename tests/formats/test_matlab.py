@@ -193,3 +193,9 @@ def test_options_for_the_matrix_spare_the_rest_of_its_problem():
     assert bsp.info("a.h5").structure == "symmetric_lower"
     assert_same(bsp.load("a.h5", group="b"), other)
     assert_same(bsp.load("a.h5", group="x"), B / 4)
+
+
+def test_a_field_of_a_problem_gives_way_to_the_tensors_own_names():
+    scipy.io.savemat("a.mat", {"Problem": {"A": np.eye(2), "aux": {"values": np.ones((2, 1))}}})
+    bsp.convert("a.mat", "a.h5")
+    assert bsp.load("a.h5", group="aux_values").tolist() == [[1], [1]]

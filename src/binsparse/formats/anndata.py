@@ -25,6 +25,7 @@ from binsparse.formats.base import (
     dense_tensor,
     main_of,
     shape_of,
+    unknown_members,
     with_float32,
 )
 from binsparse.lazy.stored import Stored
@@ -47,6 +48,20 @@ COLLECTIONS = {
 }
 #: For each table, the group whose arrays are aligned to its rows.
 EMBEDDINGS = {"obs": "obsm", "var": "varm", "raw/var": "raw/varm"}
+#: The members and attributes of the root that AnnData and MuData define.
+DEFINED = {
+    *MATRICES,
+    *COLLECTIONS,
+    "obs",
+    "var",
+    "uns",
+    "raw",
+    "raw.var",
+    "mod",
+    "obsmap",
+    "varmap",
+}
+DEFINED |= {"@encoding-type", "@encoding-version", "@encoder", "@encoder-version", "@axis"}
 
 
 def _fields(node: Group | Dataset | None) -> dict[str, DType]:
@@ -266,9 +281,13 @@ def _beside(root: Group, matrices: Mapping[str, Stored]) -> dict[str, object]:
     return found | ({"uns": uns} if (uns := _unstructured(root, "uns", [])) else {})
 
 
-def _others(root: Group, matrices: Container[str]) -> list[str]:
+def _others(root: Group, matrices: Container[str], keeps_uns: bool) -> list[str]:
     """List the members that every conversion drops."""
-    _unstructured(root, "uns", others := list[str]())
+    others = unknown_members(root, DEFINED)
+    if keeps_uns:
+        _unstructured(root, "uns", others)
+    else:
+        others += _members(root, "uns")
     kept = {
         f"{EMBEDDINGS[table]}/{name}" for table in EMBEDDINGS for name in _embeddings(root, table)
     }
@@ -290,8 +309,10 @@ def _modalities(root: Group) -> dict[str, Group]:
 
 def _all_others(root: Group, matrices: Container[str]) -> list[str]:
     inside = _modalities(root).items()
-    return _others(root, matrices) + [
-        f"{path}/{name}" for path, group in inside for name in _others(group, _matrices(group))
+    return _others(root, matrices, keeps_uns="X" in matrices) + [
+        f"{path}/{name}"
+        for path, group in inside
+        for name in _others(group, _matrices(group), keeps_uns=False)
     ]
 
 

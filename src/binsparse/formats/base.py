@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from numbers import Integral
@@ -23,7 +23,15 @@ from binsparse.blocks.sources import (
     item_at,
 )
 from binsparse.containers.base import Dataset, Group, complex_fields, read_plain
-from binsparse.errors import ConversionError, FormatError, OptionError, brief, listing, log_warning
+from binsparse.errors import (
+    ConversionError,
+    FormatError,
+    NoListingError,
+    OptionError,
+    brief,
+    listing,
+    log_warning,
+)
 from binsparse.lazy.base import Lazy
 from binsparse.lazy.stored import Stored
 from binsparse.lazy.stream import Stream
@@ -47,8 +55,8 @@ BARCODE = re.compile(r"[ACGT]{12}")
 PROBLEM_FIELDS = ("name", "title", "id", "date", "author", "ed", "kind", "notes")
 #: For each axis, the auxiliary texts that may label it, preferred first.
 AXIS_NAMES = (("rowname", "nodename"), ("colname", "nodename"))
-#: "labels" is reserved for the axis labels.
-RENAMED = {"labels": "aux_labels"}
+#: The names of the axis labels and of a tensor's arrays, which side data cannot have.
+RESERVED = re.compile(r"labels|(values|fill_value|indices_\d+|pointers_(to_)?\d+)(_crc32)?")
 
 #: A matrix, or a function that reads the rows of a text.
 ProblemPart: TypeAlias = Stored | Callable[[], Array]
@@ -190,6 +198,14 @@ class Foreign:
     owns_folder: FolderGuard | None = None
 
 
+def unknown_members(root: Group, known: Container[str]) -> list[str]:
+    """List the members and, with "@" in front, the attributes that a format does not define."""
+    names = [f"@{name}" for name in root.attribute_names()]
+    with suppress(NoListingError):
+        names += root.names()
+    return [name for name in names if name not in known]
+
+
 def first_index(options: TextOptions, default: int = 1) -> int:
     return default if options.index_base is None else options.index_base
 
@@ -304,7 +320,7 @@ def whole_problem(matrix: Stored, parts: Mapping[str, ProblemPart], metadata: Me
 
     def beside() -> dict[str, object]:
         return dict(matrix.beside()) | {
-            RENAMED.get(name, name): texts[name]() if name in texts else part
+            "aux_" * bool(RESERVED.fullmatch(name)) + name: texts[name]() if name in texts else part
             for name, part in parts.items()
         }
 

@@ -8,7 +8,15 @@ from functools import partial
 from binsparse.blocks.types import compact_text, is_text, text_array, widened
 from binsparse.containers.base import Dataset, Group
 from binsparse.formats import base
-from binsparse.formats.base import Contents, Foreign, Probe, dense_tensor, has_numbers, numbers
+from binsparse.formats.base import (
+    Contents,
+    Foreign,
+    Probe,
+    dense_tensor,
+    has_numbers,
+    numbers,
+    unknown_members,
+)
 from binsparse.formats.tenx import check_join
 from binsparse.lazy.stored import Stored
 from binsparse.model.layouts import NAMED
@@ -21,6 +29,9 @@ AXES = ("row", "col")
 INDEXES = (("var_names", "Gene", "Accession"), ("obs_names", "CellID"))
 #: Before version 3, text is ASCII, with XML character references for the rest.
 REFERENCE = re.compile(r"&#(\d{1,6});")
+#: The members and attributes of the root that are read, or that only describe the file itself.
+DEFINED = {"matrix", "layers", "attrs", "row_attrs", "col_attrs", "row_graphs", "col_graphs"}
+DEFINED |= {"@LOOM_SPEC_VERSION", "@last_modified", "@CreationDate"}
 
 
 def _members(root: Group, path: str) -> dict[str, Group | Dataset | None]:
@@ -100,12 +111,8 @@ def _contents(probe: Probe) -> Contents:
         for path, own in beside.items()
         if own
     }
-    attrs = [*_members(root, "attrs"), *root.attribute_names()]
-    others = [
-        f"@{name}"
-        for name in attrs
-        if name not in ("LOOM_SPEC_VERSION", "last_modified", "CreationDate")
-    ]
+    others = [f"@{name}" for name in _members(root, "attrs") if f"@{name}" not in DEFINED]
+    others += unknown_members(root, DEFINED)
     return Contents(
         {"matrix": matrix} | matrices, "matrix", others.copy, unlabelled.copy, beside, [*matrices]
     )

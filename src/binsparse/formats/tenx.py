@@ -32,6 +32,7 @@ from binsparse.formats.base import (
     main_of,
     shape_of,
     sole,
+    unknown_members,
 )
 from binsparse.formats.tenx_lists import read_list
 from binsparse.formats.text import matrix_market, streams
@@ -316,16 +317,13 @@ def _group_labels(group: Group) -> Labels:
     return [features, {"names": read_plain(group.dataset("barcodes"))}]
 
 
-def _unread_members(root: Group) -> list[str]:
+def _unread_members(root: Group, matrices: Container[str]) -> list[str]:
     kept = {path for paths in FEATURE_LABELS.values() for path in paths}
     features = root.find("matrix/features")
     columns = (
         [f"features/{name}" for name in features.names()] if isinstance(features, Group) else []
     )
-    return [
-        *(name for name in columns if name not in kept),
-        *(f"@{n}" for n in root.attribute_names()),
-    ]
+    return [name for name in columns if name not in kept] + unknown_members(root, matrices)
 
 
 def _is_hdf5(probe: Probe) -> bool:
@@ -340,7 +338,8 @@ def _hdf5_contents(probe: Probe) -> Contents:
         )
         for name, group in _genomes(probe.root).items()
     }
-    return Contents(matrices, main_of(matrices, "matrix"), partial(_unread_members, probe.root))
+    others = partial(_unread_members, probe.root, matrices)
+    return Contents(matrices, main_of(matrices, "matrix"), others)
 
 
 HDF5 = Foreign("10x Genomics", (), _is_hdf5, _hdf5_contents)
