@@ -126,3 +126,62 @@ def test_a_whole_file_can_be_rewritten(name):
     bsp.save(name, A, labels=LABELS)
     bsp.convert(name, name, transpose=True, compression="gzip")
     assert_same(bsp.load(name).astype(float), A.T)
+
+
+def test_a_member_is_not_replaced_by_a_part_of_it(path):
+    bsp.save(path, {"X": A, "Y": A})
+    X, Y = (bsp.concat([path], group=name) for name in "XY")
+    refused(lambda: bsp.save(path, {"X": X.select([0]), "Y": Y}), r"shape \(4, 3\) of X")
+
+
+def test_a_tensor_may_move_into_a_dict_of_its_own_file():
+    bsp.save("a.h5", A)
+    bsp.save("a.h5", {"X": bsp.concat(["a.h5"]), "seed": 7})
+    assert_same(bsp.load("a.h5")["X"], A)
+
+
+def test_an_annotation_of_one_axis_does_not_stand_for_that_of_the_other():
+    bsp.save("a.h5", A, annotations=({"n": range(4)}, {"n": range(3)}))
+    X = bsp.concat(["a.h5"])
+    refused(lambda: bsp.save("a.h5", X, annotations=({"n": None}, None)), "labels/n on 2 axes")
+
+
+def test_a_folder_inside_the_target_is_one_of_its_groups():
+    bsp.save("a.bspnpy", {"g": {"Y": A, "Z": A}})
+    refused(lambda: bsp.convert("a.bspnpy/g/Y", "a.bspnpy", target_group="g"), "Z")
+
+
+def test_a_cache_in_front_of_the_source_does_not_hide_it():
+    pytest.importorskip("fsspec")
+    bsp.save("a.h5", {"X": A, "Y": A})
+    url = f"simplecache::{Path('a.h5').resolve().as_uri()}"
+    refused(lambda: bsp.convert(url, "a.h5", group="X"), "Y")
+
+
+def test_a_variable_keeps_its_name():
+    bsp.save("a.mat", A, group="K")
+    refused(lambda: bsp.convert("a.mat", "a.mat"), "the name K")
+
+
+@pytest.mark.parametrize("has_x", [True, False])
+def test_whatever_else_an_anndata_file_holds_is_named(has_x, caplog):
+    bsp.save("a.h5ad", A)
+    with h5py.File("a.h5ad", "a") as file:
+        file["extra/notes"], file["uns/k"], file.attrs["doi"] = np.arange(3), 1, "10.1/x"
+        if not has_x:
+            file.move("X", "layers/counts")
+    lost = "'@doi', 'extra'" + ", 'uns/k'" * (not has_x)
+    bsp.convert("a.h5ad", "b.h5")
+    assert caplog.messages == [f"a.h5ad: not carried over to b.h5: {lost}"]
+    refused(lambda: bsp.convert("a.h5ad", "a.h5ad"), lost)
+
+
+def test_layers_do_not_pass_to_a_tensor_that_replaces_theirs():
+    write_h5ad()
+    bsp.convert("a.h5ad", "a.h5")
+    with pytest.raises(bsp.ConversionError, match="'layers' follow the axes of the old tensor"):
+        bsp.save("a.h5", A[::-1], group="/")
+    with bsp.open("a.h5", "a") as file:
+        del file["layers"]
+        file["/"] = A[::-1]
+    assert_same(bsp.load("a.h5"), A[::-1])

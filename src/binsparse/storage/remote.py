@@ -20,7 +20,7 @@ from binsparse.errors import NoListingError
 from binsparse.storage import replacement, urls
 from binsparse.storage.connection import Connection
 from binsparse.storage.file_bytes import Bytes, FileObjectBytes
-from binsparse.storage.places import FolderGuard, Opened, Place, scratch_path
+from binsparse.storage.places import FolderGuard, Opened, Place, local_location, scratch_path
 
 PAGE = 16 << 10
 # Ranges this close share a request, since the gap costs less than a second request.
@@ -105,6 +105,8 @@ class RemotePlace(Place):
 
     def location(self) -> str:
         protocol, path = urls.named_link(self.name)
+        if protocol == "file":  # Behind a cache.
+            return local_location(urls.local_path(f"file://{path}"))
         return f"{protocol}://{path.rstrip('/')}"
 
     def reconnected(self) -> Place:

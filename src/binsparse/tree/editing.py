@@ -14,6 +14,7 @@ from binsparse.tree.finding import descend
 from binsparse.tree.labels import LABELS, NAMES_MEMBER, axis_of
 from binsparse.tree.nodes import GroupNode, Node
 from binsparse.tree.options import SaveOptions
+from binsparse.tree.stored import follows_axes
 from binsparse.tree.tree_header import TENSOR_ARRAY, Key, member_of
 from binsparse.tree.writing import as_group, write_contents, write_member
 
@@ -42,6 +43,19 @@ def _tensor_arrays(node: StoredGroup) -> list[str]:
     return list(filter(node.tree.is_tensor_array, node.group.names())) if node.tensor else []
 
 
+def _refuse_followers(node: StoredGroup) -> None:
+    """Layers and the like would pass for the new tensor's, whatever its rows and columns are."""
+    followers = []
+    for key in node.keys():
+        with suppress(BinsparseError):  # A corrupt member must not block the save.
+            followers += [key] * follows_axes(node.child(key))
+    if followers:
+        raise ConversionError(
+            f"the members {listing(followers)} follow the axes of the old tensor; "
+            "delete them first, or save under another name"
+        )
+
+
 def _old_contents(node: StoredGroup, keys: list[Key], is_tensor: bool) -> list[str]:
     """Return the members that new contents would replace. Raise if any other is in the way."""
     tree, old = node.tree, _tensor_arrays(node)
@@ -50,6 +64,7 @@ def _old_contents(node: StoredGroup, keys: list[Key], is_tensor: bool) -> list[s
     if is_tensor:
         taken |= set(map(str, tree.listed))
         needed += filter(TENSOR_ARRAY.fullmatch, taken)
+        _refuse_followers(node)
     else:
         old += filter(None, map(member_of, tree.listed.values()))
     if in_the_way := taken.intersection(needed).difference(old):

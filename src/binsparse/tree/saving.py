@@ -31,11 +31,11 @@ from binsparse.tree.options import ReadOptions, SaveOptions
 from binsparse.tree.ordering import ordered
 from binsparse.tree.reopening import Reopened
 from binsparse.tree.stored import (
-    FOLLOWS_AXES,
     CycleGuard,
     FileGroup,
     StoredNode,
     StoredTensor,
+    follows_axes,
 )
 from binsparse.tree.targets import Target
 from binsparse.tree.tree_header import SEQUENCES, Key
@@ -210,9 +210,7 @@ def _outermost_copy(node: Node, options: SaveOptions, left_out: list[Key]) -> No
     if isinstance(copy, GroupNode):
         if not copy.tensor:
             copy.attrs = {**copy.attrs, **plain_attrs(options.attrs or {})}
-        if options.transpose and (
-            unfit := [k for k, m in copy.members.items() if _follows_axes(m)]
-        ):
+        if options.transpose and (unfit := [k for k, m in copy.members.items() if follows_axes(m)]):
             left_out += unfit
             copy.members = {key: one for key, one in copy.members.items() if key not in unfit}
         labels = copy.members.get(LABELS)
@@ -221,10 +219,6 @@ def _outermost_copy(node: Node, options: SaveOptions, left_out: list[Key]) -> No
             ndim = copy.tensor.header.ndim
             labels.members = {reversed_member(k, ndim): item for k, item in labels.members.items()}
     return copy
-
-
-def _follows_axes(node: Node) -> bool:
-    return isinstance(node, GroupNode) and node.attrs.get(FOLLOWS_AXES) is True
 
 
 def _copy(node: Node, guard: CycleGuard, left_out: list[Key]) -> Node:

@@ -30,7 +30,7 @@ from binsparse.ops.labels import (
     per_axis,
 )
 from binsparse.runtime.caching import cached_property
-from binsparse.tree.nodes import Node
+from binsparse.tree.nodes import GroupNode, Node
 from binsparse.tree.open_file import NodePath, OpenFile
 from binsparse.tree.options import SaveOptions
 from binsparse.tree.tree_header import Key
@@ -295,12 +295,16 @@ class ForeignRoot(FileGroup):
         wanted = str(key).strip("/")
         if wanted in self.contents.matrices or wanted in self.contents.unlisted:
             return wanted
-        wanted = wanted.replace(".", "/")
-        return next((name for name in self.keys() if str(name).replace(".", "/") == wanted), None)
+        spellings = wanted.replace(".", "/"), wanted.replace("/", ".")
+        return next((name for name in spellings if name and name in self.contents.matrices), None)
 
     def child(self, key: Key) -> ForeignGroup:
         tensor, beside = self._tensor_of(str(key)), self.contents.named(str(key)).beside
         return ForeignGroup(self.file, tensor.path, self.container, beside, tensor)
+
+
+def follows_axes(node: Node) -> bool:
+    return isinstance(node, GroupNode | FileGroup) and node.attrs.get(FOLLOWS_AXES) is True
 
 
 class CycleGuard:

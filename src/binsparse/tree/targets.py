@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -40,8 +41,10 @@ from binsparse.tree.stored import CycleGuard, FileGroup, ForeignRoot, StoredNode
 from binsparse.tree.tree_header import Key
 from binsparse.tree.writing import write_contents, write_members
 
-#: An item in a file: its path and, if it is a tensor's axis names, the names themselves.
-Item = tuple[str, Array | None]
+#: Something that a file holds: its path, and for a tensor its shape or the names of its axes.
+Item = tuple[str, Array | tuple[int, ...] | None]
+#: Ends the path of a tensor's shape.
+SHAPE = "\0"
 
 
 @dataclass
@@ -195,11 +198,13 @@ def refuse_loss(
 ) -> None:
     """Raise if the save read from `group` in the target, and the draft would lose some of it."""
     names = tuple(split_path(group))
+    top = f"{target.location()}{os.sep}"
+    # A source may be a folder within the target, which is then one of the target's groups.
     read = (
         options
         for (location, path), options in sources.items()
-        if f"{location}{os.sep}".startswith(f"{target.location()}{os.sep}")
-        and path[: len(names)] == names
+        if (folder := f"{location}{os.sep}").startswith(top)
+        and (*folder.removeprefix(top).split(os.sep)[:-1], *path)[: len(names)] == names
     )
     if (options := next(read, None)) is None:
         return
@@ -214,6 +219,8 @@ def refuse_loss(
             return
         new = find(new_file, group)
         lost = _lost(old, new) and _lost(_sole_member(old), _sole_member(new))
+        if not lost and isinstance(old, ForeignRoot) and isinstance(new, ForeignRoot):
+            lost = [f"the name {key}" for key in old.keys() if new.key_for(key) is None]
     if lost:
         raise ConversionError(
             f"it is also the source, and would lose {listing(lost)}; save under another name"
@@ -223,17 +230,18 @@ def refuse_loss(
 def _lost(old: Node, new: Node) -> list[object]:
     kept = dict(_contents(new, "", CycleGuard()))
     lost = list[object]()
-    for path, names in _contents(old, "", CycleGuard()):
+    for path, held in _contents(old, "", CycleGuard()):
+        now = kept.get(path)
         if path not in kept:
-            if not (lost and path.startswith(f"{lost[-1]}/")):  # Skip members of a lost group.
-                lost.append(path)
-        elif names is not None and (others := kept[path]) is not None:
-            known = set(others.tolist())
-            lost += [name for name in names.tolist() if name not in known]
-    if not lost and isinstance(old.tensor, StoredTensor) and isinstance(new.tensor, StoredTensor):
-        before, after = old.tensor.header.shape, new.tensor.header.shape
-        if len(before) == len(after) and any(map(operator.gt, sorted(before), sorted(after))):
-            lost.append(f"part of the shape {before}")
+            is_in_lost_group = lost and path.startswith(f"{lost[-1]}/")
+            lost += [] if is_in_lost_group or path.endswith(SHAPE) else [path]
+        elif isinstance(held, tuple) and isinstance(now, tuple):
+            if len(held) == len(now) and any(map(operator.gt, sorted(held), sorted(now))):
+                owner = path.removesuffix(SHAPE).rstrip("/")
+                lost.append(f"part of the shape {held}" + f" of {owner}" * bool(owner))
+        elif isinstance(held, np.ndarray) and isinstance(now, np.ndarray):
+            known = set(now.tolist())
+            lost += [name for name in held.tolist() if name not in known]
     return lost
 
 
@@ -272,10 +280,13 @@ def _contents(node: Node, path: str, guard: CycleGuard) -> Iterator[Item]:
 
 
 def _tensor_contents(tensor: StoredTensor, path: str) -> Iterator[Item]:
-    """Yield a tensor's attributes and labels, ignoring axes since the draft may be transposed."""
+    """Yield a tensor's attributes, labels and shape, ignoring the order of its axes."""
     yield from ((f"{path}@{name}", None) for name in tensor.header.attrs)
     with suppress(FormatError):  # Unreadable labels do not count as lost.
         axes = tensor.labels()
-        yield from ((f"{path}{LABELS}/{kind}", None) for kinds in axes for kind in kinds)
+        for kind, count in Counter(kind for kinds in axes for kind in kinds).items():
+            yield f"{path}{LABELS}/{kind}", None
+            yield from ((f"{path}{LABELS}/{kind} on {n + 1} axes", None) for n in range(1, count))
         if names := [kinds[NAMES].astype("T") for kinds in axes if NAMES in kinds]:
             yield f"{path}{LABELS}/{NAMES}", np.concatenate(names)
+    yield path + SHAPE, tensor.header.shape
