@@ -44,7 +44,7 @@ def _ascends(pick: Pick) -> bool:
     return pick.step > 0 if isinstance(pick, range) else bool((pick[1:] >= pick[:-1]).all())
 
 
-class _View(Lazy):
+class View(Lazy):
     """Reads through another lazy tensor, and so shares its file."""
 
     def __init__(self, base: Lazy) -> None:
@@ -62,7 +62,7 @@ class _View(Lazy):
         return self.base.shortest_read()
 
 
-class Selection(_View):
+class Selection(View):
     """A view of some indices of each axis, as with `np.ix_`. They may be unsorted or repeated."""
 
     def __init__(self, base: Lazy, picks: Sequence[Pick]) -> None:
@@ -126,7 +126,7 @@ class Selection(_View):
         return self.base.best_axis
 
 
-class Transposed(_View):
+class Transposed(View):
     """A tensor with its axes reversed."""
 
     def __init__(self, base: Lazy) -> None:
