@@ -222,8 +222,9 @@ def refuse_loss(
         if not lost and isinstance(old, ForeignRoot) and isinstance(new, ForeignRoot):
             lost = [f"the name {key}" for key in old.keys() if new.key_for(key) is None]
     if lost:
+        items = listing(dict.fromkeys(lost))
         raise ConversionError(
-            f"it is also the source, and would lose {listing(lost)}; save under another name"
+            f"it is also the source, and would lose {items}; save under another name"
         )
 
 
@@ -233,7 +234,7 @@ def _lost(old: Node, new: Node) -> list[object]:
     for path, held in _contents(old, "", CycleGuard()):
         now = kept.get(path)
         if path not in kept:
-            is_in_lost_group = lost and path.startswith(f"{lost[-1]}/")
+            is_in_lost_group = lost and path.startswith((f"{lost[-1]}/", f"{lost[-1]} on "))
             lost += [] if is_in_lost_group or path.endswith(SHAPE) else [path]
         elif isinstance(held, tuple) and isinstance(now, tuple):
             if len(held) == len(now) and any(map(operator.gt, sorted(held), sorted(now))):
