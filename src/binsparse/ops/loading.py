@@ -152,18 +152,22 @@ def _read_small(raw: RawTensor, reader: Reader | None) -> RawTensor | None:
         return None
     if reader and reader.value_dtype is not None and reader.value_dtype != raw.dtype:
         return None
+    most_items = SIZES.sort_items
     if not raw.in_memory:
-        if not raw.nbytes <= min(SIZES.read_bytes // 4, allowance() // 8) or current().is_remote:
+        # Up to this size, the block reader would use one thread too.
+        is_copy = not any(getattr(array, "is_encoded", False) for array in raw.arrays.values())
+        most = SIZES.threaded_bytes if is_copy and not current().threads else SIZES.read_bytes // 4
+        if (most_items := raw.nbytes) > min(most, allowance() // 8) or current().is_remote:
             return None
         *indices, values = map(_whole, raw.arrays.values())
         element = with_values(element, values)
     values, shape, positions, used = element.values, raw.stored_shape, 1, 0
-    if values.size > SIZES.sort_items or not is_plain(values):
+    if values.size > most_items or not is_plain(values):
         return None
     for is_sparse, axes, pointers, names in raw.layout.stack:
         if is_sparse:
             arrays = indices[used : (used := used + len(names) + bool(pointers))]
-            if not kernels.native.is_canonical(arrays, shape[axes], positions, SIZES.sort_items):
+            if not kernels.native.is_canonical(arrays, shape[axes], positions, most_items):
                 return None
             positions = arrays[-1].size
         else:
