@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -21,7 +20,7 @@ from binsparse.runtime.caching import cached_property
 from binsparse.runtime.call import current
 from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array, aligned_empty
-from binsparse.runtime.threads import Item, Workers, share_out, thread_count
+from binsparse.runtime.threads import Future, Item, Workers, share_out, thread_count
 
 #: Yields the pointers whose values lie in a half-open range, in one or more blocks.
 PointersBetween = Callable[[int, int], Iterator[Array]]

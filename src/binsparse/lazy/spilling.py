@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -24,7 +23,7 @@ from binsparse.ops.reshaping import reformat
 from binsparse.runtime.call import silently
 from binsparse.runtime.limits import SIZES
 from binsparse.runtime.memory import Array, aligned_empty, working_memory
-from binsparse.runtime.threads import Workers, ordered_map, thread_count
+from binsparse.runtime.threads import Future, Workers, ordered_map, thread_count
 from binsparse.storage.file_bytes import ScratchFile
 
 # A larger buffer would only waste memory. A larger group of buckets would not fit the CPU cache.

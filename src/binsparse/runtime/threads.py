@@ -11,13 +11,12 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from binsparse.runtime.call import SILENT, current, within
 from binsparse.runtime.memory import keeping_scratch
@@ -109,6 +108,38 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
     return [results[number] for number in range(len(items))]
 
 
+class Future(Generic[Result]):
+    """A job's result, for which one thread may wait.
+
+    Ctrl-C can leave the `Condition` of Python's own future locked. A plain lock is safe from that.
+    """
+
+    def __init__(self, job: Callable[[], Result]) -> None:
+        self._job: Callable[[], Result] | None = job
+        self._error: BaseException | None = None
+        self._pending = threading.Lock()
+        self._pending.acquire()
+
+    def run(self, is_cancelled: bool = False) -> BaseException | None:
+        """Return the error that `result` will raise, if any."""
+        try:
+            if is_cancelled or not self._job:
+                raise RuntimeError("the job was cancelled")
+            self._value = self._job()
+        except BaseException as error:
+            self._error = error
+        self._job = None  # Freeing an h5py object later would wait for h5py's lock.
+        self._pending.release()
+        return self._error
+
+    def result(self) -> Result:
+        if self._job:
+            self._pending.acquire()
+        if self._error:
+            raise self._error
+        return self._value
+
+
 class Workers:
     """Background threads that run jobs. With `count=1`, a job may start threads of its own."""
 
@@ -116,23 +147,16 @@ class Workers:
         self._call = replace(current(), progress=SILENT)
         self._wanted = 0 if self._call.threads == 1 else count
         self._call.threads = self._call.threads if count == 1 else 1
-        self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
+        self._jobs: SimpleQueue[Future[Any] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._is_closed = False
 
     def _serve(self) -> None:
         with within(self._call), keeping_scratch():
-            for job, future in iter(self._jobs.get, None):
-                try:
-                    if self._is_closed:
-                        raise CancelledError
-                    result = job()
-                    del job  # Freeing an h5py object later would wait for h5py's lock.
-                    future.set_result(result)
-                    del result
-                except BaseException as error:
-                    future.set_exception(error)
+            for future in iter(self._jobs.get, None):
+                future.run(self._is_closed)
                 del future  # An idle thread must not keep a result alive.
+        self._jobs.put(None)  # Pass it on: after Ctrl-C, `_threads` may not list all.
 
     def submit(self, job: Callable[[], Result]) -> Future[Result]:
         """Queue a job; jobs start in order. If no thread is available, run it at once."""
@@ -142,22 +166,18 @@ class Workers:
                 # A thread that is inside a kernel when Python ends would abort the process.
                 atexit.register(self.close)
             self._threads += [thread] * _try_to_start(thread)
-        future: Future[Result] = Future()
+        future = Future(job)
         if self._threads:
-            self._jobs.put((job, future))
-            return future
-        try:
-            future.set_result(job())
-        except Exception as error:
-            future.set_exception(error)
+            self._jobs.put(future)
+        elif (error := future.run()) and not isinstance(error, Exception):
+            raise error  # Ctrl-C must not wait until the result is wanted.
         return future
 
     def close(self) -> None:
         """Drop the jobs that have not started, and wait for the others."""
         self._is_closed, self._wanted = True, 0
         atexit.unregister(self.close)
-        for _ in self._threads:
-            self._jobs.put(None)
+        self._jobs.put(None)
         # Joining may hang at exit, and garbage collection may call this from a worker thread.
         while self._threads and not sys.is_finalizing():
             if (thread := self._threads.pop()) is not threading.current_thread():
