@@ -364,7 +364,7 @@ def test_tensor_toolbox(name):
         ),
         ("a.tns", "0 2 N\n0 2 N\n", {"index_base": 0}, "0, 2"),
         ("a.csv", "row,col,value\n1,2,N\n1,2,N\n", {"index_base": 1}, "1, 2"),
-        ("a.csv", "row,col,value\nx,y,N\nx,y,N\n", {}, "'x', 'y'"),
+        ("a.txt", "row col value\nx y N\nx y N\n", {}, "'x', 'y'"),
     ],
 )
 def test_duplicates_that_overflow_are_named_as_the_file_has_them(name, text, options, where):
