@@ -127,7 +127,7 @@ class Group(OpenGroup, MutableMapping[Key, Any]):
             own = dict(node.tensor.header.attrs) if node.tensor else {}
             if isinstance(node, StoredGroup) and self._opening.options and not node.tensor:
                 return ChainMap(node.tree.attrs, node.native_attrs())
-            return MappingProxyType({**node.native_attrs(), **node.attrs, **own})
+            return MappingProxyType(node.all_attrs() | own)
 
     @contextmanager
     def _writing(self) -> Iterator[tuple[StoredGroup, SaveOptions]]:

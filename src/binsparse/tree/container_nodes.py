@@ -35,6 +35,10 @@ from binsparse.tree.tree_header import OWN_NAME, TENSOR_ARRAY, Key, TreeHeader, 
 OUR_ATTRIBUTES = (KEY, TREE_KEY, *CRC_KEYS)
 
 
+def _user_attribute_names(owner: Dataset | Group) -> list[str]:
+    return [name for name in owner.attribute_names() if name not in OUR_ATTRIBUTES]
+
+
 class StoredArray(StoredNode, ArrayNode):
     """A dataset without a descriptor. A numeric dataset can also be read as a dense tensor."""
 
@@ -61,7 +65,7 @@ class StoredArray(StoredNode, ArrayNode):
         )
 
     def attribute_names(self) -> list[str]:
-        return [name for name in self.dataset.attribute_names() if name not in OUR_ATTRIBUTES]
+        return _user_attribute_names(self.dataset)
 
     def at(self) -> located:
         return self.file.at(self.path[:-1])
@@ -222,7 +226,7 @@ class StoredGroup(FileGroup):
         return self.tree.attrs
 
     def attribute_names(self) -> list[str]:
-        return [name for name in self.group.attribute_names() if name not in OUR_ATTRIBUTES]
+        return _user_attribute_names(self.group)
 
     def native_attrs(self) -> dict[str, Any]:
         return native_attrs(self.group)
@@ -232,7 +236,7 @@ class StoredGroup(FileGroup):
             return []
         entries = self.tree.entries().items()
         siblings = [key for key, entry in entries if member_of(entry) != chosen.path[-1]]
-        return [*siblings, *(f"@{name}" for name in self.native_attrs() | self.tree.attrs)]
+        return [*siblings, *(f"@{name}" for name in self.all_attrs())]
 
     def identity(self) -> Hashable:
         return self.group.identity()

@@ -219,7 +219,7 @@ def _group_itself(node: FileGroup) -> Info:
         if not isinstance(node, StoredGroup):
             raise
         return Info(kind="unreadable", note=str(error))
-    return Info(kind="group", container=node.container, attrs={**node.native_attrs(), **node.attrs})
+    return Info(kind="group", container=node.container, attrs=node.all_attrs())
 
 
 def _members(branch: FileGroup, guard: CycleGuard) -> tuple[Info, ...]:

@@ -197,7 +197,7 @@ def labels_and_beside(
         if has_labels and not node.is_ours:
             raise
     taken = labels if labels and has_labels else ()
-    beside = [*node.keys(), *(f"@{name}" for name in {**node.native_attrs(), **node.attrs})]
+    beside = [*node.keys(), *(f"@{name}" for name in node.all_attrs())]
     if LABELS not in beside:
         return taken, [LABELS] * (labels is None or (any(labels) and not has_labels)) + beside
     if any(taken) and isinstance(group := node.child(LABELS), FileGroup):

@@ -187,6 +187,10 @@ class FileGroup(StoredNode, ABC):
         """The attributes that belong in its tree header."""
         return {}
 
+    def all_attrs(self) -> dict[str, Any]:
+        """Return the native attributes, overridden by `attrs`."""
+        return {**self.native_attrs(), **self.attrs}
+
     @abstractmethod
     def keys(self) -> list[Key]: ...
 
