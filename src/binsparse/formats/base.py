@@ -319,9 +319,10 @@ def whole_problem(matrix: Stored, parts: Mapping[str, ProblemPart], metadata: Me
         return axis_names(shape, lambda name: texts[name]() if name in texts else None)
 
     def beside() -> dict[str, object]:
-        return dict(matrix.beside()) | {
-            "aux_" * bool(RESERVED.fullmatch(name)) + name: texts[name]() if name in texts else part
-            for name, part in parts.items()
-        }
+        members = dict(matrix.beside())
+        for name, part in parts.items():
+            key = f"aux_{name}" if RESERVED.fullmatch(name) else name
+            members[key] = texts[name]() if name in texts else part
+        return members
 
     return replace(matrix.altered(described), read_labels=labels, beside=beside)

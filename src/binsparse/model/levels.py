@@ -185,7 +185,9 @@ def unstack_levels(level: Level) -> tuple[Layout, list[int], list[Array], Elemen
                     "the levels do not fit together: "
                     "every sparse level has pointers, except one at the root"
                 )
-            arrays += map(np.asarray, [*[parent.pointers] * bool(depth), *parent._columns])
+            if depth:
+                arrays.append(np.asarray(parent.pointers))
+            arrays += map(np.asarray, parent._columns)
     layout = Layout(tuple(LevelKind(isinstance(one, Sparse), len(one.shape)) for one in parents))
     check_rank(layout.ndim)
     # One iso value may be given as a scalar.

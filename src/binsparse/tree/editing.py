@@ -48,7 +48,8 @@ def _refuse_followers(node: StoredGroup) -> None:
     followers = []
     for key in node.keys():
         with suppress(BinsparseError):  # A corrupt member must not block the save.
-            followers += [key] * follows_axes(node.child(key))
+            if follows_axes(node.child(key)):
+                followers.append(key)
     if followers:
         raise ConversionError(
             f"the members {listing(followers)} follow the axes of the old tensor; "

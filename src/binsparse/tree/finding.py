@@ -199,7 +199,8 @@ def labels_and_beside(
     taken = labels if labels and has_labels else ()
     beside = [*node.keys(), *(f"@{name}" for name in node.all_attrs())]
     if LABELS not in beside:
-        return taken, [LABELS] * (labels is None or (any(labels) and not has_labels)) + beside
+        loses_labels = labels is None or (any(labels) and not has_labels)
+        return taken, [LABELS, *beside] if loses_labels else beside
     if any(taken) and isinstance(group := node.child(LABELS), FileGroup):
         beside.remove(LABELS)
         kept = as_members([dict.fromkeys(kinds) for kinds in taken], tensor.header.ndim)

@@ -235,11 +235,12 @@ def _lost(old: Node, new: Node) -> list[object]:
         now = kept.get(path)
         if path not in kept:
             is_in_lost_group = lost and path.startswith((f"{lost[-1]}/", f"{lost[-1]} on "))
-            lost += [] if is_in_lost_group or path.endswith(SHAPE) else [path]
+            if not is_in_lost_group and not path.endswith(SHAPE):
+                lost.append(path)
         elif isinstance(held, tuple) and isinstance(now, tuple):
             if len(held) == len(now) and any(map(operator.gt, sorted(held), sorted(now))):
                 owner = path.removesuffix(SHAPE).rstrip("/")
-                lost.append(f"part of the shape {held}" + f" of {owner}" * bool(owner))
+                lost.append(f"part of the shape {held}" + (f" of {owner}" if owner else ""))
         elif isinstance(held, np.ndarray) and isinstance(now, np.ndarray):
             known = set(now.tolist())
             lost += [name for name in held.tolist() if name not in known]
